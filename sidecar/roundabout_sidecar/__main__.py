@@ -1,0 +1,3 @@
+from roundabout_sidecar.cli.main import main
+
+main()

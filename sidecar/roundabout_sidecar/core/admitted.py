@@ -1,0 +1,22 @@
+"""What intake hands to the core."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from roundabout.v1 import event_pb2, record_pb2
+
+
+class Admitted(msgspec.Struct, gc=False):
+    """An event that is valid, redacted and within the size limits."""
+
+    event: event_pb2.Event
+    # The name of the innermost oneof field: "tool_started", "result", "request" and so on.
+    detail: str
+    # A non-zero 64-bit keyed hash: of tool, arguments and context digest for a call's start or a
+    # permit, and of the result or error for a call's end. 0 for other events.
+    fingerprint: int = 0
+    # Set only where the tool lists the fields that its preview may show.
+    preview: str = ""
+    redactions: Mapping[str, int] | None = None
+    cuts: Sequence[record_pb2.Cut] | None = None

@@ -1,0 +1,30 @@
+"""The two ways the sidecar says no."""
+
+from roundabout.v1 import state_pb2
+
+INVALID = state_pb2.REFUSAL_CODE_INVALID
+LIMIT = state_pb2.REFUSAL_CODE_LIMIT
+NOT_FOUND = state_pb2.REFUSAL_CODE_NOT_FOUND
+AMBIGUOUS = state_pb2.REFUSAL_CODE_AMBIGUOUS
+FINISHED = state_pb2.REFUSAL_CODE_FINISHED
+CYCLE = state_pb2.REFUSAL_CODE_CYCLE
+SETTLED = state_pb2.REFUSAL_CODE_SETTLED
+STALE_REVISION = state_pb2.REFUSAL_CODE_STALE_REVISION
+FORBIDDEN = state_pb2.REFUSAL_CODE_FORBIDDEN
+UNAVAILABLE = state_pb2.REFUSAL_CODE_UNAVAILABLE
+
+
+class Refused(Exception):
+    """An event, command or read that is turned down, and has had no effect."""
+
+    def __init__(self, code: state_pb2.RefusalCode.ValueType, message: str, field: str = ""):
+        super().__init__(f"{field}: {message}" if field else message)
+        self.code = code
+        self.field = field
+
+    def to_proto(self) -> state_pb2.Refusal:
+        return state_pb2.Refusal(code=self.code, field=self.field, message=str(self))
+
+
+class SetupError(Exception):
+    """Something the operator must put right. The message is one line that names the cause."""

@@ -1,0 +1,196 @@
+"""Policy: the one TOML file that sets thresholds, limits, tools, grants and prices."""
+
+import re
+import tomllib
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, field
+
+from roundabout_sidecar.core.errors import SetupError
+
+# The upper bounds also keep out inf and nan, and keep microseconds and micro-USD within 64 bits.
+Seconds = Annotated[float, Meta(gt=0, le=1e9)]
+Dollars = Annotated[float, Meta(ge=0, le=1e9)]
+Count = Annotated[int, Meta(ge=0, le=10**15)]
+Action = Literal["notify", "steer", "block", "cancel"]
+Ladder = Annotated[tuple[Action, ...], Meta(min_length=1)]
+
+
+def micros(amount: float) -> int:
+    """Seconds as microseconds, or dollars as micro-USD."""
+    return round(amount * 1_000_000)
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class AlertRules(Section, frozen=True):
+    ladder: Ladder = ("notify",)
+    step_seconds: Seconds = 30
+
+
+class Stuck(AlertRules, frozen=True):
+    tool_seconds: Seconds = 30
+    model_seconds: Seconds = 120
+    silent_seconds: Seconds = 30
+
+
+class Budget(AlertRules, frozen=True):
+    ladder: Ladder = ("cancel",)
+    cost_usd: Dollars | None = None
+    tokens: Count | None = None
+    turns: Count | None = None
+    calls: Count | None = None
+
+
+class Deadline(AlertRules, frozen=True):
+    ladder: Ladder = ("cancel",)
+    seconds: Seconds | None = None
+    start_seconds: Seconds = 300
+
+
+class Lost(AlertRules, frozen=True):
+    grace_seconds: Seconds = 60
+    abandoned_seconds: Seconds = 3600
+    idle_seconds: Seconds = 7 * 86400
+
+
+class Control(Section, frozen=True):
+    cancel_seconds: Seconds = 10
+    request_seconds: Seconds = 3600
+    permit_seconds: Seconds = 600
+
+
+class Rules(Section, frozen=True):
+    """What can be set for all workers, and again under [workers.NAME]."""
+
+    stuck: Stuck = Stuck()
+    budget: Budget = Budget()
+    deadline: Deadline = Deadline()
+    lost: Lost = Lost()
+    control: Control = Control()
+
+
+class WorkerRules(Rules, frozen=True):
+    grants: tuple[str, ...] | None = None
+
+
+class Tool(Section, frozen=True):
+    description: str = ""
+    schema: dict[str, Any] | None = None
+    action: Literal["read", "write", "execute"] | None = None
+    timeout_seconds: Seconds | None = None
+    polling: bool | None = None
+    preview: tuple[str, ...] | None = None
+    approval: Literal["supervisor", "person"] | None = None
+    permit: bool = False
+    cost_usd: Dollars | None = None
+    stuck_ladder: Ladder | None = None
+
+
+class Price(Section, frozen=True):
+    """Dollars for a million tokens, which is also micro-USD for one."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
+class Owner(Section, frozen=True):
+    daily_cost_usd: Dollars | None = None
+
+
+class Redaction(Section, frozen=True):
+    enabled: bool = True
+    names: tuple[str, ...] = ()
+    patterns: tuple[str, ...] = ()
+    except_names: tuple[str, ...] = ()
+    except_patterns: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+
+
+class Sidecar(Section, frozen=True):
+    heartbeat_seconds: Seconds = 5
+    check_in_seconds: Seconds = 5
+    max_live_workers: Annotated[int, Meta(ge=1)] = 20_000
+
+
+class Policy(Rules, frozen=True):
+    sidecar: Sidecar = Sidecar()
+    redaction: Redaction = Redaction()
+    workers: dict[str, WorkerRules] = field(default_factory=dict)
+    tools: dict[str, Tool] = field(default_factory=dict)
+    grants: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    prices: dict[str, Price] = field(default_factory=dict)
+    owners: dict[str, Owner] = field(default_factory=dict)
+
+    def rules_for(self, worker_name: str) -> Rules:
+        return self.workers.get(worker_name, self)
+
+    def daily_cost_for(self, owner: str) -> int | None:
+        found = self.owners.get(owner) or self.owners.get("*")
+        if found is None or found.daily_cost_usd is None:
+            return None
+        return micros(found.daily_cost_usd)
+
+    def tools_granted_by(self, names: Iterable[str]) -> set[str]:
+        """Expand grant sets. The baseline set comes with any grant."""
+        tools = set(self.grants.get("baseline", ()))
+        for name in names:
+            tools.update(self.grants.get(name, (name,)))
+        return tools
+
+
+_NAMED_TABLES: dict[str, Any] = {
+    "workers": WorkerRules,
+    "tools": Tool,
+    "grants": tuple[str, ...],
+    "prices": Price,
+    "owners": Owner,
+}
+
+
+def parse_policy(text: str) -> Policy:
+    """Raises SetupError, naming the key at fault."""
+    try:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise SetupError(f"not valid TOML: {error}") from None
+    # msgspec leaves dict keys out of its error paths, so check each named entry on its own first.
+    for table, kind in _NAMED_TABLES.items():
+        entries = _convert(document.get(table, {}), dict[str, Any], table)
+        for name, entry in entries.items():
+            _convert(entry, kind, f"{table}.{name}")
+    _convert(document, Policy, "")
+    for overrides in document.get("workers", {}).values():
+        for section in Rules.__struct_fields__:
+            overrides[section] = document.get(section, {}) | overrides.get(section, {})
+    policy: Policy = _convert(document, Policy, "")
+    _check_grants(policy)
+    return policy
+
+
+def _convert(value: object, kind: Any, path: str) -> Any:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        problem, _, where = str(error).partition(" - at `$")
+        key = path + where.rstrip("`")
+        if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
+            key, problem = f"{key}.{unknown[1]}", "unknown key"
+        raise SetupError(f"{key.lstrip('.')}: {problem[0].lower()}{problem[1:]}") from None
+
+
+def _check_grants(policy: Policy) -> None:
+    for name, tools in policy.grants.items():
+        for tool in tools:
+            if tool not in policy.tools:
+                raise SetupError(f"grants.{name}: {tool!r} is not declared under [tools]")
+    for name, rules in policy.workers.items():
+        for grant in rules.grants or ():
+            if grant not in policy.grants and grant not in policy.tools:
+                raise SetupError(f"workers.{name}.grants: {grant!r} is no grant set or tool")

@@ -1,0 +1,1 @@
+"""Makes outside input fit to keep: validates, fingerprints, redacts and cuts."""

@@ -1,0 +1,1 @@
+"""The ops edge: Prometheus metrics and health probes."""

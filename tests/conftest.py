@@ -1,0 +1,29 @@
+import itertools
+
+import pytest
+from hypothesis import settings
+
+from tests.support.process import SidecarProcess
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def start_sidecar(tmp_path):
+    """Starts sidecar processes, each with an optional policy, and ends them after the test."""
+    made = []
+    numbers = itertools.count()
+
+    def start(policy=""):
+        made.append(SidecarProcess(tmp_path / f"sidecar{next(numbers)}", policy))
+        return made[-1].start()
+
+    yield start
+    for each in made:
+        each.kill()
+
+
+@pytest.fixture
+def sidecar(start_sidecar):
+    return start_sidecar()

@@ -1,0 +1,117 @@
+"""A real `roundabout serve` process on loopback."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+
+import grpc
+import pytest
+
+from roundabout.v1 import service_pb2_grpc
+
+ROUNDABOUT = [sys.executable, "-m", "roundabout_sidecar"]
+
+
+def free_address():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def eventually(check, timeout=20):
+    """Wait for another process to get there. Returns the first truthy value of check()."""
+    deadline = time.monotonic() + timeout
+    while not (value := check()):
+        assert time.monotonic() < deadline, "timed out waiting for a condition"
+        time.sleep(0.02)
+    return value
+
+
+def missing(what):
+    """Skip for want of something, except in CI, where nothing may be skipped."""
+    if os.environ.get("CI"):
+        pytest.fail(f"{what} is needed and missing")
+    pytest.skip(f"{what} is missing")
+
+
+def need_program(name):
+    return shutil.which(name) or missing(name)
+
+
+class SidecarProcess:
+    """Keeps its addresses and data over restarts."""
+
+    def __init__(self, folder, policy=""):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.data_dir = folder / "data"
+        self.config = folder / "policy.toml"
+        self.config.write_text(policy)
+        self.log = folder / "sidecar.log"
+        self.address, self.web, self.ops = free_address(), free_address(), free_address()
+        self.process = None
+        self._channel = None
+
+    def serve_command(self):
+        return [
+            *ROUNDABOUT,
+            *("serve", "--data-dir", str(self.data_dir), "--config", str(self.config)),
+            *("--grpc", self.address, "--web", self.web, "--ops", self.ops),
+        ]
+
+    def start(self, *flags):
+        self._close_channel()
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen([*self.serve_command(), *flags], stderr=log, stdout=log)
+        eventually(self._is_ready)
+        return self
+
+    def _is_ready(self):
+        assert self.process.poll() is None, self.log.read_text()
+        try:
+            return self.get("/readyz")
+        except OSError:
+            return False
+
+    def stop(self, how=signal.SIGTERM):
+        self._close_channel()
+        if self.process.poll() is None:
+            self.process.send_signal(how)
+        return self.process.wait(30)
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def _close_channel(self):
+        if self._channel:
+            self._channel.close()
+            self._channel = None
+
+    @property
+    def stub(self):
+        options = [("grpc.max_receive_message_length", 16 << 20)]
+        self._channel = self._channel or grpc.insecure_channel(self.address, options)
+        return service_pb2_grpc.EventServiceStub(self._channel)
+
+    @property
+    def env(self):
+        return {**os.environ, "ROUNDABOUT_ADDRESS": self.address}
+
+    def get(self, path):
+        with urllib.request.urlopen(f"http://{self.ops}{path}", timeout=10) as response:
+            return response.read().decode()
+
+    def cli(self, *arguments, check=True):
+        done = subprocess.run(
+            [*ROUNDABOUT, *map(str, arguments)], env=self.env, capture_output=True, text=True
+        )
+        assert not check or done.returncode == 0, done.stderr
+        return done
+
+    def export(self, *arguments):
+        return [json.loads(line) for line in self.cli("export", *arguments).stdout.split("\n")[:-1]]
