@@ -1,0 +1,71 @@
+"""The entry point: picks the verb, and turns each expected failure into one line."""
+
+import importlib
+import sys
+from collections.abc import Iterable
+from typing import Annotated, NoReturn
+
+import typer
+
+from roundabout_sidecar.cli.output import complain
+from roundabout_sidecar.core.errors import SetupError
+
+# Each verb is the function of its name in the module of its name, in the order that help shows.
+_VERBS = {
+    "serve": "serve",
+    "demo": "demo",
+    "ps": "ps",
+    "watch": "watch",
+    "peek": "peek",
+    "cancel": "cancel",
+    "export": "export",
+    "import": "import_",
+}
+_INTERRUPTED = 130
+
+
+def main() -> None:
+    # Load only the verb that was asked for: the daemon should not pay for the others' imports.
+    first = sys.argv[1] if len(sys.argv) > 1 else ""
+    try:
+        _app([first] if first in _VERBS else _VERBS)(prog_name="roundabout")
+    except (SetupError, OSError) as error:
+        _fail(str(error), 1)
+    except KeyboardInterrupt:
+        _fail("interrupted", _INTERRUPTED)
+    except SystemExit as leaving:
+        # Typer turns Ctrl-C inside a verb into this status.
+        if leaving.code == _INTERRUPTED:
+            _fail("interrupted", _INTERRUPTED)
+        raise
+
+
+def _app(verbs: Iterable[str]) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_roundabout)
+    for verb in verbs:
+        module = importlib.import_module(f"{__package__}.{_VERBS[verb]}")
+        app.command(verb)(getattr(module, _VERBS[verb]))
+    return app
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("roundabout", version("roundabout-sidecar"))
+        raise typer.Exit
+
+
+def _roundabout(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Supervise AI-agent workers: see what each is doing now, and act on it."""
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    complain(message)
+    sys.exit(status)

@@ -1,0 +1,50 @@
+"""The arguments and options that several verbs share."""
+
+from typing import Annotated
+
+import typer
+
+from roundabout.v1 import record_pb2
+from roundabout_sidecar.cli.output import printable
+
+
+def checked_text(text: str) -> str:
+    """Bytes that are not UTF-8 reach Python as surrogates, which protobuf cannot carry."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise typer.BadParameter(f"{printable(text)} is not UTF-8") from None
+    return text
+
+
+def checked_texts(texts: list[str] | None) -> list[str]:
+    return [checked_text(text) for text in texts or ()]
+
+
+Address = Annotated[
+    str,
+    typer.Option(
+        envvar="ROUNDABOUT_ADDRESS",
+        callback=checked_text,
+        show_default=False,
+        help="The sidecar's HOST:PORT or unix:PATH. By default 127.0.0.1:7411.",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
+Run = Annotated[str, typer.Option(callback=checked_text, show_default=False, help="Only this run.")]
+Owner = Annotated[
+    str, typer.Option(callback=checked_text, show_default=False, help="Only this owner's workers.")
+]
+Worker = Annotated[
+    str,
+    typer.Argument(callback=checked_text, help="RUN/WORKER, or a worker id that is unambiguous."),
+]
+
+
+def worker_ref(name: str, owner: str = "", run: str = "") -> record_pb2.WorkerRef:
+    parts = name.split("/")
+    # An empty worker id would mean the whole run, which a slip of the keyboard must not cancel.
+    if len(parts) > 2 or not all(parts):
+        raise typer.BadParameter(f"{name!r} is neither RUN/WORKER nor a worker id")
+    run_id = parts[0] if len(parts) == 2 else run
+    return record_pb2.WorkerRef(owner=owner, run_id=run_id, worker_id=parts[-1])
