@@ -1,0 +1,141 @@
+"""Counts what has been committed. It runs on the write path, so it only adds to plain numbers."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Sequence
+
+from roundabout.v1 import event_pb2, record_pb2
+from roundabout_sidecar.core.changes import Entry
+
+MAX_TOOLS = 100
+MAX_LABEL_LENGTH = 64
+OTHER = "other"
+
+_MAX_INFERRED_ENDINGS = 20_000
+_NOT_FOR_LABELS = re.compile(r"[^A-Za-z0-9_.:/-]")
+_TOOL_SECONDS = (0.001, 0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
+_COMMIT_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
+_ALERT_KINDS = ("stuck", "loop", "budget", "deadline", "lost")
+_EVENT_KINDS = {"worker_complete": "result", "worker_failed": "failed", "worker_request": "request"}
+_OUTCOMES = {
+    record_pb2.OUTCOME_SUCCESS: "succeeded",
+    record_pb2.OUTCOME_PARTIAL: "succeeded",
+    record_pb2.OUTCOME_CANCELLED: "cancelled",
+}
+
+
+class Histogram:
+    def __init__(self, bounds: Sequence[float]) -> None:
+        self.bounds = bounds
+        self.counts = [0] * (len(bounds) + 1)
+        self.sum = 0.0
+
+    def add(self, value: float) -> None:
+        self.counts[bisect_left(self.bounds, value)] += 1
+        self.sum += value
+
+
+class Calls:
+    def __init__(self) -> None:
+        self.succeeded = 0
+        self.failed = 0
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.events = dict.fromkeys(("progress", "result", "failed", "request"), 0)
+        self.omitted_events = 0
+        self.finished = dict.fromkeys(("succeeded", "failed", "cancelled"), 0)
+        self.alerts = dict.fromkeys(_ALERT_KINDS, 0)
+        self.calls = {OTHER: Calls()}
+        self.tool_seconds = Histogram(_TOOL_SECONDS)
+        self.commit_seconds = Histogram(_COMMIT_SECONDS)
+        self.tokens = dict.fromkeys(("input", "cache_read", "cache_write", "output"), 0)
+        self.cost_micro_usd = 0
+        self.unpriced_turns = 0
+        self._calls_by_raw_name = {"": self.calls[OTHER]}
+        self._inferred_outcomes: dict[int, str] = {}
+        self._handlers = {
+            "worker_tool_completed": self._tool_completed,
+            "worker_tool_failed": self._tool_failed,
+            "worker_model_ended": self._model_ended,
+            "worker_omitted": self._omitted,
+            "worker_complete": self._ended,
+            "worker_failed": self._ended,
+            "alert": self._alerted,
+        }
+
+    def add(self, entries: Sequence[Entry]) -> None:
+        events, handlers = self.events, self._handlers
+        for entry in entries:
+            record = entry.record
+            # Whoever issues a command chooses its actor, so the actor alone does not tell.
+            if record.actor == "worker" and record.HasField("event"):
+                events[_EVENT_KINDS.get(entry.type, "progress")] += 1
+            if handler := handlers.get(entry.type):
+                handler(entry)
+
+    def _tool_completed(self, entry: Entry) -> None:
+        end = entry.record.event.progress.tool_completed
+        self._calls_of(entry.tool).succeeded += 1
+        self.tool_seconds.add(end.duration_us / 1e6)
+        self.cost_micro_usd += end.cost_micro_usd
+
+    def _tool_failed(self, entry: Entry) -> None:
+        end = entry.record.event.progress.tool_failed
+        self._calls_of(entry.tool).failed += 1
+        self.tool_seconds.add(end.duration_us / 1e6)
+        self.cost_micro_usd += end.cost_micro_usd
+
+    def _calls_of(self, tool: str) -> Calls:
+        if calls := self._calls_by_raw_name.get(tool):
+            return calls
+        if len(self._calls_by_raw_name) > MAX_TOOLS:
+            return self.calls[OTHER]
+        label = _NOT_FOR_LABELS.sub("_", tool[:MAX_LABEL_LENGTH])
+        calls = self._calls_by_raw_name[tool] = self.calls.setdefault(label, Calls())
+        return calls
+
+    def _model_ended(self, entry: Entry) -> None:
+        usage = entry.record.event.progress.model_ended.usage
+        if self._used(usage) and not usage.HasField("cost_micro_usd"):
+            self.unpriced_turns += 1
+
+    def _omitted(self, entry: Entry) -> None:
+        omitted = entry.record.event.progress.omitted
+        self.omitted_events += omitted.events
+        self.calls[OTHER].succeeded += max(0, omitted.calls - omitted.failed_calls)
+        self.calls[OTHER].failed += omitted.failed_calls
+        for usage in omitted.usage:
+            if self._used(usage) and not usage.HasField("cost_micro_usd"):
+                # How many turns the sum stands for is unknown, but it is at least one.
+                self.unpriced_turns += 1
+
+    def _used(self, usage: event_pb2.Usage) -> bool:
+        """Returns whether any tokens were used."""
+        amounts = (
+            usage.input_tokens,
+            usage.cache_read_tokens,
+            usage.cache_write_tokens,
+            usage.output_tokens,
+        )
+        for kind, amount in zip(self.tokens, amounts, strict=True):
+            self.tokens[kind] += amount
+        self.cost_micro_usd += usage.cost_micro_usd
+        return any(amounts)
+
+    def _ended(self, entry: Entry) -> None:
+        ending = entry.record.ending
+        outcome = _OUTCOMES.get(ending.outcome, "failed")
+        # An inferred ending from before a restart is not remembered. Nearly all are failures.
+        if not ending.corrects or self._inferred_outcomes.pop(ending.corrects, "failed") != outcome:
+            self.finished[outcome] += 1
+        if ending.inferred and outcome != "failed":
+            self._inferred_outcomes[entry.record.position] = outcome
+            if len(self._inferred_outcomes) > _MAX_INFERRED_ENDINGS:
+                del self._inferred_outcomes[next(iter(self._inferred_outcomes))]
+
+    def _alerted(self, entry: Entry) -> None:
+        kind = entry.record.alert.kind
+        label = kind if kind in _ALERT_KINDS else OTHER
+        self.alerts[label] = self.alerts.get(label, 0) + 1
