@@ -1,0 +1,38 @@
+# Each target works from a fresh clone with Python 3.11 or newer, and installs what it needs into
+# .tools and .venv. PYTHON picks the interpreter. ARGS goes to the demo, pytest or the benchmark.
+
+export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
+
+.PHONY: help setup tools demo test lint format bench generate
+
+help: ## List the targets
+	@sed -n 's/^\([a-z]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-9s %s\n", $$1, $$2 }'
+
+setup: ## Install the project and its development packages into .venv
+	@scripts/setup
+
+tools: ## Fetch buf, grpcurl and promtool into .tools/bin, where this system has a way
+	@scripts/fetch-tools
+
+demo: setup ## Supervise real workers with a real sidecar
+	@.venv/bin/roundabout demo $(ARGS)
+
+test: setup tools ## Run the tests, and name any that were skipped
+	.venv/bin/pytest -n 2 $(ARGS)
+
+lint: setup tools ## Check style, types, layers, the contract and generated code
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy clients/python sidecar benchmarks $(wildcard examples)
+	.venv/bin/lint-imports
+	scripts/check-proto
+
+format: setup ## Format the code and apply safe fixes
+	.venv/bin/ruff check --fix-only
+	.venv/bin/ruff format
+
+bench: setup ## Measure speed and footprint against the targets
+	@.venv/bin/python -m benchmarks $(ARGS)
+
+generate: setup ## Regenerate the protocol code from proto/
+	scripts/generate
