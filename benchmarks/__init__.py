@@ -1,0 +1,1 @@
+"""Speed and footprint of a real sidecar process on loopback. Run them with `make bench`."""

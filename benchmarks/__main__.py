@@ -1,0 +1,65 @@
+"""Runs the chosen measures, and prints each figure beside its target."""
+
+import argparse
+import importlib
+import multiprocessing
+import os
+import platform
+import re
+import sqlite3
+from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks.harness import Bench, Figure
+
+# Each is a module here with a function `measure(bench: Bench) -> Iterable[Figure]`.
+MEASURES = ("throughput", "latency", "memory", "startup", "cancel", "sdk_cost")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="MEASURE", help=", ".join(MEASURES))
+    parser.add_argument("--seconds", type=float, default=10, help="rough length of each measure")
+    parser.add_argument(
+        "--dir",
+        type=Path,
+        default=Path.cwd(),
+        help="where the sidecar's data goes (default: here, since /tmp may be no real disk)",
+    )
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in MEASURES]:
+        parser.error(f"no measure named {unknown[0]!r}; there are {', '.join(MEASURES)}")
+    if not 0 < options.seconds <= 600:
+        parser.error("--seconds must be above 0 and at most 600")
+    if not options.dir.is_dir():
+        parser.error(f"--dir: {options.dir} is not a folder")
+
+    print(_machine(), end="\n\n", flush=True)
+    bench = Bench(options.seconds, options.dir)
+    for name in options.names or MEASURES:
+        # A process each, so that none inherits another's heap or SDK connection.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            for figure in process.submit(_run, name, bench).result():
+                print(figure.row(), flush=True)
+
+
+def _run(name: str, bench: Bench) -> list[Figure]:
+    return list(importlib.import_module(f"benchmarks.{name}").measure(bench))
+
+
+def _machine() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = cpuinfo.exists() and re.search(r"model name\s*: (.*)", cpuinfo.read_text())
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return (
+        f"{model[1] if model else platform.machine()}, {os.cpu_count()} cores, "
+        f"{memory / 2**30:.0f} GiB, {platform.system()}; "
+        f"load before the run {os.getloadavg()[0]:.1f}\n"
+        f"Python {platform.python_version()}, grpcio {version('grpcio')}, "
+        f"protobuf {version('protobuf')}, SQLite {sqlite3.sqlite_version}"
+    )
+
+
+if __name__ == "__main__":
+    main()
