@@ -1,0 +1,146 @@
+"""What a running worker reports: notes, tool calls and model calls."""
+
+from roundabout.v1 import event_pb2, record_pb2
+from roundabout_sidecar.core import budgets, guards, spend
+from roundabout_sidecar.core.admitted import Admitted
+from roundabout_sidecar.core.changes import Entry
+from roundabout_sidecar.core.policy import micros
+from roundabout_sidecar.core.previews import shorten
+from roundabout_sidecar.core.records import record_event
+from roundabout_sidecar.core.state import Call, Totals
+from roundabout_sidecar.core.tree import Worker
+from roundabout_sidecar.core.world import World
+
+# Some sources never end some calls. Past this many, the oldest is no longer tracked.
+MAX_OPEN_CALLS = 256
+_ONE_CALL = Totals(calls=1)
+
+
+def note(world: World, worker: Worker, admitted: Admitted) -> Entry:
+    state, given = worker.state, admitted.event.progress.note
+    entry = record_event(world, worker, admitted, "worker_note")
+    state.note = shorten(given.text) or state.note
+    if given.HasField("fraction"):
+        state.fraction = given.fraction
+    if given.checkpoint_json:
+        state.checkpoint = entry.position
+    return entry
+
+
+def idle(world: World, worker: Worker, admitted: Admitted) -> Entry:
+    worker.state.idle = True
+    return record_event(world, worker, admitted, "worker_idle")
+
+
+def tool_selected(world: World, worker: Worker, admitted: Admitted) -> Entry:
+    state, selected = worker.state, admitted.event.progress.tool_selected
+    entry = record_event(
+        world, worker, admitted, "worker_tool_selected", tool=selected.tool, cause=state.last_turn
+    )
+    state.selections[selected.call_id] = entry.position
+    if len(state.selections) > MAX_OPEN_CALLS:
+        del state.selections[next(iter(state.selections))]
+    return entry
+
+
+def tool_started(world: World, worker: Worker, admitted: Admitted) -> Entry:
+    state, started = worker.state, admitted.event.progress.tool_started
+    tool, call_id = started.tool, started.call_id
+    cause = state.selections.pop(call_id, state.last_turn)
+    entry = record_event(world, worker, admitted, "worker_tool_started", tool=tool, cause=cause)
+    call = _open(world, worker, call_id, entry)
+    call.tool = tool
+    call.preview = admitted.preview or shorten(started.args_json)
+    if started.HasField("traits"):
+        call.timeout = started.traits.timeout_ms * 1000
+    if hold := state.holds.get(call_id):
+        hold.calls = 0
+    if worker.grants is not None and tool not in worker.grants:
+        message = f"{guards.outside_grant(worker, tool)}, and was called without a permit"
+        guard = record_pb2.Guard(rule="grant", message=message, call_id=call_id)
+        world.append(worker, "guard", tool=tool, cause=entry.position, guard=guard)
+    _charge(world, worker, _ONE_CALL, entry)
+    return entry
+
+
+def tool_ended(world: World, worker: Worker, admitted: Admitted) -> Entry:
+    failed = admitted.detail == "tool_failed"
+    progress = admitted.event.progress
+    ended = progress.tool_failed if failed else progress.tool_completed
+    call = _close(world, worker, admitted, ended)
+    tool = ended.tool
+    if not tool and call:
+        tool = ended.tool = call.tool
+    declared = world.policy.tools.get(tool)
+    if declared and declared.cost_usd is not None and not ended.HasField("cost_micro_usd"):
+        ended.cost_micro_usd = micros(declared.cost_usd)
+    kind = "worker_tool_failed" if failed else "worker_tool_completed"
+    cause = call.position if call else 0
+    entry = record_event(world, worker, admitted, kind, tool=tool, cause=cause)
+    # Once a worker has ended, its open calls are forgotten, but they were counted.
+    unannounced = not call and not worker.state.ending and not worker.state.inferred_ending
+    cost = ended.cost_micro_usd
+    if failed or cost or unannounced:
+        amount = Totals(cost=cost, calls=int(unannounced), failed_calls=int(failed))
+        _charge(world, worker, amount, entry)
+    return entry
+
+
+def model_started(world: World, worker: Worker, admitted: Admitted) -> Entry:
+    started = admitted.event.progress.model_started
+    entry = record_event(world, worker, admitted, "worker_model_started")
+    _open(world, worker, started.call_id, entry).model = started.model
+    return entry
+
+
+def model_ended(world: World, worker: Worker, admitted: Admitted) -> Entry:
+    ended = admitted.event.progress.model_ended
+    call = _close(world, worker, admitted, ended)
+    if call and not ended.usage.model:
+        ended.usage.model = call.model
+    amount = spend.price(world.policy, ended.usage)
+    amount.turns = 1
+    cause = call.position if call else 0
+    entry = record_event(world, worker, admitted, "worker_model_ended", cause=cause)
+    worker.state.last_turn = entry.position
+    _charge(world, worker, amount, entry)
+    return entry
+
+
+def omitted(world: World, worker: Worker, admitted: Admitted) -> Entry:
+    dropped = admitted.event.progress.omitted
+    amount = Totals(calls=dropped.calls, failed_calls=dropped.failed_calls, turns=dropped.turns)
+    for usage in dropped.usage:
+        amount.add(spend.price(world.policy, usage))
+    entry = record_event(world, worker, admitted, "worker_omitted")
+    _charge(world, worker, amount, entry)
+    return entry
+
+
+def _charge(world: World, worker: Worker, amount: Totals, entry: Entry) -> None:
+    spend.charge(world, worker, amount)
+    budgets.check(world, worker, entry.position)
+
+
+def _open(world: World, worker: Worker, call_id: str, entry: Entry) -> Call:
+    state, now = worker.state, world.now.steady
+    call = Call(entry.position, entry.record.time_us, now, now)
+    if not state.ending:
+        state.calls[call_id] = call
+        if len(state.calls) > MAX_OPEN_CALLS:
+            del state.calls[next(iter(state.calls))]
+    return call
+
+
+def _close(
+    world: World,
+    worker: Worker,
+    admitted: Admitted,
+    ended: event_pb2.ToolCompleted | event_pb2.ToolFailed | event_pb2.ModelEnded,
+) -> Call | None:
+    state, call_id = worker.state, ended.call_id
+    state.holds.pop(call_id, None)
+    call = state.calls.pop(call_id, None)
+    if call and not ended.duration_us:
+        ended.duration_us = max(0, (admitted.event.time_us or world.now.wall) - call.sent_at)
+    return call

@@ -1,0 +1,65 @@
+"""The budget alert: a subtree, or an owner's day, has passed a limit."""
+
+from roundabout_sidecar.core import alerts, ladder, spend
+from roundabout_sidecar.core.previews import dollars
+from roundabout_sidecar.core.state import MEASURES, NO_LIMITS
+from roundabout_sidecar.core.tree import Worker
+from roundabout_sidecar.core.world import World
+
+
+def check(world: World, worker: Worker, cause: int = 0) -> None:
+    """Check every limit over a live worker. The top goes first, as its cancel covers the rest."""
+    if worker.state.ending:
+        return
+    line = (*reversed(worker.ancestors), worker)
+    if world.policy.owners or line[0].state.alerts:
+        _check_day(world, line[0], cause)
+    for node in line:
+        if node.state.limits != NO_LIMITS or node.state.alerts:
+            _check_subtree(world, node, cause)
+
+
+def _check_day(world: World, root: Worker, cause: int) -> None:
+    owner = root.run.owner
+    limit, spent = world.policy.daily_cost_for(owner.state.id), spend.spent_today(world, owner)
+    message = ""
+    if limit is not None and spent > limit:
+        message = (
+            f"{owner.state.id} has spent {dollars(spent)} today (UTC), "
+            f"over the daily limit of {dollars(limit)}"
+        )
+    _set(world, root, "daily_cost", message, cause)
+    if limit is not None:
+        _check_priced(world, root, cause)
+
+
+def _check_subtree(world: World, node: Worker, cause: int) -> None:
+    state = node.state
+    for measure in MEASURES:
+        limit, used = getattr(state.limits, measure), getattr(state.subtree, measure)
+        message = ""
+        if limit is not None and used > limit:
+            who = f"{node} and its descendants have" if state.height else f"{node} has"
+            message = (
+                f"{who} used {spend.amount_text(measure, used)}, "
+                f"over the limit of {spend.amount_text(measure, limit)}"
+            )
+        _set(world, node, measure, message, cause)
+    if state.limits.cost is not None:
+        _check_priced(world, node, cause)
+
+
+def _check_priced(world: World, node: Worker, cause: int) -> None:
+    if node.state.subtree.unpriced_turns:
+        message = (
+            f"{node} is under a dollar limit, but a model call has no known cost; "
+            "report the cost, or add the model to [prices]"
+        )
+        _set(world, node, ladder.UNKNOWN_COST, message, cause)
+
+
+def _set(world: World, node: Worker, rule: str, message: str, cause: int) -> None:
+    if not message:
+        alerts.clear(world, node, f"budget:{rule}")
+    elif not node.state.cancel:
+        ladder.raise_alert(world, node, f"budget:{rule}", rule, message, cause=cause)

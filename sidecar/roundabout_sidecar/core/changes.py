@@ -1,0 +1,44 @@
+"""Everything that one commit must store, and what must be sent once it has."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+
+from roundabout.v1 import record_pb2, state_pb2
+from roundabout_sidecar.core.state import DocumentState
+from roundabout_sidecar.core.tree import Owner, Run, Worker
+
+
+class Entry(msgspec.Struct, gc=False):
+    """A new record, with the fields that are read most kept out of protobuf's slower reach."""
+
+    record: record_pb2.Record
+    position: int
+    type: str
+    tool: str
+    run: Run
+    worker: Worker | None
+    # Its size in bytes, known once it is stored.
+    size: int = 0
+
+
+@dataclass
+class Changes:
+    entries: list[Entry] = field(default_factory=list)
+    # Dicts serve as ordered sets, so that a given input always has the same outcome.
+    workers: dict[Worker, None] = field(default_factory=dict)
+    runs: dict[Run, None] = field(default_factory=dict)
+    owners: dict[Owner, None] = field(default_factory=dict)
+    documents: dict[tuple[int, str], DocumentState] = field(default_factory=dict)
+    # Idempotency keys, request ids and command ids, each with its worker's key.
+    keys: list[tuple[str, int]] = field(default_factory=list)
+    deliveries: list[tuple[Worker, Entry]] = field(default_factory=list)
+
+    # Sent, not stored. The number is the stream's.
+    relinked: dict[Worker, None] = field(default_factory=dict)
+    commands: list[tuple[int, record_pb2.Command]] = field(default_factory=list)
+    terms: list[tuple[int, state_pb2.Terms]] = field(default_factory=list)
+
+    @property
+    def to_store(self) -> bool:
+        return bool(self.entries or self.workers or self.runs or self.documents or self.keys)

@@ -1,0 +1,140 @@
+"""The way in for workers' events: each is fenced, counted once, applied and receipted."""
+
+from collections.abc import Callable, Sequence
+
+from roundabout.v1 import event_pb2, service_pb2
+from roundabout.v1.service_pb2 import Receipt
+from roundabout_sidecar.core import activity, documents, endings, links, requests, starts, terms
+from roundabout_sidecar.core.admitted import Admitted
+from roundabout_sidecar.core.changes import Entry
+from roundabout_sidecar.core.errors import Refused
+from roundabout_sidecar.core.tree import Identity, Worker
+from roundabout_sidecar.core.world import World
+
+STORED = service_pb2.RECEIPT_STATUS_STORED
+DUPLICATE = service_pb2.RECEIPT_STATUS_DUPLICATE
+SUPERSEDED = service_pb2.RECEIPT_STATUS_SUPERSEDED
+RETRY_LATER = service_pb2.RECEIPT_STATUS_RETRY_LATER
+REJECTED = service_pb2.RECEIPT_STATUS_REJECTED
+
+# How long a reconnected worker has to send its backlog before it can be called stuck or late.
+_CATCH_UP = 1_000_000
+
+_HANDLERS: dict[str, Callable[[World, Worker, Admitted], Entry]] = {
+    "note": activity.note,
+    "spawned": starts.spawn,
+    "idle": activity.idle,
+    "tool_selected": activity.tool_selected,
+    "tool_started": activity.tool_started,
+    "tool_completed": activity.tool_ended,
+    "tool_failed": activity.tool_ended,
+    "model_started": activity.model_started,
+    "model_ended": activity.model_ended,
+    "document_proposal": documents.propose,
+    "omitted": activity.omitted,
+    "result": endings.report,
+    "failed": endings.report,
+    "request": requests.ask,
+}
+
+
+def event_key(idempotency_key: str) -> str:
+    return f"event:{idempotency_key}"
+
+
+def rejection(refused: Refused) -> Receipt:
+    return Receipt(status=REJECTED, refusal=refused.to_proto())
+
+
+def apply(world: World, admitted: Admitted, link: int = 0) -> Receipt:
+    """Apply one event, heard on the stream numbered `link` or on none."""
+    event, detail = admitted.event, admitted.detail
+    worker = world.worker((event.owner, event.run_id, event.worker_id))
+    state, attempt, seq, key = worker.state, event.attempt, event.seq, event.idempotency_key
+    repeated = bool(key) and (event_key(key), state.key) in world.keys
+    other_attempt = bool(attempt) and attempt != state.attempt
+
+    if other_attempt and attempt in state.past_attempts:
+        repeated = repeated or 0 < seq <= state.past_attempts[attempt]
+        stop = terms.superseded(worker, attempt) if detail == "started" else None
+        return Receipt(status=DUPLICATE if repeated else SUPERSEDED, terms=stop)
+    if repeated or (not other_attempt and 0 < seq <= state.seq):
+        if not other_attempt:
+            links.attach(world, worker, link)
+        return _with_terms(Receipt(status=DUPLICATE), world, worker, admitted)
+
+    try:
+        if detail == "started":
+            anew = other_attempt or not state.attempts or (not attempt and state.finished)
+            if not anew:
+                starts.revive(world, worker)
+            entry = starts.start(world, worker, admitted, new_attempt=anew)
+            links.attach(world, worker, link)
+        else:
+            if other_attempt or not state.attempts:
+                starts.start_unannounced(world, worker, event)
+            elif state.ending and detail not in ("result", "failed"):
+                starts.revive(world, worker)
+            if link > worker.link:
+                links.attach(world, worker, link)
+            if state.idle:
+                state.idle = False
+                worker.lost_from = world.now.steady
+                requests.restart_stuck_clocks(world, state, every_call=True)
+            entry = _HANDLERS[detail](world, worker, admitted)
+    except Refused as refused:
+        return rejection(refused)
+
+    state.active = world.now.steady
+    if seq:
+        state.seq = seq
+    if key:
+        world.remember(event_key(key), state.key)
+    receipt = Receipt(status=STORED, position=entry.position)
+    if detail == "started" or detail == "spawned":
+        return _with_terms(receipt, world, worker, admitted)
+    return receipt
+
+
+def _with_terms(receipt: Receipt, world: World, worker: Worker, admitted: Admitted) -> Receipt:
+    if admitted.detail == "started":
+        receipt.terms.CopyFrom(terms.terms_of(worker))
+    elif admitted.detail == "spawned":
+        child_id = admitted.event.progress.spawned.child_id
+        receipt.terms.CopyFrom(terms.terms_of(world.worker((*worker.identity[:2], child_id))))
+        receipt.terms.attempt = ""
+    return receipt
+
+
+def resume(
+    world: World,
+    identity: Identity,
+    attempt: str,
+    standing: Sequence[Admitted],
+    earlier: event_pb2.Omitted,
+    link: int,
+) -> None:
+    """Take up a worker that a new stream says it carries."""
+    worker = world.worker(identity)
+    state = worker.state
+    if attempt in state.past_attempts:
+        world.changes.terms.append((link, terms.superseded(worker, attempt)))
+        return
+    if attempt == state.attempt:
+        starts.revive(world, worker)
+        worker.calm_until = world.now.steady + min(_CATCH_UP, links.silence_allowed(world.policy))
+    elif standing:
+        # This log has never heard of the attempt, so rebuild it from what still stands.
+        first, *rest = standing
+        if apply(world, first, link).status == REJECTED:
+            return
+        if earlier.ByteSize():
+            owner, run_id, worker_id = identity
+            event = event_pb2.Event(owner=owner, run_id=run_id, worker_id=worker_id)
+            event.progress.omitted.CopyFrom(earlier)
+            apply(world, Admitted(event, "omitted"), link)
+        for admitted in rest:
+            apply(world, admitted, link)
+    if attempt == state.attempt:
+        links.attach(world, worker, link)
+        terms.push(world, worker)

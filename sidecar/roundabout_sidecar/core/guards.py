@@ -1,0 +1,60 @@
+"""The checks that stand between a permit and its call."""
+
+from roundabout.v1 import event_pb2, record_pb2
+from roundabout_sidecar.core import spend
+from roundabout_sidecar.core.policy import micros
+from roundabout_sidecar.core.state import MEASURES, Hold
+from roundabout_sidecar.core.terms import SUBTREE_ALERTS
+from roundabout_sidecar.core.tree import Worker
+from roundabout_sidecar.core.world import World
+
+_APPROVALS = {"supervisor": event_pb2.APPROVAL_SUPERVISOR, "person": event_pb2.APPROVAL_PERSON}
+
+
+def approval_for(world: World, permit: event_pb2.Permit) -> int:
+    tool = world.policy.tools.get(permit.tool)
+    return max(permit.approval, _APPROVALS[tool.approval] if tool and tool.approval else 0)
+
+
+def hold_for(world: World, permit: event_pb2.Permit) -> Hold:
+    tool = world.policy.tools.get(permit.tool)
+    return Hold(
+        cost=max(permit.reserve_micro_usd, micros(tool.cost_usd or 0) if tool else 0),
+        tokens=permit.reserve_tokens,
+        turns=int(not permit.tool),
+        calls=int(bool(permit.tool)),
+    )
+
+
+def objection(world: World, worker: Worker, tool: str, hold: Hold) -> record_pb2.Guard | None:
+    """The first reason to refuse a call. `tool` is empty for a model call."""
+    if worker.state.cancel:
+        return _refusal("cancelled", f"{worker} has been cancelled")
+    if tool and worker.grants is not None and tool not in worker.grants:
+        return _refusal("grant", outside_grant(worker, tool))
+    for node in (worker, *worker.ancestors):
+        for alert in node.state.alerts.values():
+            # An alert about one tool blocks only that, so that the agent can try another way.
+            covered = alert.kind in SUBTREE_ALERTS or (
+                node is worker and bool(tool) and alert.tool in ("", tool)
+            )
+            if covered and "block" in alert.actions:
+                return _refusal(f"alert.{alert.kind}", alert.message)
+    for measure in MEASURES:
+        wanted = getattr(hold, measure)
+        # A model call spends something, even when it reserves nothing.
+        needed = max(wanted, 1) if not tool and measure != "calls" else wanted
+        room = spend.room_for(world, worker, measure) if needed else None
+        if room and needed > room.left:
+            left = spend.amount_text(measure, max(0, room.left))
+            asked = f"this call needs {spend.amount_text(measure, wanted)}, but " if wanted else ""
+            return _refusal(room.rule, f"{asked}{room.whose} leaves {left}")
+    return None
+
+
+def outside_grant(worker: Worker, tool: str) -> str:
+    return f"{tool} is not among the tools granted to {worker}"
+
+
+def _refusal(rule: str, message: str) -> record_pb2.Guard:
+    return record_pb2.Guard(rule=rule, refused=True, message=message)

@@ -1,0 +1,109 @@
+"""Short stand-ins for records' payloads."""
+
+from collections.abc import Callable
+from typing import Any
+
+from roundabout.v1 import event_pb2, record_pb2
+
+PREVIEW_CHARS = 200
+
+# The fields that a preview replaces below full verbosity, by progress detail.
+_BULKY_FIELDS = {
+    "note": ("checkpoint_json",),
+    "tool_started": ("args_json",),
+    "tool_completed": ("result_json",),
+    "tool_failed": ("result_json", "traceback"),
+    "model_started": ("prompt",),
+    "model_ended": ("reply",),
+}
+
+
+def shorten(text: str, limit: int = PREVIEW_CHARS) -> str:
+    if len(text) > limit:
+        text = text[: limit - 1] + "…"
+    return text.replace("\n", " ")
+
+
+def dollars(micro_usd: int) -> str:
+    whole, fraction = divmod(micro_usd, 1_000_000)
+    return f"${whole:,}.{f'{fraction:06}'.rstrip('0'):0<2}"
+
+
+def verdict_name(verdict: int) -> str:
+    name = record_pb2.Verdict.Name(record_pb2.Verdict.ValueType(verdict))
+    return name.removeprefix("VERDICT_").lower()
+
+
+def _joined(*parts: str) -> str:
+    return ": ".join(part for part in parts if part)
+
+
+def _turn(ended: event_pb2.ModelEnded) -> str:
+    usage = ended.usage
+    read = usage.input_tokens + usage.cache_read_tokens + usage.cache_write_tokens
+    cost = dollars(usage.cost_micro_usd) if usage.HasField("cost_micro_usd") else "cost unknown"
+    return _joined(usage.model, ended.error or f"{read:,} in, {usage.output_tokens:,} out, {cost}")
+
+
+def _command(command: record_pb2.Command) -> str:
+    if command.HasField("answer"):
+        answer = command.answer
+        return _joined(verdict_name(answer.verdict), answer.value_json or command.reason)
+    what = f"{command.WhichOneof('kind')} by {command.actor}"
+    return _joined(what, command.steer.text or command.reason)
+
+
+_TEXT_OF: dict[type, Callable[[Any], str]] = {
+    event_pb2.Started: lambda m: m.task,
+    event_pb2.Note: lambda m: m.text or ("checkpoint" if m.checkpoint_json else ""),
+    event_pb2.Spawned: lambda m: _joined(m.child_id, m.task),
+    event_pb2.Idle: lambda m: m.reason,
+    event_pb2.ToolSelected: lambda m: m.reason,
+    event_pb2.ToolStarted: lambda m: m.args_json,
+    event_pb2.ToolCompleted: lambda m: m.result_json,
+    event_pb2.ToolFailed: lambda m: _joined(m.error_type, m.message) or m.result_json,
+    event_pb2.ModelStarted: lambda m: m.model,
+    event_pb2.ModelEnded: _turn,
+    event_pb2.DocumentProposal: lambda m: _joined(m.document, m.edit.section, m.edit.text),
+    event_pb2.Omitted: lambda m: f"{m.events:,} events, with {m.calls:,} calls, were not kept",
+    event_pb2.Result: lambda m: m.value_json,
+    event_pb2.Failed: lambda m: _joined(m.error_type, m.message),
+    event_pb2.Request: lambda m: m.question.text or m.help.text or m.permit.args_json,
+    record_pb2.Alert: lambda m: m.message,
+    record_pb2.Guard: lambda m: _joined(m.rule, m.message),
+    record_pb2.Command: _command,
+    record_pb2.CommandStatus: lambda m: f"{m.kind} {m.command_id}",
+    record_pb2.OpenRequest: lambda m: m.text,
+    record_pb2.Revision: lambda m: _joined(f"{m.document} at revision {m.number}", m.reason),
+}
+
+
+def preview(record: record_pb2.Record) -> str:
+    """One short line for any record."""
+    if record.preview:
+        return record.preview
+    body: Any = record
+    for wrapper, oneof in (
+        (record_pb2.Record, "body"),
+        (event_pb2.Event, "kind"),
+        (event_pb2.Progress, "detail"),
+    ):
+        if type(body) is wrapper and (field := body.WhichOneof(oneof)):
+            body = getattr(body, field)
+    text_of = _TEXT_OF.get(type(body))
+    return shorten(text_of(body)) if text_of else ""
+
+
+def abridge(record: record_pb2.Record) -> record_pb2.Record:
+    """A copy with a preview in place of calls' payloads. Results and answers stay whole."""
+    short = record_pb2.Record()
+    short.CopyFrom(record)
+    progress = short.event.progress
+    short.preview = preview(record)
+    if name := progress.WhichOneof("detail"):
+        detail = getattr(progress, name)
+        for field in _BULKY_FIELDS.get(name, ()):
+            detail.ClearField(field)
+    elif short.event.request.HasField("permit"):
+        short.event.request.permit.ClearField("args_json")
+    return short

@@ -1,0 +1,258 @@
+"""Projections: what is stored about workers, runs, owners and documents.
+
+These are written to SQLite as JSON, so a field's name and default are part of the data format.
+Times named *_at are on the wall clock and for showing. All others are on the steady clock.
+"""
+
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from roundabout.v1 import record_pb2
+
+Measure = Literal["cost", "tokens", "turns", "calls"]
+MEASURES: tuple[Measure, ...] = ("cost", "tokens", "turns", "calls")
+LIVE_STATES = ("pending", "running", "waiting", "idle", "lost")
+
+
+class Now(NamedTuple):
+    """Microseconds. The steady clock starts at the wall clock's reading, and never jumps."""
+
+    steady: int
+    wall: int
+
+
+class Stored(msgspec.Struct, omit_defaults=True, gc=False):
+    pass
+
+
+class Totals(Stored):
+    cost: int = 0
+    unpriced_turns: int = 0
+    input_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    turns: int = 0
+    calls: int = 0
+    failed_calls: int = 0
+
+    @property
+    def tokens(self) -> int:
+        cached = self.cache_read_tokens + self.cache_write_tokens
+        return self.input_tokens + cached + self.output_tokens
+
+    def add(self, other: "Totals") -> None:
+        self.cost += other.cost
+        self.unpriced_turns += other.unpriced_turns
+        self.input_tokens += other.input_tokens
+        self.cache_read_tokens += other.cache_read_tokens
+        self.cache_write_tokens += other.cache_write_tokens
+        self.output_tokens += other.output_tokens
+        self.turns += other.turns
+        self.calls += other.calls
+        self.failed_calls += other.failed_calls
+
+
+class Limits(Stored, frozen=True):
+    cost: int | None = None
+    tokens: int | None = None
+    turns: int | None = None
+    calls: int | None = None
+    timeout: int | None = None
+
+    def stricter(self, other: "Limits") -> "Limits":
+        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
+        return Limits(*(min((x for x in pair if x is not None), default=None) for pair in pairs))
+
+
+NO_LIMITS = Limits()
+
+
+class Call(Stored):
+    position: int
+    sent_at: int
+    opened: int
+    # When its stuck clock last started; waiting on a child or an answer restarts it.
+    since: int
+    tool: str = ""
+    model: str = ""
+    preview: str = ""
+    timeout: int = 0
+    # A child started while it was open, so the call is taken to be waiting on its children.
+    delegating: bool = False
+
+
+class Hold(Stored):
+    """What a permit has reserved."""
+
+    expires: int = 0
+    cost: int = 0
+    tokens: int = 0
+    turns: int = 0
+    calls: int = 0
+
+
+class Request(Stored):
+    kind: str
+    position: int
+    text: str
+    asked_at: int
+    expires: int
+    options: list[str] = []
+    # The ancestor that it was delivered to.
+    holder: str = ""
+    tool: str = ""
+    approval: int = 0
+    call_id: str = ""
+    hold: Hold | None = None
+
+
+class Alert(Stored):
+    kind: str
+    rule: str
+    message: str
+    raised_at: int
+    position: int = 0
+    tool: str = ""
+    # The ladder's steps taken so far, and when the next is due.
+    actions: list[str] = []
+    next_step: int | None = None
+
+
+class Command(Stored):
+    id: str
+    kind: str
+    position: int
+    # The Command message, ready to be sent again.
+    wire: bytes
+    state: int = record_pb2.COMMAND_STATE_ISSUED
+    issued: int = 0
+    overdue: bool = False
+    # A cancel that this worker's own deadline caused.
+    timeout: bool = False
+    # Acknowledgements of routine permits are not worth a record each.
+    quiet: bool = False
+
+    def message(self) -> record_pb2.Command:
+        return record_pb2.Command.FromString(self.wire)
+
+
+class Ending(Stored):
+    outcome: int
+    position: int
+    ended: int
+    ended_at: int
+    inferred: bool = False
+
+
+class WorkerState(Stored):
+    key: int
+    owner: str
+    run_id: str
+    id: str
+    parent_id: str = ""
+    # Generations below it, counting those that have ended.
+    height: int = 0
+    live_children: int = 0
+
+    name: str = ""
+    task: str = ""
+    labels: dict[str, str] = {}
+    subscription: bytes = b""
+    # What its parent's spawn and its own start asked for, and what holds once policy has spoken.
+    spawn_limits: Limits = NO_LIMITS
+    start_limits: Limits = NO_LIMITS
+    limits: Limits = NO_LIMITS
+    spawn_grants: list[str] | None = None
+    start_grants: list[str] | None = None
+
+    attempts: int = 0
+    attempt: str = ""
+    seq: int = 0
+    past_attempts: dict[str, int] = {}
+    streamed: bool = False
+    # Of the current attempt; of the spawn while it is pending.
+    started: int = 0
+    started_at: int = 0
+    active: int = 0
+    idle: bool = False
+    note: str = ""
+    fraction: float | None = None
+    ending: Ending | None = None
+
+    # Positions of records that later ones refer to.
+    spawn: int = 0
+    checkpoint: int = 0
+    last_turn: int = 0
+    inferred_ending: int = 0
+    last_delivery: int = 0
+    selections: dict[str, int] = {}
+
+    calls: dict[str, Call] = {}
+    holds: dict[str, Hold] = {}
+    requests: dict[str, Request] = {}
+    # The verdicts of the last few requests, to tell a late answerer what happened.
+    settled: dict[str, int] = {}
+    alerts: dict[str, Alert] = {}
+    inbox: dict[str, Command] = {}
+    cancel: Command | None = None
+    totals: Totals = msgspec.field(default_factory=Totals)
+    subtree: Totals = msgspec.field(default_factory=Totals)
+
+    @property
+    def known(self) -> bool:
+        """False for a parent that only its children have mentioned."""
+        return bool(self.attempts or self.spawn)
+
+    @property
+    def live(self) -> bool:
+        return self.ending is None and self.known
+
+    @property
+    def finished(self) -> bool:
+        """The worker itself has said that it ended, so its process has nothing more to hear."""
+        return self.ending is not None and not self.ending.inferred
+
+    @property
+    def status(self) -> str:
+        if self.ending:
+            return status_after(self.ending.outcome)
+        if not self.attempts:
+            return "pending"
+        if "lost" in self.alerts:
+            return "lost"
+        if self.idle:
+            return "idle"
+        busy = self.calls and not all(call.delegating for call in self.calls.values())
+        return "waiting" if self.requests or (self.live_children and not busy) else "running"
+
+
+def status_after(outcome: int) -> str:
+    if outcome in (record_pb2.OUTCOME_SUCCESS, record_pb2.OUTCOME_PARTIAL):
+        return "succeeded"
+    return "cancelled" if outcome == record_pb2.OUTCOME_CANCELLED else "failed"
+
+
+class RunState(Stored):
+    key: int
+    owner: str
+    id: str
+    opened_at: int = 0
+
+
+class OwnerState(Stored):
+    id: str
+    # Days since the epoch, in UTC, and what was spent on that day.
+    day: int = 0
+    cost: int = 0
+
+
+class DocumentState(Stored):
+    run: int
+    name: str
+    revision: int = 0
+    writer: str = ""
+    sections: dict[str, str] = {}
+    # Positions of the proposals that await the writer.
+    proposals: list[int] = []

@@ -1,0 +1,93 @@
+"""Projections as the protocol's messages."""
+
+import msgspec
+
+from roundabout.v1 import event_pb2, record_pb2, state_pb2
+from roundabout_sidecar.core.state import Alert, Command, Limits, Now, Request, Totals, WorkerState
+
+_INT64_MAX = (1 << 63) - 1
+
+
+def worker_view(state: WorkerState, now: Now) -> state_pb2.Worker:
+    view = state_pb2.Worker(
+        ref=record_pb2.WorkerRef(owner=state.owner, run_id=state.run_id, worker_id=state.id),
+        parent_id=state.parent_id,
+        name=state.name,
+        task=state.task,
+        labels=state.labels,
+        state=state_pb2.WorkerState.Value(f"WORKER_STATE_{state.status.upper()}"),
+        attempts=state.attempts,
+        started_at_us=state.started_at,
+        elapsed_us=max(0, (state.ending.ended if state.ending else now.steady) - state.started),
+        open_requests=[request_view(*item, now) for item in state.requests.items()],
+        alerts=map(alert_view, state.alerts.values()),
+        commands=[command_view(each) for each in (state.cancel, *state.inbox.values()) if each],
+        totals=totals_view(state.totals),
+        subtree_totals=totals_view(state.subtree),
+        limits=limits_view(state.limits),
+        note=state.note,
+        fraction=state.fraction,
+    )
+    for call_id, call in state.calls.items():
+        age = max(0, now.steady - call.opened)
+        view.open_calls.add(
+            call_id=call_id, tool=call.tool, model=call.model, preview=call.preview, age_us=age
+        )
+    if state.ending:
+        view.ended_at_us = state.ending.ended_at
+        view.ending.outcome = record_pb2.Outcome.ValueType(state.ending.outcome)
+        view.ending.inferred = state.ending.inferred
+    return view
+
+
+def totals_view(totals: Totals) -> state_pb2.Totals:
+    amounts = {
+        name: min(amount, _INT64_MAX) for name, amount in msgspec.structs.asdict(totals).items()
+    }
+    return state_pb2.Totals(cost_micro_usd=amounts.pop("cost"), **amounts)
+
+
+def limits_view(limits: Limits) -> event_pb2.Limits:
+    return event_pb2.Limits(
+        cost_micro_usd=limits.cost,
+        tokens=limits.tokens,
+        turns=limits.turns,
+        calls=limits.calls,
+        timeout_ms=None if limits.timeout is None else limits.timeout // 1000,
+    )
+
+
+def alert_view(alert: Alert) -> record_pb2.Alert:
+    return record_pb2.Alert(
+        kind=alert.kind,
+        rule=alert.rule,
+        message=alert.message,
+        action=alert.actions[-1],
+        tool=alert.tool,
+        raised_at_us=alert.raised_at,
+    )
+
+
+def command_view(command: Command) -> record_pb2.CommandStatus:
+    message = command.message()
+    return record_pb2.CommandStatus(
+        command_id=command.id,
+        kind=command.kind,
+        state=record_pb2.CommandState.ValueType(command.state),
+        overdue=command.overdue,
+        actor=message.actor,
+        reason=message.reason,
+    )
+
+
+def request_view(request_id: str, request: Request, now: Now) -> record_pb2.OpenRequest:
+    return record_pb2.OpenRequest(
+        request_id=request_id,
+        kind=request.kind,
+        text=request.text,
+        options=request.options,
+        tool=request.tool,
+        approval=event_pb2.Approval.ValueType(request.approval),
+        asked_at_us=request.asked_at,
+        expires_at_us=now.wall + request.expires - now.steady,
+    )

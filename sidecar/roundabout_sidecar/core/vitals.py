@@ -1,0 +1,17 @@
+"""What the engine reports about itself when metrics are scraped."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Vitals:
+    workers: Mapping[str, int]
+    stuck: int
+    receipts: Mapping[str, int]
+    streams: int
+    monitors: int
+    commit_failures: int
+    storage_ok: bool
+    database_bytes: int
+    wal_bytes: int

@@ -1,0 +1,213 @@
+"""The state that the core's functions act on, and the one place where records are made."""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from roundabout.v1.record_pb2 import Record
+from roundabout_sidecar.core.changes import Changes, Entry
+from roundabout_sidecar.core.policy import Policy
+from roundabout_sidecar.core.state import DocumentState, Now, OwnerState, RunState, WorkerState
+from roundabout_sidecar.core.tree import NEVER, Identity, Owner, Run, Worker
+
+SIDECAR = "sidecar"
+WORKER = "worker"
+
+
+class World:
+    """Whoever drives it sets `now`, loads what the next step may touch, and stores the changes."""
+
+    def __init__(
+        self, policy: Policy, now: Now, position: int = 0, last_run: int = 0, last_worker: int = 0
+    ) -> None:
+        self.policy = policy
+        self.now = now
+        self.position = position
+        self.key_id = 0
+        self.owners: dict[str, Owner] = {}
+        self.workers: dict[Identity, Worker] = {}
+        self.live_workers = 0
+        # While the sidecar is turning events away, silence says nothing about a worker.
+        self.calm_until = 0
+        self.changes = Changes()
+        self.unreviewed: dict[Worker, None] = {}
+        # Loaded for one commit and dropped after it.
+        self.documents: dict[tuple[int, str], DocumentState] = {}
+        self.keys: set[tuple[str, int]] = set()
+        self._last_run = last_run
+        self._last_worker = last_worker
+        self._newcomers: list[Worker] = []
+        self._new_runs: list[Run] = []
+        self._timers: list[tuple[int, Identity]] = []
+
+    # Finding and loading
+
+    def find_run(self, owner_id: str, run_id: str) -> Run | None:
+        owner = self.owners.get(owner_id)
+        return owner.runs.get(run_id) if owner else None
+
+    def run(self, owner_id: str, run_id: str) -> Run:
+        if found := self.find_run(owner_id, run_id):
+            return found
+        self._last_run += 1
+        return self._add_run(RunState(self._last_run, owner_id, run_id))
+
+    def worker(self, identity: Identity) -> Worker:
+        """The worker, or a blank one that is forgotten unless something is made of it."""
+        if found := self.workers.get(identity):
+            return found
+        self._last_worker += 1
+        return self._add_worker(WorkerState(self._last_worker, *identity))
+
+    def load(
+        self,
+        owners: Iterable[OwnerState],
+        runs: Iterable[RunState],
+        workers: Iterable[WorkerState],
+    ) -> list[Worker]:
+        """Add stored state. What is in memory already is newer, and stays."""
+        for owner in owners:
+            self.owners.setdefault(owner.id, Owner(owner))
+        for run in runs:
+            if not self.find_run(run.owner, run.id):
+                self._add_run(run)
+        added = [
+            self._add_worker(state)
+            for state in workers
+            if (state.owner, state.run_id, state.id) not in self.workers
+        ]
+        for worker in added:
+            self.live_workers += worker.state.live
+            if worker.state.parent_id:
+                worker.hang_from(worker.run.workers[worker.state.parent_id])
+        return added
+
+    def _add_run(self, state: RunState) -> Run:
+        owner = self.owners.get(state.owner) or Owner(OwnerState(state.owner))
+        self.owners[state.owner] = owner
+        run = owner.runs[state.id] = Run(state, owner)
+        self._new_runs.append(run)
+        return run
+
+    def _add_worker(self, state: WorkerState) -> Worker:
+        run = self.run(state.owner, state.run_id)
+        worker = Worker(state, run, self.policy.rules_for(state.name))
+        self.workers[worker.identity] = run.workers[state.id] = worker
+        self._newcomers.append(worker)
+        return worker
+
+    # Changing
+
+    def touch(self, worker: Worker) -> None:
+        """Have a changed worker reviewed, then stored."""
+        self.changes.workers[worker] = self.unreviewed[worker] = None
+
+    def remember(self, key: str, worker_key: int) -> None:
+        self.keys.add((key, worker_key))
+        self.changes.keys.append((key, worker_key))
+
+    def append(
+        self, worker: Worker, kind: str, *, tool: str = "", actor: str = SIDECAR, **fields: Any
+    ) -> Entry:
+        """Add a record about a worker, and deliver it to those in its line who subscribe to it."""
+        entry = self._entry(worker.run, worker, kind, tool, actor, fields)
+        self.touch(worker)
+        about_its_own_doings = actor == WORKER or "command" in fields or "status" in fields
+        if not about_its_own_doings and worker.selection.wants(kind, tool):
+            self.deliver(worker, entry)
+        for depth, ancestor in enumerate(worker.ancestors, 1):
+            if ancestor.selection.wants(kind, tool) and ancestor.selection.reaches(depth):
+                self.deliver(ancestor, entry)
+        return entry
+
+    def append_to_run(self, run: Run, kind: str, *, actor: str, **fields: Any) -> Entry:
+        return self._entry(run, None, kind, "", actor, fields)
+
+    def _entry(
+        self,
+        run: Run,
+        worker: Worker | None,
+        kind: str,
+        tool: str,
+        actor: str,
+        fields: dict[str, Any],
+    ) -> Entry:
+        self.position += 1
+        wall = self.now.wall
+        if not run.state.opened_at:
+            run.state.opened_at = wall
+            self.changes.runs[run] = None
+        record = Record(
+            position=self.position,
+            type=kind,
+            owner=run.state.owner,
+            run_id=run.state.id,
+            actor=actor,
+            tool=tool,
+            time_us=fields.pop("time_us", 0) or wall,
+            received_at_us=wall,
+            **fields,
+        )
+        if worker:
+            record.worker_id = worker.state.id
+            if worker.ancestors:
+                record.ancestors.extend(worker.ancestor_ids)
+        entry = Entry(record, self.position, kind, tool, run, worker)
+        self.changes.entries.append(entry)
+        return entry
+
+    def deliver(self, recipient: Worker, entry: Entry) -> None:
+        if recipient.state.last_delivery < entry.position:
+            recipient.state.last_delivery = entry.position
+            self.changes.deliveries.append((recipient, entry))
+            self.changes.workers[recipient] = None
+
+    def take_changes(self) -> Changes:
+        changes, self.changes = self.changes, Changes()
+        return changes
+
+    def forget_finished(self, changes: Changes) -> None:
+        """Once the changes are stored, drop from memory what no live worker needs."""
+        runs = dict.fromkeys(self._new_runs)
+        for candidate in (*changes.workers, *changes.relinked, *self._newcomers):
+            worker: Worker | None = candidate
+            while worker and not (worker.state.live or worker.children or worker.link):
+                if self.workers.pop(worker.identity, None) is None:
+                    break
+                del worker.run.workers[worker.state.id]
+                runs[worker.run] = None
+                if parent := worker.parent:
+                    del parent.children[worker.state.id]
+                worker = parent
+        for run in runs:
+            if not run.workers:
+                del run.owner.runs[run.state.id]
+                if not run.owner.runs:
+                    del self.owners[run.state.owner]
+        for loaded in (self._newcomers, self._new_runs, self.documents, self.keys):
+            loaded.clear()
+
+    # Timers
+
+    def wake_by(self, worker: Worker, when: int) -> None:
+        """Review the worker at that time or sooner. Waking early is harmless."""
+        if when >= worker.wake:
+            return
+        worker.wake = when
+        heapq.heappush(self._timers, (when, worker.identity))
+        if len(self._timers) > 2 * len(self.workers) + 1024:
+            self._timers = sorted(
+                (each.wake, each.identity) for each in self.workers.values() if each.wake < NEVER
+            )
+
+    @property
+    def next_wake(self) -> int:
+        return self._timers[0][0] if self._timers else NEVER
+
+    def due(self) -> Iterator[Worker]:
+        while self.next_wake <= self.now.steady:
+            when, identity = heapq.heappop(self._timers)
+            worker = self.workers.get(identity)
+            if worker and worker.wake == when:
+                worker.wake = NEVER
+                yield worker
