@@ -58,7 +58,7 @@ class Bench:
 def monitoring(
     address: str,
     see: Callable[[Sequence[record_pb2.Record]], bool],
-    verbosity: event_pb2.Verbosity = event_pb2.VERBOSITY_DETAILED,
+    verbosity: event_pb2.Verbosity.ValueType = event_pb2.VERBOSITY_DETAILED,
 ) -> Iterator[None]:
     """Passes every record to `see` on a thread. Leaving waits until `see` has returned True."""
     subscribe = service_pb2.Subscribe(filter=event_pb2.Filter(verbosity=verbosity))

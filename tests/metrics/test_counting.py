@@ -1,11 +1,10 @@
 """What each committed record adds to the metrics."""
 
-from types import SimpleNamespace
-
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from roundabout.v1 import record_pb2
+from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.metrics import Metrics
 from roundabout_sidecar.metrics.tally import MAX_LABEL_LENGTH, MAX_TOOLS
 from tests.metrics.support import quiet_vitals, samples
@@ -13,7 +12,7 @@ from tests.metrics.support import quiet_vitals, samples
 
 def entry(kind, tool="", actor="worker", **fields):
     record = record_pb2.Record(type=kind, tool=tool, actor=actor, **fields)
-    return SimpleNamespace(type=kind, tool=tool, record=record)
+    return Entry(record, record.position, kind, tool, run=None, worker=None)
 
 
 def progress(detail, tool="", **fields):

@@ -14,7 +14,7 @@ def bare_path(tmp_path):
     """A PATH with shell utilities only: no Python and no package manager."""
     folder = tmp_path / "bin"
     folder.mkdir()
-    for name in ("cat", "dirname", "mkdir", "mktemp", "rm"):
+    for name in ("cat", "dirname", "grep", "mkdir", "mktemp", "rm"):
         (folder / name).symlink_to(shutil.which(name))
     return folder
 

@@ -131,7 +131,7 @@ class Tally:
         if not ending.corrects or self._inferred_outcomes.pop(ending.corrects, "failed") != outcome:
             self.finished[outcome] += 1
         if ending.inferred and outcome != "failed":
-            self._inferred_outcomes[entry.record.position] = outcome
+            self._inferred_outcomes[entry.position] = outcome
             if len(self._inferred_outcomes) > _MAX_INFERRED_ENDINGS:
                 del self._inferred_outcomes[next(iter(self._inferred_outcomes))]
 
