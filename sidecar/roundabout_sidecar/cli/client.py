@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import grpc
 
 from roundabout._channel import default_address, open_channel
+from roundabout.v1 import service_pb2
 from roundabout.v1.service_pb2_grpc import EventServiceStub
 from roundabout_sidecar.core.errors import SetupError
 
@@ -23,9 +24,19 @@ def connect(address: str) -> Iterator[EventServiceStub]:
             raise SetupError(_explain(error, address)) from None
 
 
+def require_sidecar(sidecar: EventServiceStub) -> None:
+    """For verbs that wait out a restart: fail now if there is no sidecar to begin with."""
+    sidecar.ListWorkers(service_pb2.ListWorkersRequest(page_size=1), timeout=CALL_SECONDS)
+
+
+def is_outage(error: grpc.RpcError) -> bool:
+    """A server that stops cancels the calls still open."""
+    return error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+
+
 def _explain(error: grpc.RpcError, address: str) -> str:
     code = error.code()
-    if any(key == "roundabout-refusal" for key, _ in error.trailing_metadata() or ()):
+    if any(trailer.key == "roundabout-refusal" for trailer in error.trailing_metadata() or ()):
         return error.details() or code.name
     if code == grpc.StatusCode.UNAVAILABLE:
         return (

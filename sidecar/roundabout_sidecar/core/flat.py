@@ -49,7 +49,7 @@ _RENAMED = {
 _EPOCH = datetime(1970, 1, 1)
 _encode = msgspec.json.Encoder().encode
 # Legal in a JSON string, but terminals obey them and some readers take them for line ends.
-_CONTROLS = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
+_CONTROLS = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
 
 
 def flatten(record: record_pb2.Record) -> Json:

@@ -1,0 +1,58 @@
+"""The demo's three workers, written as any user of the SDK would. Each runs as its own process."""
+
+import asyncio
+import contextlib
+import sys
+import time
+
+import roundabout
+
+RUN_ID = "demo"
+HEALTHY, HUNG, LOOPING = "healthy", "hung", "looping"
+_FREE_GIB = {"web-1": 41, "web-2": 38, "db-1": 12}
+
+
+@roundabout.tool
+def disk_free(host: str) -> dict[str, int]:
+    time.sleep(1.6)
+    return {"free_gib": _FREE_GIB[host]}
+
+
+@roundabout.tool
+async def ssh_exec(host: str, command: str) -> None:
+    # A host that accepts the connection and never answers.
+    await asyncio.Event().wait()
+
+
+@roundabout.tool
+def http_get(path: str) -> str:
+    time.sleep(0.3)
+    raise ConnectionError("503 Service Unavailable")
+
+
+def _healthy() -> None:
+    task = "Find the host with the least disk space"
+    with roundabout.worker(task, run_id=RUN_ID, worker_id=HEALTHY, name=HEALTHY) as worker:
+        free = {host: disk_free(host)["free_gib"] for host in _FREE_GIB}
+        worker.usage(model="demo-model", input_tokens=900, output_tokens=40, cost_usd=0.01)
+        fullest = min(free, key=free.__getitem__)
+        worker.result({"host": fullest, "free_gib": free[fullest]})
+
+
+async def _hung() -> None:
+    task = "Restart the backup service"
+    async with roundabout.worker(task, run_id=RUN_ID, worker_id=HUNG, name=HUNG):
+        await ssh_exec("backup-1", "systemctl restart backup")
+
+
+def _looping() -> None:
+    task = "Fetch the release notes"
+    with roundabout.worker(task, run_id=RUN_ID, worker_id=LOOPING, name=LOOPING):
+        while True:
+            with contextlib.suppress(ConnectionError):
+                http_get("/releases/latest")
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(roundabout.Cancelled):
+        {HEALTHY: _healthy, HUNG: lambda: asyncio.run(_hung()), LOOPING: _looping}[sys.argv[1]]()

@@ -1,0 +1,51 @@
+"""How the verbs put workers and records into words. Nothing here is safe to print yet."""
+
+from datetime import datetime
+
+from roundabout.v1 import record_pb2, state_pb2
+from roundabout_sidecar.core.previews import dollars, preview
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(microseconds: int) -> str:
+    if microseconds < 59_950_000:
+        return f"{microseconds / 1e6:.1f}s"
+    minutes, seconds = divmod(round(microseconds / 1e6), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{seconds:02}s"
+
+
+def cost(totals: state_pb2.Totals) -> str:
+    """A plus marks a lower bound: some model calls had no price."""
+    if not totals.cost_micro_usd:
+        return "unknown" if totals.unpriced_turns else "-"
+    return dollars(totals.cost_micro_usd) + ("+" if totals.unpriced_turns else "")
+
+
+def worker_name(of: record_pb2.WorkerRef | record_pb2.Record) -> str:
+    return f"{of.run_id}/{of.worker_id}" if of.worker_id else of.run_id
+
+
+def state(worker: state_pb2.Worker) -> str:
+    return state_pb2.WorkerState.Name(worker.state).removeprefix("WORKER_STATE_").lower()
+
+
+def command_status(status: record_pb2.CommandStatus) -> str:
+    stage = record_pb2.CommandState.Name(status.state).removeprefix("COMMAND_STATE_").lower()
+    return f"{status.kind} {stage}{' (overdue)' if status.overdue else ''}"
+
+
+def open_call(call: state_pb2.OpenCall) -> str:
+    return f"{call.tool or call.model or 'model call'} {duration(call.age_us)}"
+
+
+def clock_time(record: record_pb2.Record) -> str:
+    """Local time of arrival, which, unlike the sender's, runs in the order of the log."""
+    return datetime.fromtimestamp(record.received_at_us / 1e6).time().isoformat("milliseconds")
+
+
+def gist(record: record_pb2.Record) -> str:
+    return f"{record.tool} {preview(record)}".strip()

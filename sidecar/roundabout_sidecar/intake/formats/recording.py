@@ -1,0 +1,29 @@
+"""What every converter produces."""
+
+from dataclasses import dataclass
+
+from roundabout.v1 import event_pb2
+
+
+@dataclass(frozen=True)
+class Recording:
+    """One run. The same content always gives the same events, so a resend is a duplicate."""
+
+    # The run's id as the file has it, which need not be a valid id.
+    source_id: str
+    events: list[event_pb2.Event]
+
+    @property
+    def calls(self) -> int:
+        return sum(event.progress.HasField("tool_started") for event in self.events)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Stands for a part of a file that could not be read."""
+
+    cause: str
+
+
+class FormatError(Exception):
+    """A document is not what its converter takes."""

@@ -1,0 +1,49 @@
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.process import eventually
+
+
+@pytest.fixture
+def demo(launch, tmp_path):
+    settings = {"TMPDIR": str(tmp_path), "ROUNDABOUT_PARENT_ID": "not/for/the/demo"}
+    return launch("demo", env=os.environ | settings, cwd=tmp_path)
+
+
+def test_the_hung_and_looping_workers_are_cancelled_and_the_healthy_one_returns(demo, tmp_path):
+    out, err = demo.communicate()
+    told = " ".join(out.split())
+
+    assert (demo.returncode, err) == (0, "")
+    steps = ["hung ALERT stuck", "supervisor cancels hung", "hung stops: cancelled"]
+    assert sorted(steps, key=told.index) == steps
+    assert "looping stops: cancelled" in told
+    assert "healthy returns" in told
+    assert 'roundabout_workers_finished_total{outcome="cancelled"} 2' in told
+    assert 'roundabout_alerts_total{kind="stuck"} 1' in told
+    assert not list(tmp_path.iterdir())
+
+
+def is_running(pid):
+    try:
+        return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return False
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_no_process_outlives_it(demo, how):
+    assert any("calls ssh_exec" in line for line in demo.stdout)
+    children = Path(f"/proc/{demo.pid}/task/{demo.pid}/children").read_text().split()
+    assert len(children) == 4
+
+    demo.send_signal(how)
+
+    assert "Traceback" not in demo.communicate()[1]
+    assert demo.returncode != 0
+    eventually(lambda: not any(map(is_running, children)))
