@@ -1,0 +1,168 @@
+"""The one door for outside input. Pure, synchronous, and safe to use from several threads."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+
+from roundabout.v1 import event_pb2, record_pb2, service_pb2
+from roundabout_sidecar.core.admitted import Admitted
+from roundabout_sidecar.core.errors import INVALID, Refused
+from roundabout_sidecar.core.policy import Policy
+from roundabout_sidecar.intake import details, jsontext
+from roundabout_sidecar.intake.fields import (
+    CONSUMED_BYTES,
+    LINE_BYTES,
+    NAME_BYTES,
+    Fields,
+    check_count,
+    check_enum,
+    check_size,
+    require,
+)
+from roundabout_sidecar.intake.ids import check_id
+from roundabout_sidecar.intake.redaction.redactor import Mode, Redactor
+
+_DEFAULT_OWNER = "default"
+_MAX_INT64 = 2**63 - 1
+# The start of the year 9999, which leaves room for any time zone.
+_LATEST_TIME_US = 253_370_764_800_000_000
+_STEER_BYTES = 16 * 1024
+_MAX_EDITS = 256
+_PREVIEW_CHARACTERS = 200
+
+
+class Intake:
+    """Each method changes its argument in place, or raises Refused naming the field at fault.
+
+    A refused message may be partly redacted, and must not be stored or logged.
+    """
+
+    def __init__(self, policy: Policy, key: bytes, environ: Mapping[str, str]) -> None:
+        self._redactor = Redactor(policy.redaction, environ)
+        self._previews = {
+            name: tool.preview for name, tool in policy.tools.items() if tool.preview is not None
+        }
+        # Hashing the key first admits one of any length.
+        self._hasher = hashlib.blake2b(key=hashlib.blake2b(key).digest(), digest_size=8)
+        self.key_id: int = self._hash(b"key id") >> 32 or 1
+
+    def admit(self, event: event_pb2.Event) -> Admitted:
+        event.DiscardUnknownFields()
+        _check_envelope(event)
+        detail: str | None = event.WhichOneof("kind")
+        if detail == "progress":
+            progress = event.progress
+            detail = progress.WhichOneof("detail")
+            if detail is None:
+                raise Refused(INVALID, "is required", "progress.detail")
+            body = getattr(progress, detail)
+        elif detail is None:
+            raise Refused(INVALID, "needs progress, result, failed or request", "kind")
+        else:
+            body = getattr(event, detail)
+        fields = Fields(self._redactor, self._hash)
+        fields.name(event, "", "idempotency_key")
+        handler, path = details.DETAILS[detail]
+        handler(fields, body, path)
+        preview = ""
+        if detail == "tool_started":
+            preview = self._preview(body)
+        elif detail == "request" and body.HasField("permit"):
+            preview = self._preview(body.permit)
+        return Admitted(
+            event,
+            detail,
+            fields.fingerprint,
+            preview,
+            fields.redactions or None,
+            fields.cuts or None,
+        )
+
+    def admit_command(self, request: service_pb2.CommandRequest) -> None:
+        request.DiscardUnknownFields()
+        _check_optional_ids(request, "", "command_id")
+        _check_optional_ids(request.target, "target.", "owner", "run_id", "worker_id")
+        _check_optional_ids(request.issuer, "issuer.", "owner", "run_id")
+        if request.HasField("issuer"):
+            check_id(request.issuer.worker_id, "issuer.worker_id")
+        fields = Fields(self._redactor, self._hash)
+        match request.WhichOneof("kind"):
+            case "cancel":
+                fields.name(request.cancel, "cancel.", "alert_kind")
+            case "steer":
+                require(request.steer, "steer.", "text")
+                fields.whole_text(request.steer, "steer.", "text", _STEER_BYTES, sure=False)
+            case "answer":
+                _admit_answer(fields, request.answer)
+            case None:
+                raise Refused(INVALID, "needs cancel, revoke, steer or answer", "kind")
+        # Cut rather than refused: a wordy reason must not stop a cancel.
+        fields.text(request, "", "actor", NAME_BYTES)
+        fields.text(request, "", "reason", LINE_BYTES)
+
+    def admit_revision(self, request: service_pb2.ReviseDocumentRequest) -> None:
+        request.DiscardUnknownFields()
+        _check_optional_ids(request, "", "owner")
+        for name in ("run_id", "document", "writer"):
+            check_id(getattr(request, name), name)
+        for name in ("base_revision", "proposal"):
+            if getattr(request, name) > _MAX_INT64:
+                raise Refused(INVALID, "must be below 2**63", name)
+        check_count(len(request.edits), _MAX_EDITS, "edits")
+        check_size(sum(len(edit.text.encode()) for edit in request.edits), CONSUMED_BYTES, "edits")
+        fields = Fields(self._redactor, self._hash)
+        for index, edit in enumerate(request.edits):
+            details.admit_edit(fields, edit, f"edits[{index}].")
+        fields.text(request, "", "reason", LINE_BYTES)
+
+    def admit_omitted(self, omitted: event_pb2.Omitted) -> None:
+        omitted.DiscardUnknownFields()
+        details.admit_omitted(Fields(self._redactor, self._hash), omitted, "earlier.")
+
+    def _hash(self, data: bytes) -> int:
+        hasher = self._hasher.copy()
+        hasher.update(data)
+        return int.from_bytes(hasher.digest()) or 1
+
+    def _preview(self, call: event_pb2.ToolStarted | event_pb2.Permit) -> str:
+        shown: Sequence[str] | None = self._previews.get(call.tool) if self._previews else None
+        if shown is None:
+            if not call.HasField("traits") or not call.traits.preview_fields:
+                return ""
+            shown = call.traits.preview_fields
+        arguments = jsontext.parse(call.args_json.encode() or b"{}")
+        if not isinstance(arguments, dict):
+            return "{}"
+        text = jsontext.encode({key: arguments[key] for key in shown if key in arguments}).decode()
+        return text if len(text) <= _PREVIEW_CHARACTERS else text[: _PREVIEW_CHARACTERS - 1] + "…"
+
+
+def _check_envelope(event: event_pb2.Event) -> None:
+    if owner := event.owner:
+        check_id(owner, "owner")
+    else:
+        event.owner = _DEFAULT_OWNER
+    check_id(event.run_id, "run_id")
+    check_id(event.worker_id, "worker_id")
+    if attempt := event.attempt:
+        check_id(attempt, "attempt")
+        if event.seq > _MAX_INT64:
+            raise Refused(INVALID, "must be below 2**63", "seq")
+    elif event.seq:
+        raise Refused(INVALID, "needs an attempt", "seq")
+    if not 0 <= event.time_us <= _LATEST_TIME_US:
+        raise Refused(INVALID, "must be microseconds since 1970, before the year 9999", "time_us")
+
+
+def _check_optional_ids(message: object, path: str, *names: str) -> None:
+    for name in names:
+        if value := getattr(message, name):
+            check_id(value, path + name)
+
+
+def _admit_answer(fields: Fields, answer: record_pb2.Answer) -> None:
+    check_id(answer.request_id, "answer.request_id")
+    check_enum(answer, "answer.", "verdict")
+    if not 0 <= answer.expires_at_us <= _LATEST_TIME_US:
+        raise Refused(INVALID, "must be microseconds since 1970", "answer.expires_at_us")
+    fields.name(answer, "answer.", "rule")
+    fields.json(answer, "answer.", "value_json", Mode.CONSUMED)

@@ -1,0 +1,1 @@
+"""Finds secrets by name, by shape and by context, and replaces them."""

@@ -1,0 +1,163 @@
+"""Redacts JSON by its structure, and hands each string to the rules for free text."""
+
+import enum
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.core.policy import Redaction
+from roundabout_sidecar.intake import jsontext
+from roundabout_sidecar.intake.redaction.context import is_plain_word, is_unmistakable
+from roundabout_sidecar.intake.redaction.names import MASK, Names, Rank, looks_random, words_of
+from roundabout_sidecar.intake.redaction.shapes import GAP
+from roundabout_sidecar.intake.redaction.text import Counts, TextRedactor, matcher
+
+_LABELS = ("key", "name", "title")
+_ESCAPED_ASCII = r"\\u00[0-7][0-9A-Fa-f]|\\/"
+_NEEDLESS_ESCAPE = re.compile(rb"\\\\|\\/|\\u00([2-7][0-9A-Fa-f])")
+
+
+class Mode(enum.Enum):
+    ARGUMENTS = enum.auto()
+    OUTPUT = enum.auto()
+    # A program will read it, so only unmistakable secrets go.
+    CONSUMED = enum.auto()
+
+
+class Redactor:
+    """Each method returns the object it was given if nothing goes, and adds to `counts`."""
+
+    def __init__(self, settings: Redaction, environ: Mapping[str, str]) -> None:
+        for index, name in enumerate(settings.names):
+            if not words_of(name):
+                raise SetupError(f"redaction.names[{index}]: has no letters or digits")
+        self._enabled = settings.enabled
+        self._names = Names(settings.names, settings.except_names)
+        self._text = TextRedactor(settings, self._names, environ)
+        # A user's rules are written for plain text, and could miss its escaped form.
+        self._always_parse = self._text.has_own_rules or not "".join(settings.names).isascii()
+        sensitive_string = rf'{self._names.stems}(?:[^a-z"\\][^"\\]{{0,24}})?"{GAP}*[:,}}]'
+        longer_name = rf'{self._names.stems}[^a-z"\\][\w.-]*"'
+        self._worth_parsing = matcher(
+            [*self._text.patterns, sensitive_string, longer_name, _ESCAPED_ASCII]
+        )
+
+    def text(self, data: bytes, sure: bool, counts: Counts) -> bytes:
+        return self._text.redact(data, sure, counts) if self._enabled else data
+
+    def json(self, data: bytes, mode: Mode, counts: Counts) -> bytes:
+        """Takes checked JSON that is not sprawling."""
+        if not self._enabled or not (self._always_parse or self._worth_parsing(data)):
+            return data
+        walk = _Walk(self._names, self._text, mode, counts)
+        redacted = walk.value(jsontext.parse(data))
+        return jsontext.encode(redacted) if walk.changed else data
+
+    def sprawling_json(self, data: bytes, counts: Counts) -> bytes:
+        """Treats JSON as text. What comes back need not be JSON."""
+        return self.text(_NEEDLESS_ESCAPE.sub(_unescape, data), False, counts)
+
+    def labels(self, labels: dict[str, str], counts: Counts) -> dict[str, str]:
+        if not self._enabled:
+            return labels
+        return _Walk(self._names, self._text, Mode.OUTPUT, counts).members(labels)
+
+
+def _unescape(match: re.Match[bytes]) -> bytes:
+    if match[1]:
+        return jsontext.encode(chr(int(match[1], 16)))[1:-1]
+    return b"/" if match[0] == b"\\/" else match[0]
+
+
+class _Walk:
+    def __init__(self, names: Names, text: TextRedactor, mode: Mode, counts: Counts) -> None:
+        self._names = names
+        self._text = text
+        self._mode = mode
+        self._counts = counts
+        self.changed = False
+
+    def value(self, value: Any, in_list: bool = False) -> Any:
+        if isinstance(value, str):
+            return self._string(value)
+        if isinstance(value, dict):
+            return self.members(value)
+        if isinstance(value, list):
+            return self._items(value, in_list)
+        if isinstance(value, msgspec.Raw) and self._text.has_own_rules:
+            digits = bytes(value).decode()
+            redacted = self._string(digits)
+            return value if redacted is digits else redacted
+        return value
+
+    def members(self, members: dict[str, Any]) -> dict[str, Any]:
+        # The text of a repeated key's earlier value was never examined, so it must not be kept.
+        self.changed |= isinstance(members, jsontext.Repeated)
+        label = self._pair_label(members)
+        redacted: dict[str, Any] = {}
+        for key, value in members.items():
+            if label is not None and key.lower() in _LABELS and isinstance(value, str):
+                value = self._string(value)
+            elif label and key.lower() == "value":
+                value = self._named(label, value, "pair")
+            else:
+                value = self._named(self._names.rank(key), value, "name")
+            safe_key = self._string(key)
+            while safe_key is not key and (safe_key in redacted or safe_key in members):
+                safe_key = f"{safe_key}#{len(redacted)}"
+            redacted[safe_key] = value
+        return redacted
+
+    def _pair_label(self, members: dict[str, Any]) -> Rank | None:
+        """How sensitive the label of a {"name": ..., "value": ...} is. None if this is no pair."""
+        if not ("value" in members or "Value" in members or "VALUE" in members):
+            return None
+        labels = (v for k, v in members.items() if k.lower() in _LABELS and isinstance(v, str))
+        return max(map(self._names.rank, labels), default=None)
+
+    def _items(self, items: list[Any], in_list: bool) -> list[Any]:
+        redacted = []
+        label = ""
+        for item in items:
+            rank = Rank.HARMLESS
+            if label and isinstance(item, str):
+                if label.startswith("--"):
+                    labels_item = "=" not in label and not item.startswith("-")
+                else:
+                    # ["password", "email"] on its own lists fields.
+                    labels_item = len(items) == 2 and (in_list or not is_plain_word(item))
+                if labels_item and " " not in label and self._names.rank(label) > Rank.BARE_KEY:
+                    rank = self._names.rank(label)
+            redacted.append(self._named(rank, item, "pair") if rank else self.value(item, True))
+            label = item if isinstance(item, str) else ""
+        return redacted
+
+    def _string(self, value: str) -> str:
+        data = value.encode()
+        redacted = self._text.redact(data, self._mode is Mode.CONSUMED, self._counts)
+        if redacted is data:
+            return value
+        self.changed = True
+        return redacted.decode(errors="replace")
+
+    def _named(self, rank: Rank, value: Any, rule: str) -> Any:
+        if not rank or not self._goes(rank, value):
+            return self.value(value)
+        if isinstance(value, str) and self._text.is_excepted(value.encode()):
+            return self.value(value)
+        self.changed = True
+        self._counts[rule] = self._counts.get(rule, 0) + 1
+        return MASK
+
+    def _goes(self, rank: Rank, value: Any) -> bool:
+        if value is None or isinstance(value, bool) or value in ("", MASK, [], {}):
+            return False
+        is_text = isinstance(value, str)
+        if self._mode is Mode.CONSUMED:
+            return is_text and is_unmistakable(rank, value)
+        if rank == Rank.BARE_KEY and self._mode is Mode.OUTPUT:
+            return is_text and looks_random(value)
+        return is_text or rank >= Rank.LIKELY

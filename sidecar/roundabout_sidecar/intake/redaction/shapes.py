@@ -1,0 +1,59 @@
+"""Secrets that a pattern alone gives away. In each RE2 pattern, group 1 is the secret.
+
+Patterns also match inside JSON text, where white space and quotes are escaped, so that one pass
+over a payload can tell that there is nothing to look for.
+"""
+
+SPACE = r"(?:[ \t]|\\+t)"
+GAP = r"(?:\s|\\+[nrt])"
+QUOTE = r"""(?:\\*["'])"""
+
+# Not inside a word. An escape, a percent code or a colour code may come just before.
+_START = r"(?:^|[^A-Za-z0-9]|\\[bfnrt]|\\u[0-9A-Fa-f]{4}|%[0-9A-Fa-f]{2}|\[[0-9;]*m)"
+_URL_SAFE = "[A-Za-z0-9_-]"
+_ALNUM = "[A-Za-z0-9]"
+_KEY_LABEL = r"[A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
+_ARGUMENTS = rf"(?:{SPACE}+[^\s|;&]+)*?{SPACE}+"
+_ARGUMENT = r"""(\\*"[^"\n]+"|'[^'\n]+'|[^\s"'\\-][^\s"'\\]*)"""
+_SLASHES = r":\\*/\\*/"
+
+_TOKENS = {
+    "anthropic": rf"sk-ant-[a-z]+[0-9]*-{_URL_SAFE}{{20,}}",
+    # Without a known label, the body must not read as words, like sk-ecdsa-sha2-nistp256.
+    "openai": rf"sk-(?:(?:proj|svcacct|admin)-{_URL_SAFE}{{20,}}"
+    rf"|(?:[a-z0-9]+-){{0,2}}{_ALNUM}{{20}}{_URL_SAFE}*"
+    rf"|[a-z0-9_-]{{0,19}}[A-Z]{_URL_SAFE}{{24,}})",
+    "github": rf"gh[pour]_{_ALNUM}{{30,}}|ghs_[\w.-]{{29,}}[\w-]|github_pat_\w{{40,}}",
+    "aws": r"(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16,}|(?:ABSK|bedrock-api-key-)[A-Za-z0-9+/=]{40,}",
+    "slack": r"(?:xox[bparose](?:\.xox[bp])?|xapp)-[A-Za-z0-9-]{10,}",
+    "stripe": rf"[sr]k_(?:live|test|prod)_{_ALNUM}{{10,}}|whsec_[A-Za-z0-9+/=]{{20,}}",
+    "google": rf"AIza{_URL_SAFE}{{30,}}|(?:AQ\.|ya29\.)[\w.-]{{19,}}[\w-]"
+    rf"|GOCSPX-{_URL_SAFE}{{20,}}",
+    "gitlab": rf"gl(?:pat|rt|dt|cbt|ptt|oas)-{_URL_SAFE}{{20,}}(?:\.{_URL_SAFE}+)*",
+    "huggingface": rf"hf_{_ALNUM}{{30,}}",
+    "npm": rf"npm_{_ALNUM}{{30,}}",
+    "jwt": rf"ey{_URL_SAFE}{{10,}}\.ey{_URL_SAFE}{{8,}}\.{_URL_SAFE}*",
+}
+
+TOKENS = [(rule, f"{_START}({pattern})") for rule, pattern in _TOKENS.items()] + [
+    ("slack", r"hooks\.slack\.com\\*/(?:services|workflows|triggers)\\*/([A-Za-z0-9/]{20,})")
+]
+
+PRIVATE_KEY_HEADER = f"-----BEGIN {_KEY_LABEL}"
+PRIVATE_KEY_FOOTER = f"-----END {_KEY_LABEL}"
+URL_USERINFO = rf"""[A-Za-z0-9]{_SLASHES}([^\s/?#"\\<>,]*:[^\s/"\\<>]+|[^\s/?#"'\\<>:,]+)@"""
+BEARER = rf"{_START}(?i:bearer){SPACE}+([\w.~+/=-]{{8,}})"
+
+# Passwords that one program or format takes without a telling name.
+COMMAND_LINES = [
+    rf"{_START}curl{_ARGUMENTS}(?:-u|--user|--proxy-user)(?:=|{SPACE}*){QUOTE}?"
+    r"""[^\s:"']*:([^\s"'\\]+)""",
+    rf"{_START}(?:mysql|mysqldump|mysqladmin|mariadb){_ARGUMENTS}-p{_ARGUMENT}",
+    rf"{_START}sshpass{SPACE}+-p{SPACE}*{_ARGUMENT}",
+    rf"{_START}(?:docker|podman){SPACE}+login{_ARGUMENTS}-p{SPACE}+{_ARGUMENT}",
+    rf"{_START}redis-cli{_ARGUMENTS}-a{SPACE}+{_ARGUMENT}",
+]
+CONNECTION_STRINGS = [
+    r"""; ?(?:Pwd|pwd|PWD)=([^\s;"'\\/][^\s;"'\\]*)""",
+    r"[?&](?:sig|X-Amz-Signature|X-Goog-Signature)=([\w%+/=-]{16,})",
+]

@@ -1,0 +1,209 @@
+"""Redacts free text. One RE2 pass says which rules could apply; clean text costs nothing more."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+from urllib.parse import quote
+
+import re2  # type: ignore[import-untyped]
+
+from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.core.policy import Redaction
+from roundabout_sidecar.intake.redaction import shapes
+from roundabout_sidecar.intake.redaction.context import Contexts, Found, Reader, is_plain_word
+from roundabout_sidecar.intake.redaction.names import MASK, Names, is_placeholder, looks_random
+
+Counts = dict[str, int]
+# Takes the text, and whether only unmistakable secrets may go.
+_Finder = Callable[[bytes, bool], Iterator[Found]]
+
+_MASK = MASK.encode()
+_SHORTEST_VARIABLE = 4
+# Where no footer follows: base64 lines, with the headers of an encrypted key, however escaped.
+_KEY_BODY = re.compile(
+    rb"(?:(?:\s|\\+[nr])*+"
+    rb"(?:(?:Proc-Type|DEK-Info|Version|Comment):[^\n\\]*+|(?:[A-Za-z0-9+/=]|\\+/){16,}+"
+    rb"|[A-Za-z0-9+/=]++(?![^\r\n\\\"'])))++"
+)
+_KEY_MATERIAL = re.compile(rb"[A-Za-z0-9+/]{16}")
+
+
+class TextRedactor:
+    def __init__(self, settings: Redaction, names: Names, environ: Mapping[str, str]) -> None:
+        rules = list(_built_in_rules(names))
+        self._finders = [(rule, finder) for rule, _, finder in rules]
+        self._own = list(_own_rules(settings, environ))
+        self._exceptions = [
+            _compile_setting(pattern, f"redaction.except_patterns[{index}]")
+            for index, pattern in enumerate(settings.except_patterns)
+        ]
+        self.patterns = [pattern for _, pattern, _ in rules]
+        self.has_own_rules = bool(self._own)
+        self._candidates = matcher(self.patterns)
+
+    def is_excepted(self, value: bytes) -> bool:
+        return any(pattern.fullmatch(value) for pattern in self._exceptions)
+
+    def redact(self, text: bytes, sure: bool, counts: Counts) -> bytes:
+        """Returns the same object if nothing goes. `sure` takes only unmistakable secrets."""
+        candidates = self._candidates(text)
+        if not candidates and not self._own:
+            return text
+        finders = self._own + [self._finders[index] for index in sorted(candidates or ())]
+        secrets = [
+            (found, rule)
+            for rule, find in finders
+            for found in find(text, sure)
+            if rule == "variable" or self._is_secret(text[found.start : found.end])
+        ]
+        if not secrets:
+            return text
+        secrets.sort(key=lambda secret: (secret[0].start, -secret[0].end))
+        pieces = []
+        done = 0
+        for (start, end, replacement), rule in secrets:
+            if start >= done:
+                pieces += [text[done:start], replacement]
+                counts[rule] = counts.get(rule, 0) + 1
+            done = max(done, end)
+        pieces.append(text[done:])
+        return b"".join(pieces)
+
+    def _is_secret(self, value: bytes) -> bool:
+        return value not in (b"", _MASK) and not self.is_excepted(value)
+
+
+def matcher(patterns: list[str]) -> Callable[[bytes], list[int] | None]:
+    """Says in one pass which of the patterns occur."""
+    patterns_set = re2.Set.SearchSet(_options(latin1=True))
+    for pattern in patterns:
+        patterns_set.Add(pattern.encode())
+    patterns_set.Compile()
+    match: Callable[[bytes], list[int] | None] = patterns_set.Match
+    return match
+
+
+def _options(*, latin1: bool) -> Any:
+    options = re2.Options()
+    options.log_errors = False
+    if latin1:
+        options.encoding = re2.Options.Encoding.LATIN1
+    return options
+
+
+def _compile(pattern: str) -> Any:
+    return re2.compile(pattern.encode(), _options(latin1=True))
+
+
+def _compile_setting(pattern: str, key: str) -> Any:
+    try:
+        compiled = re2.compile(pattern.encode(), _options(latin1=False))
+    except re2.error as error:
+        reason = error.args[0].decode(errors="replace").partition(":")[0]
+        raise SetupError(f"{key}: not a valid RE2 pattern: {reason}") from None
+    if compiled.fullmatch(b""):
+        raise SetupError(f"{key}: matches empty text")
+    return compiled
+
+
+def _built_in_rules(names: Names) -> Iterator[tuple[str, str, _Finder]]:
+    """Where two rules find the same text, the earlier one is counted."""
+    header, footer = _compile(shapes.PRIVATE_KEY_HEADER), _compile(shapes.PRIVATE_KEY_FOOTER)
+    yield "private_key", shapes.PRIVATE_KEY_HEADER, partial(_private_keys, header, footer)
+    by_pattern = [
+        *((rule, pattern, _is_token) for rule, pattern in shapes.TOKENS),
+        ("url", shapes.URL_USERINFO, _is_userinfo),
+        ("bearer", shapes.BEARER, _is_bearer),
+        *(("command_line", pattern, _is_password) for pattern in shapes.COMMAND_LINES),
+        *(("connection_string", pattern, _is_password) for pattern in shapes.CONNECTION_STRINGS),
+    ]
+    for rule, pattern, accept in by_pattern:
+        yield rule, pattern, partial(_groups, _compile(pattern), accept)
+    for rule, pattern, reader in Contexts(names).rules:
+        yield rule, pattern, partial(_in_context, _compile(pattern), reader)
+
+
+def _own_rules(settings: Redaction, environ: Mapping[str, str]) -> Iterator[tuple[str, _Finder]]:
+    for index, name in enumerate(settings.variables):
+        value = environ.get(name, "").strip().encode(errors="ignore").decode()
+        if not value:
+            continue
+        if len(value) < _SHORTEST_VARIABLE:
+            raise SetupError(
+                f"redaction.variables[{index}]: the value of {name} is shorter than "
+                f"{_SHORTEST_VARIABLE} characters, and would match ordinary text"
+            )
+        for form in sorted({value, json.dumps(value)[1:-1], quote(value, safe="")}):
+            yield "variable", partial(_occurrences, form.encode())
+    for index, pattern in enumerate(settings.patterns):
+        compiled = _compile_setting(pattern, f"redaction.patterns[{index}]")
+        yield "pattern", partial(_matches, compiled)
+
+
+def _occurrences(value: bytes, text: bytes, sure: bool) -> Iterator[Found]:
+    end = 0
+    while (start := text.find(value, end)) >= 0:
+        end = start + len(value)
+        yield Found(start, end)
+
+
+def _matches(pattern: Any, text: bytes, sure: bool) -> Iterator[Found]:
+    for match in pattern.finditer(text):
+        yield Found(*match.span())
+
+
+def _groups(
+    pattern: Any, accept: Callable[[str, bool], bool], text: bytes, sure: bool
+) -> Iterator[Found]:
+    for match in pattern.finditer(text):
+        if accept(match.group(1).decode(errors="ignore"), sure):
+            yield Found(*match.span(1))
+
+
+def _in_context(pattern: Any, read: Reader, text: bytes, sure: bool) -> Iterator[Found]:
+    at = 0
+    while match := pattern.search(text, at):
+        start, at = match.span()
+        if found := read(text, start, at, sure):
+            at = max(at, found.end)
+            yield found
+
+
+def _private_keys(header: Any, footer: Any, text: bytes, sure: bool) -> Iterator[Found]:
+    at = 0
+    footers_remain = True
+    while begin := header.search(text, at):
+        start = at = begin.end()
+        if footers_remain and (end := footer.search(text, start)):
+            at = end.start()
+        else:
+            footers_remain = False
+            if body := _KEY_BODY.match(text, start):
+                at = body.end()
+        if _KEY_MATERIAL.search(text, start, at):
+            yield Found(start, at)
+
+
+def _is_token(value: str, sure: bool) -> bool:
+    # AWS key ids are short; a long run of capitals that starts like one is something else.
+    return not (len(value) > 40 and value.isupper() and value.isalpha())
+
+
+def _is_userinfo(value: str, sure: bool) -> bool:
+    user, colon, password = value.partition(":")
+    if colon and password:
+        return not is_placeholder(password)
+    # ssh://git@host names an account; https://TOKEN@host does not.
+    return looks_random(user) or (len(user) >= 20 and not is_placeholder(user))
+
+
+def _is_bearer(value: str, sure: bool) -> bool:
+    if sure:
+        return looks_random(value)
+    return not is_plain_word(value) and not is_placeholder(value)
+
+
+def _is_password(value: str, sure: bool) -> bool:
+    return not is_placeholder(value.strip("\\\"'"))
