@@ -52,4 +52,4 @@ class _Bearer(
             details._replace(metadata=(*(details.metadata or ()), self._header)), request
         )
 
-    intercept_unary_unary = intercept_unary_stream = intercept_stream_stream = _intercept
+    intercept_unary_unary = intercept_unary_stream = intercept_stream_stream = _intercept  # type: ignore[assignment]

@@ -1,0 +1,174 @@
+"""One attempt's events: how they are numbered, and what stands once they are receipted."""
+
+import copy
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from roundabout._options import Identity, random_id
+from roundabout.v1 import event_pb2, record_pb2, service_pb2, state_pb2
+
+# An event's kind is the name of its field in Progress or, for an ending, in Event.
+ENDINGS = frozenset({"result", "failed"})
+CALL_STARTS = frozenset({"tool_started", "model_started"})
+CALL_ENDS = frozenset({"tool_completed", "tool_failed", "model_ended"})
+
+_PAYLOADS = ("task", "args_json", "result_json", "message", "traceback", "prompt", "reply")
+_SMALL_PAYLOAD_CHARS = 256
+# About what Python and protobuf spend on holding one event.
+_OVERHEAD_BYTES = 700
+
+
+class Listener(Protocol):
+    """Hears what the sidecar says about one attempt. Called under a lock: it must not block."""
+
+    def on_command(self, command: record_pb2.Command) -> bool:
+        """Called once a command. Returns whether that applied it."""
+
+    def on_terms(self, terms: state_pb2.Terms) -> None: ...
+
+    def on_opened(self) -> None:
+        """Started has its receipt, or is not worth waiting for. May be called again."""
+
+
+class Entry:
+    """An event on its way out. The Event itself is built later, off the caller's thread."""
+
+    __slots__ = ("attempt", "detail", "kind", "sent", "seq", "size", "time_us")
+
+    def __init__(self, attempt: "Attempt", seq: int, time_us: int, kind: str, detail: Any) -> None:
+        self.attempt = attempt
+        self.seq = seq
+        self.time_us = time_us
+        self.kind = kind
+        self.detail = detail
+        self.size: int = detail.ByteSize() + _OVERHEAD_BYTES
+        self.sent = False
+
+    def write_to(self, event: event_pb2.Event) -> None:
+        attempt = self.attempt
+        event.owner, event.run_id, event.worker_id, _ = attempt.identity
+        event.time_us = self.time_us
+        if attempt.guest:
+            event.idempotency_key = f"{attempt.id}:{self.seq}"
+        else:
+            event.attempt, event.seq = attempt.id, self.seq
+        getattr(event if self.kind in ENDINGS else event.progress, self.kind).CopyFrom(self.detail)
+
+    def without_payloads(self) -> "Entry":
+        """Whole fields go, since a cut could leave half a secret that redaction would miss."""
+        large = [f for f in _PAYLOADS if len(getattr(self.detail, f, "")) > _SMALL_PAYLOAD_CHARS]
+        if not large:
+            return self
+        detail = copy.deepcopy(self.detail)
+        for field in large:
+            # Empty means absent, so two omitted payloads are not mistaken for the same one.
+            detail.ClearField(field)
+        return Entry(self.attempt, self.seq, self.time_us, self.kind, detail)
+
+
+class Tally:
+    """Sums events into an Omitted."""
+
+    def __init__(self) -> None:
+        self.total = event_pb2.Omitted()
+        self._usage: dict[tuple[str, bool], event_pb2.Usage] = {}
+
+    def add(self, entry: Entry) -> None:
+        kind, detail, total = entry.kind, entry.detail, self.total
+        if kind == "omitted":
+            total.events += detail.events
+            total.calls += detail.calls
+            total.failed_calls += detail.failed_calls
+            total.turns += detail.turns
+            self._add_usage(detail.usage)
+            return
+        total.events += 1
+        if kind == "model_ended":
+            total.turns += 1
+            self._add_usage([detail.usage] if detail.HasField("usage") else [])
+        elif kind in CALL_ENDS:
+            total.calls += 1
+            total.failed_calls += kind == "tool_failed"
+            if detail.HasField("cost_micro_usd"):
+                self._add_usage([event_pb2.Usage(cost_micro_usd=detail.cost_micro_usd)])
+
+    def _add_usage(self, usages: Iterable[event_pb2.Usage]) -> None:
+        for usage in usages:
+            priced = usage.HasField("cost_micro_usd")
+            if (total := self._usage.get((usage.model, priced))) is None:
+                total = self._usage[usage.model, priced] = self.total.usage.add(model=usage.model)
+            total.input_tokens += usage.input_tokens
+            total.cache_read_tokens += usage.cache_read_tokens
+            total.cache_write_tokens += usage.cache_write_tokens
+            total.output_tokens += usage.output_tokens
+            if priced:
+                total.cost_micro_usd += usage.cost_micro_usd
+
+
+class Attempt:
+    """One go at running a worker in this process."""
+
+    def __init__(self, identity: Identity, listener: Listener) -> None:
+        self.identity = identity
+        self.listener = listener
+        self.id = random_id()
+        self.last_seq = 0
+        self.unreceipted = 0
+        self.idle = False
+        # It will emit nothing more.
+        self.closed = False
+        # A forked copy: it adds to the original's attempt, and has no say over its life.
+        self.guest = False
+        self.ending_replaced = False
+        # The furthest state acknowledged, by command id.
+        self.commands: dict[str, record_pb2.CommandState.ValueType] = {}
+        self._started: Entry | None = None
+        self._open_calls: dict[str, Entry] = {}
+        self._idle: Entry | None = None
+        self._earlier = Tally()
+
+    @property
+    def ref(self) -> record_pb2.WorkerRef:
+        owner, run_id, worker_id, _ = self.identity
+        return record_pb2.WorkerRef(owner=owner, run_id=run_id, worker_id=worker_id)
+
+    @property
+    def resumable(self) -> bool:
+        return self._started is not None
+
+    def become_guest(self) -> None:
+        self.guest, self.id, self.unreceipted = True, random_id(), 0
+        self.stop_resuming()
+
+    def stop_resuming(self) -> None:
+        self._started = None
+
+    def stored(self, entry: Entry) -> None:
+        if self._idle:
+            self._earlier.add(self._idle)
+            self._idle = None
+        if entry.kind in CALL_STARTS:
+            self._open_calls[entry.detail.call_id] = entry
+        elif entry.kind == "started":
+            self._started = entry
+        elif entry.kind == "idle":
+            self._idle = entry
+        else:
+            if entry.kind in CALL_ENDS and (
+                start := self._open_calls.pop(entry.detail.call_id, None)
+            ):
+                self._earlier.add(start)
+            self._earlier.add(entry)
+
+    def write_resumed(self, resumed: service_pb2.ResumedWorker, room_bytes: int) -> None:
+        """Where the standing events do not fit, payloads give way, and then the newest calls."""
+        resumed.worker.CopyFrom(self.ref)
+        resumed.attempt = self.id
+        resumed.earlier.CopyFrom(self._earlier.total)
+        standing = [e for e in (self._started, *self._open_calls.values(), self._idle) if e]
+        if sum(entry.size for entry in standing) > room_bytes:
+            standing = [entry.without_payloads() for entry in standing]
+        for entry in standing:
+            room_bytes -= entry.size
+            if room_bytes >= 0 or entry.kind not in CALL_STARTS:
+                entry.write_to(resumed.standing.add())

@@ -1,0 +1,217 @@
+"""Drives the protocol over gRPC, on background threads: one Work stream to one address."""
+
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import grpc
+
+from roundabout._attempt import Attempt
+from roundabout._channel import open_channel
+from roundabout._protocol import WorkProtocol, backoff_seconds
+from roundabout._values import log
+from roundabout.v1 import event_pb2, service_pb2, service_pb2_grpc
+
+_CLOSE_SECONDS = 0.25
+# A restart costs about this many failed connects, and deserves no warning.
+_RESTART_FAILURES = 10
+
+# After a fork these belong to the parent. Using them, even to free them, can hang the child.
+_inherited: list[object] = []
+
+
+class Link:
+    def __init__(self, address: str, capacity_bytes: int, on_start: Callable[[], None]) -> None:
+        self.address = address
+        self._capacity_bytes = capacity_bytes
+        self._on_start = on_start
+        self._ever_reached = False
+        self._guests: set[Attempt] = set()
+        self._reset()
+
+    def _reset(self) -> None:
+        # Reentrant, because a signal handler may emit or flush in the middle of an emit.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        self._protocol = WorkProtocol(self._capacity_bytes)
+        self._thread: threading.Thread | None = None
+        self._channel: grpc.Channel | None = None
+        self._call: Any = None
+        self._opening: set[Attempt] = set()
+        self._responsive = True
+        self._failures = 0
+        self._reconnect_at = 0.0
+        self._closing = False
+
+    def reset_after_fork(self) -> None:
+        _inherited.append((self._channel, self._call))
+        self._guests.update(self._protocol.attempts())
+        for attempt in self._guests:
+            attempt.become_guest()
+        self._reset()
+
+    def open(self, attempt: Attempt, started: event_pb2.Started) -> None:
+        with self._lock:
+            self.emit(attempt, "started", started)
+            if self._responsive:
+                self._opening.add(attempt)
+            else:
+                attempt.listener.on_opened()
+
+    def stop_waiting(self, attempt: Attempt, timed_out: bool) -> None:
+        with self._lock:
+            self._opening.discard(attempt)
+            if timed_out:
+                self._mark_unresponsive()
+
+    def emit(self, attempt: Attempt, kind: str, detail: Any) -> None:
+        with self._lock:
+            if self._protocol.emit(attempt, kind, detail, time.time_ns() // 1000, time.monotonic()):
+                self._changed.notify_all()
+                if self._thread is None:
+                    self._start()
+
+    def release(self, attempt: Attempt) -> None:
+        with self._lock:
+            self._protocol.close(attempt)
+
+    def end_live_workers(self, ending: event_pb2.Failed) -> None:
+        with self._lock:
+            for attempt in self._protocol.attempts():
+                if not (attempt.idle or attempt.guest):
+                    self.emit(attempt, "failed", ending)
+
+    def flush(self, deadline: float, *, patient: bool = True) -> bool:
+        """Waits for the receipts of all events so far. Only a patient flush waits out an outage."""
+        with self._lock:
+            protocol = self._protocol
+            goals = {attempt: attempt.last_seq for attempt in protocol.attempts()}
+
+            def done() -> bool:
+                # Events leave in order, so the oldest one left tells how far we are.
+                oldest = next(iter(protocol.outbox), None)
+                return oldest is None or (
+                    oldest.seq > goals.get(oldest.attempt, 0) and not oldest.attempt.ending_replaced
+                )
+
+            protocol.hurry()
+            self._changed.notify_all()
+            self._changed.wait_for(
+                lambda: done() or not (patient or self._responsive), deadline - time.monotonic()
+            )
+            return done()
+
+    def close(self, deadline: float) -> int:
+        """Flushes and hangs up. Returns how many events went unsent."""
+        with self._lock:
+            # Wait for a sidecar that may be restarting. One that never was there gets one more try.
+            self._responsive, self._reconnect_at = True, 0.0
+            self.flush(deadline, patient=self._ever_reached)
+            self._closing = True
+            self._changed.notify_all()
+            if not self._changed.wait_for(lambda: self._thread is None, _CLOSE_SECONDS):
+                if self._call:
+                    self._call.cancel()
+                self._changed.wait_for(lambda: self._thread is None, _CLOSE_SECONDS)
+            return self._protocol.unsent()
+
+    def _start(self) -> None:
+        self._on_start()
+        self._thread = threading.Thread(target=self._run, name="roundabout", daemon=True)
+        try:
+            self._thread.start()
+        except RuntimeError:
+            # Out of threads, or the interpreter is stopping. The events stay in the buffer.
+            self._thread = None
+
+    def _run(self) -> None:
+        while True:
+            problem = self._stream()
+            with self._lock:
+                protocol = self._protocol
+                protocol.disconnect()
+                quiet_failures = _RESTART_FAILURES if self._ever_reached else 0
+                if self._failures == quiet_failures and protocol.has_work and not self._closing:
+                    protocol.warnings.append(
+                        f"No sidecar at {self.address} ({problem}); keeping events until it is back"
+                    )
+                self._mark_unresponsive()
+                pause = backoff_seconds(self._failures) * random.SystemRandom().uniform(0.5, 1)
+                self._failures += 1
+                self._reconnect_at = time.monotonic() + pause
+            self._log_warnings()
+            with self._lock:
+                self._changed.wait_for(lambda: self._closing or not self._reconnect_at, pause)
+                if self._closing or not protocol.has_work:
+                    self._thread, self._responsive, self._failures = None, True, 0
+                    self._changed.notify_all()
+                    return
+
+    def _stream(self) -> str:
+        """Runs one stream until it breaks, and says why it did."""
+        channel = None
+        try:
+            # A new channel each time: it dials at once, and resolves the name afresh.
+            self._channel = channel = open_channel(self.address)
+            self._call = service_pb2_grpc.EventServiceStub(channel).Work(self._frames(channel))
+            for response in self._call:
+                self._receive(response)
+            return "it closed the stream"
+        except grpc.RpcError as error:
+            code = error.code()
+            return (
+                code.name
+                if code is grpc.StatusCode.UNAVAILABLE
+                else f"{code.name}: {error.details()}"
+            )
+        except Exception as error:
+            log.debug("The stream to %s broke", self.address, exc_info=True)
+            return repr(error)
+        finally:
+            with self._lock:
+                self._channel = self._call = None
+                self._changed.notify_all()
+            if channel:
+                channel.close()
+
+    def _frames(self, channel: grpc.Channel) -> Iterator[service_pb2.WorkRequest]:
+        """gRPC reads this on a thread of its own, which may outlive the stream."""
+        with self._lock:
+            frame = self._protocol.connect() if self._channel is channel else None
+        while frame is not None:
+            yield frame
+            frame = self._wait_for_frame(channel)
+
+    def _wait_for_frame(self, channel: grpc.Channel) -> service_pb2.WorkRequest | None:
+        with self._lock:
+            while self._channel is channel and not self._closing:
+                now = time.monotonic()
+                if (frame := self._protocol.next_frame(now)) is not None:
+                    return frame
+                self._changed.wait(min(self._protocol.next_frame_at() - now, 60))
+        return None
+
+    def _receive(self, response: service_pb2.WorkResponse) -> None:
+        with self._lock:
+            self._protocol.receive(response, time.monotonic())
+            self._ever_reached = self._responsive = True
+            if response.receipts or not self._protocol.outbox.size:
+                # A welcome alone is no proof: the sidecar may hang up on each batch.
+                self._failures = 0
+            if self._protocol.retries:
+                self._mark_unresponsive()
+            self._changed.notify_all()
+        self._log_warnings()
+
+    def _mark_unresponsive(self) -> None:
+        self._responsive = False
+        while self._opening:
+            self._opening.pop().listener.on_opened()
+        self._changed.notify_all()
+
+    def _log_warnings(self) -> None:
+        """Outside the lock, since a log handler may be slow, or may itself emit."""
+        while self._protocol.warnings:
+            log.warning("%s", self._protocol.warnings.pop(0))

@@ -1,0 +1,156 @@
+"""Checks what the programmer chose. Unlike odd data from an agent, a mistake here raises."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from roundabout._values import to_name, to_text
+from roundabout.v1 import event_pb2
+
+Action = Literal["read", "write", "execute"]
+
+_ID = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
+_ACTIONS = {
+    None: event_pb2.ACTION_TYPE_UNSPECIFIED,
+    "read": event_pb2.ACTION_TYPE_READ,
+    "write": event_pb2.ACTION_TYPE_WRITE,
+    "execute": event_pb2.ACTION_TYPE_EXECUTE,
+}
+
+
+class Identity(NamedTuple):
+    owner: str
+    run_id: str
+    worker_id: str
+    parent_id: str = ""
+
+
+def random_id(prefix: str = "") -> str:
+    return prefix + os.urandom(8).hex()
+
+
+def identify(
+    enclosing: Identity | None,
+    owner: str | None,
+    run_id: str | None,
+    worker_id: str | None,
+    parent_id: str | None,
+) -> Identity:
+    """Fills in missing ids from the enclosing worker, or else from the environment."""
+    given = {"owner": owner, "run_id": run_id, "worker_id": worker_id, "parent_id": parent_id}
+    for option, value in given.items():
+        if value is not None:
+            _check_id(value, option)
+    if enclosing:
+        owner, run_id = owner or enclosing.owner, run_id or enclosing.run_id
+        if (owner, run_id) == (enclosing.owner, enclosing.run_id):
+            parent_id = parent_id or enclosing.worker_id
+    else:
+        owner = owner or _id_from_environment("ROUNDABOUT_OWNER")
+        inherited_run = _id_from_environment("ROUNDABOUT_RUN_ID")
+        if not (run_id and inherited_run and run_id != inherited_run):
+            run_id = run_id or inherited_run
+            parent_id = parent_id or _id_from_environment("ROUNDABOUT_PARENT_ID")
+            worker_id = worker_id or _claim_worker_id()
+    if worker_id and worker_id == parent_id:
+        raise ValueError(f"worker {worker_id!r} cannot be its own parent")
+    return Identity(owner, run_id or random_id("r-"), worker_id or random_id("w-"), parent_id or "")
+
+
+def _claim_worker_id() -> str:
+    """The variable names one worker. A second, here or in a subprocess, would supersede it."""
+    worker_id = _id_from_environment("ROUNDABOUT_WORKER_ID")
+    try:
+        del os.environ["ROUNDABOUT_WORKER_ID"]
+    except KeyError:
+        return ""
+    return worker_id
+
+
+def _id_from_environment(variable: str) -> str:
+    if value := os.environ.get(variable, ""):
+        _check_id(value, variable)
+    return value
+
+
+def _check_id(value: object, option: str) -> None:
+    if not (isinstance(value, str) and _ID.fullmatch(value)):
+        raise ValueError(f"{option} must be 1 to 128 characters of A-Za-z0-9_.:-, not {value!r}")
+
+
+def number_from_environment(variable: str, default: float) -> float:
+    text = os.environ.get(variable) or default
+    try:
+        if 0 <= (number := float(text)) <= 1e15:
+            return number
+    except ValueError:
+        pass
+    raise ValueError(f"{variable} must be a number, 0 or more, not {text!r}")
+
+
+def check_labels(labels: Mapping[str, str] | None) -> dict[str, str]:
+    if labels is None:
+        return {}
+    if not isinstance(labels, Mapping) or not all(
+        isinstance(part, str) for pair in labels.items() for part in pair
+    ):
+        raise ValueError(f"labels must map strings to strings, not {labels!r}")
+    return {to_text(key): to_text(value) for key, value in labels.items()}
+
+
+def check_limits(
+    budget_usd: float | None,
+    max_tokens: int | None,
+    max_turns: int | None,
+    max_calls: int | None,
+    timeout: float | None,
+) -> event_pb2.Limits:
+    return event_pb2.Limits(
+        cost_micro_usd=None if budget_usd is None else _micro_usd(budget_usd),
+        tokens=_count(max_tokens, "max_tokens"),
+        turns=_count(max_turns, "max_turns"),
+        calls=_count(max_calls, "max_calls"),
+        timeout_ms=_timeout_ms(timeout),
+    )
+
+
+def check_traits(
+    action: Action | None, timeout: float | None, polling: bool, preview: Sequence[str] | None
+) -> event_pb2.ToolTraits | None:
+    if action not in _ACTIONS:
+        raise ValueError(f"action must be 'read', 'write' or 'execute', not {action!r}")
+    if isinstance(preview, str):
+        raise ValueError(f"preview must be a list of argument names, not {preview!r}")
+    if action is None and timeout is None and not polling and not preview:
+        return None
+    return event_pb2.ToolTraits(
+        action_type=_ACTIONS[action],
+        timeout_ms=_timeout_ms(timeout) or 0,
+        polling=bool(polling),
+        preview_fields=[to_name(field) for field in preview or ()],
+    )
+
+
+def _micro_usd(dollars: float) -> int:
+    if not (_is_number(dollars) and 0 <= dollars <= 1e9):
+        raise ValueError(f"budget_usd must be a number from 0 to 1e9, not {dollars!r}")
+    return round(dollars * 1e6)
+
+
+def _timeout_ms(seconds: float | None) -> int | None:
+    if seconds is None:
+        return None
+    if not (_is_number(seconds) and 0 < seconds <= 1e9):
+        raise ValueError(f"timeout must be seconds, above 0 and up to 1e9, not {seconds!r}")
+    return max(1, round(seconds * 1000))
+
+
+def _count(value: int | None, option: str) -> int | None:
+    if value is not None and not (type(value) is int and 0 <= value <= 10**15):
+        raise ValueError(f"{option} must be a whole number from 0 to 1e15, not {value!r}")
+    return value
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)

@@ -1,0 +1,130 @@
+"""What is shared by the whole process: its links, and what happens at exit, SIGTERM and fork."""
+
+import atexit
+import contextlib
+import os
+import signal
+import sys
+import threading
+import time
+from typing import TYPE_CHECKING, Any, Protocol
+
+from roundabout._attempt import Attempt
+from roundabout._options import number_from_environment
+from roundabout.v1 import event_pb2
+
+if TYPE_CHECKING:
+    from roundabout._link import Link
+
+
+class Sink(Protocol):
+    """Where a worker's events go: a link to a sidecar, or a test's capture."""
+
+    def open(self, attempt: Attempt, started: event_pb2.Started) -> None:
+        """Emits Started, and tells the attempt's listener when it may go ahead."""
+
+    def stop_waiting(self, attempt: Attempt, timed_out: bool) -> None: ...
+
+    def emit(self, attempt: Attempt, kind: str, detail: Any) -> None: ...
+
+    def release(self, attempt: Attempt) -> None:
+        """Closes an attempt that is not to have an ending."""
+
+
+# The innermost takes the events of new workers.
+captures: list[Sink] = []
+
+_links: "dict[str, Link]" = {}
+_exit_seconds = 5.0
+_hooks_installed = False
+_forked = False
+
+
+def sink() -> Sink:
+    global _exit_seconds
+    if captures:
+        return captures[-1]
+    # gRPC is slow to import, and a program that only defines tools never needs it.
+    from roundabout._channel import default_address
+    from roundabout._link import Link
+
+    address = default_address()
+    if address not in _links:
+        _exit_seconds = number_from_environment("ROUNDABOUT_EXIT_SECONDS", 5)
+        capacity = int(number_from_environment("ROUNDABOUT_BUFFER_BYTES", 64 << 20))
+        _links.setdefault(address, Link(address, capacity, on_start=_install_hooks))
+    _watch_for_sigterm()
+    return _links[address]
+
+
+def flush(timeout: float = 5.0) -> bool:
+    """Waits until every event so far has its receipt. Returns False if time ran out first."""
+    return _flush(timeout, patient=True)
+
+
+def flush_if_forked(timeout: float) -> None:
+    """A forked child tends to leave by os._exit(), which runs no hooks."""
+    if _forked:
+        _flush(timeout, patient=False)
+
+
+def _flush(timeout: float, patient: bool) -> bool:
+    deadline = time.monotonic() + min(timeout, threading.TIMEOUT_MAX)
+    flushed = [link.flush(deadline, patient=patient) for link in list(_links.values())]
+    return all(flushed)
+
+
+def _install_hooks() -> None:
+    global _hooks_installed
+    if _hooks_installed:
+        return
+    _hooks_installed = True
+    atexit.register(_finish)
+    # The children of multiprocessing skip atexit, but run its own finalizers.
+    if (util := sys.modules.get("multiprocessing.util")) and util.process.parent_process():
+        util.Finalize(None, _finish, exitpriority=-100)
+
+
+def _watch_for_sigterm() -> None:
+    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        with contextlib.suppress(ValueError):  # Only the main thread may.
+            signal.signal(signal.SIGTERM, _on_sigterm)
+
+
+def _on_sigterm(number: int, frame: object) -> None:
+    if signal.getsignal(number) is not _on_sigterm:
+        # The application has taken over, and is calling the handler that it found.
+        return
+    signal.signal(number, signal.SIG_DFL)
+    try:
+        _finish("Terminated", "The process received SIGTERM")
+    finally:
+        signal.raise_signal(number)
+        # Process 1 of a container cannot be killed that way.
+        os._exit(128 + number)
+
+
+def _finish(error_type: str = "ProcessExit", message: str = "The process exited") -> None:
+    ending = event_pb2.Failed(error_type=error_type, message=message, retryable=True)
+    deadline = time.monotonic() + _exit_seconds
+    links = list(_links.values())
+    for link in links:
+        link.end_live_workers(ending)
+    for link in links:
+        unsent = link.close(deadline)
+        _links.pop(link.address, None)
+        if unsent:
+            events = "1 event was" if unsent == 1 else f"{unsent} events were"
+            with contextlib.suppress(OSError):
+                os.write(2, f"roundabout: {events} unsent to {link.address}\n".encode())
+
+
+def _after_fork() -> None:
+    global _forked, _hooks_installed
+    _forked, _hooks_installed = True, False
+    for link in _links.values():
+        link.reset_after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,279 @@
+"""A worker, as its own code sees it."""
+
+import asyncio
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, Self, TypeVar, Unpack
+
+from roundabout import _options, _process
+from roundabout._calls import ModelCall, ToolCall, Usage, usage_message
+from roundabout._cancel import sole_cancel
+from roundabout._reporter import OPEN_SECONDS, Reporter
+from roundabout._values import (
+    MAX_CONSUMED_BYTES,
+    error_fields,
+    exceeds,
+    log,
+    to_json,
+    to_name,
+    to_number,
+    to_text,
+)
+from roundabout.v1 import event_pb2
+
+Callback = TypeVar("Callback", bound=Callable[[], object])
+
+_current: "ContextVar[Worker | None]" = ContextVar("roundabout.worker", default=None)
+
+
+def current() -> "Worker | None":
+    """The innermost worker whose block this code is running in, if any."""
+    return _current.get()
+
+
+def worker(
+    task: str,
+    *,
+    worker_id: str | None = None,
+    run_id: str | None = None,
+    name: str = "",
+    parent_id: str | None = None,
+    owner: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    budget_usd: float | None = None,
+    max_tokens: int | None = None,
+    max_turns: int | None = None,
+    max_calls: int | None = None,
+    timeout: float | None = None,
+) -> "Worker":
+    """A worker to run under `with` or `async with`. Inside another, it is that one's child.
+
+    The limits cover the worker and its descendants together. Raises ValueError for a bad option.
+    """
+    if not isinstance(name, str):
+        raise ValueError(f"name must be a string, not {name!r}")
+    started = event_pb2.Started(
+        task=to_text(task),
+        name=to_name(name),
+        labels=_options.check_labels(labels),
+        limits=_options.check_limits(budget_usd, max_tokens, max_turns, max_calls, timeout),
+    )
+    enclosing = current()
+    identity = _options.identify(
+        enclosing._reporter.attempt.identity if enclosing else None,
+        owner,
+        run_id,
+        worker_id,
+        parent_id,
+    )
+    started.parent_id = identity.parent_id
+    return Worker(Reporter(identity), started)
+
+
+class Worker:
+    """Made by roundabout.worker(). Any thread or task may call its methods."""
+
+    def __init__(self, reporter: Reporter, started: event_pb2.Started) -> None:
+        self.owner, self.run_id, self.worker_id, self.parent_id = reporter.attempt.identity
+        self._reporter = reporter
+        self._started = started
+        self._enclosing: Worker | None = None
+
+    def __repr__(self) -> str:
+        return f"<roundabout.Worker {self.run_id}/{self.worker_id}>"
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the worker has been told to stop."""
+        return self._reporter.cancellation.requested is not None
+
+    @property
+    def last_checkpoint(self) -> Any:
+        """What this or an earlier attempt last gave checkpoint(), or None."""
+        return json.loads(self._reporter.checkpoint_json or "null")
+
+    def progress(self, text: str = "", *, fraction: float | None = None) -> None:
+        """Says how the work is going. fraction is how much is done, from 0 to 1."""
+        note = event_pb2.Note(text=to_text(text), fraction=to_number(fraction, "fraction", 1))
+        self._report("note", note)
+
+    def checkpoint(self, state: object, text: str = "") -> None:
+        """Saves state for the next attempt. It is also the partial work, should this one fail."""
+        note = event_pb2.Note(text=to_text(text))
+        if self._oversize("checkpoint", encoded := to_json(state)) is None:
+            note.checkpoint_json = self._reporter.checkpoint_json = encoded
+        self._report("note", note)
+
+    def usage(self, *, step: str = "", **usage: Unpack[Usage]) -> None:
+        """Reports a model call that has finished. Inside model_call(), use that call's usage()."""
+        ended = event_pb2.ModelEnded(usage=usage_message(usage), step=to_name(step))
+        self._report("model_ended", ended)
+
+    def suspend(self, reason: str = "") -> None:
+        """Pauses until the next event. Leaving the block now does not end the worker."""
+        self._report("idle", event_pb2.Idle(reason=to_text(reason)))
+
+    def tool_call(
+        self,
+        name: str,
+        args: object = None,
+        *,
+        path: str = "",
+        context_digest: str = "",
+        action: _options.Action | None = None,
+        timeout: float | None = None,
+        polling: bool = False,
+        preview: Sequence[str] | None = None,
+    ) -> ToolCall:
+        """Records the `with` block as a tool call, for where @tool does not fit."""
+        start = event_pb2.ToolStarted(
+            call_id=self._reporter.new_call_id(),
+            tool=to_name(name) or "unnamed",
+            args_json="" if args is None else to_json(args),
+            path=to_text(path),
+            context_digest=to_name(context_digest),
+            traits=_options.check_traits(action, timeout, polling, preview),
+        )
+        return ToolCall(self._reporter, start)
+
+    def model_call(self, model: str = "", *, step: str = "", prompt: str = "") -> ModelCall:
+        """Records the `with` block as a model call. The prompt is stored only if you pass it."""
+        start = event_pb2.ModelStarted(
+            call_id=self._reporter.new_call_id(), model=to_name(model), prompt=to_text(prompt)
+        )
+        return ModelCall(self._reporter, start, to_name(step))
+
+    def on_cancel(self, callback: Callback) -> Callback:
+        """Calls this on another thread as soon as the worker is cancelled. Also a decorator."""
+        if not callable(callback):
+            raise ValueError(f"on_cancel takes a function, not {callback!r}")
+        self._reporter.cancellation.add_callback(callback)
+        return callback
+
+    def result(self, value: object = None, *, partial: bool = False) -> None:
+        """Ends the worker well. After a cancel, the value goes as its partial work."""
+        encoded = to_json(value)
+        problem = self._oversize("result", encoded)
+        if self.cancelled:
+            self._confirm_cancel("" if problem else encoded)
+        elif problem:
+            self._fail(error_type="ResultTooLarge", message=problem)
+        else:
+            self._end("result", event_pb2.Result(value_json=encoded, partial=bool(partial)))
+
+    def fail(self, error: BaseException | str, *, retryable: bool = False) -> None:
+        """Ends the worker badly, without raising."""
+        if self.cancelled:
+            self._confirm_cancel()
+        else:
+            self._fail(**error_fields(error), retryable=bool(retryable))
+
+    def __enter__(self) -> Self:
+        self._check_unused()
+        try:
+            self._reporter.open(self._started)
+            return self._enter()
+        except BaseException as error:
+            self._leave(error)
+            raise
+
+    async def __aenter__(self) -> Self:
+        self._check_unused()
+        try:
+            await self._reporter.open_async(self._started)
+            return self._enter()
+        except BaseException as error:
+            self._leave(error)
+            raise
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            self._leave(error)
+        finally:
+            if self._enclosing is None or self._enclosing._reporter.attempt.guest:
+                _process.flush_if_forked(OPEN_SECONDS)
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._leave(error)
+
+    def _check_unused(self) -> None:
+        if self._reporter.is_open:
+            raise RuntimeError("a worker runs once; call roundabout.worker() for another attempt")
+
+    def _enter(self) -> Self:
+        self._reporter.cancellation.check()
+        self._enclosing = current()
+        _current.set(self)
+        return self
+
+    def _leave(self, error: BaseException | None) -> None:
+        """Ends the worker, and raises Cancelled where that should replace what is under way."""
+        # Not ContextVar.reset(): a generator may be closed in another context than it began in.
+        if current() is self:
+            _current.set(self._enclosing)
+        if not self._reporter.is_open:
+            return
+        cancellation = self._reporter.cancellation
+        unnoticed = not cancellation.raised
+        cancelled_from_outside = cancellation.finish()
+        self._end_by(error)
+
+        if isinstance(error, BaseExceptionGroup) and (wrapped := sole_cancel(error)):
+            raise wrapped from None
+        if isinstance(error, asyncio.CancelledError):
+            replace = not cancelled_from_outside
+        else:
+            # An exception here is most likely what an on_cancel callback brought about.
+            replace = unnoticed and (error is None or isinstance(error, Exception))
+        if replace and (cancel := cancellation.take()):
+            raise cancel from error
+
+    def _end_by(self, error: BaseException | None) -> None:
+        attempt = self._reporter.attempt
+        went_well = error is None or (isinstance(error, SystemExit) and not error.code)
+        if attempt.closed or attempt.guest:
+            self._reporter.release()
+        elif cancel := self._reporter.cancellation.requested or sole_cancel(error):
+            self._fail(error_type="Cancelled", message=to_text(cancel), cancelled=True)
+        elif not went_well:
+            stopped = isinstance(error, asyncio.CancelledError | GeneratorExit)
+            self._fail(**error_fields(error), cancelled=stopped)
+        elif attempt.idle:
+            self._reporter.release()
+        else:
+            self._end("result", event_pb2.Result())
+
+    def _report(self, kind: str, detail: object) -> None:
+        # Record first: tokens were spent, and work done, whether or not a cancel has come since.
+        self._reporter.emit(kind, detail)
+        self._reporter.cancellation.check()
+
+    def _confirm_cancel(self, partial_json: str = "") -> None:
+        cancellation = self._reporter.cancellation
+        unnoticed = not cancellation.raised
+        cancel = cancellation.take()
+        self._fail(partial_json, error_type="Cancelled", message=to_text(cancel), cancelled=True)
+        if cancel and unnoticed:
+            raise cancel
+
+    def _fail(self, partial_json: str = "", **fields: Any) -> None:
+        partial_json = partial_json or self._reporter.checkpoint_json
+        self._end("failed", event_pb2.Failed(partial_json=partial_json, **fields))
+
+    def _end(self, kind: str, ending: object) -> None:
+        if self._reporter.attempt.closed:
+            log.warning("Worker %s has ended already; its first ending stands", self.worker_id)
+        self._reporter.emit(kind, ending)
+
+    def _oversize(self, what: str, encoded: str) -> str | None:
+        """Logs and returns what is wrong, if the sidecar would refuse this payload."""
+        if not exceeds(encoded, MAX_CONSUMED_BYTES):
+            return None
+        problem = (
+            f"The {what} of {self.worker_id} was not sent: it is {len(encoded.encode()):,} bytes "
+            f"of JSON, and the limit is {MAX_CONSUMED_BYTES >> 10} KiB. "
+            "Store it elsewhere and pass a reference."
+        )
+        log.warning("%s", problem)
+        return problem
