@@ -8,6 +8,7 @@ from typing import Any
 
 import grpc
 
+from roundabout import _grpc_runtime
 from roundabout._attempt import Attempt
 from roundabout._channel import open_channel
 from roundabout._protocol import WorkProtocol, backoff_seconds
@@ -151,6 +152,9 @@ class Link:
 
     def _stream(self) -> str:
         """Runs one stream until it breaks, and says why it did."""
+        if obstacle := _grpc_runtime.obstacle():
+            self._ever_reached = False
+            return obstacle
         channel = None
         try:
             # A new channel each time: it dials at once, and resolves the name afresh.

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from roundabout._values import to_name, to_text
+from roundabout._values import exceeds, to_name, to_text
 from roundabout.v1 import event_pb2
 
 Action = Literal["read", "write", "execute"]
@@ -96,7 +96,13 @@ def check_labels(labels: Mapping[str, str] | None) -> dict[str, str]:
         isinstance(part, str) for pair in labels.items() for part in pair
     ):
         raise ValueError(f"labels must map strings to strings, not {labels!r}")
-    return {to_text(key): to_text(value) for key, value in labels.items()}
+    checked = {to_text(key): to_text(value) for key, value in labels.items()}
+    if len(checked) > 64:
+        raise ValueError(f"labels has {len(checked)} entries; the limit is 64")
+    for key, value in checked.items():
+        if not key or exceeds(key, 256) or exceeds(value, 1024):
+            raise ValueError(f"labels[{key!r}]: a name has 1 to 256 bytes, and a value up to 1,024")
+    return checked
 
 
 def check_limits(

@@ -9,6 +9,7 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any, Protocol
 
+from roundabout import _grpc_runtime
 from roundabout._attempt import Attempt
 from roundabout._options import number_from_environment
 from roundabout.v1 import event_pb2
@@ -45,6 +46,7 @@ def sink() -> Sink:
     if captures:
         return captures[-1]
     # gRPC is slow to import, and a program that only defines tools never needs it.
+    _grpc_runtime.load()
     from roundabout._channel import default_address
     from roundabout._link import Link
 
@@ -123,6 +125,7 @@ def _after_fork() -> None:
     global _forked, _hooks_installed
     _forked, _hooks_installed = True, False
     for link in _links.values():
+        _grpc_runtime.note_fork()
         link.reset_after_fork()
 
 

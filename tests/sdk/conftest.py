@@ -1,0 +1,35 @@
+import os
+import time
+
+import pytest
+
+from roundabout import _process, testing
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch):
+    """Each test has no settings but its own, and leaves no stream behind."""
+    for variable in [name for name in os.environ if name.startswith("ROUNDABOUT_")]:
+        monkeypatch.delenv(variable)
+    yield
+    while _process._links:
+        _process._links.popitem()[1].close(time.monotonic())
+
+
+@pytest.fixture
+def captured():
+    with testing.capture() as capture:
+        yield capture
+
+
+@pytest.fixture
+def connected(sidecar, monkeypatch):
+    """A real sidecar, which this process's workers report to."""
+    monkeypatch.setenv("ROUNDABOUT_ADDRESS", sidecar.address)
+    return sidecar
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """On a busy machine a sidecar can take longer to answer than a worker waits at its start."""
+    monkeypatch.setattr("roundabout._reporter.OPEN_SECONDS", 20)
