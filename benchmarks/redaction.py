@@ -65,8 +65,11 @@ def microseconds_each(intake: Intake, event: Event) -> float:
     """The best of many short rounds, which leaves out other work on the machine."""
     rounds = []
     wire = event.SerializeToString()
-    for _ in range(50):
-        events = [Event.FromString(wire) for _ in range(200)]
+    for turn in range(200):
+        events = [Event.FromString(wire) for _ in range(100)]
+        for index, each in enumerate(events):
+            detail = getattr(each.progress, each.progress.WhichOneof("detail"))
+            detail.call_id = f"call_{turn}_{index}"
         began = time.perf_counter()
         for each in events:
             intake.admit(each)
@@ -91,9 +94,9 @@ def main() -> int:
         for event in call_events(*call):
             before = payload(event)
             size += len(before)
-            began = time.thread_time()
+            began = time.perf_counter()
             admitted = intake.admit(event)
-            seconds += time.thread_time() - began
+            seconds += time.perf_counter() - began
             if admitted.redactions:
                 was_altered = True
                 rules.update(admitted.redactions)

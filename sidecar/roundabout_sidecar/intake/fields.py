@@ -14,6 +14,8 @@ from roundabout_sidecar.intake.redaction.names import MASK
 from roundabout_sidecar.intake.redaction.redactor import Mode, Redactor
 
 NAME_BYTES = 256
+# So many characters fit in a name, whichever they are.
+_SURELY_SHORT = NAME_BYTES // 4
 LINE_BYTES = 4 * 1024
 TEXT_BYTES = 64 * 1024
 CONSUMED_BYTES = 768 * 1024
@@ -73,12 +75,11 @@ class Fields:
     def name(self, message: Message, path: str, name: str, required: bool = False) -> str:
         """Short text that is matched against other text. Returns it as it arrived."""
         value: str = getattr(message, name)
-        if value:
-            safe = self._safe_name(value, path, name)
-            if safe is not value:
-                setattr(message, name, safe)
-        elif required:
-            raise Refused(INVALID, "is required", path + name)
+        if not value:
+            if required:
+                raise Refused(INVALID, "is required", path + name)
+        elif len(value) > _SURELY_SHORT or not self._redactor.is_clean_name(value):
+            setattr(message, name, self._safe_name(value, path, name))
         return value
 
     def names(self, message: Message, path: str, name: str, most: int) -> None:
@@ -89,8 +90,7 @@ class Fields:
 
     def _safe_name(self, value: str, path: str, name: str) -> str:
         data = value.encode()
-        if len(data) > NAME_BYTES:
-            check_size(len(data), NAME_BYTES, path + name)
+        check_size(len(data), NAME_BYTES, path + name)
         redacted = self._redactor.text(data, True, self.redactions)
         if redacted is data:
             return value
@@ -130,7 +130,7 @@ class Fields:
         if consumed:
             check_size(len(arrived), CONSUMED_BYTES, field)
         data, canonical = jsontext.check(arrived, field)
-        if len(data) > CONSUMED_BYTES and not consumed and jsontext.is_sprawling(data):
+        if len(data) > TEXT_BYTES and jsontext.is_sprawling(data):
             data = self._redactor.sprawling_json(data, self.redactions)
             self._note_cut(field, arrived, data)
             setattr(message, name, cut_as_json_string(data, TEXT_BYTES))

@@ -60,7 +60,8 @@ class Intake:
         else:
             body = getattr(event, detail)
         fields = Fields(self._redactor, self._hash)
-        fields.name(event, "", "idempotency_key")
+        if event.idempotency_key:
+            fields.name(event, "", "idempotency_key")
         handler, path = details.DETAILS[detail]
         handler(fields, body, path)
         preview = ""

@@ -19,6 +19,7 @@ _CHUNK_BYTES = 1 << 18
 
 _BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
+_QUOTE = ord('"')
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 _decode = msgspec.json.Decoder().decode
@@ -29,8 +30,9 @@ encode = msgspec.json.Encoder().encode
 
 def check(data: bytes, field: str) -> tuple[bytes, bytes]:
     """Returns the text, mended if common readers would choke on it, and its canonical form."""
-    roomy = len(data) > _MAX_TREE_VALUES or data.count(b"[") + data.count(b"{") > MAX_DEPTH
-    if roomy and not data.startswith(b'"'):
+    if data[0] != _QUOTE and (
+        len(data) > _MAX_TREE_VALUES or data.count(b"[") + data.count(b"{") > MAX_DEPTH
+    ):
         outline = _outline(data)
         _check_depth(outline, field)
         if _count_values(outline) > _MAX_TREE_VALUES:

@@ -6,233 +6,273 @@ that goes is read to its end, so the work stays linear.
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
 
+from roundabout_sidecar.intake.redaction.extents import (
+    OPENING,
+    Found,
+    closing,
+    container_end,
+    yaml_block,
+)
 from roundabout_sidecar.intake.redaction.names import (
     MASK,
     Names,
     Rank,
     is_placeholder,
     looks_random,
+    words_of,
 )
 from roundabout_sidecar.intake.redaction.shapes import GAP, QUOTE, SPACE
 
 _WINDOW = 200
 _MASK = MASK.encode()
-
-
-class Found(NamedTuple):
-    start: int
-    end: int
-    replacement: bytes = _MASK
+_AFTER_VALUE = ",;) \t"
+_WHITE_ESCAPES = (b"\\n", b"\\r", b"\\t")
 
 
 # Takes the text, the span of an RE2 match, and whether only unmistakable secrets may go.
 Reader = Callable[[bytes, int, int, bool], Found | None]
 
 _NAME = re.compile(rb"[\w.-]+")
-_OPENING = re.compile(rb"""[bruf]?(\\{0,15}+)("{3}|'{3}|["'`])""")
-_QUOTE_OR_NEWLINE = re.compile(rb"""(?<!\\)(\\*+)(["'`])|\n""")
-_STRUCTURE = re.compile(rb"""[\[\]{}]|(?<!\\)\\*+["']""")
 _SEPARATOR = re.compile(rb"""(\\*+["'])?\]?([ \t]*+)(?:\\+t)*+(=>|:=|[:=])""")
-_BLANK = re.compile(rb"(?:[ \t]|\\+t)*+")
-_WHITE = re.compile(rb"\s*+")
-_WORD = re.compile(rb"""(?:[^\s"'`\\]|\\(?![nrt"'\\]))*+""")
+_BLANK = re.compile(rb"(?:[ \t]++|\\++t)*+")
+_WHITE = re.compile(rb"(?:\s++|\\++[nrt])*+")
+_WORD = re.compile(rb"""(?:[^\s"'`\\]++|\\(?![nrt"'\\]))*+""")
 _QUERY_VALUE = re.compile(rb"""[^\s"'`\\&#<>]*+""")
 _SETTING = re.compile(rb"""[^\r\n"'\\;]*+""")
-_LINE = re.compile(rb"""(?:[^\r\n"'\\]|\\(?![nr"'\\])|(?<==)"[^"\r\n]{0,4096}+"|'(?=\w))*+""")
+_LINE = re.compile(rb"""(?:[^\r\n"'\\]++|\\(?![nr"'\\])|(?<==)"[^"\r\n]{0,4096}+"|'(?=\w))*+""")
 _SCALAR = re.compile(rb"[\w.+-]*+")
 _LINE_START = re.compile(rb"(?:\A|\n|\\n)([ \t]*+(?:[-<>+] )?)\Z")
-_BLOCK_MARK = re.compile(rb"[|>][+-]?[ \t]*+\r?(?=\n)")
-_INDENTED_LINE = re.compile(rb"\n([ \t]*+)([^\n]*+)")
+_BLOCK_MARK = re.compile(rb"[|>][+-]?[ \t]*+\r?(?=\n|\\+n)")
 _SCHEME = re.compile(r"(?i:bearer|basic|token|digest|negotiate) +")
 
 _KEYWORD = re.compile(
-    r"(?i:none|null|nil|undefined|true|false|yes|no|on|off|str|string|bytes|int|bool|any|text"
+    r"(?i:none|null|nil|undefined|true|false|yes|no|on|off|0|1|str|string|bytes|int|bool|any|text"
     r"|optional|required|lambda|await|new|not)"
 )
-_EXPRESSION = re.compile(r"[(\[{=*&!]\W|[(\[{=]|[A-Za-z_][\w.]*[(\[]|[A-Za-z_]+(?:\.[A-Za-z_]+)+$")
-_ARGUMENT = re.compile(r"[A-Za-z_][A-Za-z_.]*[0-9]?[,):]+$")
-_PLAIN_WORD = re.compile(r"[A-Za-z][a-z_-]*[.:]?$")
+_EXPRESSION = re.compile(r"[(\[{=<]|[A-Za-z_][A-Za-z_.]*(?:64\w*|256)?[(\[]")
+_ATTRIBUTE = re.compile(r"[A-Za-z_]+(?:\.[A-Za-z_]+)+[,;:)]*$")
+_ARGUMENT = re.compile(r"[A-Za-z_]+[,):]+$")
+_PLAIN_WORD = re.compile(r"[A-Za-z][a-z_.-]*:?$")
+_SENTENCE = re.compile(
+    rb"(?:option|flag|argument|is|to|or|and|for)[,.]?\s|(?:[a-z]{1,16} ){3}[a-z]"
+)
+_TUPLE_END = re.compile(rb"""\\*+["'],?\s{0,40}[)\]]""")
 _FILE = re.compile(r"(?:~|\.{0,2})/[a-z_.-]+(?:/[\w.-]+)*$|[\w/.-]+\.(?:pem|key|json|txt|crt)$")
-_HEADERS = ("authorization", "cookie")
 
 
 def is_plain_word(value: str) -> bool:
-    return len(value) < 24 and _PLAIN_WORD.match(value) is not None
+    return len(value) < 32 and _PLAIN_WORD.match(value) is not None
 
 
 def is_unmistakable(rank: Rank, value: str) -> bool:
-    return rank == Rank.CERTAIN or (rank == Rank.LIKELY and looks_random(value))
+    if rank == Rank.CERTAIN:
+        return not is_placeholder(value)
+    return rank == Rank.LIKELY and looks_random(value)
 
 
-class Contexts:
-    """`rules` holds a rule's name, an RE2 pattern whose match starts with a name, and a reader."""
+def is_secret_header(name: str) -> bool:
+    return name.lower().endswith(("authorization", "cookie"))
 
-    def __init__(self, names: Names) -> None:
+
+def rules(names: Names) -> list[tuple[str, str, Reader]]:
+    """For each context: the rule it counts under, an RE2 pattern, and what reads a match."""
+    name = rf"[\w.-]*{names.stems}(?:[A-Z0-9_.-][\w.-]*)?"
+    value = rf"{QUOTE}?[Vv]alue{QUOTE}?{SPACE}*"
+    label = rf"{QUOTE}?(?i:name|key|title){QUOTE}?:{SPACE}*"
+    contexts = [
+        ("name", rf"{name}{QUOTE}?\]?{SPACE}*(?:=>|:=|[:=])", _Site.assignment),
+        ("name", rf"--{name}(?:{SPACE}+|{QUOTE},{GAP}*)", _Site.flag),
+        ("name", rf"<{name}>", _Site.element),
+        ("pair", rf"{name}(?:{QUOTE},?|,|\r?\n|\\+[rn]){GAP}*{value}[:=]{SPACE}*", _Site.pair),
+        ("pair", rf"[(\[]{GAP}*b?{QUOTE}{name}{QUOTE},{GAP}*", _Site.header_tuple),
+        (
+            "pair",
+            rf"""{value}:{SPACE}*{QUOTE}[^"'\n]*{QUOTE},{GAP}*{label}{QUOTE}{name}""",
+            _Site.reversed_pair,
+        ),
+    ]
+    return [(rule, pattern, partial(_read, names, read)) for rule, pattern, read in contexts]
+
+
+def _read(
+    names: Names,
+    read: Callable[["_Site"], Found | None],
+    text: bytes,
+    start: int,
+    end: int,
+    sure: bool,
+) -> Found | None:
+    return read(_Site(names, text, start, end, sure))
+
+
+class _Site:
+    """One place where a name that may be sensitive stands before a value."""
+
+    def __init__(self, names: Names, text: bytes, start: int, end: int, sure: bool) -> None:
         self._names = names
-        name = rf"[\w.-]*{names.stems}(?:[A-Z0-9_.-][\w.-]*)?"
-        value_label = rf"{QUOTE}?[Vv]alue{QUOTE}?{SPACE}*[:=]{SPACE}*"
-        self.rules: list[tuple[str, str, Reader]] = [
-            ("name", rf"{name}{QUOTE}?\]?{SPACE}*(?:=>|:=|[:=])", self._assignment),
-            ("name", rf"--{name}(?:{SPACE}+|{QUOTE},{GAP}*)", self._flag),
-            ("name", rf"<{name}>", self._element),
-            ("pair", rf"{name}{QUOTE}?,?{GAP}*{value_label}", self._labelled_value),
-            ("pair", rf"[(\[]{GAP}*b?{QUOTE}{name}{QUOTE},{GAP}*", self._tuple),
-            (
-                "pair",
-                rf"""[Vv]alue{QUOTE}?:{SPACE}*{QUOTE}[^"'\n]*{QUOTE},{GAP}*"""
-                rf"{QUOTE}?(?i:name|key|title){QUOTE}?:{SPACE}*{QUOTE}{name}",
-                self._value_then_label,
-            ),
-        ]
+        self._text = text
+        self._start = start
+        self._end = end
+        self._sure = sure
+        self._name = ""
+        self._rank = Rank.HARMLESS
 
-    def _name_at(self, text: bytes, start: int, end: int) -> tuple[str, Rank, int]:
-        match = _NAME.search(text, start, end)
-        if match is None:
-            return "", Rank.HARMLESS, end
-        after_escape = text[match.start() - 1 : match.start() + 1] in (b"\\n", b"\\r", b"\\t")
-        name = match[0][after_escape:].decode()
-        return name, self._names.rank(name), match.end()
-
-    def _assignment(self, text: bytes, start: int, end: int, sure: bool) -> Found | None:
-        name, rank, name_end = self._name_at(text, start, end)
-        separator = _SEPARATOR.match(text, name_end) if rank else None
+    def assignment(self) -> Found | None:
+        text, end = self._text, self._end
+        name_end = self._read_name(self._start)
+        separator = _SEPARATOR.match(text, name_end) if self._rank else None
         if separator is None or text[end : end + 1] in (b"=", b":"):
             return None
         quote, padding, sign = separator.groups()
-        at = _skip(_WHITE if quote else _BLANK, text, end)
-        if name.isupper() and rank == Rank.POSSIBLE and sign == b"=" and at == end and not sure:
-            rank = Rank.LIKELY
-        if _OPENING.match(text, at):
+        is_member = quote and sign == b":" and b"]" not in separator[0]
+        at = _skip(_WHITE if is_member else _BLANK, text, end)
+        is_setting = sign == b"=" and not padding and at == end
+        if is_setting and self._rank == Rank.POSSIBLE and self._name.isupper() and not self._sure:
+            self._rank = Rank.LIKELY
+        if OPENING.match(text, at):
             # In `input("Password: ")` the quote closes a string rather than opens one.
             closes = not quote and text[at + 1 : at + 2] in b"),; \r\n"
-            return None if closes else self._quoted(text, at, rank, sure)
-        if quote and sign == b":":
-            return None if sure else _literal(text, at, rank, quote)
-        before = text[max(0, start - _WINDOW) : start]
-        if name.lower().endswith(_HEADERS) and sign == b":":
-            return self._header(text, at, rank, sure)
-        if sign == b"=" and not padding:
-            return self._setting(text, at, before, name, rank, sure) if at == end else None
-        return self._line(text, at, before, sign, rank, sure)
+            return None if closes else self._quoted(at)
+        if is_member:
+            return None if self._sure else _literal(text, at, self._rank, quote)
+        if sign == b":" and is_secret_header(self._name):
+            return self._header(at)
+        if is_setting:
+            return self._setting(at)
+        return self._line(at, sign) if padding or sign != b"=" else None
 
-    def _goes(self, value: str, rank: Rank, sure: bool) -> bool:
-        if not rank or is_placeholder(value) or _FILE.match(value):
+    def flag(self) -> Found | None:
+        self._read_name(self._start)
+        if OPENING.match(self._text, self._end):
+            return self._quoted(self._end)
+        if self._text.startswith(b"-", self._end) or _SENTENCE.match(self._text, self._end):
+            return None
+        return self._bare(_WORD, self._end)
+
+    def element(self) -> Found | None:
+        self._read_name(self._start)
+        close = self._text.find(b"<", self._end)
+        if close < 0 or not self._text.startswith(f"</{self._name}>".encode(), close):
+            return None
+        return (
+            Found(self._end, close) if self._goes(_decode(self._text[self._end : close])) else None
+        )
+
+    def pair(self) -> Found | None:
+        self._read_name(self._start)
+        if OPENING.match(self._text, self._end):
+            return self._quoted(self._end)
+        return self._bare(_LINE, self._end)
+
+    def reversed_pair(self) -> Found | None:
+        text = self._text
+        self._read_name(max(text.rfind(quote, self._start, self._end) for quote in (b'"', b"'")))
+        return self._quoted(_skip(_BLANK, text, text.index(b":", self._start) + 1))
+
+    def header_tuple(self) -> Found | None:
+        text = self._text
+        label = OPENING.search(text, self._start, self._end)
+        opening = OPENING.match(text, self._end)
+        if label is None or opening is None:
+            return None
+        self._read_name(label.end())
+        close = closing(text, opening, opening.end() + _WINDOW)
+        value = _decode(text[opening.end() : close])
+        if close < opening.end() + _WINDOW and not _TUPLE_END.match(text, close):
+            return None
+        # ("password", "email") lists fields, and ("auth", "0001_initial") is no header.
+        is_header = is_secret_header(self._name) or is_unmistakable(self._rank, value)
+        return self._quoted(self._end) if is_header and not is_plain_word(value) else None
+
+    def _read_name(self, at: int) -> int:
+        match = _NAME.search(self._text, at, self._end)
+        if match is None:
+            return self._end
+        after_escape = self._text[match.start() - 1 : match.start() + 1] in _WHITE_ESCAPES
+        self._name = match[0][after_escape:].decode()
+        self._rank = self._names.rank(self._name)
+        return match.end()
+
+    def _goes(self, value: str) -> bool:
+        if self._sure:
+            suspect = is_unmistakable(self._rank, value)
+        else:
+            suspect = self._rank >= Rank.LIKELY or (bool(self._rank) and looks_random(value))
+        if not suspect or is_placeholder(value) or _FILE.match(value):
             return False
         if (scheme := _SCHEME.match(value)) and is_placeholder(value[scheme.end() :]):
             return False
-        if sure:
-            return is_unmistakable(rank, value)
-        return rank >= Rank.LIKELY or looks_random(value)
+        # password=password and "--token TOKEN" only say the name again.
+        return value.lower() not in (self._name.lower().lstrip("-"), *words_of(self._name))
 
-    def _is_code(self, value: str) -> bool:
-        word = value.rstrip(",;:)")
-        if _KEYWORD.fullmatch(word) or _EXPRESSION.match(word):
+    def _is_variable(self, word: str) -> bool:
+        """self.token, or the last word of `login(password=db_password)`."""
+        if _ATTRIBUTE.match(word):
             return True
-        # password=db_password passes a variable on.
-        return is_plain_word(word.lower()) and self._names.rank(word) > Rank.HARMLESS
+        if not _ARGUMENT.match(word):
+            return False
+        return self._rank < Rank.CERTAIN or "_" in word or self._names.rank(word) > Rank.HARMLESS
 
-    def _quoted(self, text: bytes, at: int, rank: Rank, sure: bool) -> Found | None:
-        opening = _OPENING.match(text, at)
+    def _quoted(self, at: int) -> Found | None:
+        text = self._text
+        opening = OPENING.match(text, at)
         if opening is None:
             return None
         start = opening.end()
-        value = _decode(text[start : _closing(text, opening, start + _WINDOW)])
-        if not self._goes(value, rank, sure) or (rank < Rank.CERTAIN and len(value) < 4):
+        value = _decode(text[start : closing(text, opening, start + _WINDOW)])
+        if not self._goes(value) or (self._rank < Rank.CERTAIN and len(value) < 4):
             return None
-        return Found(start, _closing(text, opening, len(text)))
+        return Found(start, closing(text, opening, len(text)))
 
-    def _bare(
-        self, extent: re.Pattern[bytes], text: bytes, at: int, rank: Rank, sure: bool
-    ) -> Found | None:
-        value = _peek(extent, text, at)
-        if self._is_code(value) or not self._goes(value.rstrip(",;)"), rank, sure):
+    def _bare(self, extent: re.Pattern[bytes], at: int) -> Found | None:
+        value = _peek(extent, self._text, at).rstrip(_AFTER_VALUE)
+        if _KEYWORD.fullmatch(value) or _EXPRESSION.match(value) or not self._goes(value):
             return None
-        whole = text[at : _skip(extent, text, at)]
-        return Found(at, at + len(whole.rstrip(b",;) \t")))
+        whole = self._text[at : _skip(extent, self._text, at)]
+        return Found(at, at + len(whole.rstrip(_AFTER_VALUE.encode())))
 
-    def _header(self, text: bytes, at: int, rank: Rank, sure: bool) -> Found | None:
-        value = _peek(_LINE, text, at)
+    def _header(self, at: int) -> Found | None:
+        value = _peek(_LINE, self._text, at)
         if not _SCHEME.match(value) and is_plain_word(value.partition(" ")[0]):
             return None
-        return self._bare(_LINE, text, at, rank, sure)
+        return self._bare(_LINE, at)
 
-    def _setting(
-        self, text: bytes, at: int, before: bytes, name: str, rank: Rank, sure: bool
-    ) -> Found | None:
+    def _setting(self, at: int) -> Found | None:
         """name=value: a URL's query, a connection string, a variable, a flag or a call."""
-        if before.endswith((b"?", b"&")):
-            return self._bare(_QUERY_VALUE, text, at, rank, sure)
-        if before.endswith(b";"):
-            return self._bare(_SETTING, text, at, rank, sure)
-        if not name.isupper() and _ARGUMENT.match(_peek(_WORD, text, at)):
+        before = self._text[self._start - 1 : self._start]
+        if before in (b"?", b"&"):
+            return self._bare(_QUERY_VALUE, at)
+        if before == b";":
+            return self._bare(_SETTING, at)
+        may_be_code = not self._name.isupper() and not self._name.startswith("-")
+        if may_be_code and self._is_variable(_peek(_WORD, self._text, at)):
             return None
-        return self._bare(_WORD, text, at, rank, sure)
+        return self._bare(_WORD, at)
 
-    def _line(
-        self, text: bytes, at: int, before: bytes, sign: bytes, rank: Rank, sure: bool
-    ) -> Found | None:
+    def _line(self, at: int, sign: bytes) -> Found | None:
         """`name: value` or `name = value`: YAML or INI, unless it is code or a sentence."""
-        line_start = _LINE_START.search(before)
-        if line_start and (mark := _BLOCK_MARK.match(text, at)):
-            wanted = rank >= (Rank.CERTAIN if sure else Rank.LIKELY)
-            return _block(text, mark.end(), len(line_start[1])) if wanted else None
+        text, rank = self._text, self._rank
+        indent = _LINE_START.search(text[max(0, self._start - _WINDOW) : self._start])
+        line_start = indent is not None
+        if indent and (mark := _BLOCK_MARK.match(text, at)):
+            wanted = rank >= (Rank.CERTAIN if self._sure else Rank.LIKELY)
+            return yaml_block(text, mark.end(), len(indent[1])) if wanted else None
         word = _peek(_WORD, text, at)
-        if _ARGUMENT.match(word) or self._is_code(word):
+        if _KEYWORD.fullmatch(word.rstrip(_AFTER_VALUE + ":")) or self._is_variable(word):
             return None
         if is_plain_word(word) or (word.isdigit() and rank < Rank.CERTAIN):
             alone = _peek(_LINE, text, at).partition(" #")[0].rstrip() == word
-            if rank == Rank.CERTAIN:
-                is_setting = alone or (line_start and word.islower() and not sure)
+            if sign != b":":
+                is_setting = alone and line_start and rank == Rank.CERTAIN and "_" not in word
+            elif rank == Rank.CERTAIN:
+                is_setting = alone or (line_start and word.islower() and not self._sure)
             else:
-                is_setting = alone and line_start and sign == b":"
+                is_setting = alone and line_start
             if not is_setting:
                 return None
-        return self._bare(_LINE if line_start else _WORD, text, at, rank, sure)
-
-    def _flag(self, text: bytes, start: int, end: int, sure: bool) -> Found | None:
-        _, rank, _ = self._name_at(text, start, end)
-        if _OPENING.match(text, end):
-            return self._quoted(text, end, rank, sure)
-        word = _peek(_WORD, text, end)
-        # Help text: "--token TOKEN", "the --password option".
-        if word.startswith("-") or word in ("option", "flag", "argument", "is", "to", "or", "and"):
-            return None
-        return self._bare(_WORD, text, end, rank, sure)
-
-    def _element(self, text: bytes, start: int, end: int, sure: bool) -> Found | None:
-        name, rank, _ = self._name_at(text, start, end)
-        close = text.find(b"<", end)
-        if close < 0 or not text.startswith(f"</{name}>".encode(), close):
-            return None
-        return Found(end, close) if self._goes(_decode(text[end:close]), rank, sure) else None
-
-    def _labelled_value(self, text: bytes, start: int, end: int, sure: bool) -> Found | None:
-        _, rank, _ = self._name_at(text, start, end)
-        if rank <= Rank.BARE_KEY:
-            return None
-        if _OPENING.match(text, end):
-            return self._quoted(text, end, rank, sure)
-        return self._bare(_LINE, text, end, rank, sure)
-
-    def _value_then_label(self, text: bytes, start: int, end: int, sure: bool) -> Found | None:
-        label = max(text.rfind(b'"', start, end), text.rfind(b"'", start, end))
-        _, rank, _ = self._name_at(text, label, end)
-        return self._quoted(text, _skip(_BLANK, text, text.index(b":", start) + 1), rank, sure)
-
-    def _tuple(self, text: bytes, start: int, end: int, sure: bool) -> Found | None:
-        opening = _OPENING.search(text, start, end)
-        _, rank, _ = self._name_at(text, opening.end() if opening else start, end)
-        value = _OPENING.match(text, end)
-        if value is None or rank <= Rank.BARE_KEY:
-            return None
-        # ("password", "email") lists fields.
-        if is_plain_word(_peek(_WORD, text, value.end())) and not _SCHEME.match(
-            _peek(_LINE, text, value.end())
-        ):
-            return None
-        return self._quoted(text, end, rank, sure)
+        return self._bare(_LINE if line_start else _WORD, at)
 
 
 def _decode(data: bytes) -> str:
@@ -249,21 +289,6 @@ def _peek(pattern: re.Pattern[bytes], text: bytes, at: int) -> str:
     return _decode(match[0]) if match else ""
 
 
-def _closing(text: bytes, opening: re.Match[bytes], limit: int) -> int:
-    """Where a quoted value ends: at its closing quote, or failing that with its line."""
-    escapes, quote = len(opening[1]), opening[2]
-    if len(quote) == 3:
-        end = text.find(quote, opening.end(), limit)
-        return end if end >= 0 else min(limit, len(text))
-    for mark in _QUOTE_OR_NEWLINE.finditer(text, opening.end(), limit):
-        if mark[2] is None:
-            return mark.start()
-        # Each level of nesting doubles the backslashes and adds one.
-        if mark[2] == quote and len(mark[1]) % (2 * escapes + 2) == escapes:
-            return mark.end() - escapes - 1
-    return min(limit, len(text))
-
-
 def _literal(text: bytes, at: int, rank: Rank, quote: bytes) -> Found | None:
     """A number, list or object under a quoted name. It becomes a string, so JSON stays JSON."""
     if rank < Rank.LIKELY:
@@ -271,31 +296,8 @@ def _literal(text: bytes, at: int, rank: Rank, quote: bytes) -> Found | None:
     if text[at : at + 1] in (b"[", b"{"):
         if text[at + 1 : at + 2] in (b"]", b"}") or text.startswith(_MASK, at):
             return None
-        return Found(at, _container_end(text, at), quote + _MASK + quote)
+        return Found(at, container_end(text, at), quote + _MASK + quote)
     value = _peek(_SCALAR, text, at)
     if value.isdigit() or looks_random(value):
         return Found(at, _skip(_SCALAR, text, at), quote + _MASK + quote)
     return None
-
-
-def _container_end(text: bytes, at: int) -> int:
-    depth = 0
-    while mark := _STRUCTURE.search(text, at):
-        at = mark.end()
-        if opening := _OPENING.match(text, mark.start()):
-            at = _closing(text, opening, len(text)) + len(opening[0])
-        elif mark[0] in b"[{":
-            depth += 1
-        elif (depth := depth - 1) == 0:
-            return at
-    return len(text)
-
-
-def _block(text: bytes, at: int, indent: int) -> Found | None:
-    """A YAML block scalar: the following lines that are indented further than its name."""
-    start = end = 0
-    while (line := _INDENTED_LINE.match(text, at)) and (len(line[1]) > indent or not line[2]):
-        at = line.end()
-        if line[2]:
-            start, end = start or line.start(2), at
-    return Found(start, end) if start else None

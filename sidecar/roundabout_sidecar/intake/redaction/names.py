@@ -66,7 +66,7 @@ _LONGEST_NAME = 128
 _WORD = re.compile(r"[A-Z]+(?![a-z])[0-9]*|[A-Z]?[a-z]+[0-9]*|[^\W_A-Za-z]+")
 _PLACEHOLDER = re.compile(
     r"\$\{?[A-Za-z_]\w*\}|\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|\$\(.*|\$?\{\{.*|\{[\w.\[\]'\"]*\}|<[^<>]*>"
-    r"|%s|%\(\w+\)s|%\w+%|\W*|[xX]+|\[REDACTED\].*|(?i:your[-_ ][a-z_ -]*)"
+    r"|%s|%\(\w+\)s|%\w+%|\W{0,3}|[*.…•xX_ -]{3,}|\[REDACTED\].*|(?i:your[-_ ][a-z_ -]*)"
 )
 _TOKEN = re.compile(r"[\w+/=.~-]{16,}")
 _RANDOM_RUN = re.compile(r"[0-9][A-Za-z]+[0-9]|[a-z][A-Z]{2,}[a-z]|[A-Z][a-z][A-Z][a-z][A-Z]")
@@ -96,7 +96,7 @@ class Names:
         self.stems = f"(?i:{'|'.join([_STEMS, *own])})"
 
     def rank(self, name: str) -> Rank:
-        return self._rank(name) if len(name) <= _LONGEST_NAME else Rank.HARMLESS
+        return self._rank(name[-_LONGEST_NAME:])
 
     def _judge(self, name: str) -> Rank:
         words = words_of(name)

@@ -1,8 +1,10 @@
 """Redacts JSON by its structure, and hands each string to the rules for free text."""
 
 import enum
+import functools
 import re
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -16,7 +18,8 @@ from roundabout_sidecar.intake.redaction.shapes import GAP
 from roundabout_sidecar.intake.redaction.text import Counts, TextRedactor, matcher
 
 _LABELS = ("key", "name", "title")
-_ESCAPED_ASCII = r"\\u00[0-7][0-9A-Fa-f]|\\/"
+# Built-in patterns see through the escapes of quotes and white space, but not through these.
+_OPAQUE_ESCAPE = r"\\[u/bf]"
 _NEEDLESS_ESCAPE = re.compile(rb"\\\\|\\/|\\u00([2-7][0-9A-Fa-f])")
 
 
@@ -39,11 +42,14 @@ class Redactor:
         self._text = TextRedactor(settings, self._names, environ)
         # A user's rules are written for plain text, and could miss its escaped form.
         self._always_parse = self._text.has_own_rules or not "".join(settings.names).isascii()
-        sensitive_string = rf'{self._names.stems}(?:[^a-z"\\][^"\\]{{0,24}})?"{GAP}*[:,}}]'
-        longer_name = rf'{self._names.stems}[^a-z"\\][\w.-]*"'
-        self._worth_parsing = matcher(
-            [*self._text.patterns, sensitive_string, longer_name, _ESCAPED_ASCII]
-        )
+        label = rf'{self._names.stems}(?:(?:[^a-z"\\]|\\.)(?:[^"\\]|\\.)*)?"{GAP}*[:,}}]'
+        self._worth_parsing = matcher([*self._text.patterns, label, _OPAQUE_ESCAPE])
+        # Tool names and call ids come again and again.
+        self.is_clean_name = functools.lru_cache(maxsize=2048)(self._is_clean)
+
+    def _is_clean(self, name: str) -> bool:
+        data = name.encode()
+        return self.text(data, True, {}) is data
 
     def text(self, data: bytes, sure: bool, counts: Counts) -> bytes:
         return self._text.redact(data, sure, counts) if self._enabled else data
@@ -120,19 +126,17 @@ class _Walk:
 
     def _items(self, items: list[Any], in_list: bool) -> list[Any]:
         redacted = []
-        label = ""
-        for item in items:
-            rank = Rank.HARMLESS
-            if label and isinstance(item, str):
-                if label.startswith("--"):
-                    labels_item = "=" not in label and not item.startswith("-")
+        for before, item in pairwise([None, *items]):
+            if isinstance(before, str) and isinstance(item, str) and " " not in before:
+                if before.startswith("--"):
+                    is_labelled = "=" not in before and not item.startswith("-")
                 else:
                     # ["password", "email"] on its own lists fields.
-                    labels_item = len(items) == 2 and (in_list or not is_plain_word(item))
-                if labels_item and " " not in label and self._names.rank(label) > Rank.BARE_KEY:
-                    rank = self._names.rank(label)
-            redacted.append(self._named(rank, item, "pair") if rank else self.value(item, True))
-            label = item if isinstance(item, str) else ""
+                    is_labelled = len(items) == 2 and (in_list or not is_plain_word(item))
+                if is_labelled and (rank := self._names.rank(before)) > Rank.BARE_KEY:
+                    redacted.append(self._named(rank, item, "pair"))
+                    continue
+            redacted.append(self.value(item, in_list=True))
         return redacted
 
     def _string(self, value: str) -> str:

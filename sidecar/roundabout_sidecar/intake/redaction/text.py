@@ -11,8 +11,9 @@ import re2  # type: ignore[import-untyped]
 
 from roundabout_sidecar.core.errors import SetupError
 from roundabout_sidecar.core.policy import Redaction
-from roundabout_sidecar.intake.redaction import shapes
-from roundabout_sidecar.intake.redaction.context import Contexts, Found, Reader, is_plain_word
+from roundabout_sidecar.intake.redaction import context, shapes
+from roundabout_sidecar.intake.redaction.context import Reader, is_plain_word
+from roundabout_sidecar.intake.redaction.extents import Found
 from roundabout_sidecar.intake.redaction.names import MASK, Names, is_placeholder, looks_random
 
 Counts = dict[str, int]
@@ -23,8 +24,9 @@ _MASK = MASK.encode()
 _SHORTEST_VARIABLE = 4
 # Where no footer follows: base64 lines, with the headers of an encrypted key, however escaped.
 _KEY_BODY = re.compile(
-    rb"(?:(?:\s|\\+[nr])*+"
-    rb"(?:(?:Proc-Type|DEK-Info|Version|Comment):[^\n\\]*+|(?:[A-Za-z0-9+/=]|\\+/){16,}+"
+    rb"(?:(?:\s++|\\++[nr])*+"
+    rb"(?:(?:Proc-Type|DEK-Info|Version|Comment):[^\n\\]*+"
+    rb"|(?=[A-Za-z0-9+/=]{16}|[A-Za-z0-9+/=]*+\\++/)(?:[A-Za-z0-9+/=]++|\\++/)++"
     rb"|[A-Za-z0-9+/=]++(?![^\r\n\\\"'])))++"
 )
 _KEY_MATERIAL = re.compile(rb"[A-Za-z0-9+/]{16}")
@@ -121,7 +123,7 @@ def _built_in_rules(names: Names) -> Iterator[tuple[str, str, _Finder]]:
     ]
     for rule, pattern, accept in by_pattern:
         yield rule, pattern, partial(_groups, _compile(pattern), accept)
-    for rule, pattern, reader in Contexts(names).rules:
+    for rule, pattern, reader in context.rules(names):
         yield rule, pattern, partial(_in_context, _compile(pattern), reader)
 
 
