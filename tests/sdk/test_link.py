@@ -95,7 +95,7 @@ def test_nobody_waits_for_a_sidecar_that_is_down(monkeypatch, caplog):
         with roundabout.worker("t"):
             pass
     assert not roundabout.flush(0)
-    assert eventually(lambda: caplog.text.count(f"No sidecar at {address}")) == 1
+    assert eventually(lambda: caplog.text.count(f"Cannot reach a sidecar at {address}")) == 1
 
 
 def test_the_token_is_sent_over_a_unix_socket(monkeypatch, tmp_path):

@@ -25,6 +25,19 @@ def test_events_are_flushed_at_exit(sidecar):
     assert peek(sidecar, "w").ending.type == "worker_complete"
 
 
+def test_a_worker_in_a_late_exit_hook_is_reported(sidecar):
+    source = """
+    import atexit
+    def work():
+        with roundabout.worker("t"):
+            pass
+    atexit.register(work)
+    work()
+    """
+    assert finish(start_script(sidecar.address, source)) == (0, "", "")
+    assert len(records(sidecar, "worker_complete")) == 2
+
+
 def test_sigterm_flushes_fails_the_worker_and_keeps_the_exit_status(sidecar):
     script = start_script(sidecar.address, THOUSAND_NOTES + THEN_SIGTERM)
     assert finish(script) == (-signal.SIGTERM, "", "")

@@ -137,6 +137,14 @@ def test_the_resume_frame_fits_in_a_message():
     assert len(frame.resume.workers[0].standing) == 4
 
 
+def test_no_event_is_too_large_to_send():
+    bench = live_bench()
+    bench.emit("tool_failed", events.ToolFailed(message="x" * (7 << 20), result_json="1" * 10**7))
+    frame = bench.frame()
+    assert kinds(frame.events) == ["tool_failed"]
+    assert frame.ByteSize() < 16 << 20
+
+
 def test_a_finished_worker_is_forgotten():
     bench = live_bench()
     bench.emit("result", events.Result())

@@ -3,6 +3,7 @@
 import random
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -40,7 +41,7 @@ class Link:
         self._thread: threading.Thread | None = None
         self._channel: grpc.Channel | None = None
         self._call: Any = None
-        self._opening: set[Attempt] = set()
+        self._opening: weakref.WeakSet[Attempt] = weakref.WeakSet()
         self._responsive = True
         self._failures = 0
         self._reconnect_at = 0.0
@@ -61,11 +62,9 @@ class Link:
             else:
                 attempt.listener.on_opened()
 
-    def stop_waiting(self, attempt: Attempt, timed_out: bool) -> None:
+    def timed_out(self) -> None:
         with self._lock:
-            self._opening.discard(attempt)
-            if timed_out:
-                self._mark_unresponsive()
+            self._mark_unresponsive()
 
     def emit(self, attempt: Attempt, kind: str, detail: Any) -> None:
         with self._lock:
@@ -136,7 +135,7 @@ class Link:
                 quiet_failures = _RESTART_FAILURES if self._ever_reached else 0
                 if self._failures == quiet_failures and protocol.has_work and not self._closing:
                     protocol.warnings.append(
-                        f"No sidecar at {self.address} ({problem}); keeping events until it is back"
+                        f"Cannot reach a sidecar at {self.address} ({problem}); buffering events"
                     )
                 self._mark_unresponsive()
                 pause = backoff_seconds(self._failures) * random.SystemRandom().uniform(0.5, 1)
@@ -211,8 +210,9 @@ class Link:
 
     def _mark_unresponsive(self) -> None:
         self._responsive = False
-        while self._opening:
-            self._opening.pop().listener.on_opened()
+        for attempt in list(self._opening):
+            attempt.listener.on_opened()
+        self._opening.clear()
         self._changed.notify_all()
 
     def _log_warnings(self) -> None:

@@ -24,7 +24,8 @@ class Sink(Protocol):
     def open(self, attempt: Attempt, started: event_pb2.Started) -> None:
         """Emits Started, and tells the attempt's listener when it may go ahead."""
 
-    def stop_waiting(self, attempt: Attempt, timed_out: bool) -> None: ...
+    def timed_out(self) -> None:
+        """A worker gave up waiting to open, so others need not try."""
 
     def emit(self, attempt: Attempt, kind: str, detail: Any) -> None: ...
 
@@ -38,7 +39,7 @@ captures: list[Sink] = []
 _links: "dict[str, Link]" = {}
 _exit_seconds = 5.0
 _hooks_installed = False
-_forked = False
+_exit_is_unguarded = False
 
 
 def sink() -> Sink:
@@ -64,9 +65,9 @@ def flush(timeout: float = 5.0) -> bool:
     return _flush(timeout, patient=True)
 
 
-def flush_if_forked(timeout: float) -> None:
-    """A forked child tends to leave by os._exit(), which runs no hooks."""
-    if _forked:
+def flush_if_last_chance(timeout: float) -> None:
+    """A forked child tends to leave by os._exit(), and an exiting process is past its hooks."""
+    if _exit_is_unguarded:
         _flush(timeout, patient=False)
 
 
@@ -107,6 +108,8 @@ def _on_sigterm(number: int, frame: object) -> None:
 
 
 def _finish(error_type: str = "ProcessExit", message: str = "The process exited") -> None:
+    global _exit_is_unguarded
+    _exit_is_unguarded = True
     ending = event_pb2.Failed(error_type=error_type, message=message, retryable=True)
     deadline = time.monotonic() + _exit_seconds
     links = list(_links.values())
@@ -122,8 +125,8 @@ def _finish(error_type: str = "ProcessExit", message: str = "The process exited"
 
 
 def _after_fork() -> None:
-    global _forked, _hooks_installed
-    _forked, _hooks_installed = True, False
+    global _exit_is_unguarded, _hooks_installed
+    _exit_is_unguarded, _hooks_installed = True, False
     for link in _links.values():
         _grpc_runtime.note_fork()
         link.reset_after_fork()

@@ -16,6 +16,7 @@ from roundabout.v1 import event_pb2, record_pb2, service_pb2, state_pb2
 
 LINGER_SECONDS = 0.005
 _RESUME_BYTES = 12 << 20
+_EVENT_BYTES = (16 << 20) - (256 << 10)
 
 
 def backoff_seconds(failures: int) -> float:
@@ -65,7 +66,9 @@ class WorkProtocol:
         attempt.closed = kind in ENDINGS
         attempt.idle = kind == "idle"
         attempt.last_seq += 1
-        outbox.add(Entry(attempt, attempt.last_seq, time_us, kind, detail))
+        entry = Entry(attempt, attempt.last_seq, time_us, kind, detail)
+        # Each field fits in a message, but several together might not, and would block the stream.
+        outbox.add(entry if entry.size <= _EVENT_BYTES else entry.without_payloads())
         if outbox.overfull:
             self._shed()
         elif kind == "started" or len(outbox.queued) == BATCH_EVENTS:

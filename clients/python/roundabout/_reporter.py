@@ -28,13 +28,19 @@ class Reporter:
         """Waits briefly for the receipt, which brings a standing cancel and the last checkpoint."""
         sink = self._send_started(started)
         concurrent.futures.wait([self._opened], OPEN_SECONDS)
-        sink.stop_waiting(self.attempt, timed_out=not self._opened.done())
+        if not self._opened.done():
+            sink.timed_out()
 
     async def open_async(self, started: event_pb2.Started) -> None:
         sink = self._send_started(started)
         if not self._opened.done():
-            await asyncio.wait([asyncio.wrap_future(self._opened)], timeout=OPEN_SECONDS)
-        sink.stop_waiting(self.attempt, timed_out=not self._opened.done())
+            try:
+                await asyncio.wait([asyncio.wrap_future(self._opened)], timeout=OPEN_SECONDS)
+                if not self._opened.done():
+                    sink.timed_out()
+            finally:
+                # A late receipt must not call into a loop that has closed.
+                self.on_opened()
         self.cancellation.watch_current_task()
 
     def _send_started(self, started: event_pb2.Started) -> _process.Sink:

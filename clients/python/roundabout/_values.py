@@ -30,7 +30,9 @@ _MAX_DEPTH = 64
 _MAX_ITEMS = 1_000_000
 # Python neither prints nor parses integers of more than 4,300 digits.
 _MAX_INT_BITS = 14_000
-_MAX_COUNT = 10**15
+# Far above any real call, and low enough that sums stay within 64 bits.
+_MAX_COUNT = 10**11
+_MAX_DOLLARS = 10**5
 
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
@@ -64,7 +66,7 @@ def to_count(value: Any, what: str) -> int:
 
 
 def to_micro_usd(dollars: Any) -> int | None:
-    amount = to_number(dollars, "cost_usd", 1e9)
+    amount = to_number(dollars, "cost_usd", _MAX_DOLLARS)
     return None if amount is None else round(amount * 1e6)
 
 

@@ -192,7 +192,7 @@ class Worker:
             self._leave(error)
         finally:
             if self._enclosing is None or self._enclosing._reporter.attempt.guest:
-                _process.flush_if_forked(OPEN_SECONDS)
+                _process.flush_if_last_chance(OPEN_SECONDS)
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._leave(error)

@@ -90,7 +90,7 @@ class _CaptureSink:
             attempt.listener.on_terms(state_pb2.Terms(checkpoint_json=checkpoint))
             attempt.listener.on_opened()
 
-    def stop_waiting(self, attempt: Attempt, timed_out: bool) -> None:
+    def timed_out(self) -> None:
         """Nobody waits: open() answers at once."""
 
     def emit(self, attempt: Attempt, kind: str, detail: Any) -> None:
