@@ -68,7 +68,7 @@ def microseconds_each(intake: Intake, event: Event) -> float:
     for turn in range(200):
         events = [Event.FromString(wire) for _ in range(100)]
         for index, each in enumerate(events):
-            detail = getattr(each.progress, each.progress.WhichOneof("detail"))
+            detail = getattr(each.progress, each.progress.WhichOneof("detail") or "")
             detail.call_id = f"call_{turn}_{index}"
         began = time.perf_counter()
         for each in events:
