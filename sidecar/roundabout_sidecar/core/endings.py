@@ -1,5 +1,7 @@
 """How workers end, by their own word or by the sidecar's inference."""
 
+from typing import TypeAlias
+
 from roundabout.v1 import event_pb2, record_pb2
 from roundabout_sidecar.core import alerts, inbox, links, requests
 from roundabout_sidecar.core.admitted import Admitted
@@ -10,7 +12,7 @@ from roundabout_sidecar.core.state import Ending
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import World
 
-Outcome = record_pb2.Outcome.ValueType
+Outcome: TypeAlias = record_pb2.Outcome.ValueType
 
 _ERROR_TYPES = {
     record_pb2.OUTCOME_CANCELLED: "Cancelled",

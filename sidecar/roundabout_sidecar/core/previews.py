@@ -53,6 +53,11 @@ def _command(command: record_pb2.Command) -> str:
     return _joined(what, command.steer.text or command.reason)
 
 
+_WRAPPERS: dict[type, str] = {
+    record_pb2.Record: "body",
+    event_pb2.Event: "kind",
+    event_pb2.Progress: "detail",
+}
 _TEXT_OF: dict[type, Callable[[Any], str]] = {
     event_pb2.Started: lambda m: m.task,
     event_pb2.Note: lambda m: m.text or ("checkpoint" if m.checkpoint_json else ""),
@@ -83,13 +88,8 @@ def preview(record: record_pb2.Record) -> str:
     if record.preview:
         return record.preview
     body: Any = record
-    for wrapper, oneof in (
-        (record_pb2.Record, "body"),
-        (event_pb2.Event, "kind"),
-        (event_pb2.Progress, "detail"),
-    ):
-        if type(body) is wrapper and (field := body.WhichOneof(oneof)):
-            body = getattr(body, field)
+    while (oneof := _WRAPPERS.get(type(body))) and (field := body.WhichOneof(oneof)):
+        body = getattr(body, field)
     text_of = _TEXT_OF.get(type(body))
     return shorten(text_of(body)) if text_of else ""
 

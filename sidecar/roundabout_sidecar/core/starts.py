@@ -40,7 +40,8 @@ def start_unannounced(world: World, worker: Worker, event: event_pb2.Event) -> N
     """Open an attempt whose first event is not its start."""
     _begin_attempt(world, worker, event)
     _place(world, worker, None)
-    stand_in = event_pb2.Event(attempt=event.attempt, progress={"started": {}})
+    stand_in = event_pb2.Event(attempt=event.attempt)
+    stand_in.progress.started.SetInParent()
     entry = world.append(
         worker, "worker_started", cause=worker.state.spawn, time_us=event.time_us, event=stand_in
     )

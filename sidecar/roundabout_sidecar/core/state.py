@@ -54,7 +54,7 @@ class Totals(Stored):
         self.failed_calls += other.failed_calls
 
 
-class Limits(Stored, frozen=True):
+class Limits(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     cost: int | None = None
     tokens: int | None = None
     turns: int | None = None

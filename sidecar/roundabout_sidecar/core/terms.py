@@ -43,7 +43,7 @@ def derive(world: World, worker: Worker) -> None:
 
     grants = worker.parent.grants if worker.parent else None
     named = policy.workers.get(state.name)
-    for names in (state.spawn_grants, state.start_grants, named and named.grants):
+    for names in (state.spawn_grants, state.start_grants, named.grants if named else None):
         if names is not None:
             tools = frozenset(policy.tools_granted_by(names))
             grants = tools if grants is None else grants & tools
@@ -77,7 +77,7 @@ SUBTREE_ALERTS = ("budget", "deadline")
 def _left_by(ancestor: Worker, worker: Worker) -> Limits:
     """An ancestor's limits as they bear on one descendant, given what the others have used."""
     above, own = ancestor.state, worker.state
-    left = {
+    left: dict[str, int] = {
         measure: max(0, limit - getattr(above.subtree, measure) + getattr(own.subtree, measure))
         for measure in MEASURES
         if (limit := getattr(above.limits, measure)) is not None

@@ -1,0 +1,206 @@
+"""What the edges talk to."""
+
+import contextlib
+import secrets
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import TypeVar
+
+from roundabout.v1 import service_pb2
+from roundabout_sidecar.core import budgets, commands, documents, inbox, terms
+from roundabout_sidecar.core.changes import Changes, Entry
+from roundabout_sidecar.core.errors import INVALID, Refused
+from roundabout_sidecar.core.policy import Policy
+from roundabout_sidecar.core.state import LIVE_STATES
+from roundabout_sidecar.core.tree import Identity
+from roundabout_sidecar.core.vitals import Vitals
+from roundabout_sidecar.core.world import World
+from roundabout_sidecar.engine import lookup
+from roundabout_sidecar.engine.clock import Clock
+from roundabout_sidecar.engine.ingest import Ingest, Source
+from roundabout_sidecar.engine.jobs import Job, Needs
+from roundabout_sidecar.engine.monitor import Monitors
+from roundabout_sidecar.engine.reads import Reads
+from roundabout_sidecar.engine.stream import acks_job
+from roundabout_sidecar.engine.switchboard import Switchboard
+from roundabout_sidecar.engine.writer import Writer
+from roundabout_sidecar.intake.intake import Intake
+from roundabout_sidecar.store import records
+from roundabout_sidecar.store.folder import DataFolder
+from roundabout_sidecar.store.log import Log
+from roundabout_sidecar.store.pool import Pool
+
+T = TypeVar("T")
+
+
+@contextlib.asynccontextmanager
+async def open_engine(
+    folder: DataFolder, policy: Policy, clock: Clock, environ: Mapping[str, str]
+) -> AsyncIterator["Engine"]:
+    async with contextlib.AsyncExitStack() as stack:
+        stack.callback(folder.unlock)
+        store = await Log.open(folder)
+        stack.push_async_callback(store.close)
+        # The write path has connections of its own, so that commands never wait for a big read.
+        lookups, readers = Pool(folder.database, 2), Pool(folder.database, 3)
+        stack.push_async_callback(lookups.close)
+        stack.push_async_callback(readers.close)
+        writer = Writer(store, lookups, clock, policy)
+        engine = Engine(writer, folder, lookups, readers, clock, environ)
+        await writer.start()
+        stack.push_async_callback(writer.stop)
+        yield engine
+
+
+class Engine:
+    def __init__(
+        self,
+        writer: Writer,
+        folder: DataFolder,
+        lookups: Pool,
+        readers: Pool,
+        clock: Clock,
+        environ: Mapping[str, str],
+    ) -> None:
+        self._writer = writer
+        self._folder = folder
+        self._lookups = lookups
+        self._environ = environ
+        self._key = folder.fingerprint_key()
+        self._ingest = Ingest(writer, readers, Intake(writer.policy, self._key, environ))
+        writer.key_id = self._ingest.intake.key_id
+        self.reads = Reads(readers, clock)
+        self.switchboard = Switchboard(writer, self._ingest, clock)
+        self.monitors = Monitors(writer, self.reads, clock)
+
+    def observe(self, listener: Callable[[Sequence[Entry], float], None]) -> None:
+        """Be told each commit's records, and the seconds that it took."""
+
+        def tell(changes: Changes, seconds: float) -> None:
+            if changes.to_store:
+                listener(changes.entries, seconds)
+
+        self._writer.listeners.append(tell)
+
+    async def publish(self, request: service_pb2.PublishRequest) -> service_pb2.PublishResponse:
+        response = service_pb2.PublishResponse()
+        workers: set[Identity] = set()
+        if request.acks:
+            job = acks_job(request.acks)
+            workers |= job.needs.workers
+            await self._urgently(job)
+        if request.events:
+            batch = await self._ingest.submit(request.events, Source())
+            response.receipts.extend(await batch.receipts())
+            workers |= batch.commanded
+
+        def pending(world: World) -> None:
+            del response.commands[:]
+            for identity in sorted(workers):
+                if worker := world.workers.get(identity):
+                    response.commands.extend(inbox.pending(worker))
+
+        if workers:
+            # The receipts must go back even if this fails; the commands come with the next reply.
+            with contextlib.suppress(Refused):
+                await self._urgently(Job(pending, Needs(workers=workers)))
+        return response
+
+    async def command(self, request: service_pb2.CommandRequest) -> service_pb2.CommandResponse:
+        self._ingest.intake.admit_command(request)
+        request.command_id = request.command_id or secrets.token_hex(8)
+        target = await self._target(request)
+        needs = Needs(workers={target}, keys=[(commands.command_key(request.command_id), None)])
+        if request.HasField("revoke"):
+            needs.cancelled.add(target[:2])
+        job = Job(lambda world: commands.execute(world, request, target), needs)
+        return await self._urgently(job)
+
+    async def _target(self, request: service_pb2.CommandRequest) -> Identity:
+        ref, kind = request.target, request.WhichOneof("kind")
+        async with self._lookups.connection() as db:
+            if kind == "answer":
+                state = await lookup.asker(db, request.answer.request_id, ref)
+            elif ref.worker_id or kind == "steer":
+                state = await lookup.worker(db, ref)
+            elif ref.run_id:
+                return (await lookup.run(db, ref.owner, ref.run_id)).owner, ref.run_id, ""
+            elif ref.owner:
+                return ref.owner, "", ""
+            else:
+                raise Refused(INVALID, "name a worker, a run or an owner", "target")
+        return state.owner, state.run_id, state.id
+
+    async def decide(self, decision: service_pb2.Decision) -> service_pb2.DecisionReply:
+        reply = service_pb2.DecisionReply(decision_id=decision.decision_id)
+        try:
+            if decision.HasField("peek"):
+                reply.peek.CopyFrom(await self.reads.peek(decision.peek))
+            elif decision.HasField("command"):
+                reply.command.CopyFrom(await self.command(decision.command))
+            else:
+                raise Refused(INVALID, "set peek or command", "decision")
+        except Refused as refused:
+            reply.refusal.CopyFrom(refused.to_proto())
+        return reply
+
+    async def revise(
+        self, request: service_pb2.ReviseDocumentRequest
+    ) -> service_pb2.ReviseDocumentResponse:
+        self._ingest.intake.admit_revision(request)
+        async with self._lookups.connection() as db:
+            run = await lookup.run(db, request.owner, request.run_id)
+            proposals = await records.at(db, [request.proposal])
+        proposer = run.owner, run.id, proposals[0].worker_id if proposals else ""
+        needs = Needs(workers={proposer}, documents={(run.owner, run.id, request.document)})
+
+        def apply(world: World) -> service_pb2.ReviseDocumentResponse:
+            in_memory = world.run(run.owner, run.id)
+            return documents.revise(world, in_memory, request, world.workers.get(proposer))
+
+        return await self._urgently(Job(apply, needs))
+
+    async def set_policy(self, policy: Policy) -> None:
+        """Raises SetupError, and changes nothing, if the policy cannot be put into effect."""
+        self._ingest.intake = Intake(policy, self._key, self._environ)
+        self._writer.policy = policy
+        for stream in self.switchboard.streams.values():
+            stream.send_welcome()
+
+        def apply(world: World) -> None:
+            world.policy = policy
+            workers = sorted(world.workers.values(), key=lambda worker: len(worker.ancestors))
+            for worker in workers:
+                terms.derive(world, worker)
+            for worker in workers:
+                budgets.check(world, worker)
+                terms.push(world, worker)
+                world.unreviewed[worker] = None
+
+        # A failed commit reloads the world, under the new policy.
+        with contextlib.suppress(Refused):
+            await self._urgently(Job(apply))
+
+    async def _urgently(self, job: Job[T]) -> T:
+        self._writer.submit(job, urgent=True)
+        return await job.result()
+
+    def vitals(self) -> Vitals:
+        writer = self._writer
+        live = [worker.state for worker in writer.world.workers.values() if worker.state.live]
+        states = Counter(state.status for state in live)
+        return Vitals(
+            workers={name: states[name] for name in LIVE_STATES},
+            stuck=sum(any(a.kind == "stuck" for a in state.alerts.values()) for state in live),
+            receipts={
+                name.removeprefix("RECEIPT_STATUS_").lower(): self._ingest.receipt_counts[status]
+                for name, status in service_pb2.ReceiptStatus.items()
+                if status
+            },
+            streams=len(self.switchboard.streams),
+            monitors=len(self.monitors.all),
+            commit_failures=writer.failures,
+            storage_ok=writer.storage_ok,
+            database_bytes=self._folder.size_of(),
+            wal_bytes=self._folder.size_of("-wal"),
+        )

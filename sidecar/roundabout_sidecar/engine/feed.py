@@ -1,0 +1,91 @@
+"""Records on their way to one reader: from memory while it keeps up, and from the log when not."""
+
+from collections import deque
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
+from typing import Generic, TypeVar
+
+from google.protobuf.message import Message
+
+from roundabout.v1.record_pb2 import Record
+from roundabout_sidecar.core.changes import Entry
+from roundabout_sidecar.store.records import PAGE_BYTES, Page
+
+K = TypeVar("K", bound=Hashable)
+M = TypeVar("M", bound=Message)
+
+_QUEUE_BYTES = 2 * PAGE_BYTES
+# What a queued record costs in memory beyond its bytes.
+_RECORD_OVERHEAD = 512
+
+
+class Feed(Generic[K]):
+    """Serves each of its recipients every offered record once, in order, in bounded memory."""
+
+    def __init__(self, backlog: Callable[[K, int, int], Awaitable[Page]]) -> None:
+        self._backlog = backlog
+        self._queue: deque[tuple[K, Record]] = deque()
+        self._queued_bytes = 0
+        self._served: dict[K, int] = {}
+        # Recipients that are reading the log, and the position that each must reach.
+        self._behind: dict[K, int] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._queue or self._behind)
+
+    def served(self, recipient: K) -> int:
+        return self._served[recipient]
+
+    def follow(self, recipient: K, after: int, latest: int) -> None:
+        """Records up to `latest` are read from the log; later ones must be offered."""
+        self._served[recipient] = after
+        if latest > after:
+            self._behind[recipient] = latest
+
+    def drop(self, recipient: K) -> None:
+        self._served.pop(recipient, None)
+        self._behind.pop(recipient, None)
+
+    def offer(self, recipient: K, entry: Entry) -> None:
+        if recipient in self._behind:
+            self._behind[recipient] = max(entry.position, self._behind[recipient])
+        elif entry.position > self._served[recipient]:
+            self._queue.append((recipient, entry.record))
+            self._queued_bytes += entry.size + _RECORD_OVERHEAD
+            if self._queued_bytes > _QUEUE_BYTES:
+                for each, record in self._drain():
+                    self._behind[each] = max(record.position, self._behind.get(each, 0))
+
+    async def take(self) -> list[tuple[K, Record]]:
+        if self._queue:
+            taken = self._drain()
+            self._served.update((each, record.position) for each, record in taken)
+            return taken
+        recipient, latest = next(iter(self._behind.items()))
+        page = await self._backlog(recipient, self._served[recipient], latest)
+        if recipient not in self._behind:
+            return []
+        self._served[recipient] = page.reached
+        # Going to the back of the line lets the others have a turn.
+        if (latest := self._behind.pop(recipient)) > page.reached:
+            self._behind[recipient] = latest
+        return [(recipient, record) for record in page.records]
+
+    def _drain(self) -> list[tuple[K, Record]]:
+        taken = [item for item in self._queue if item[0] in self._served]
+        self._queue.clear()
+        self._queued_bytes = 0
+        return taken
+
+
+def framed(messages: Iterable[M]) -> Iterator[list[M]]:
+    """Groups small enough for one gRPC message each."""
+    frame: list[M] = []
+    size = 0
+    for message in messages:
+        frame.append(message)
+        size += message.ByteSize()
+        if size >= PAGE_BYTES:
+            yield frame
+            frame, size = [], 0
+    if frame:
+        yield frame

@@ -1,0 +1,202 @@
+"""Batches of events: through intake, into the writer in slices, and back as receipts."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+
+from roundabout.v1.event_pb2 import Event
+from roundabout.v1.service_pb2 import Receipt
+from roundabout_sidecar.core import events, inbox
+from roundabout_sidecar.core.admitted import Admitted
+from roundabout_sidecar.core.errors import INVALID, UNAVAILABLE, Refused
+from roundabout_sidecar.core.tree import Identity
+from roundabout_sidecar.core.world import World
+from roundabout_sidecar.engine.jobs import Job, Needs, Redo
+from roundabout_sidecar.engine.writer import Writer
+from roundabout_sidecar.intake.intake import Intake
+from roundabout_sidecar.store import records
+from roundabout_sidecar.store.pool import Pool
+
+log = logging.getLogger(__name__)
+
+# A slice is the most that intake does before the event loop gets a turn.
+_SLICE_EVENTS = 128
+_SLICE_BYTES = 96 << 10
+_BYTES_A_WEIGHT = 2048
+
+_UNPROCESSABLE = Refused(INVALID, "the sidecar failed on this event; its log says why")
+_BEHIND_A_REFUSAL = Refused(UNAVAILABLE, "an earlier event must be sent again first")
+
+
+class Source:
+    """Where events come from in order: a stream, or one Publish."""
+
+    def __init__(self, link: int = 0) -> None:
+        self.link = link
+        # After one event is told to retry, so is each later one, or it would overtake.
+        self.stalled = False
+
+
+def _sender(item: Admitted) -> Identity:
+    event = item.event
+    return event.owner, event.run_id, event.worker_id
+
+
+def needs_of(items: Iterable[Admitted | Refused]) -> Needs:
+    needs = Needs()
+    for item in items:
+        if isinstance(item, Refused):
+            continue
+        event = item.event
+        owner, run_id, _ = identity = event.owner, event.run_id, event.worker_id
+        needs.workers.add(identity)
+        if event.idempotency_key:
+            needs.keys.append((events.event_key(event.idempotency_key), identity))
+        if item.detail == "started" and event.progress.started.parent_id:
+            needs.workers.add((owner, run_id, event.progress.started.parent_id))
+        elif item.detail == "spawned":
+            needs.workers.add((owner, run_id, event.progress.spawned.child_id))
+        elif item.detail == "document_proposal":
+            needs.documents.add((owner, run_id, event.progress.document_proposal.document))
+    return needs
+
+
+class _Slice(Job[list[Receipt]]):
+    def __init__(
+        self, items: list[Admitted | Refused], size: int, source: Source, *, retry: bool
+    ) -> None:
+        super().__init__(self._apply, needs_of(items))
+        self.weight = len(items) + size // _BYTES_A_WEIGHT
+        # Receipts of starts, each with the position of the checkpoint that it is to carry.
+        self.checkpoints: list[tuple[Receipt, int]] = []
+        # Workers with commands waiting, which a source with no stream must fetch.
+        self.commanded: set[Identity] = set()
+        self._items = items
+        self._source = source
+        self._retry = retry
+
+    def _apply(self, world: World) -> list[Receipt]:
+        if self._retry:
+            self._source.stalled = False
+        if self._source.stalled:
+            raise _BEHIND_A_REFUSAL.with_traceback(None)
+        link = self._source.link
+        receipts: list[Receipt] = []
+        self.checkpoints.clear()
+        for item in self._items:
+            if isinstance(item, Refused):
+                receipts.append(events.rejection(item))
+                continue
+            try:
+                receipt = events.apply(world, item, link)
+            except Exception as error:
+                # Left in, this event would be resent for ever and hold up all behind it.
+                log.exception("event_failed", extra={"detail": item.detail})
+                self._items[len(receipts)] = _UNPROCESSABLE
+                raise Redo from error
+            receipts.append(receipt)
+            if item.detail == "started" and receipt.HasField("terms"):
+                worker = world.workers[_sender(item)]
+                if worker.state.checkpoint and not receipt.terms.superseded:
+                    self.checkpoints.append((receipt, worker.state.checkpoint))
+        if not link:
+            senders = {_sender(item) for item in self._items if isinstance(item, Admitted)}
+            self.commanded = {each for each in senders if inbox.pending(world.workers[each])}
+        return receipts
+
+    def finish(self, outcome: list[Receipt] | Refused) -> None:
+        if isinstance(outcome, Refused):
+            self._source.stalled = True
+            self.checkpoints.clear()
+            later = Receipt(status=events.RETRY_LATER, refusal=outcome.to_proto())
+            outcome = [later] * len(self._items)
+        # The items keep their whole gRPC message alive, and `apply` makes a reference cycle.
+        self._items = []
+        del self.apply
+        super().finish(outcome)
+
+
+class Batch:
+    """Events that are queued for the writer."""
+
+    def __init__(self, slices: list[_Slice], ingest: "Ingest") -> None:
+        self._slices = slices
+        self._ingest = ingest
+
+    @property
+    def done(self) -> bool:
+        return self._slices[-1].outcome.done()
+
+    @property
+    def commanded(self) -> set[Identity]:
+        return {identity for each in self._slices for identity in each.commanded}
+
+    def when_done(self, callback: Callable[[], None]) -> None:
+        self._slices[-1].outcome.add_done_callback(lambda _: callback())
+
+    async def receipts(self) -> list[Receipt]:
+        receipts = []
+        for each in self._slices:
+            receipts += await each.result()
+            for receipt, position in each.checkpoints:
+                async with self._ingest.readers.connection() as db:
+                    for record in await records.at(db, [position]):
+                        receipt.terms.checkpoint_json = record.event.progress.note.checkpoint_json
+        self._ingest.receipt_counts.update([receipt.status for receipt in receipts])
+        return receipts
+
+
+class Ingest:
+    def __init__(self, writer: Writer, readers: Pool, intake: Intake) -> None:
+        self.intake = intake
+        self.readers = readers
+        self.receipt_counts: Counter[int] = Counter()
+        self._writer = writer
+        self._turn = asyncio.Lock()
+        self._thread_turn = asyncio.Lock()
+
+    async def submit(self, given: Iterable[Event], source: Source, *, retry: bool = False) -> Batch:
+        """Returns once the events are queued, which takes longer while the writer is behind."""
+        slices: list[_Slice] = []
+        for chunk, size in _sliced(given):
+            items = await self.admit_aside(chunk) if size > 2 * _SLICE_BYTES else None
+            async with self._turn:
+                await self._writer.wait_for_room()
+                job = _Slice(items or self.admit(chunk), size, source, retry=retry and not slices)
+                self._writer.submit(job, urgent=False)
+                slices.append(job)
+                await asyncio.sleep(0)
+        return Batch(slices, self)
+
+    async def admit_aside(self, chunk: list[Event]) -> list[Admitted | Refused]:
+        """Admit on another thread, so that commands go on meanwhile."""
+        async with self._thread_turn:
+            return await asyncio.to_thread(self.admit, chunk)
+
+    def admit(self, chunk: Iterable[Event]) -> list[Admitted | Refused]:
+        items: list[Admitted | Refused] = []
+        admit = self.intake.admit
+        for event in chunk:
+            try:
+                items.append(admit(event))
+            except Refused as refused:
+                items.append(refused.with_traceback(None))
+            except Exception as error:
+                # The error's text could quote the event, which is not redacted yet.
+                log.error("intake_failed", extra={"error": type(error).__name__})
+                items.append(_UNPROCESSABLE)
+        return items
+
+
+def _sliced(given: Iterable[Event]) -> Iterator[tuple[list[Event], int]]:
+    chunk: list[Event] = []
+    size = 0
+    for event in given:
+        chunk.append(event)
+        size += event.ByteSize()
+        if len(chunk) == _SLICE_EVENTS or size >= _SLICE_BYTES:
+            yield chunk, size
+            chunk, size = [], 0
+    if chunk:
+        yield chunk, size

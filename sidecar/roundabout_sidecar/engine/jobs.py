@@ -1,0 +1,81 @@
+"""Units of work for the writer, each with the stored state that it may touch."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from roundabout_sidecar.core import terms
+from roundabout_sidecar.core.errors import Refused
+from roundabout_sidecar.core.tree import Identity
+from roundabout_sidecar.core.world import World
+from roundabout_sidecar.store import projections
+from roundabout_sidecar.store.pool import Connection
+
+T = TypeVar("T")
+
+
+@dataclass
+class Needs:
+    # A worker id may be empty, to ask for the run alone.
+    workers: set[Identity] = field(default_factory=set)
+    # Keys that may have been used already, each by a worker or by none.
+    keys: list[tuple[str, Identity | None]] = field(default_factory=list)
+    # Owner, run id and name.
+    documents: set[tuple[str, str, str]] = field(default_factory=set)
+    # Owner and run id (which may be empty) whose ended workers may hold a standing cancel.
+    cancelled: set[tuple[str, str]] = field(default_factory=set)
+
+
+class Job(Generic[T]):
+    """A change to the world. `apply` may run again if the commit that it was in is undone."""
+
+    # How much of a commit it takes up. Jobs with any weight are refused when the disk is full.
+    weight = 0
+
+    def __init__(self, apply: Callable[[World], T], needs: Needs | None = None) -> None:
+        self.apply = apply
+        self.needs = needs or Needs()
+        self.outcome: asyncio.Future[T | Refused] = asyncio.get_running_loop().create_future()
+
+    def finish(self, outcome: T | Refused) -> None:
+        self.outcome.set_result(outcome)
+
+    async def result(self) -> T:
+        outcome = await asyncio.shield(self.outcome)
+        if isinstance(outcome, Refused):
+            raise outcome
+        return outcome
+
+
+class Redo(Exception):
+    """A job broke part-way and has dropped the cause: undo the group and run it again."""
+
+
+def admit_loaded(world: World, loaded: projections.Loaded) -> None:
+    for worker in sorted(world.load(*loaded), key=lambda each: len(each.ancestors)):
+        terms.derive(world, worker)
+
+
+async def fetch(db: Connection, world: World, all_needs: Iterable[Needs]) -> None:
+    """Bring into the world whatever the jobs need and it lacks."""
+    wanted = Needs()
+    for needs in all_needs:
+        wanted.workers |= needs.workers
+        wanted.keys += needs.keys
+        wanted.documents |= needs.documents
+        wanted.cancelled |= needs.cancelled
+    if missing := [each for each in wanted.workers if each not in world.workers]:
+        admit_loaded(world, await projections.load_named(db, missing))
+    for owner, run_id in wanted.cancelled:
+        admit_loaded(world, await projections.load_cancelled(db, owner, run_id))
+    for owner, run_id, name in wanted.documents:
+        run = world.find_run(owner, run_id)
+        if run and (document := await projections.document(db, run.state.key, name)):
+            world.documents[run.state.key, name] = document
+    keys = [
+        (key, world.workers[identity].state.key if identity else 0)
+        for key, identity in wanted.keys
+        if identity is None or identity in world.workers
+    ]
+    world.keys.update(await projections.used_keys(db, keys))

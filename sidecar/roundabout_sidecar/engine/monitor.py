@@ -1,0 +1,234 @@
+"""A supervisor's subscription: a picture or history, then live records and check-ins."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+
+from roundabout.v1 import service_pb2, state_pb2
+from roundabout.v1.service_pb2 import MonitorResponse
+from roundabout_sidecar.core.changes import Changes, Entry
+from roundabout_sidecar.core.errors import UNAVAILABLE, Refused
+from roundabout_sidecar.core.policy import micros
+from roundabout_sidecar.core.selection import DETAILED
+from roundabout_sidecar.core.state import WorkerState
+from roundabout_sidecar.engine import cursors, lookup
+from roundabout_sidecar.engine.clock import Alarm, Clock
+from roundabout_sidecar.engine.feed import Feed, framed
+from roundabout_sidecar.engine.reads import Reads, viewpoint
+from roundabout_sidecar.engine.writer import Writer
+from roundabout_sidecar.store import projections, records
+from roundabout_sidecar.store.pool import Connection
+
+_SHORTEST_CHECK_IN = 50_000
+_UNSENT_REPLIES = 16
+
+
+class Monitor:
+    def __init__(
+        self, subscribe: service_pb2.Subscribe, writer: Writer, reads: Reads, clock: Clock
+    ) -> None:
+        self.view = viewpoint(subscribe.scope, subscribe.filter, DETAILED)
+        self._subscribe = subscribe
+        self._writer = writer
+        self._reads = reads
+        self._clock = clock
+        self._feed: Feed[None] = Feed(self._backlog)
+        self._following = False
+        self._replies: deque[service_pb2.DecisionReply] = deque()
+        self._reply_room = asyncio.Semaphore(_UNSENT_REPLIES)
+        self._ready = asyncio.Event()
+        self._failure: Refused | None = None
+        self._alarm: Alarm | None = None
+        self._check_in_due = False
+        self._checked_in_at = 0
+
+    def offer(self, entries: list[Entry]) -> None:
+        if self._following:
+            sees, offer = self.view.sees, self._feed.offer
+            for entry in entries:
+                if sees(entry.record):
+                    offer(None, entry)
+            if self._feed:
+                self._ready.set()
+
+    async def reply(self, reply: service_pb2.DecisionReply) -> None:
+        await self._reply_room.acquire()
+        self._replies.append(reply)
+        self._ready.set()
+
+    def finish(self, failure: Refused) -> None:
+        self._failure = failure
+        self._ready.set()
+
+    def close(self) -> None:
+        if self._alarm:
+            self._alarm.cancel()
+
+    async def frames(self) -> AsyncIterator[MonitorResponse]:
+        for frame in await self._opening():
+            yield frame
+        self._schedule_check_in()
+        while True:
+            self._ready.clear()
+            while self._replies:
+                self._reply_room.release()
+                yield MonitorResponse(reply=self._replies.popleft(), cursor=self._cursor())
+            if self._failure:
+                raise self._failure
+            if self._check_in_due:
+                for reports in list(framed(await self._check_in())) or [[]]:
+                    check_in = service_pb2.CheckIn(reports=reports)
+                    yield MonitorResponse(check_in=check_in, cursor=self._cursor())
+                self._schedule_check_in()
+            if not self._feed:
+                await self._ready.wait()
+            elif taken := await self._feed.take():
+                frame = MonitorResponse(cursor=self._cursor())
+                shape = self.view.selection.shape
+                frame.records.records.extend([shape(record) for _, record in taken])
+                yield frame
+
+    def _cursor(self) -> str:
+        # With nothing waiting it has seen all there is for it, so a quiet cursor stays fresh.
+        position = self._feed.served(None)
+        if not self._feed:
+            position = max(position, self._writer.position)
+        return cursors.make(self._writer.log_id, position)
+
+    async def _backlog(self, _: None, after: int, upto: int) -> records.Page:
+        return await self._reads.scan(self.view, after, upto)
+
+    async def _opening(self) -> list[MonitorResponse]:
+        frames, cursor = [], self._subscribe.cursor
+        async with self._reads.readers.connection(snapshot=True) as db:
+            counters = await projections.counters(db)
+            named = await self._named(db)
+            after = cursors.position_in(counters.log_id, counters.position, cursor)
+            if gap := _gap(cursor, after, counters.trimmed):
+                frames.append(MonitorResponse(gap=gap))
+            if gap or not cursor or after is None:
+                after = counters.position
+                for reports in list(framed(await self._picture(db, named))) or [[]]:
+                    frames.append(MonitorResponse(picture=service_pb2.Picture(reports=reports)))
+                frames[-1].picture.complete = True
+                frames[-1].cursor = cursors.make(counters.log_id, after)
+        self._checked_in_at = counters.position
+        self._feed.follow(None, after, self._writer.position)
+        self._following = True
+        return frames
+
+    async def _named(self, db: Connection) -> list[WorkerState]:
+        found = [await lookup.maybe_worker(db, pattern) for pattern in self.view.roots]
+        return list({state.key: state for state in found if state}.values())
+
+    async def _picture(self, db: Connection, named: list[WorkerState]) -> list[state_pb2.Report]:
+        view = self.view
+        if view.roots:
+            states = await projections.subtrees(db, (state.key for state in named))
+        else:
+            states = await projections.list_workers(
+                db, view.owner, view.run_id, finished=bool(view.run_id)
+            )
+        named_keys = {state.key for state in named}
+        return [
+            await self._reads.full_report(db, state)
+            if state.key in named_keys
+            else self._reads.report(state)
+            for state in self._within_depth(states)
+        ]
+
+    def _within_depth(self, states: list[WorkerState]) -> Iterator[WorkerState]:
+        view = self.view
+        parents = {(state.owner, state.run_id, state.id): state.parent_id for state in states}
+        for state in states:
+            lineage = [state.id]
+            while parent_id := parents.get((state.owner, state.run_id, lineage[-1])):
+                lineage.append(parent_id)
+            depth = view.depth_of(state.owner, state.run_id, lineage)
+            wanted = depth is not None and (view.selection.reaches(depth) or state.requests)
+            if wanted and state.known:
+                yield state
+
+    def _schedule_check_in(self) -> None:
+        self._check_in_due = False
+        asked = self._subscribe.check_in_ms * 1000
+        if asked >= 0:
+            interval = asked or micros(self._writer.policy.sidecar.check_in_seconds)
+            when = self._clock.now().steady + max(interval, _SHORTEST_CHECK_IN)
+            self._alarm = self._clock.call_at(when, self._ring)
+
+    def _ring(self) -> None:
+        self._check_in_due = True
+        self._ready.set()
+
+    async def _check_in(self) -> list[state_pb2.Report]:
+        view, reads = self.view, self._reads
+        if not view.roots and self._checked_in_at >= self._writer.position:
+            return []
+        async with reads.readers.connection(snapshot=True) as db:
+            if view.roots:
+                named = await self._named(db)
+                return [await reads.full_report(db, state) for state in named if state.known]
+            after, self._checked_in_at = self._checked_in_at, self._writer.position
+            changed = await projections.changed_workers(db, view.owner, view.run_id, after)
+        return [reads.report(state) for state in self._within_depth(changed)]
+
+
+def _gap(cursor: str, after: int | None, trimmed: int) -> service_pb2.Gap | None:
+    if after is None:
+        return service_pb2.Gap(
+            reason=service_pb2.GAP_REASON_OTHER_LOG, message="the cursor comes from another log"
+        )
+    if after < trimmed and cursor not in ("", cursors.START):
+        return service_pb2.Gap(
+            reason=service_pb2.GAP_REASON_TRIMMED,
+            message="records after the cursor have been removed",
+        )
+    return None
+
+
+class Monitors:
+    """Offers each commit to the monitors that could want it."""
+
+    def __init__(self, writer: Writer, reads: Reads, clock: Clock) -> None:
+        self.all: set[Monitor] = set()
+        self._writer = writer
+        self._reads = reads
+        self._clock = clock
+        # Monitors that are not tied to particular runs are under None.
+        self._by_run: dict[str | None, set[Monitor]] = {}
+        writer.listeners.append(self._route)
+
+    @contextlib.contextmanager
+    def open(self, subscribe: service_pb2.Subscribe) -> Iterator[Monitor]:
+        monitor = Monitor(subscribe, self._writer, self._reads, self._clock)
+        run_ids: list[str | None] = [*(monitor.view.run_ids or [None])]
+        self.all.add(monitor)
+        for run_id in run_ids:
+            self._by_run.setdefault(run_id, set()).add(monitor)
+        try:
+            yield monitor
+        finally:
+            monitor.close()
+            self.all.remove(monitor)
+            for run_id in run_ids:
+                self._by_run[run_id].remove(monitor)
+                if not self._by_run[run_id]:
+                    del self._by_run[run_id]
+
+    def stop(self) -> None:
+        for monitor in self.all:
+            monitor.finish(Refused(UNAVAILABLE, "the sidecar is stopping"))
+
+    def _route(self, changes: Changes, seconds: float) -> None:
+        wide = self._by_run.get(None, ())
+        for monitor in wide:
+            monitor.offer(changes.entries)
+        if len(self.all) > len(wide):
+            shares: dict[Monitor, list[Entry]] = {}
+            for entry in changes.entries:
+                for monitor in self._by_run.get(entry.run.state.id, ()):
+                    shares.setdefault(monitor, []).append(entry)
+            for monitor, entries in shares.items():
+                monitor.offer(entries)

@@ -1,0 +1,121 @@
+"""Answers from what has been committed. Nothing here looks at the writer's memory."""
+
+from collections.abc import AsyncIterator
+
+from roundabout.v1 import event_pb2, service_pb2, state_pb2
+from roundabout_sidecar.core.errors import INVALID, NOT_FOUND, Refused
+from roundabout_sidecar.core.previews import abridge
+from roundabout_sidecar.core.selection import (
+    ALL_DEPTHS,
+    DETAIL_TYPES,
+    FULL,
+    SUMMARY,
+    Selection,
+    Viewpoint,
+)
+from roundabout_sidecar.core.state import WorkerState
+from roundabout_sidecar.core.views import worker_view
+from roundabout_sidecar.engine import cursors, lookup
+from roundabout_sidecar.engine.clock import Clock
+from roundabout_sidecar.engine.feed import framed
+from roundabout_sidecar.store import projections, records
+from roundabout_sidecar.store.pool import Connection, Pool
+
+_ACTIVITY_RECORDS = 20
+_PAGE_WORKERS = 1000
+_PROPOSALS_SHOWN = 16
+
+
+def viewpoint(scope: service_pb2.Scope, chosen: event_pb2.Filter, verbosity: int) -> Viewpoint:
+    if chosen.depth < ALL_DEPTHS:
+        raise Refused(INVALID, "must be -1 or more", "filter.depth")
+    if chosen.verbosity not in event_pb2.Verbosity.values():
+        raise Refused(INVALID, "not a known verbosity", "filter.verbosity")
+    view = Viewpoint(scope, Selection(chosen, depth=ALL_DEPTHS, verbosity=verbosity))
+    for pattern in ((view.owner, view.run_id, ""), *view.roots):
+        lookup.check_pattern(pattern)
+    return view
+
+
+class Reads:
+    def __init__(self, readers: Pool, clock: Clock) -> None:
+        self.readers = readers
+        self._clock = clock
+
+    async def list_workers(
+        self, request: service_pb2.ListWorkersRequest
+    ) -> service_pb2.ListWorkersResponse:
+        token = request.page_token or "0"
+        if not (token.isascii() and token.isdigit() and len(token) < 19):
+            raise Refused(INVALID, "not a token from an earlier page", "page_token")
+        size = min(request.page_size or _PAGE_WORKERS, _PAGE_WORKERS)
+        async with self.readers.connection() as db:
+            states = await projections.list_workers(
+                db,
+                request.owner,
+                request.run_id,
+                finished=request.include_finished,
+                after=int(token),
+                limit=size + 1,
+            )
+        now = self._clock.now()
+        page = next(framed(worker_view(state, now) for state in states[:size]), [])
+        more = len(states) > len(page)
+        return service_pb2.ListWorkersResponse(
+            workers=page, next_page_token=str(states[len(page) - 1].key) if more else ""
+        )
+
+    async def peek(self, request: service_pb2.PeekRequest) -> service_pb2.PeekResponse:
+        async with self.readers.connection(snapshot=True) as db:
+            state = await lookup.worker(db, request.worker)
+            if not state.known:
+                raise Refused(NOT_FOUND, f"{state.run_id}/{state.id} has not started")
+            return service_pb2.PeekResponse(report=await self.full_report(db, state))
+
+    def report(self, state: WorkerState) -> state_pb2.Report:
+        return state_pb2.Report(worker=worker_view(state, self._clock.now()))
+
+    async def full_report(self, db: Connection, state: WorkerState) -> state_pb2.Report:
+        report = self.report(state)
+        report.activity.extend(map(abridge, await records.latest(db, state.key, _ACTIVITY_RECORDS)))
+        if state.ending:
+            for ending in await records.at(db, [state.ending.position]):
+                report.ending.CopyFrom(ending)
+        return report
+
+    async def timeline(
+        self, request: service_pb2.TimelineRequest
+    ) -> AsyncIterator[service_pb2.TimelineResponse]:
+        view = viewpoint(request.scope, request.filter, FULL)
+        async with self.readers.connection() as db:
+            counters = await projections.counters(db)
+        after = cursors.position_in(counters.log_id, counters.position, request.cursor)
+        if after is None:
+            raise Refused(INVALID, "this cursor comes from another log", "cursor")
+        while after < counters.position:
+            page = await self.scan(view, after, counters.position)
+            after = page.reached
+            if page.records or after == counters.position:
+                yield service_pb2.TimelineResponse(
+                    records=map(view.selection.shape, page.records),
+                    cursor=cursors.make(counters.log_id, after),
+                )
+
+    async def scan(self, view: Viewpoint, after: int, upto: int) -> records.Page:
+        skip = DETAIL_TYPES if view.selection.verbosity == SUMMARY else ()
+        async with self.readers.connection() as db:
+            page = await records.scan(db, after, upto, run_ids=view.run_ids, skip_types=skip)
+        return records.Page(list(filter(view.sees, page.records)), page.reached)
+
+    async def document(
+        self, request: service_pb2.GetDocumentRequest
+    ) -> service_pb2.GetDocumentResponse:
+        document = state_pb2.Document(name=request.document)
+        async with self.readers.connection(snapshot=True) as db:
+            run = await lookup.run(db, request.owner, request.run_id)
+            if state := await projections.document(db, run.key, request.document):
+                document.revision, document.writer = state.revision, state.writer
+                for heading, text in state.sections.items():
+                    document.sections.add(heading=heading, text=text)
+                document.proposals.extend(await records.at(db, state.proposals[:_PROPOSALS_SHOWN]))
+        return service_pb2.GetDocumentResponse(document=document)

@@ -1,0 +1,105 @@
+"""Connects each commit to the streams whose workers it concerns."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import Iterator
+
+from roundabout_sidecar.core import links
+from roundabout_sidecar.core.changes import Changes
+from roundabout_sidecar.core.errors import UNAVAILABLE, Refused
+from roundabout_sidecar.core.tree import Identity
+from roundabout_sidecar.core.world import World
+from roundabout_sidecar.engine.clock import Clock
+from roundabout_sidecar.engine.ingest import Ingest
+from roundabout_sidecar.engine.jobs import Job
+from roundabout_sidecar.engine.stream import Stream
+from roundabout_sidecar.engine.writer import Writer
+
+
+class Switchboard:
+    def __init__(self, writer: Writer, ingest: Ingest, clock: Clock) -> None:
+        self.streams: dict[int, Stream] = {}
+        self._writer = writer
+        self._ingest = ingest
+        self._clock = clock
+        self._numbers = itertools.count(1)
+        self._carriers: dict[Identity, Stream] = {}
+        self._nobody_working = asyncio.Event()
+        self._nobody_working.set()
+        self._stopping = False
+        writer.link_of = self._link_of
+        writer.listeners.append(self._route)
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[Stream]:
+        if self._stopping:
+            raise Refused(UNAVAILABLE, "the sidecar is stopping")
+        stream = Stream(next(self._numbers), self._writer, self._ingest, self._clock)
+        self.streams[stream.link] = stream
+        try:
+            yield stream
+        finally:
+            self._close(stream)
+
+    async def nobody_working(self) -> None:
+        await self._nobody_working.wait()
+
+    def stop(self) -> None:
+        """End every stream. It is the sidecar that leaves, so their workers are not lost."""
+        self._stopping = True
+        for stream in self.streams.values():
+            stream.finish(Refused(UNAVAILABLE, "the sidecar is stopping"))
+
+    def _close(self, stream: Stream) -> None:
+        stream.closed = True
+        stream.alarm.cancel()
+
+        def detach(world: World) -> None:
+            carried = map(world.workers.get, stream.carried)
+            for worker in (*carried, *world.changes.relinked):
+                if worker:
+                    links.detach(world, worker, stream.link)
+
+        # In line behind the stream's last events, one of which may be a worker's ending.
+        job = Job(detach)
+        job.outcome.add_done_callback(lambda _: self._forget(stream))
+        if self._stopping:
+            job.finish(None)
+        else:
+            self._writer.submit(job, urgent=False)
+
+    def _forget(self, stream: Stream) -> None:
+        del self.streams[stream.link]
+        for identity in stream.carried:
+            del self._carriers[identity]
+        self._note_who_works()
+
+    def _link_of(self, identity: Identity) -> int:
+        stream = self._carriers.get(identity)
+        return stream.link if stream and not stream.closed else 0
+
+    def _route(self, changes: Changes, seconds: float) -> None:
+        for worker in changes.relinked:
+            before, after = self._carriers.pop(worker.identity, None), self.streams.get(worker.link)
+            if before and before is not after:
+                before.release(worker.identity)
+            if after:
+                self._carriers[worker.identity] = after
+                after.carry(worker)
+        for link, command in changes.commands:
+            if stream := self.streams.get(link):
+                stream.send_command(command)
+        for link, terms in changes.terms:
+            if stream := self.streams.get(link):
+                stream.send_terms(terms)
+        for worker, entry in changes.deliveries:
+            if stream := self._carriers.get(worker.identity):
+                stream.deliver(worker.identity, entry)
+        self._note_who_works()
+
+    def _note_who_works(self) -> None:
+        if self._carriers:
+            self._nobody_working.clear()
+        else:
+            self._nobody_working.set()

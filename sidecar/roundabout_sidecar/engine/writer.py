@@ -1,0 +1,213 @@
+"""The one write path: jobs are applied to the world in groups, and each group is one commit."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from roundabout_sidecar.core import links, review
+from roundabout_sidecar.core.changes import Changes
+from roundabout_sidecar.core.errors import UNAVAILABLE, Refused
+from roundabout_sidecar.core.policy import Policy
+from roundabout_sidecar.core.tree import NEVER, Identity
+from roundabout_sidecar.core.world import World
+from roundabout_sidecar.engine import jobs
+from roundabout_sidecar.engine.clock import Alarm, Clock
+from roundabout_sidecar.engine.jobs import Job
+from roundabout_sidecar.store import projections
+from roundabout_sidecar.store.log import Log, StorageError
+from roundabout_sidecar.store.pool import Pool
+
+log = logging.getLogger(__name__)
+
+# A larger group commits more cheaply, and keeps an urgent job waiting longer.
+_GROUP_WEIGHT = 768
+_QUEUE_WEIGHT = 768
+_PAUSE_AFTER_FAILURE = 1_000_000
+
+
+class Writer:
+    world: World
+
+    def __init__(self, store: Log, lookups: Pool, clock: Clock, policy: Policy) -> None:
+        self.policy = policy
+        self.key_id = 0
+        self.log_id = ""
+        # The last position that has been committed and announced.
+        self.position = 0
+        self.failures = 0
+        self.listeners: list[Callable[[Changes, float], None]] = []
+        # The stream that carried a worker as of the last commit.
+        self.link_of: Callable[[Identity], int] = lambda identity: 0
+        self._store = store
+        self._lookups = lookups
+        self._clock = clock
+        self._urgent: deque[Job[Any]] = deque()
+        self._bulk: deque[Job[Any]] = deque()
+        self._queued_weight = 0
+        self._bulk_is_owed = False
+        self._work = asyncio.Event()
+        self._room = asyncio.Event()
+        self._alarm: Alarm | None = None
+        self._alarm_time = NEVER
+        self._paused_until = 0
+        self._has_reserve = False
+        self._failing = False
+        self._stale = False
+        self._stopping = False
+
+    @property
+    def storage_ok(self) -> bool:
+        return self._has_reserve and not self._failing
+
+    async def start(self) -> None:
+        await self._load()
+        self._has_reserve = self._store.folder.take_reserve()
+        self._task = asyncio.create_task(self._run())
+        self._work.set()
+
+    async def stop(self) -> None:
+        """Commit what is queued, and refuse the rest."""
+        self._stopping = True
+        self._work.set()
+        await self._task
+
+    def submit(self, job: Job[Any], *, urgent: bool) -> None:
+        if self._stopping:
+            job.finish(Refused(UNAVAILABLE, "the sidecar is stopping"))
+            return
+        (self._urgent if urgent else self._bulk).append(job)
+        self._queued_weight += job.weight
+        self._work.set()
+
+    async def wait_for_room(self) -> None:
+        while self._queued_weight >= _QUEUE_WEIGHT:
+            self._room.clear()
+            await self._room.wait()
+
+    async def _run(self) -> None:
+        while self._urgent or self._bulk or not self._stopping:
+            if not (self._urgent or self._bulk):
+                await self._work.wait()
+            self._work.clear()
+            await self._commit(self._take_group())
+            self._set_alarm()
+        if self._alarm:
+            self._alarm.cancel()
+
+    def _take_group(self) -> list[Job[Any]]:
+        group = list(self._urgent)
+        self._urgent.clear()
+        # Urgent jobs get a commit to themselves, though not twice running.
+        self._bulk_is_owed = bool(group and self._bulk) and not self._bulk_is_owed
+        weight = 0
+        while self._bulk and weight < _GROUP_WEIGHT and not self._bulk_is_owed:
+            group.append(self._bulk.popleft())
+            weight += group[-1].weight
+        self._queued_weight -= weight
+        self._room.set()
+        return group
+
+    async def _commit(self, group: list[Job[Any]]) -> None:
+        while True:
+            if not self._has_reserve:
+                group = self._without_detail(group)
+            try:
+                await self._attempt(group)
+                return
+            except jobs.Redo:
+                self._stale = True
+            except Exception as error:
+                # Memory is now ahead of the database, and is loaded afresh before its next use.
+                self._stale = self._failing = True
+                self._paused_until = self._clock.now().steady + _PAUSE_AFTER_FAILURE
+                self.failures += 1
+                expected = isinstance(error, StorageError | Refused)
+                log.error("commit_failed", extra={"error": str(error)}, exc_info=not expected)
+                if isinstance(error, StorageError) and error.out_of_space and self._has_reserve:
+                    self._has_reserve = False
+                    self._store.folder.release_reserve()
+                    group = self._refuse_detail(group)
+                    continue
+                for job in group:
+                    job.finish(Refused(UNAVAILABLE, f"the sidecar could not store this: {error}"))
+                return
+
+    def _without_detail(self, group: list[Job[Any]]) -> list[Job[Any]]:
+        """What is left of the disk is for commands, until the reserve can be taken again."""
+        if any(job.weight for job in group):
+            self._has_reserve = self._store.folder.take_reserve()
+        return group if self._has_reserve else self._refuse_detail(group)
+
+    def _refuse_detail(self, group: list[Job[Any]]) -> list[Job[Any]]:
+        for job in group:
+            if job.weight:
+                job.finish(Refused(UNAVAILABLE, "the sidecar's disk is full"))
+                calm = links.silence_allowed(self.policy)
+                self.world.calm_until = self._clock.now().steady + calm
+        return [job for job in group if not job.weight]
+
+    async def _attempt(self, group: list[Job[Any]]) -> None:
+        if self._stale:
+            await self._load()
+        world = self.world
+        if group:
+            async with self._lookups.connection() as db:
+                await jobs.fetch(db, world, (job.needs for job in group))
+        world.now, world.key_id = self._clock.now(), self.key_id
+        outcomes = []
+        for job in group:
+            try:
+                outcomes.append(job.apply(world))
+            except Refused as refused:
+                outcomes.append(refused)
+        review.settle(world)
+
+        changes = world.take_changes()
+        began = time.perf_counter()
+        if changes.to_store:
+            await self._store.commit(changes)
+            self._failing = False
+        self.position = world.position
+        self._announce(changes, time.perf_counter() - began)
+        for job, outcome in zip(group, outcomes, strict=True):
+            job.finish(outcome)
+        group.clear()
+        world.forget_finished(changes)
+        if changes.to_store:
+            await self._store.limit_wal()
+
+    def _announce(self, changes: Changes, seconds: float) -> None:
+        for listener in self.listeners:
+            try:
+                listener(changes, seconds)
+            except Exception:
+                # The commit stands whatever a listener makes of it, so its receipts must too.
+                log.exception("listener_failed")
+
+    async def _load(self) -> None:
+        async with self._lookups.connection(snapshot=True) as db:
+            counters = await projections.counters(db)
+            loaded = await projections.load_live(db)
+        self.log_id, self.position = counters.log_id, counters.position
+        now = self._clock.now()
+        world = World(self.policy, now, counters.position, counters.last_run, counters.last_worker)
+        jobs.admit_loaded(world, loaded)
+        for worker in world.workers.values():
+            worker.link = self.link_of(worker.identity)
+            links.await_return(world, worker)
+        self.world, self._stale = world, False
+
+    def _set_alarm(self) -> None:
+        when = max(0 if self._stale else self.world.next_wake, self._paused_until)
+        if when != self._alarm_time:
+            if self._alarm:
+                self._alarm.cancel()
+            self._alarm_time = when
+            self._alarm = None if when == NEVER else self._clock.call_at(when, self._ring)
+
+    def _ring(self) -> None:
+        self._alarm_time = NEVER
+        self._work.set()

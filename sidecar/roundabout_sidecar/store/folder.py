@@ -1,0 +1,86 @@
+"""The data folder: its lock, its fingerprint key, and the disk that it keeps in reserve."""
+
+import contextlib
+import fcntl
+import os
+import secrets
+import shutil
+from pathlib import Path
+
+from roundabout_sidecar.core.errors import SetupError
+
+RESERVE_BYTES = 16 << 20
+
+
+class DataFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.database = path / "roundabout.db"
+        self._reserve = path / "reserve"
+        self._lock: int | None = None
+
+    def lock(self) -> None:
+        """Create the folder if need be, and keep other sidecars out until this process ends."""
+        if self._lock is not None:
+            return
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            handle = os.open(self.path, os.O_RDONLY)
+        except OSError as error:
+            raise self.unusable(error) from None
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(handle)
+            raise SetupError(f"another sidecar is using the data folder {self.path}") from None
+        self._lock = handle
+
+    def unlock(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def unusable(self, error: OSError) -> SetupError:
+        return SetupError(f"cannot write to the data folder {self.path}: {error.strerror}")
+
+    def fingerprint_key(self) -> bytes:
+        """Kept beside the database, so that a copy of the log cannot be used to test guesses."""
+        path = self.path / "fingerprint.key"
+        try:
+            if not path.exists() or not path.stat().st_size:
+                with open(path, "w", opener=private) as file:
+                    file.write(secrets.token_hex(32))
+            return path.read_bytes().strip()[:64]
+        except OSError as error:
+            raise self.unusable(error) from None
+
+    def take_reserve(self) -> bool:
+        """Set disk aside, if that leaves as much again. Returns whether the reserve is held."""
+        try:
+            if self._reserve.exists() and self._reserve.stat().st_size >= RESERVE_BYTES:
+                return True
+            if shutil.disk_usage(self.path).free < 2 * RESERVE_BYTES:
+                return False
+            with open(self._reserve, "wb", opener=private) as file:
+                if hasattr(os, "posix_fallocate"):
+                    os.posix_fallocate(file.fileno(), 0, RESERVE_BYTES)
+                else:
+                    file.write(bytes(RESERVE_BYTES))
+        except OSError:
+            self.release_reserve()
+            return False
+        return True
+
+    def release_reserve(self) -> None:
+        with contextlib.suppress(OSError):
+            self._reserve.unlink()
+
+    def size_of(self, suffix: str = "") -> int:
+        try:
+            return os.stat(f"{self.database}{suffix}").st_size
+        except OSError:
+            return 0
+
+
+def private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)

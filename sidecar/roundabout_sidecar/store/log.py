@@ -1,0 +1,139 @@
+"""The one connection that writes, and checkpoints: a commit is records and projections together."""
+
+import contextlib
+import itertools
+import sqlite3
+from collections.abc import Sequence
+
+import aiosqlite
+import msgspec
+
+from roundabout_sidecar.core.changes import Changes
+from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.store import schema
+from roundabout_sidecar.store.folder import DataFolder, private
+
+_BUSY_SECONDS = 1.0
+_WAL_BYTES_KEPT = 8 << 20
+# Past this, readers are keeping the WAL from starting over, and are briefly waited for.
+_WAL_BYTES_TOLERATED = 64 << 20
+_ROWS_A_STATEMENT = 1024
+
+_encode = msgspec.json.Encoder().encode
+_STATE = "CAST(? AS TEXT)"
+
+
+class StorageError(Exception):
+    def __init__(self, cause: sqlite3.Error) -> None:
+        super().__init__(str(cause))
+        code = getattr(cause, "sqlite_errorcode", 0)
+        # A quota or a failed sync on a full volume comes as an I/O error.
+        self.out_of_space = code & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+
+class Log:
+    def __init__(self, db: aiosqlite.Connection, folder: DataFolder) -> None:
+        self._db = db
+        self.folder = folder
+        self._wal_limit = _WAL_BYTES_TOLERATED
+
+    @classmethod
+    async def open(cls, folder: DataFolder) -> "Log":
+        folder.lock()
+        try:
+            open(folder.database, "ab", opener=private).close()
+        except OSError as error:
+            raise folder.unusable(error) from None
+        async with contextlib.AsyncExitStack() as undo:
+            try:
+                db = await undo.enter_async_context(
+                    aiosqlite.connect(folder.database, timeout=_BUSY_SECONDS, cached_statements=24)
+                )
+                await _prepare(db, str(folder.database))
+            except sqlite3.Error as error:
+                raise SetupError(f"cannot open {folder.database}: {error}") from None
+            undo.pop_all()
+        return cls(db, folder)
+
+    async def close(self) -> None:
+        await self._db.close()
+
+    async def commit(self, changes: Changes) -> None:
+        """Returns once the changes are synced to disk. Raises StorageError having stored none."""
+        try:
+            await self._write(changes)
+            await self._db.commit()
+        except sqlite3.Error as error:
+            with contextlib.suppress(sqlite3.Error):
+                await self._db.rollback()
+            raise StorageError(error) from error
+
+    async def limit_wal(self) -> None:
+        if self.folder.size_of("-wal") > self._wal_limit:
+            with contextlib.suppress(sqlite3.Error):
+                await self._db.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
+            # An outside reader may hold on for long; do not wait for it at every commit.
+            self._wal_limit = self.folder.size_of("-wal") + _WAL_BYTES_TOLERATED
+
+    async def _write(self, changes: Changes) -> None:
+        records = []
+        for entry in changes.entries:
+            body = entry.record.SerializeToString()
+            entry.size = len(body)
+            worker_key = entry.worker.state.key if entry.worker else 0
+            records.append((entry.position, entry.run.state.key, worker_key, entry.type, body))
+        await self._insert("INSERT INTO records", "?,?,?,?,?", records)
+
+        workers = []
+        for worker in changes.workers:
+            state = worker.state
+            parent_key = worker.ancestors[0].state.key if worker.ancestors else 0
+            live = state.ending is None if state.known else None
+            run_key = worker.run.state.key
+            workers.append((state.key, run_key, state.id, parent_key, live, _encode(state)))
+        await self._insert(
+            "INSERT INTO workers",
+            f"?,?,?,?,?,{_STATE}",
+            workers,
+            "ON CONFLICT (key) DO UPDATE"
+            " SET parent = excluded.parent, live = excluded.live, state = excluded.state",
+        )
+
+        runs = [run.state for run in changes.runs]
+        await self._insert(
+            "REPLACE INTO runs",
+            f"?,?,?,{_STATE}",
+            [(run.key, run.owner, run.id, _encode(run)) for run in runs],
+        )
+        owners = [(owner.state.id, _encode(owner.state)) for owner in changes.owners]
+        await self._insert("REPLACE INTO owners", f"?,{_STATE}", owners)
+        documents = [(*key, _encode(state)) for key, state in changes.documents.items()]
+        await self._insert("REPLACE INTO documents", f"?,?,{_STATE}", documents)
+        await self._insert("REPLACE INTO keys", "?,?", changes.keys)
+        deliveries = [(worker.state.key, entry.position) for worker, entry in changes.deliveries]
+        await self._insert("INSERT INTO deliveries", "?,?", deliveries)
+
+    async def _insert(
+        self, head: str, row: str, rows: Sequence[tuple[object, ...]], tail: str = ""
+    ) -> None:
+        # One statement for many rows: executemany takes the GIL back after every one of them.
+        for start in range(0, len(rows), _ROWS_A_STATEMENT):
+            chunk = rows[start : start + _ROWS_A_STATEMENT]
+            values = ",".join([f"({row})"] * len(chunk))
+            parameters = list(itertools.chain.from_iterable(chunk))
+            await self._db.execute_fetchall(f"{head} VALUES {values} {tail}", parameters)
+
+
+async def _prepare(db: aiosqlite.Connection, name: str) -> None:
+    version = await schema.checked_version(db, name)
+    if version == 0:
+        # SQLite ignores this once the journal mode is WAL.
+        await db.execute_fetchall("PRAGMA auto_vacuum = INCREMENTAL")
+    [(mode,)] = await db.execute_fetchall("PRAGMA journal_mode = WAL")
+    if mode != "wal":
+        raise SetupError(f"{name} needs a local file system: SQLite cannot use a WAL here")
+    await db.executescript(
+        f"PRAGMA synchronous = FULL; PRAGMA journal_size_limit = {_WAL_BYTES_KEPT};"
+        "PRAGMA temp_store = MEMORY;"
+    )
+    await schema.migrate(db, version)

@@ -1,0 +1,73 @@
+"""Read-only connections. Each read is short, since an open one keeps the WAL from starting over."""
+
+import asyncio
+import contextlib
+import sqlite3
+from collections.abc import AsyncIterator, Iterable
+from pathlib import Path
+from typing import Any
+
+import aiosqlite
+import msgspec
+
+from roundabout_sidecar.core.errors import UNAVAILABLE, Refused
+
+
+def json_list(values: Iterable[object]) -> str:
+    """A parameter for json_each, which takes the place of a variable-length IN list."""
+    return msgspec.json.encode(list(values)).decode()
+
+
+class Connection:
+    def __init__(self, db: aiosqlite.Connection) -> None:
+        self._db = db
+
+    async def rows(self, sql: str, **parameters: object) -> list[Any]:
+        """Python takes the GIL back for each row, so have SQL gather many rows into one."""
+        try:
+            return list(await self._db.execute_fetchall(sql, parameters))
+        except sqlite3.Error as error:
+            raise Refused(UNAVAILABLE, f"the database cannot be read: {error}") from error
+
+    async def row(self, sql: str, **parameters: object) -> Any:
+        return (await self.rows(sql, **parameters))[0]
+
+    async def value(self, sql: str, **parameters: object) -> Any:
+        return (await self.row(sql, **parameters))[0]
+
+
+class Pool:
+    def __init__(self, database: Path, size: int) -> None:
+        self._uri = f"{database.resolve().as_uri()}?mode=ro"
+        self._turns = asyncio.Semaphore(size)
+        self._idle: list[aiosqlite.Connection] = []
+        self._all: list[aiosqlite.Connection] = []
+
+    @contextlib.asynccontextmanager
+    async def connection(self, *, snapshot: bool = False) -> AsyncIterator[Connection]:
+        """With `snapshot`, every query sees the same commit."""
+        async with self._turns:
+            db = self._idle.pop() if self._idle else await asyncio.shield(self._connect())
+            try:
+                if snapshot:
+                    await db.execute_fetchall("BEGIN")
+                yield Connection(db)
+            finally:
+                try:
+                    if snapshot:
+                        await db.rollback()
+                finally:
+                    self._idle.append(db)
+
+    async def _connect(self) -> aiosqlite.Connection:
+        try:
+            db = await aiosqlite.connect(self._uri, uri=True, isolation_level=None)
+        except sqlite3.Error as error:
+            raise Refused(UNAVAILABLE, f"the database cannot be read: {error}") from error
+        self._all.append(db)
+        await db.execute_fetchall("PRAGMA temp_store = MEMORY")
+        return db
+
+    async def close(self) -> None:
+        for db in self._all:
+            await db.close()

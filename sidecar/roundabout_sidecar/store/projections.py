@@ -1,0 +1,162 @@
+"""Reading the stored state of workers, runs, owners and documents."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+from roundabout_sidecar.core.state import DocumentState, OwnerState, RunState, WorkerState
+from roundabout_sidecar.core.tree import Identity
+from roundabout_sidecar.store.pool import Connection, json_list
+
+T = TypeVar("T")
+
+# Both take owner and run id, where empty matches any.
+_RUNS_IN_SCOPE = "SELECT key FROM runs WHERE id = :run_id AND :owner IN ('', owner)"
+_RUNS_OF_OWNER = "SELECT key FROM runs WHERE owner = :owner"
+
+
+class Loaded(NamedTuple):
+    owners: list[OwnerState]
+    runs: list[RunState]
+    workers: list[WorkerState]
+
+
+class Counters(NamedTuple):
+    log_id: str
+    position: int
+    last_run: int
+    last_worker: int
+    trimmed: int
+
+
+def decode(kind: type[T], joined: str | None) -> list[T]:
+    """States that SQL has joined with commas."""
+    return msgspec.json.decode(f"[{joined or ''}]", type=list[kind])  # type: ignore[valid-type]
+
+
+def scope_condition(column: str, owner: str, run_id: str) -> str:
+    if not (owner or run_id):
+        return "TRUE"
+    return f"{column} IN ({_RUNS_IN_SCOPE if run_id else _RUNS_OF_OWNER})"
+
+
+async def counters(db: Connection) -> Counters:
+    last = "coalesce((SELECT seq FROM sqlite_sequence WHERE name = '{}'), 0)".format
+    meta = "(SELECT value FROM meta WHERE name = '{}')".format
+    columns = meta("log_id"), last("records"), last("runs"), last("workers"), meta("trimmed")
+    return Counters(*await db.row(f"SELECT {', '.join(columns)}"))
+
+
+async def _with_ancestors(db: Connection, seed: str, **parameters: object) -> Loaded:
+    """The seed's workers, their ancestors, their runs and any runs in :named, and the owners."""
+    owners, runs, workers = await db.row(
+        f"""
+        WITH RECURSIVE
+          named(owner, run_id, id) AS (
+            SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'),
+                   json_extract(value, '$[2]') FROM json_each(:named)),
+          line(key) AS ({seed} UNION SELECT parent FROM line JOIN workers USING (key)),
+          places(key) AS (
+            SELECT run FROM workers WHERE key IN line
+            UNION SELECT key FROM named CROSS JOIN runs
+                  ON runs.id = named.run_id AND runs.owner = named.owner)
+        SELECT
+          (SELECT group_concat(state) FROM owners WHERE id IN (
+             SELECT owner FROM named UNION SELECT owner FROM runs WHERE key IN places)),
+          (SELECT group_concat(state) FROM runs WHERE key IN places),
+          (SELECT group_concat(state) FROM workers WHERE key IN line)
+        """,
+        **{"named": "[]", **parameters},
+    )
+    return Loaded(decode(OwnerState, owners), decode(RunState, runs), decode(WorkerState, workers))
+
+
+async def load_live(db: Connection) -> Loaded:
+    return await _with_ancestors(db, "SELECT key FROM workers WHERE live")
+
+
+async def load_named(db: Connection, identities: Iterable[Identity]) -> Loaded:
+    seed = """
+        SELECT workers.key FROM named
+        CROSS JOIN runs ON runs.id = named.run_id AND runs.owner = named.owner
+        CROSS JOIN workers ON workers.id = named.id AND workers.run = runs.key"""
+    return await _with_ancestors(db, seed, named=json_list(identities))
+
+
+async def load_cancelled(db: Connection, owner: str, run_id: str) -> Loaded:
+    seed = f"""
+        SELECT key FROM workers WHERE {scope_condition("run", owner, run_id)}
+        AND json_extract(state, '$.cancel') IS NOT NULL"""
+    return await _with_ancestors(db, seed, owner=owner, run_id=run_id)
+
+
+async def used_keys(db: Connection, keys: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
+    wanted = list(keys)
+    found = []
+    for start in range(0, len(wanted), 400):
+        chunk = wanted[start : start + 400]
+        rows = ",".join(f"({n}, :k{n}, {int(worker)})" for n, (_, worker) in enumerate(chunk))
+        hits = await db.value(
+            f"""WITH wanted(n, key, worker) AS (VALUES {rows})
+            SELECT group_concat(n) FROM wanted CROSS JOIN keys USING (key, worker)""",
+            **{f"k{n}": key for n, (key, _) in enumerate(chunk)},
+        )
+        found += [chunk[n] for n in decode(int, hits)]
+    return found
+
+
+async def document(db: Connection, run_key: int, name: str) -> DocumentState | None:
+    sql = "SELECT max(state) FROM documents WHERE run = :run AND name = :name"
+    return next(iter(decode(DocumentState, await db.value(sql, run=run_key, name=name))), None)
+
+
+async def find_runs(db: Connection, owner: str, run_id: str) -> list[RunState]:
+    sql = f"SELECT group_concat(state) FROM runs WHERE key IN ({_RUNS_IN_SCOPE})"
+    return decode(RunState, await db.value(sql, owner=owner, run_id=run_id))
+
+
+async def _workers(
+    db: Connection, condition: str, limit: int = -1, **parameters: object
+) -> list[WorkerState]:
+    joined = await db.value(
+        f"SELECT group_concat(state) FROM"
+        f" (SELECT state FROM workers WHERE {condition} ORDER BY key LIMIT {limit})",
+        **parameters,
+    )
+    return sorted(decode(WorkerState, joined), key=lambda state: state.key)
+
+
+async def find_workers(db: Connection, pattern: Identity, limit: int) -> list[WorkerState]:
+    owner, run_id, worker_id = pattern
+    condition = f"id = :id AND {scope_condition('run', owner, run_id)}"
+    return await _workers(db, condition, limit, id=worker_id, owner=owner, run_id=run_id)
+
+
+async def workers_with_key(db: Connection, key: str) -> list[WorkerState]:
+    return await _workers(db, "key IN (SELECT worker FROM keys WHERE key = :key)", key=key)
+
+
+async def list_workers(
+    db: Connection, owner: str, run_id: str, *, finished: bool, after: int = 0, limit: int = -1
+) -> list[WorkerState]:
+    which = "live IS NOT NULL" if finished else "live"
+    condition = f"{which} AND key > :after AND {scope_condition('run', owner, run_id)}"
+    return await _workers(db, condition, limit, owner=owner, run_id=run_id, after=after)
+
+
+async def subtrees(db: Connection, root_keys: Iterable[int]) -> list[WorkerState]:
+    condition = """key IN (
+        WITH RECURSIVE below(run, key) AS (
+          SELECT run, key FROM workers WHERE key IN (SELECT value FROM json_each(:roots))
+          UNION SELECT workers.run, workers.key FROM below
+                JOIN workers ON workers.run = below.run AND workers.parent = below.key)
+        SELECT key FROM below)"""
+    return await _workers(db, condition, roots=json_list(root_keys))
+
+
+async def changed_workers(db: Connection, owner: str, run_id: str, after: int) -> list[WorkerState]:
+    condition = f"""key IN (
+        SELECT worker FROM records
+        WHERE position > :after AND {scope_condition("run", owner, run_id)})"""
+    return await _workers(db, condition, owner=owner, run_id=run_id, after=after)

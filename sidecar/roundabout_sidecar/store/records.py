@@ -1,0 +1,81 @@
+"""Reading the log, a bounded page at a time."""
+
+import itertools
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from roundabout.v1.record_pb2 import Record
+from roundabout_sidecar.store.pool import Connection, json_list
+from roundabout_sidecar.store.projections import decode
+
+PAGE_RECORDS = 512
+PAGE_BYTES = 1 << 20
+
+
+class Page(NamedTuple):
+    records: list[Record]
+    # Everything up to this position has been looked at.
+    reached: int
+
+
+async def at(db: Connection, positions: Iterable[int]) -> list[Record]:
+    sizes, bodies = await db.row(
+        """SELECT group_concat(length(body)), CAST(group_concat(body, '') AS BLOB) FROM records
+        WHERE position IN (SELECT value FROM json_each(:positions))""",
+        positions=json_list(positions),
+    )
+    offsets = itertools.pairwise(itertools.accumulate(decode(int, sizes), initial=0))
+    records = [Record.FromString(bodies[start:end]) for start, end in offsets]
+    return sorted(records, key=lambda record: record.position)
+
+
+async def scan(
+    db: Connection,
+    after: int,
+    upto: int,
+    *,
+    run_ids: Collection[str] | None = None,
+    skip_types: Collection[str] = (),
+) -> Page:
+    source = "records WHERE type NOT IN (SELECT value FROM json_each(:skip))"
+    if run_ids is not None:
+        source += """ AND run IN (
+            SELECT key FROM runs WHERE id IN (SELECT value FROM json_each(:runs)))"""
+    skip, runs = json_list(skip_types), json_list(run_ids or ())
+    return await _page(db, source, after, upto, skip=skip, runs=runs)
+
+
+async def delivered(db: Connection, worker_key: int, after: int, upto: int) -> Page:
+    source = "deliveries JOIN records USING (position) WHERE deliveries.worker = :worker"
+    return await _page(db, source, after, upto, worker=worker_key)
+
+
+async def latest(db: Connection, worker_key: int, count: int) -> list[Record]:
+    positions = await db.value(
+        """SELECT group_concat(position) FROM (
+            SELECT position FROM records WHERE worker = :worker ORDER BY position DESC LIMIT :count
+        )""",
+        worker=worker_key,
+        count=count,
+    )
+    return await at(db, decode(int, positions))
+
+
+async def _page(db: Connection, source: str, after: int, upto: int, **parameters: object) -> Page:
+    positions, sizes = await db.row(
+        f"""SELECT group_concat(position), group_concat(size) FROM (
+            SELECT position, length(body) AS size FROM {source}
+            AND position > :after AND position <= :upto ORDER BY position LIMIT {PAGE_RECORDS})""",
+        after=after,
+        upto=upto,
+        **parameters,
+    )
+    found = sorted(zip(decode(int, positions), decode(int, sizes), strict=True))
+    chosen, total = [], 0
+    for position, size in found:
+        chosen.append(position)
+        total += size
+        if total >= PAGE_BYTES:
+            break
+    exhausted = len(chosen) == len(found) < PAGE_RECORDS
+    return Page(await at(db, chosen) if chosen else [], upto if exhausted else chosen[-1])

@@ -1,0 +1,81 @@
+"""The database's layout, and the migrations that lead to it."""
+
+import aiosqlite
+
+from roundabout_sidecar.core.errors import SetupError
+
+APPLICATION_ID = int.from_bytes(b"RNDB")
+
+# The script at index N takes a database from version N to N + 1. Once released, it never changes.
+MIGRATIONS = (
+    """
+    CREATE TABLE meta (name TEXT PRIMARY KEY, value NOT NULL) WITHOUT ROWID;
+    -- trimmed is the highest position that has been removed.
+    INSERT INTO meta VALUES ('log_id', lower(hex(randomblob(8)))), ('trimmed', 0);
+
+    -- body is a roundabout.v1.Record. worker is 0 for a record about a whole run.
+    CREATE TABLE records (
+        position INTEGER PRIMARY KEY AUTOINCREMENT,
+        run INTEGER NOT NULL,
+        worker INTEGER NOT NULL,
+        type TEXT NOT NULL,
+        body BLOB NOT NULL
+    );
+    CREATE INDEX records_by_run ON records (run);
+    CREATE INDEX records_by_worker ON records (worker);
+
+    -- Each state column is the JSON of a class in core/state.py.
+    CREATE TABLE owners (id TEXT PRIMARY KEY, state TEXT NOT NULL) WITHOUT ROWID;
+    CREATE TABLE runs (
+        key INTEGER PRIMARY KEY AUTOINCREMENT,
+        owner TEXT NOT NULL,
+        id TEXT NOT NULL,
+        state TEXT NOT NULL,
+        UNIQUE (id, owner)
+    );
+    -- live is NULL for a parent that only its children have mentioned.
+    CREATE TABLE workers (
+        key INTEGER PRIMARY KEY AUTOINCREMENT,
+        run INTEGER NOT NULL,
+        id TEXT NOT NULL,
+        parent INTEGER NOT NULL,
+        live INTEGER,
+        state TEXT NOT NULL,
+        UNIQUE (id, run)
+    );
+    CREATE INDEX workers_by_parent ON workers (run, parent);
+    CREATE INDEX workers_live ON workers (key) WHERE live;
+    CREATE TABLE documents (run INTEGER, name TEXT, state TEXT NOT NULL, PRIMARY KEY (run, name));
+
+    -- Idempotency keys, request ids and command ids that have been used.
+    CREATE TABLE keys (key TEXT, worker INTEGER, PRIMARY KEY (key, worker)) WITHOUT ROWID;
+    -- Each worker's mailbox: the records that its subscription chose.
+    CREATE TABLE deliveries (
+        worker INTEGER, position INTEGER, PRIMARY KEY (worker, position)
+    ) WITHOUT ROWID;
+    """,
+)
+
+
+async def checked_version(db: aiosqlite.Connection, name: str) -> int:
+    """The database's version. Refuses, without writing, one that this release must not touch."""
+    [(version, application, tables)] = await db.execute_fetchall(
+        "SELECT user_version, application_id, (SELECT count(*) FROM sqlite_master)"
+        " FROM pragma_user_version, pragma_application_id"
+    )
+    if version > len(MIGRATIONS):
+        raise SetupError(
+            f"{name} was written by a newer Roundabout (format {version}; this one reads up to "
+            f"{len(MIGRATIONS)}): upgrade, or use another --data-dir"
+        )
+    if tables and application != APPLICATION_ID:
+        raise SetupError(f"{name} is not a Roundabout database")
+    return int(version)
+
+
+async def migrate(db: aiosqlite.Connection, version: int) -> None:
+    for number, script in enumerate(MIGRATIONS[version:], version + 1):
+        await db.executescript(
+            f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number};"
+            f"PRAGMA application_id = {APPLICATION_ID}; COMMIT;"
+        )
