@@ -164,11 +164,12 @@ def test_a_suspended_worker_leaves_no_ending_and_the_next_attempt_has_its_checkp
         assert w.last_checkpoint == {"page": 4}
 
 
-def test_a_result_that_is_too_large_fails_the_worker_and_says_why(captured):
+@pytest.mark.parametrize(("item", "count"), [("x", 800_000), ("x", 20 << 20), ([0], 1_100_000)])
+def test_a_result_that_is_too_large_fails_the_worker_and_says_why(captured, item, count):
     with roundabout.worker("t") as w:
         w.checkpoint("small")
         w.checkpoint("x" * 800_000)
-        w.result("x" * 800_000)
+        w.result(item * count)
     ending = captured.events[-1]
     assert (ending.error_type, ending.partial) == ("ResultTooLarge", "small")
     assert "768 KiB" in ending.message

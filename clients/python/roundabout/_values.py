@@ -37,9 +37,14 @@ _MAX_DOLLARS = 10**5
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 
-def to_json(value: object) -> str:
+def to_whole_json(value: object) -> str:
     """Strict JSON. What JSON cannot hold becomes a string that describes it."""
-    encoded = _well_formed(_encode(_Simplifier().simplify(value)))
+    return _well_formed(_encode(_Simplifier().simplify(value)))
+
+
+def to_json(value: object) -> str:
+    """The same, cut if it would not fit in a message."""
+    encoded = to_whole_json(value)
     if exceeds(encoded, _MAX_JSON_BYTES):
         # Keep the structure if we can: the sidecar finds secrets by their keys.
         encoded = _well_formed(_encode(_Simplifier(cut_strings=True).simplify(value)))
@@ -178,7 +183,8 @@ class _Simplifier:
     def _container(self, source: object, items: Any) -> object:
         if len(self._path) >= _MAX_DEPTH:
             return "<too deep>"
-        if len(items) > self._items_left:
+        # The walk stops only once it has more than any result may hold, so none is cut unnoticed.
+        if self._items_left < 0:
             return f"<{len(items)} items>"
         self._items_left -= len(items)
         self._path.append(id(source))

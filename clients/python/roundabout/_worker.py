@@ -19,6 +19,7 @@ from roundabout._values import (
     to_name,
     to_number,
     to_text,
+    to_whole_json,
 )
 from roundabout.v1 import event_pb2
 
@@ -101,7 +102,7 @@ class Worker:
     def checkpoint(self, state: object, text: str = "") -> None:
         """Saves state for the next attempt. It is also the partial work, should this one fail."""
         note = event_pb2.Note(text=to_text(text))
-        if self._oversize("checkpoint", encoded := to_json(state)) is None:
+        if self._oversize("checkpoint", encoded := to_whole_json(state)) is None:
             note.checkpoint_json = self._reporter.checkpoint_json = encoded
         self._report("note", note)
 
@@ -153,7 +154,7 @@ class Worker:
 
     def result(self, value: object = None, *, partial: bool = False) -> None:
         """Ends the worker well. After a cancel, the value goes as its partial work."""
-        encoded = to_json(value)
+        encoded = to_whole_json(value)
         problem = self._oversize("result", encoded)
         if self.cancelled:
             self._confirm_cancel("" if problem else encoded)
