@@ -43,7 +43,7 @@ def test_targets_depth_and_globs_choose_the_records(watch, publish):
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 def test_it_carries_on_across_a_restart_without_gap_or_repeat(sidecar, watch, publish, how):
     publish("r/w", note={"text": "before"})
-    process = watch("--from-start", "--json")
+    process = watch("--from-start", "--json", "--type", "worker_note")
     assert next_record(process)["preview"] == "before"
 
     sidecar.stop(how)
@@ -56,7 +56,7 @@ def test_it_carries_on_across_a_restart_without_gap_or_repeat(sidecar, watch, pu
 
 def test_a_cursor_resumes_and_one_from_another_log_is_a_gap(watch, publish, start_sidecar):
     publish("r/w", note={"text": "first"})
-    cursor = next_record(watch("--from-start", "--json"))["cursor"]
+    cursor = next_record(watch("--from-start", "--json", "--type", "worker_note"))["cursor"]
     publish("r/w", note={"text": "second"})
     assert next_record(watch("--cursor", cursor, "--json"))["preview"] == "second"
 

@@ -119,7 +119,7 @@ def test_export_gives_one_runs_records_with_their_values(sidecar, publish):
     publish("r/w", tool_failed={"call_id": "1", "message": "overflow"})
     publish("r/w", result={"value_json": "[1, null]"})
 
-    started, failed, complete = sidecar.export("--run", "r")
+    _, started, failed, complete = sidecar.export("--run", "r")
 
     assert (started["tool_name"], started["args"]) == ("add", {"n": 10**30})
     assert (failed["type"], failed["error"]) == ("worker_tool_failed", "overflow")

@@ -59,7 +59,7 @@ def demo() -> None:
         say(
             f"A sidecar is listening on {address}. Starting three worker processes.",
             f"Policy: a call open for {_STUCK_SECONDS} s is stuck, "
-            f"and `{LOOPING}` may make {_CALL_LIMIT} calls.",
+            f"and `{LOOPING}` is cancelled once past {_CALL_LIMIT} calls.",
             "",
         )
         for name in _EXPECTED:
