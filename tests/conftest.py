@@ -3,6 +3,7 @@ import itertools
 import pytest
 from hypothesis import settings
 
+from tests.support.daemon import RARE_HEARTBEATS, Daemon
 from tests.support.process import SidecarProcess
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -27,3 +28,23 @@ def start_sidecar(tmp_path):
 @pytest.fixture
 def sidecar(start_sidecar):
     return start_sidecar()
+
+
+@pytest.fixture
+async def start_daemon(tmp_path):
+    """Starts in-process daemons on a manual clock. Heartbeats are rare unless policy sets them."""
+    made = []
+
+    async def start(policy=""):
+        policy += "" if "[sidecar]" in policy else f"\n{RARE_HEARTBEATS}"
+        made.append(Daemon(tmp_path / f"daemon{len(made)}", policy))
+        return await made[-1].start()
+
+    yield start
+    for each in made:
+        await each.stop()
+
+
+@pytest.fixture
+async def daemon(start_daemon):
+    return await start_daemon()
