@@ -53,6 +53,9 @@ def apply(world: World, admitted: Admitted, link: int = 0) -> Receipt:
     state, attempt, seq, key = worker.state, event.attempt, event.seq, event.idempotency_key
     repeated = bool(key) and (event_key(key), state.key) in world.keys
     other_attempt = bool(attempt) and attempt != state.attempt
+    if state.attempt and not attempt:
+        # A helper process is reporting; the worker stays with the stream of its own attempt.
+        link = 0
 
     if other_attempt and attempt in state.past_attempts:
         repeated = repeated or 0 < seq <= state.past_attempts[attempt]

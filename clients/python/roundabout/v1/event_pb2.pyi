@@ -10,6 +10,7 @@ Conventions for the whole package:
 - Money is integer micro-USD.
 - Payloads that programs consume (results, answers, checkpoints, documents) are never cut, and
   are rejected above 768 KiB. Other text above 64 KiB is kept as its head and tail.
+- A name may be 256 bytes. A list of labels, options or globs may have 64 items, of grants 1,024.
 """
 
 import builtins
@@ -143,7 +144,8 @@ class Event(google.protobuf.message.Message):
     attempt: builtins.str
     """A random id that each process running this worker mints once. The attempt that reached the
     sidecar last is the current one, and events of the earlier ones are superseded. A source with
-    no process of its own may leave it empty: its events join the current attempt.
+    no process of its own may leave it empty: its events join the current attempt, and leave the
+    worker on that attempt's stream.
     """
     seq: builtins.int
     """Rises within the attempt, from 1; gaps are allowed. An event at or below the highest number

@@ -181,11 +181,11 @@ class Record(google.protobuf.message.Message):
       event:    worker_started worker_note worker_spawned worker_idle worker_tool_selected
                 worker_tool_started worker_tool_completed worker_tool_failed worker_model_started
                 worker_model_ended worker_omitted worker_request worker_complete worker_failed
-                document_proposed
+                document_proposed worker_permit (a permit that the guards settled at once)
       none:     worker_revived (a worker given up as lost or abandoned has come back)
       alert:    alert alert_escalated alert_cleared
       guard:    guard
-      command:  command answer
+      command:  command answer permit (the answer to a worker_permit)
       status:   command_delivered command_applied command_overdue
       request:  request_forwarded (the ancestor that held it has ended)
       revision: document_revised document_rejected
