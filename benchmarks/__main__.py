@@ -1,7 +1,6 @@
 """Runs the chosen measures, and prints each figure beside its target."""
 
 import argparse
-import importlib
 import multiprocessing
 import os
 import platform
@@ -11,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.harness import Bench, Figure
+from benchmarks.harness import Bench
 
 # Each is a module here with a function `measure(bench: Bench) -> Iterable[Figure]`.
 MEASURES = ("throughput", "latency", "memory", "startup", "cancel", "sdk_cost")
@@ -40,12 +39,8 @@ def main() -> None:
     for name in options.names or MEASURES:
         # A process each, so that none inherits another's heap or SDK connection.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            for figure in process.submit(_run, name, bench).result():
+            for figure in process.submit(bench.run, name).result():
                 print(figure.row(), flush=True)
-
-
-def _run(name: str, bench: Bench) -> list[Figure]:
-    return list(importlib.import_module(f"benchmarks.{name}").measure(bench))
 
 
 def _machine() -> str:

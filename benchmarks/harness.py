@@ -1,5 +1,6 @@
 """What every measure needs: a sidecar, a monitor, and a way to report."""
 
+import importlib
 import math
 import os
 import tempfile
@@ -41,6 +42,9 @@ class Figure:
 class Bench:
     seconds: float
     folder: Path
+
+    def run(self, measure: str) -> list[Figure]:
+        return list(importlib.import_module(f"benchmarks.{measure}").measure(self))
 
     @contextmanager
     def sidecar(self) -> Iterator[SidecarProcess]:
