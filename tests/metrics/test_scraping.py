@@ -29,7 +29,7 @@ def do_some_work(sidecar):
             event("private-a", progress={"tool_started": call}),
             event("private-a", progress={"tool_completed": {"call_id": "c", "duration_us": 2000}}),
             event("private-a", progress={"tool_started": call}),
-            event("private-a", progress={"tool_completed": {"call_id": "c", "is_error": True}}),
+            event("private-a", progress={"tool_failed": {"call_id": "c", "message": "private"}}),
             event("private-a", progress={"model_ended": {"usage": usage}}),
             event("private-a", result={"value_json": '"private-result"'}),
             event("private-b", progress={"started": {}}),
