@@ -1,6 +1,7 @@
 """Listen addresses, checked before the daemon changes anything."""
 
 import contextlib
+import errno
 import fcntl
 import ipaddress
 import os
@@ -10,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.store.folder import private
 
 # The room for a path in sockaddr_un, on the least generous system.
 _SOCKET_PATH_BYTES = 103
@@ -67,7 +69,8 @@ class Address:
                 try:
                     held.enter_context(socket.create_server((self.host, self.port), family=family))
                 except OSError as error:
-                    cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "unknown host"
+                    code = error.errno or 0
+                    cause = os.strerror(code) if code > 0 else "unknown host"
                     raise self.cannot_listen(cause) from None
             yield
 
@@ -78,8 +81,12 @@ class Address:
             if self.path:
                 if self.path.exists() and not self.path.is_socket():
                     raise self.cannot_listen("something other than a socket is there")
+                with socket.socket(socket.AF_UNIX) as caller:
+                    caller.setblocking(False)
+                    if caller.connect_ex(str(self.path)) in (0, errno.EAGAIN):
+                        raise self.cannot_listen("another process is listening there")
                 try:
-                    lock = held.enter_context(open(f"{self.path}.lock", "a"))
+                    lock = held.enter_context(open(f"{self.path}.lock", "a", opener=private))
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
                     raise self.cannot_listen("another sidecar is using it") from None

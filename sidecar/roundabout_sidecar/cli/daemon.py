@@ -16,6 +16,7 @@ from roundabout_sidecar.cli import logs
 from roundabout_sidecar.cli.addresses import Address
 from roundabout_sidecar.cli.policy_file import PolicyFile
 from roundabout_sidecar.core.changes import Entry
+from roundabout_sidecar.core.errors import Refused, SetupError
 from roundabout_sidecar.engine.clock import SystemClock
 from roundabout_sidecar.engine.engine import Engine, open_engine
 from roundabout_sidecar.metrics.collector import Metrics
@@ -56,9 +57,12 @@ async def _serve(settings: Settings) -> None:
 
     async with contextlib.AsyncExitStack() as stack:
         folder = _claim(settings, stack)
-        engine = await stack.enter_async_context(
-            open_engine(folder, policy_file.policy, SystemClock(), os.environ)
-        )
+        try:
+            engine = await stack.enter_async_context(
+                open_engine(folder, policy_file.policy, SystemClock(), os.environ)
+            )
+        except Refused as unreadable:
+            raise SetupError(f"cannot open {folder.database}: {unreadable}") from None
         rpc = RpcServer(engine)
         ready = False
         metrics = _metrics_of(engine)

@@ -10,6 +10,7 @@ from pathlib import Path
 from roundabout_sidecar.core.errors import SetupError
 
 RESERVE_BYTES = 16 << 20
+_BYTES_TO_OPEN = 1 << 20
 
 
 class DataFolder:
@@ -50,6 +51,8 @@ class DataFolder:
             if not path.exists() or not path.stat().st_size:
                 with open(path, "w", opener=private) as file:
                     file.write(secrets.token_hex(32))
+                    file.flush()
+                    os.fsync(file.fileno())
             return path.read_bytes().strip()[:64]
         except OSError as error:
             raise self.unusable(error) from None
@@ -70,6 +73,11 @@ class DataFolder:
             self.release_reserve()
             return False
         return True
+
+    def make_room_to_open(self) -> None:
+        """SQLite needs a little disk even to open a database, so a full one costs the reserve."""
+        if shutil.disk_usage(self.path).free < _BYTES_TO_OPEN:
+            self.release_reserve()
 
     def release_reserve(self) -> None:
         with contextlib.suppress(OSError):

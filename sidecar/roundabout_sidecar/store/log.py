@@ -41,6 +41,7 @@ class Log:
     async def open(cls, folder: DataFolder) -> "Log":
         folder.lock()
         try:
+            folder.make_room_to_open()
             open(folder.database, "ab", opener=private).close()
         except OSError as error:
             raise folder.unusable(error) from None

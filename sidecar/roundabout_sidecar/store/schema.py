@@ -63,19 +63,20 @@ async def checked_version(db: aiosqlite.Connection, name: str) -> int:
         "SELECT user_version, application_id, (SELECT count(*) FROM sqlite_master)"
         " FROM pragma_user_version, pragma_application_id"
     )
+    if tables and application != APPLICATION_ID:
+        raise SetupError(f"{name} is not a Roundabout database")
     if version > len(MIGRATIONS):
         raise SetupError(
             f"{name} was written by a newer Roundabout (format {version}; this one reads up to "
             f"{len(MIGRATIONS)}): upgrade, or use another --data-dir"
         )
-    if tables and application != APPLICATION_ID:
-        raise SetupError(f"{name} is not a Roundabout database")
     return int(version)
 
 
 async def migrate(db: aiosqlite.Connection, version: int) -> None:
-    for number, script in enumerate(MIGRATIONS[version:], version + 1):
+    """One transaction for every step, so that after a failure the old release can still start."""
+    if scripts := MIGRATIONS[version:]:
         await db.executescript(
-            f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number};"
+            f"BEGIN IMMEDIATE; {';'.join(scripts)}; PRAGMA user_version = {len(MIGRATIONS)};"
             f"PRAGMA application_id = {APPLICATION_ID}; COMMIT;"
         )
