@@ -1,0 +1,19 @@
+import signal
+
+from tests.operations.support import STORED, log_events, log_lines, publish, timeline
+from tests.support.events import Sender
+from tests.support.process import eventually
+
+
+def test_a_bad_edit_is_logged_and_a_later_good_one_takes_effect(sidecar):
+    worker = Sender()
+    assert publish(sidecar, worker.started(), worker.tool_started()) == [STORED] * 2
+
+    sidecar.config.write_text("[stuck]\ntool_secs = 0.01")
+    sidecar.process.send_signal(signal.SIGHUP)
+    eventually(lambda: "policy_rejected" in log_events(sidecar))
+    assert "tool_secs" in log_lines(sidecar)[-1]["error"]
+
+    sidecar.config.write_text("[stuck]\ntool_seconds = 0.01")
+    eventually(lambda: "policy_reloaded" in log_events(sidecar))
+    eventually(lambda: any(record.alert.kind == "stuck" for record in timeline(sidecar)), 5)

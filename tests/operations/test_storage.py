@@ -1,0 +1,68 @@
+"""A full disk, and other programs at the database."""
+
+import contextlib
+import shutil
+import sqlite3
+
+import pytest
+
+from roundabout.v1.service_pb2 import CommandRequest
+from tests.operations.support import RETRY_LATER, STORED, log_events, publish, stored_seqs, timeline
+from tests.support.events import Sender
+
+
+def outsider(sidecar):
+    database = sidecar.data_dir / "roundabout.db"
+    return contextlib.closing(sqlite3.connect(database, isolation_level=None))
+
+
+def test_an_outside_reader_does_not_hold_up_writes(sidecar):
+    worker = Sender()
+    assert publish(sidecar, worker.started()) == [STORED]
+    with outsider(sidecar) as db:
+        db.execute("BEGIN")
+        assert db.execute("SELECT count(*) FROM records").fetchall() == [(1,)]
+        for _ in range(20):
+            assert publish(sidecar, worker.note()) == [STORED]
+        sidecar.kill()
+    assert stored_seqs(sidecar.start()) == list(range(1, 22))
+
+
+def test_an_outside_write_lock_delays_events_and_loses_none(sidecar):
+    worker = Sender()
+    assert publish(sidecar, worker.started()) == [STORED]
+    events = [worker.note(), worker.result()]
+    with outsider(sidecar) as db:
+        db.execute("BEGIN IMMEDIATE")
+        assert publish(sidecar, *events) == [RETRY_LATER] * 2
+        assert stored_seqs(sidecar) == [1]
+    assert publish(sidecar, *events) == [STORED] * 2
+    assert "commit_failed" in log_events(sidecar)
+    sidecar.kill()
+    assert stored_seqs(sidecar.start()) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("restart", [False, True], ids=["running", "restarted"])
+def test_a_full_disk_defers_events_and_still_takes_a_cancel(unstarted, mount_data, restart):
+    disk = mount_data("size=48m")
+    sidecar, worker = unstarted.start(), Sender()
+    assert publish(sidecar, worker.started(), worker.note()) == [STORED] * 2
+    if restart:
+        sidecar.stop()
+    (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free))
+    if restart:
+        sidecar.start()
+
+    deferred = [worker.note(), worker.note()]
+    assert publish(sidecar, *deferred) == [RETRY_LATER] * 2
+    cancelled = sidecar.stub.Command(CommandRequest(target=worker.ref, cancel={}))
+    assert list(cancelled.workers) == [worker.ref]
+    assert publish(sidecar, *deferred) == [RETRY_LATER] * 2
+    assert stored_seqs(sidecar) == [1, 2]
+
+    (disk / "filler").unlink()
+    assert publish(sidecar, *deferred) == [STORED] * 2
+    assert (disk / "reserve").exists()
+    sidecar.kill()
+    assert stored_seqs(sidecar.start()) == [1, 2, 3, 4]
+    assert any(record.command.HasField("cancel") for record in timeline(sidecar))
