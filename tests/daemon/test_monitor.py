@@ -91,6 +91,14 @@ async def test_below_full_verbosity_a_preview_stands_for_the_payload(daemon):
     assert len(ending.event.result.value_json) == 6002
 
 
+async def test_a_call_flagged_as_an_error_is_stored_as_failed(daemon):
+    w = Sender()
+    await daemon.store(w.tool_started(), w.tool_completed(result="no", is_error=True))
+    [record] = await daemon.records("worker_tool_failed")
+    assert (record.tool, record.event.progress.tool_failed.result_json) == ("search", '"no"')
+    assert (await daemon.worker(w)).totals.failed_calls == 1
+
+
 async def test_ids_resolve_only_when_unambiguous(daemon):
     await tree_and_strangers(daemon)
     assert (await daemon.worker("leaf")).ref.run_id == "r1"

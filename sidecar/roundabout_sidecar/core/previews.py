@@ -1,20 +1,25 @@
 """Short stand-ins for records' payloads."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 from roundabout.v1 import event_pb2, record_pb2
 
 PREVIEW_CHARS = 200
 
-# The fields that a preview replaces below full verbosity, by progress detail.
+# By record type, the message and fields that a preview replaces below full verbosity.
 _BULKY_FIELDS = {
-    "note": ("checkpoint_json",),
-    "tool_started": ("args_json",),
-    "tool_completed": ("result_json",),
-    "tool_failed": ("result_json", "traceback"),
-    "model_started": ("prompt",),
-    "model_ended": ("reply",),
+    kind: (attrgetter(f"event.{path}"), fields)
+    for kind, path, *fields in (
+        ("worker_note", "progress.note", "checkpoint_json"),
+        ("worker_tool_started", "progress.tool_started", "args_json"),
+        ("worker_tool_completed", "progress.tool_completed", "result_json"),
+        ("worker_tool_failed", "progress.tool_failed", "result_json", "traceback"),
+        ("worker_model_started", "progress.model_started", "prompt"),
+        ("worker_model_ended", "progress.model_ended", "reply"),
+        ("worker_permit", "request.permit", "args_json"),
+    )
 }
 
 
@@ -74,6 +79,7 @@ _TEXT_OF: dict[type, Callable[[Any], str]] = {
     event_pb2.Result: lambda m: m.value_json,
     event_pb2.Failed: lambda m: _joined(m.error_type, m.message),
     event_pb2.Request: lambda m: m.question.text or m.help.text or m.permit.args_json,
+    event_pb2.Permit: lambda m: m.args_json,
     record_pb2.Alert: lambda m: m.message,
     record_pb2.Guard: lambda m: _joined(m.rule, m.message),
     record_pb2.Command: _command,
@@ -95,15 +101,15 @@ def preview(record: record_pb2.Record) -> str:
 
 
 def abridge(record: record_pb2.Record) -> record_pb2.Record:
-    """A copy with a preview in place of calls' payloads. Results and answers stay whole."""
-    short = record_pb2.Record()
-    short.CopyFrom(record)
-    progress = short.event.progress
-    short.preview = preview(record)
-    if name := progress.WhichOneof("detail"):
-        detail = getattr(progress, name)
-        for field in _BULKY_FIELDS.get(name, ()):
-            detail.ClearField(field)
-    elif short.event.request.HasField("permit"):
-        short.event.request.permit.ClearField("args_json")
-    return short
+    """Put a preview in place of a call's payloads. Results and answers stay whole."""
+    bulky = _BULKY_FIELDS.get(record.type)
+    if not bulky:
+        record.preview = preview(record)
+        return record
+    part_of, fields = bulky
+    part = part_of(record)
+    if not record.preview:
+        record.preview = shorten(_TEXT_OF[type(part)](part))
+    for field in fields:
+        part.ClearField(field)
+    return record

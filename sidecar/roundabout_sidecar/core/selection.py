@@ -3,7 +3,7 @@
 import fnmatch
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from roundabout.v1 import event_pb2, record_pb2, service_pb2
 from roundabout_sidecar.core.previews import abridge
@@ -67,8 +67,11 @@ class Selection:
     def reaches(self, depth: int) -> bool:
         return self.depth < 0 or depth <= self.depth
 
-    def shape(self, record: record_pb2.Record) -> record_pb2.Record:
-        return record if self.verbosity == FULL else abridge(record)
+    def shape(self, records: Iterable[record_pb2.Record]) -> None:
+        """Cut the reader's own copies down to its verbosity."""
+        if self.verbosity != FULL:
+            for record in records:
+                abridge(record)
 
 
 @functools.lru_cache(maxsize=256)

@@ -137,17 +137,12 @@ class World:
         if not run.state.opened_at:
             run.state.opened_at = wall
             self.changes.runs[run] = None
-        record = Record(
-            position=self.position,
-            type=kind,
-            owner=run.state.owner,
-            run_id=run.state.id,
-            actor=actor,
-            tool=tool,
-            time_us=fields.pop("time_us", 0) or wall,
-            received_at_us=wall,
-            **fields,
-        )
+        record = Record(**fields)
+        record.position, record.type, record.actor, record.tool = self.position, kind, actor, tool
+        record.owner, record.run_id = run.state.owner, run.state.id
+        record.received_at_us = wall
+        if not fields.get("time_us"):
+            record.time_us = wall
         if worker:
             record.worker_id = worker.state.id
             if worker.ancestors:

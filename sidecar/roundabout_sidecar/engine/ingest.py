@@ -21,8 +21,8 @@ from roundabout_sidecar.store.pool import Pool
 log = logging.getLogger(__name__)
 
 # A slice is the most that intake does before the event loop gets a turn.
-_SLICE_EVENTS = 128
-_SLICE_BYTES = 96 << 10
+_SLICE_EVENTS = 48
+_SLICE_BYTES = 48 << 10
 _BYTES_A_WEIGHT = 2048
 
 _UNPROCESSABLE = Refused(INVALID, "the sidecar failed on this event; its log says why")

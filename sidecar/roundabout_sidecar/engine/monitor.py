@@ -85,8 +85,8 @@ class Monitor:
                 await self._ready.wait()
             elif taken := await self._feed.take():
                 frame = MonitorResponse(cursor=self._cursor())
-                shape = self.view.selection.shape
-                frame.records.records.extend([shape(record) for _, record in taken])
+                frame.records.records.extend([record for _, record in taken])
+                self.view.selection.shape(frame.records.records)
                 yield frame
 
     def _cursor(self) -> str:

@@ -96,10 +96,9 @@ class Reads:
             page = await self.scan(view, after, counters.position)
             after = page.reached
             if page.records or after == counters.position:
-                yield service_pb2.TimelineResponse(
-                    records=map(view.selection.shape, page.records),
-                    cursor=cursors.make(counters.log_id, after),
-                )
+                view.selection.shape(page.records)
+                cursor = cursors.make(counters.log_id, after)
+                yield service_pb2.TimelineResponse(records=page.records, cursor=cursor)
 
     async def scan(self, view: Viewpoint, after: int, upto: int) -> records.Page:
         skip = DETAIL_TYPES if view.selection.verbosity == SUMMARY else ()

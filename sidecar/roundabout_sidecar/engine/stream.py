@@ -190,11 +190,10 @@ class Stream(Source):
     def _delivery(self, to: _Carried, record: record_pb2.Record) -> service_pb2.Delivery | None:
         if to not in self._selections:
             return None
-        return service_pb2.Delivery(
-            recipient=ref_of(to.identity),
-            record=self._selections[to].shape(record),
-            cursor=cursors.make(self._writer.log_id, record.position),
-        )
+        cursor = cursors.make(self._writer.log_id, record.position)
+        delivery = service_pb2.Delivery(recipient=ref_of(to.identity), record=record, cursor=cursor)
+        self._selections[to].shape([delivery.record])
+        return delivery
 
     async def _backlog(self, recipient: _Carried, after: int, upto: int) -> records.Page:
         async with self._ingest.readers.connection() as db:

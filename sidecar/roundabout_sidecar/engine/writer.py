@@ -23,8 +23,8 @@ from roundabout_sidecar.store.pool import Pool
 log = logging.getLogger(__name__)
 
 # A larger group commits more cheaply, and keeps an urgent job waiting longer.
-_GROUP_WEIGHT = 768
-_QUEUE_WEIGHT = 768
+_GROUP_WEIGHT = 384
+_QUEUE_WEIGHT = 384
 _PAUSE_AFTER_FAILURE = 1_000_000
 
 
@@ -53,7 +53,7 @@ class Writer:
         self._alarm: Alarm | None = None
         self._alarm_time = NEVER
         self._paused_until = 0
-        self._has_reserve = False
+        self._has_reserve = True
         self._failing = False
         self._stale = False
         self._stopping = False
@@ -64,7 +64,7 @@ class Writer:
 
     async def start(self) -> None:
         await self._load()
-        self._has_reserve = self._store.folder.take_reserve()
+        self._note_reserve(self._store.folder.take_reserve())
         self._task = asyncio.create_task(self._run())
         self._work.set()
 
@@ -127,7 +127,7 @@ class Writer:
                 expected = isinstance(error, StorageError | Refused)
                 log.error("commit_failed", extra={"error": str(error)}, exc_info=not expected)
                 if isinstance(error, StorageError) and error.out_of_space and self._has_reserve:
-                    self._has_reserve = False
+                    self._note_reserve(False)
                     self._store.folder.release_reserve()
                     group = self._refuse_detail(group)
                     continue
@@ -135,10 +135,17 @@ class Writer:
                     job.finish(Refused(UNAVAILABLE, f"the sidecar could not store this: {error}"))
                 return
 
+    def _note_reserve(self, held: bool) -> None:
+        if held and not self._has_reserve:
+            log.info("disk_recovered")
+        elif self._has_reserve and not held:
+            log.error("disk_full", extra={"data_dir": str(self._store.folder.path)})
+        self._has_reserve = held
+
     def _without_detail(self, group: list[Job[Any]]) -> list[Job[Any]]:
         """What is left of the disk is for commands, until the reserve can be taken again."""
         if any(job.weight for job in group):
-            self._has_reserve = self._store.folder.take_reserve()
+            self._note_reserve(self._store.folder.take_reserve())
         return group if self._has_reserve else self._refuse_detail(group)
 
     def _refuse_detail(self, group: list[Job[Any]]) -> list[Job[Any]]:

@@ -55,6 +55,8 @@ class Intake:
             if detail is None:
                 raise Refused(INVALID, "is required", "progress.detail")
             body = getattr(progress, detail)
+            if detail == "tool_completed" and body.is_error:
+                detail, body = "tool_failed", _as_failure(progress)
         elif detail is None:
             raise Refused(INVALID, "needs progress, result, failed or request", "kind")
         else:
@@ -135,6 +137,15 @@ class Intake:
             return "{}"
         text = jsontext.encode({key: arguments[key] for key in shown if key in arguments}).decode()
         return text if len(text) <= _PREVIEW_CHARACTERS else text[: _PREVIEW_CHARACTERS - 1] + "…"
+
+
+def _as_failure(progress: event_pb2.Progress) -> event_pb2.ToolFailed:
+    # The two messages number their common fields alike.
+    completed = progress.tool_completed
+    completed.ClearField("is_error")
+    completed.ClearField("bytes_written")
+    progress.tool_failed.ParseFromString(completed.SerializeToString())
+    return progress.tool_failed
 
 
 def _check_envelope(event: event_pb2.Event) -> None:

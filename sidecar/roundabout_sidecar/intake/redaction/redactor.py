@@ -19,7 +19,7 @@ from roundabout_sidecar.intake.redaction.text import Counts, TextRedactor, match
 
 _LABELS = ("key", "name", "title")
 # Built-in patterns see through the escapes of quotes and white space, but not through these.
-_OPAQUE_ESCAPE = r"\\[u/bf]"
+_OPAQUE_ESCAPE = r"\\[/bf]"
 _NEEDLESS_ESCAPE = re.compile(rb"\\\\|\\/|\\u00([2-7][0-9A-Fa-f])")
 
 
@@ -42,8 +42,13 @@ class Redactor:
         self._text = TextRedactor(settings, self._names, environ)
         # A user's rules are written for plain text, and could miss its escaped form.
         self._always_parse = self._text.has_own_rules or not "".join(settings.names).isascii()
-        label = rf'{self._names.stems}(?:(?:[^a-z"\\]|\\.)(?:[^"\\]|\\.)*)?"{GAP}*[:,}}]'
-        self._worth_parsing = matcher([*self._text.patterns, label, _OPAQUE_ESCAPE])
+        stem = self._names.stems
+        structural = [
+            rf'{stem}(?:(?:[^a-z"\\]|\\.)(?:[^"\\]|\\.)*)?"{GAP}*:',
+            rf'[\[,]{GAP}*"(?:[^" \\]|\\.)*{stem}(?:[^" \\]|\\.)*"{GAP}*,',
+            rf'"(?i:value)"{GAP}*:',
+        ]
+        self._worth_parsing = matcher([*self._text.patterns, *structural, _OPAQUE_ESCAPE])
         # Tool names and call ids come again and again.
         self.is_clean_name = functools.lru_cache(maxsize=2048)(self._is_clean)
 
@@ -56,11 +61,19 @@ class Redactor:
 
     def json(self, data: bytes, mode: Mode, counts: Counts) -> bytes:
         """Takes checked JSON that is not sprawling."""
-        if not self._enabled or not (self._always_parse or self._worth_parsing(data)):
+        if not self._enabled or not (self._always_parse or self._may_hold_secrets(data)):
             return data
         walk = _Walk(self._names, self._text, mode, counts)
         redacted = walk.value(jsontext.parse(data))
         return jsontext.encode(redacted) if walk.changed else data
+
+    def _may_hold_secrets(self, data: bytes) -> bool:
+        if b"\\u" in data:
+            # A spelled-out quote or backslash would change the structure that the patterns see.
+            if b"\\u0022" in data or b"\\u005" in data:
+                return True
+            data = data.decode("raw_unicode_escape").encode(errors="replace")
+        return bool(self._worth_parsing(data))
 
     def sprawling_json(self, data: bytes, counts: Counts) -> bytes:
         """Treats JSON as text. What comes back need not be JSON."""
