@@ -147,10 +147,10 @@ def test_a_bad_event_is_refused_by_field(bad, code, field):
         ("request", {"request_id": "q", "permit": {}}),
     ],
 )
-def test_a_good_event_only_gains_its_owner(detail, body):
+def test_a_good_event_is_unchanged_and_has_the_default_owner(detail, body):
     admitted = INTAKE.admit(event(**{detail: body}))
     assert admitted.detail == detail
-    assert admitted.event == event(owner="default", **{detail: body})
+    assert (admitted.event, admitted.sender) == (event(**{detail: body}), ("default", "r", "w"))
     assert (admitted.redactions, admitted.cuts, admitted.preview) == (None, None, "")
 
 

@@ -11,6 +11,8 @@ class Admitted(msgspec.Struct, gc=False):
     """An event that is valid, redacted and within the size limits."""
 
     event: event_pb2.Event
+    # Owner, run id and worker id.
+    sender: tuple[str, str, str]
     # The name of the innermost oneof field: "tool_started", "result", "request" and so on.
     detail: str
     # A non-zero 64-bit keyed hash: of tool, arguments and context digest for a call's start or a

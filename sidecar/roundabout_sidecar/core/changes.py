@@ -18,6 +18,7 @@ class Entry(msgspec.Struct, gc=False):
     tool: str
     run: Run
     worker: Worker | None
+    previous: int = 0
     # Its size in bytes, known once it is stored.
     size: int = 0
 

@@ -49,7 +49,7 @@ def rejection(refused: Refused) -> Receipt:
 def apply(world: World, admitted: Admitted, link: int = 0) -> Receipt:
     """Apply one event, heard on the stream numbered `link` or on none."""
     event, detail = admitted.event, admitted.detail
-    worker = world.worker((event.owner, event.run_id, event.worker_id))
+    worker = world.worker(admitted.sender)
     state, attempt, seq, key = worker.state, event.attempt, event.seq, event.idempotency_key
     repeated = bool(key) and (event_key(key), state.key) in world.keys
     other_attempt = bool(attempt) and attempt != state.attempt
@@ -132,10 +132,8 @@ def resume(
         if apply(world, first, link).status == REJECTED:
             return
         if earlier.ByteSize():
-            owner, run_id, worker_id = identity
-            event = event_pb2.Event(owner=owner, run_id=run_id, worker_id=worker_id)
-            event.progress.omitted.CopyFrom(earlier)
-            apply(world, Admitted(event, "omitted"), link)
+            event = event_pb2.Event(attempt=attempt, progress=event_pb2.Progress(omitted=earlier))
+            apply(world, Admitted(event, identity, "omitted"), link)
         for admitted in rest:
             apply(world, admitted, link)
     if attempt == state.attempt:

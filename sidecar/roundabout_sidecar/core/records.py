@@ -10,11 +10,13 @@ def record_event(
     world: World, worker: Worker, admitted: Admitted, kind: str, *, tool: str = "", cause: int = 0
 ) -> Entry:
     event = admitted.event
-    entry = world.append(
-        worker, kind, tool=tool, actor=WORKER, cause=cause, time_us=event.time_us, event=event
-    )
+    entry = world.append(worker, kind, tool=tool, actor=WORKER)
     record = entry.record
+    record.cause = cause
+    if sent_at := event.time_us:
+        record.time_us = sent_at
     kept = record.event
+    kept.CopyFrom(event)
     kept.owner = kept.run_id = kept.worker_id = ""
     kept.time_us = 0
     if admitted.fingerprint:

@@ -90,6 +90,7 @@ class Viewpoint:
             (ref.owner or scope.owner, ref.run_id or scope.run_id, ref.worker_id)
             for ref in scope.workers
         ]
+        self._covers_all = not (self.roots or self.owner or self.run_id) and selection.depth < 0
         self._places: dict[str, list[tuple[str, str]]] = {}
         for owner, run_id, worker_id in self.roots:
             self._places.setdefault(worker_id, []).append((owner, run_id))
@@ -113,10 +114,12 @@ class Viewpoint:
         return None
 
     def sees(self, record: record_pb2.Record) -> bool:
-        kind = record.type
-        if not self.selection.wants(kind, record.tool):
-            return False
-        if not (self._places or self.owner or self.run_id) and self.selection.depth < 0:
+        return self.selection.wants(record.type, record.tool) and self.covers(record)
+
+    def covers(self, record: record_pb2.Record) -> bool:
+        if self._covers_all:
             return True
         depth = self.depth_of(record.owner, record.run_id, (record.worker_id, *record.ancestors))
-        return depth is not None and (self.selection.reaches(depth) or kind in _ANY_DEPTH_TYPES)
+        if depth is None:
+            return False
+        return self.selection.reaches(depth) or record.type in _ANY_DEPTH_TYPES

@@ -182,6 +182,7 @@ class WorkerState(Stored):
     ending: Ending | None = None
 
     # Positions of records that later ones refer to.
+    last_record: int = 0
     spawn: int = 0
     checkpoint: int = 0
     last_turn: int = 0

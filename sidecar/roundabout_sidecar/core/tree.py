@@ -14,6 +14,7 @@ from roundabout_sidecar.core.state import OwnerState, RunState, WorkerState
 Identity = tuple[str, str, str]
 """Owner, run id and worker id."""
 
+DEFAULT_OWNER = "default"
 NEVER = 1 << 62
 
 

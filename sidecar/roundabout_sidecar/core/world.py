@@ -115,6 +115,8 @@ class World:
         about_its_own_doings = actor == WORKER or "command" in fields or "status" in fields
         if not about_its_own_doings and worker.selection.wants(kind, tool):
             self.deliver(worker, entry)
+        if not worker.ancestors:
+            return entry
         for depth, ancestor in enumerate(worker.ancestors, 1):
             if ancestor.selection.wants(kind, tool) and ancestor.selection.reaches(depth):
                 self.deliver(ancestor, entry)
@@ -141,13 +143,15 @@ class World:
         record.position, record.type, record.actor, record.tool = self.position, kind, actor, tool
         record.owner, record.run_id = run.state.owner, run.state.id
         record.received_at_us = wall
-        if not fields.get("time_us"):
+        if not (fields and record.time_us):
             record.time_us = wall
+        entry = Entry(record, self.position, kind, tool, run, worker)
         if worker:
-            record.worker_id = worker.state.id
+            state = worker.state
+            record.worker_id = state.id
+            entry.previous, state.last_record = state.last_record, self.position
             if worker.ancestors:
                 record.ancestors.extend(worker.ancestor_ids)
-        entry = Entry(record, self.position, kind, tool, run, worker)
         self.changes.entries.append(entry)
         return entry
 

@@ -58,7 +58,7 @@ class Feed(Generic[K]):
     async def take(self) -> list[tuple[K, Record]]:
         if self._queue:
             taken = self._drain()
-            self._served.update((each, record.position) for each, record in taken)
+            self._served.update({each: last.position for each, last in dict(taken).items()})
             return taken
         recipient, latest = next(iter(self._behind.items()))
         page = await self._backlog(recipient, self._served[recipient], latest)

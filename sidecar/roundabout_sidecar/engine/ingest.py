@@ -38,18 +38,13 @@ class Source:
         self.stalled = False
 
 
-def _sender(item: Admitted) -> Identity:
-    event = item.event
-    return event.owner, event.run_id, event.worker_id
-
-
 def needs_of(items: Iterable[Admitted | Refused]) -> Needs:
     needs = Needs()
     for item in items:
         if isinstance(item, Refused):
             continue
         event = item.event
-        owner, run_id, _ = identity = event.owner, event.run_id, event.worker_id
+        owner, run_id, _ = identity = item.sender
         needs.workers.add(identity)
         if event.idempotency_key:
             needs.keys.append((events.event_key(event.idempotency_key), identity))
@@ -97,11 +92,11 @@ class _Slice(Job[list[Receipt]]):
                 raise Redo from error
             receipts.append(receipt)
             if item.detail == "started" and receipt.HasField("terms"):
-                worker = world.workers[_sender(item)]
+                worker = world.workers[item.sender]
                 if worker.state.checkpoint and not receipt.terms.superseded:
                     self.checkpoints.append((receipt, worker.state.checkpoint))
         if not link:
-            senders = {_sender(item) for item in self._items if isinstance(item, Admitted)}
+            senders = {item.sender for item in self._items if isinstance(item, Admitted)}
             self.commanded = {each for each in senders if inbox.pending(world.workers[each])}
         return receipts
 

@@ -45,9 +45,9 @@ class Monitor:
 
     def offer(self, entries: list[Entry]) -> None:
         if self._following:
-            sees, offer = self.view.sees, self._feed.offer
+            view, offer = self.view, self._feed.offer
             for entry in entries:
-                if sees(entry.record):
+                if view.selection.wants(entry.type, entry.tool) and view.covers(entry.record):
                     offer(None, entry)
             if self._feed:
                 self._ready.set()

@@ -77,7 +77,8 @@ class Reads:
 
     async def full_report(self, db: Connection, state: WorkerState) -> state_pb2.Report:
         report = self.report(state)
-        report.activity.extend(map(abridge, await records.latest(db, state.key, _ACTIVITY_RECORDS)))
+        activity = await records.leading_to(db, state.last_record, _ACTIVITY_RECORDS)
+        report.activity.extend(map(abridge, activity))
         if state.ending:
             for ending in await records.at(db, [state.ending.position]):
                 report.ending.CopyFrom(ending)

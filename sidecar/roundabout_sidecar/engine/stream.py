@@ -15,7 +15,7 @@ from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.core.errors import INVALID, UNAVAILABLE, Refused
 from roundabout_sidecar.core.policy import micros
 from roundabout_sidecar.core.selection import Selection
-from roundabout_sidecar.core.tree import Identity, Worker, ref_of
+from roundabout_sidecar.core.tree import DEFAULT_OWNER, Identity, Worker, ref_of
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.engine import cursors
 from roundabout_sidecar.engine.clock import Clock
@@ -29,7 +29,7 @@ _UNANSWERED_BATCHES = 64
 
 
 def sender_identity(ref: record_pb2.WorkerRef) -> Identity:
-    return ref.owner or "default", ref.run_id, ref.worker_id
+    return ref.owner or DEFAULT_OWNER, ref.run_id, ref.worker_id
 
 
 def acks_job(acks: Iterable[service_pb2.Ack]) -> Job[None]:
@@ -114,8 +114,7 @@ class Stream(Source):
             standing = [
                 item
                 for item in await self._admit_standing(each)
-                if (item.event.owner, item.event.run_id, item.event.worker_id) == identity
-                and item.event.attempt == each.attempt
+                if item.sender == identity and item.event.attempt == each.attempt
             ]
             resumed.append((identity, each.attempt, standing, each.earlier))
             needs.workers |= needs_of(standing).workers | {identity}

@@ -135,7 +135,7 @@ class Fields:
             self._note_cut(field, arrived, data)
             setattr(message, name, cut_as_json_string(data, TEXT_BYTES))
             return canonical
-        data = self._redactor.json(data, mode, self.redactions)
+        data = self._redactor.json(data, canonical, mode, self.redactions)
         if len(data) > TEXT_BYTES and not consumed:
             self._note_cut(field, arrived, data)
             setattr(message, name, cut_json(data, TEXT_BYTES))

@@ -1,5 +1,6 @@
 """The one door for outside input. Pure, synchronous, and safe to use from several threads."""
 
+import functools
 import hashlib
 from collections.abc import Mapping, Sequence
 
@@ -7,6 +8,7 @@ from roundabout.v1 import event_pb2, record_pb2, service_pb2
 from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.errors import INVALID, Refused
 from roundabout_sidecar.core.policy import Policy
+from roundabout_sidecar.core.tree import DEFAULT_OWNER
 from roundabout_sidecar.intake import details, jsontext
 from roundabout_sidecar.intake.fields import (
     CONSUMED_BYTES,
@@ -21,7 +23,6 @@ from roundabout_sidecar.intake.fields import (
 from roundabout_sidecar.intake.ids import check_id
 from roundabout_sidecar.intake.redaction.redactor import Mode, Redactor
 
-_DEFAULT_OWNER = "default"
 _MAX_INT64 = 2**63 - 1
 # The start of the year 9999, which leaves room for any time zone.
 _LATEST_TIME_US = 253_370_764_800_000_000
@@ -47,7 +48,7 @@ class Intake:
 
     def admit(self, event: event_pb2.Event) -> Admitted:
         event.DiscardUnknownFields()
-        _check_envelope(event)
+        sender = _check_envelope(event)
         detail: str | None = event.WhichOneof("kind")
         if detail == "progress":
             progress = event.progress
@@ -73,6 +74,7 @@ class Intake:
             preview = self._preview(body.permit)
         return Admitted(
             event,
+            sender,
             detail,
             fields.fingerprint,
             preview,
@@ -148,21 +150,26 @@ def _as_failure(progress: event_pb2.Progress) -> event_pb2.ToolFailed:
     return progress.tool_failed
 
 
-def _check_envelope(event: event_pb2.Event) -> None:
-    if owner := event.owner:
-        check_id(owner, "owner")
-    else:
-        event.owner = _DEFAULT_OWNER
-    check_id(event.run_id, "run_id")
-    check_id(event.worker_id, "worker_id")
-    if attempt := event.attempt:
-        check_id(attempt, "attempt")
-        if event.seq > _MAX_INT64:
-            raise Refused(INVALID, "must be below 2**63", "seq")
-    elif event.seq:
+def _check_envelope(event: event_pb2.Event) -> tuple[str, str, str]:
+    attempt, seq = event.attempt, event.seq
+    sender = _checked_sender(event.owner, event.run_id, event.worker_id, attempt)
+    if seq > _MAX_INT64:
+        raise Refused(INVALID, "must be below 2**63", "seq")
+    if seq and not attempt:
         raise Refused(INVALID, "needs an attempt", "seq")
     if not 0 <= event.time_us <= _LATEST_TIME_US:
         raise Refused(INVALID, "must be microseconds since 1970, before the year 9999", "time_us")
+    return sender
+
+
+@functools.lru_cache(maxsize=4096)
+def _checked_sender(owner: str, run_id: str, worker_id: str, attempt: str) -> tuple[str, str, str]:
+    sender = owner or DEFAULT_OWNER, run_id, worker_id
+    for value, field in zip(sender, ("owner", "run_id", "worker_id"), strict=True):
+        check_id(value, field)
+    if attempt:
+        check_id(attempt, "attempt")
+    return sender
 
 
 def _check_optional_ids(message: object, path: str, *names: str) -> None:

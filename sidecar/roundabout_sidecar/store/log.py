@@ -81,9 +81,9 @@ class Log:
         for entry in changes.entries:
             body = entry.record.SerializeToString()
             entry.size = len(body)
-            worker_key = entry.worker.state.key if entry.worker else 0
-            records.append((entry.position, entry.run.state.key, worker_key, entry.type, body))
-        await self._insert("INSERT INTO records", "?,?,?,?,?", records)
+            run_key, worker_key = entry.run.state.key, entry.worker.state.key if entry.worker else 0
+            records.append((entry.position, run_key, worker_key, entry.previous, entry.type, body))
+        await self._insert("INSERT INTO records", "?,?,?,?,?,?", records)
 
         workers = []
         for worker in changes.workers:

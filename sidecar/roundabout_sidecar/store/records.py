@@ -50,12 +50,14 @@ async def delivered(db: Connection, worker_key: int, after: int, upto: int) -> P
     return await _page(db, source, after, upto, worker=worker_key)
 
 
-async def latest(db: Connection, worker_key: int, count: int) -> list[Record]:
+async def leading_to(db: Connection, last: int, count: int) -> list[Record]:
+    """One worker's records, ending with the one at `last`."""
     positions = await db.value(
-        """SELECT group_concat(position) FROM (
-            SELECT position FROM records WHERE worker = :worker ORDER BY position DESC LIMIT :count
-        )""",
-        worker=worker_key,
+        """WITH RECURSIVE chain(position) AS (
+            SELECT :last UNION ALL SELECT previous FROM chain JOIN records USING (position)
+            LIMIT :count)
+        SELECT group_concat(position) FROM chain""",
+        last=last,
         count=count,
     )
     return await at(db, decode(int, positions))

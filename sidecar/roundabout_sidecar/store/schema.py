@@ -14,15 +14,17 @@ MIGRATIONS = (
     INSERT INTO meta VALUES ('log_id', lower(hex(randomblob(8)))), ('trimmed', 0);
 
     -- body is a roundabout.v1.Record. worker is 0 for a record about a whole run.
+    -- previous is that worker's record before this one. An index would do the same job, but would
+    -- cost each commit a page for every worker in it.
     CREATE TABLE records (
         position INTEGER PRIMARY KEY AUTOINCREMENT,
         run INTEGER NOT NULL,
         worker INTEGER NOT NULL,
+        previous INTEGER NOT NULL,
         type TEXT NOT NULL,
         body BLOB NOT NULL
     );
     CREATE INDEX records_by_run ON records (run);
-    CREATE INDEX records_by_worker ON records (worker);
 
     -- Each state column is the JSON of a class in core/state.py.
     CREATE TABLE owners (id TEXT PRIMARY KEY, state TEXT NOT NULL) WITHOUT ROWID;

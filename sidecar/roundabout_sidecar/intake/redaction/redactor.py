@@ -19,7 +19,8 @@ from roundabout_sidecar.intake.redaction.text import Counts, TextRedactor, match
 
 _LABELS = ("key", "name", "title")
 # Built-in patterns see through the escapes of quotes and white space, but not through these.
-_OPAQUE_ESCAPE = r"\\[/bf]"
+_OPAQUE_ESCAPE = r"\\[ubf]"
+_QUOTE = ord('"')
 _NEEDLESS_ESCAPE = re.compile(rb"\\\\|\\/|\\u00([2-7][0-9A-Fa-f])")
 
 
@@ -59,21 +60,19 @@ class Redactor:
     def text(self, data: bytes, sure: bool, counts: Counts) -> bytes:
         return self._text.redact(data, sure, counts) if self._enabled else data
 
-    def json(self, data: bytes, mode: Mode, counts: Counts) -> bytes:
+    def json(self, data: bytes, canonical: bytes, mode: Mode, counts: Counts) -> bytes:
         """Takes checked JSON that is not sprawling."""
-        if not self._enabled or not (self._always_parse or self._may_hold_secrets(data)):
+        if not self._enabled or not (self._always_parse or self._may_hold_secrets(data, canonical)):
             return data
         walk = _Walk(self._names, self._text, mode, counts)
         redacted = walk.value(jsontext.parse(data))
         return jsontext.encode(redacted) if walk.changed else data
 
-    def _may_hold_secrets(self, data: bytes) -> bool:
-        if b"\\u" in data:
-            # A spelled-out quote or backslash would change the structure that the patterns see.
-            if b"\\u0022" in data or b"\\u005" in data:
-                return True
-            data = data.decode("raw_unicode_escape").encode(errors="replace")
-        return bool(self._worth_parsing(data))
+    def _may_hold_secrets(self, data: bytes, canonical: bytes) -> bool:
+        # The canonical form has no needless escapes to hide behind, but it has dropped the earlier
+        # value of any repeated key, and a colon with it.
+        whole = data[0] == _QUOTE or data.count(b":") == canonical.count(b":")
+        return not whole or bool(self._worth_parsing(canonical))
 
     def sprawling_json(self, data: bytes, counts: Counts) -> bytes:
         """Treats JSON as text. What comes back need not be JSON."""
