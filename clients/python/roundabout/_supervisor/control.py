@@ -1,0 +1,127 @@
+"""Single commands and reads. Each blocks until the sidecar has answered."""
+
+import contextlib
+from typing import TYPE_CHECKING
+
+from roundabout import _grpc_runtime
+from roundabout._options import random_id
+from roundabout._supervisor.errors import Refused, Unreachable
+from roundabout._supervisor.reports import CheckIn, OpenRequest
+from roundabout._supervisor.targets import Target, acting_worker, label, names, to_ref
+from roundabout._values import to_text, to_whole_json
+from roundabout.v1 import record_pb2, service_pb2, state_pb2
+from roundabout.v1.record_pb2 import WorkerRef
+from roundabout.v1.service_pb2 import CommandRequest
+
+if TYPE_CHECKING:
+    from roundabout._supervisor.transport import Connection
+
+
+def cancel(
+    target: Target, reason: str = "", *, owner: str | None = None, address: str | None = None
+) -> list[str]:
+    """Cancels a worker and its descendants. Returns those it reached, each as "RUN/WORKER"."""
+    with connect(address) as connection:
+        return send_cancel(connection, resolve(connection, target, owner), reason)
+
+
+def steer(
+    target: Target, text: str, *, owner: str | None = None, address: str | None = None
+) -> None:
+    """Sends a message for the worker's next turn."""
+    with connect(address) as connection:
+        send_steer(connection, resolve(connection, target, owner), text)
+
+
+def peek(target: Target, *, owner: str | None = None, address: str | None = None) -> CheckIn:
+    """How the worker stands now."""
+    with connect(address) as connection:
+        return CheckIn._from(report(connection, resolve(connection, target, owner)), "peek")
+
+
+def answer(request: str | OpenRequest, value: object, *, address: str | None = None) -> None:
+    """Answers a question or a call for help. The first answer wins; others are Refused."""
+    _settle(request, record_pb2.VERDICT_ANSWERED, "", address, to_whole_json(value))
+
+
+def approve(request: str | OpenRequest, reason: str = "", *, address: str | None = None) -> None:
+    """Lets a tool call go ahead. A worker cannot approve its own, or one that needs a person."""
+    _settle(request, record_pb2.VERDICT_GRANTED, reason, address)
+
+
+def deny(request: str | OpenRequest, reason: str = "", *, address: str | None = None) -> None:
+    """Refuses a tool call, or declines to answer."""
+    _settle(request, record_pb2.VERDICT_DENIED, reason, address)
+
+
+def connect(address: str | None) -> "Connection":
+    if obstacle := _grpc_runtime.obstacle():
+        raise Unreachable(obstacle)
+    _grpc_runtime.load()
+    from roundabout._supervisor.transport import Connection
+
+    return Connection(address)
+
+
+def resolve(connection: "Connection", target: Target, owner: str | None) -> WorkerRef:
+    """To a worker, a bare id means the one in its own run if there is one."""
+    ref = to_ref(target, owner)
+    if not ref.run_id and (me := acting_worker()):
+        nearby = WorkerRef(owner=owner or me.owner, run_id=me.run_id, worker_id=ref.worker_id)
+        with contextlib.suppress(Refused):
+            return report(connection, nearby).worker.ref
+    return ref
+
+
+def report(
+    connection: "Connection", ref: WorkerRef, patience: float | None = None
+) -> state_pb2.Report:
+    request = service_pb2.PeekRequest(worker=ref)
+    return connection.call(connection.stub.Peek, request, patience).report
+
+
+def send_cancel(connection: "Connection", ref: WorkerRef, reason: str) -> list[str]:
+    request = CommandRequest(target=ref, reason=to_text(reason), cancel=record_pb2.Cancel())
+    return [label(each) for each in _send(connection, request).workers]
+
+
+def send_steer(connection: "Connection", ref: WorkerRef, text: str) -> None:
+    _send(connection, CommandRequest(target=ref, steer=record_pb2.Steer(text=to_text(text))))
+
+
+def _settle(
+    request: str | OpenRequest,
+    verdict: record_pb2.Verdict.ValueType,
+    reason: str,
+    address: str | None,
+    value_json: str = "",
+) -> None:
+    request_id = getattr(request, "request_id", request)
+    if not isinstance(request_id, str):
+        raise ValueError(f"a request is an OpenRequest or its id, not {request!r}")
+    settling = record_pb2.Answer(request_id=request_id, verdict=verdict, value_json=value_json)
+    command = CommandRequest(reason=to_text(reason), answer=settling)
+    only_as_ancestor = verdict == record_pb2.VERDICT_GRANTED
+    if isinstance(request, OpenRequest):
+        command.target.CopyFrom(to_ref(request))
+        me = acting_worker()
+        only_as_ancestor &= request.needs_person or bool(me and names(to_ref(me), command.target))
+    with connect(address) as connection:
+        _send(connection, command, only_as_ancestor)
+
+
+def _send(
+    connection: "Connection", request: CommandRequest, only_as_ancestor: bool = False
+) -> service_pb2.CommandResponse:
+    request.command_id = random_id()
+    if me := acting_worker():
+        request.actor = me.worker_id
+        request.issuer.CopyFrom(to_ref(me))
+        try:
+            return connection.call(connection.stub.Command, request)
+        except Refused as refused:
+            # Outside its own subtree a worker has only the rights of its process.
+            if refused.code != "forbidden" or only_as_ancestor:
+                raise
+        request.ClearField("issuer")
+    return connection.call(connection.stub.Command, request)
