@@ -25,7 +25,7 @@ class RpcServer:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._server = grpc.aio.server(options=_OPTIONS)
-        self._health = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self._health = health.aio.HealthServicer()
         service_pb2_grpc.add_EventServiceServicer_to_server(EventService(engine), self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         names = [_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]
