@@ -7,10 +7,35 @@ with roundabout.worker("Find the cause of the outage") as w:
     w.result(search("outage"))
 """
 
+from roundabout import requires
 from roundabout._calls import ModelCall, ToolCall
 from roundabout._cancel import Cancelled
+from roundabout._children import Child, Children, Limits
+from roundabout._feedback import Denied, Expired, Feedback, Receipt
+from roundabout._messages import Message, Messages
+from roundabout._options import Subscription
 from roundabout._process import flush
 from roundabout._tool import tool
 from roundabout._worker import Worker, current, worker
 
-__all__ = ["Cancelled", "ModelCall", "ToolCall", "Worker", "current", "flush", "tool", "worker"]
+__all__ = [
+    "Cancelled",
+    "Child",
+    "Children",
+    "Denied",
+    "Expired",
+    "Feedback",
+    "Limits",
+    "Message",
+    "Messages",
+    "ModelCall",
+    "Receipt",
+    "Subscription",
+    "ToolCall",
+    "Worker",
+    "current",
+    "flush",
+    "requires",
+    "tool",
+    "worker",
+]

@@ -4,11 +4,14 @@ import copy
 from collections.abc import Iterable
 from typing import Any, Protocol
 
+from roundabout._feedback import Receipt
 from roundabout._options import Identity, random_id
+from roundabout._permissions import Catalogue
 from roundabout.v1 import event_pb2, record_pb2, service_pb2, state_pb2
 
-# An event's kind is the name of its field in Progress or, for an ending, in Event.
+# An event's kind is the name of its field in Progress, or else in Event.
 ENDINGS = frozenset({"result", "failed"})
+_NOT_PROGRESS = ENDINGS | {"request"}
 CALL_STARTS = frozenset({"tool_started", "model_started"})
 CALL_ENDS = frozenset({"tool_completed", "tool_failed", "model_ended"})
 
@@ -22,9 +25,19 @@ class Listener(Protocol):
     """Hears what the sidecar says about one attempt. Called under a lock: it must not block."""
 
     def on_command(self, command: record_pb2.Command) -> bool:
-        """Called once a command. Returns whether that applied it."""
+        """Called once a command, though an answer may come again. Returns whether that applied it."""
 
     def on_terms(self, terms: state_pb2.Terms) -> None: ...
+
+    def on_catalogue(self, catalogue: Catalogue) -> None: ...
+
+    def on_delivery(self, record: record_pb2.Record) -> None: ...
+
+    def on_receipt(self, entry: "Entry", reply: service_pb2.Receipt | None) -> None:
+        """For events that have a Receipt or were rejected. No reply means that it was shed."""
+
+    def on_outage(self) -> None:
+        """A stream has broken, or could not be opened."""
 
     def on_opened(self) -> None:
         """Started has its receipt, or is not worth waiting for. May be called again."""
@@ -33,9 +46,18 @@ class Listener(Protocol):
 class Entry:
     """An event on its way out. The Event itself is built later, off the caller's thread."""
 
-    __slots__ = ("attempt", "detail", "kind", "sent", "seq", "size", "time_us")
+    __slots__ = ("attempt", "detail", "kind", "receipt", "sent", "seq", "size", "time_us")
 
-    def __init__(self, attempt: "Attempt", seq: int, time_us: int, kind: str, detail: Any) -> None:
+    def __init__(
+        self,
+        attempt: "Attempt",
+        seq: int,
+        time_us: int,
+        kind: str,
+        detail: Any,
+        receipt: Receipt | None = None,
+    ) -> None:
+        self.receipt = receipt
         self.attempt = attempt
         self.seq = seq
         self.time_us = time_us
@@ -52,7 +74,8 @@ class Entry:
             event.idempotency_key = f"{attempt.id}:{self.seq}"
         else:
             event.attempt, event.seq = attempt.id, self.seq
-        getattr(event if self.kind in ENDINGS else event.progress, self.kind).CopyFrom(self.detail)
+        holder = event if self.kind in _NOT_PROGRESS else event.progress
+        getattr(holder, self.kind).CopyFrom(self.detail)
 
     def without_payloads(self) -> "Entry":
         """Whole fields go, since a cut could leave half a secret that redaction would miss."""
@@ -63,7 +86,7 @@ class Entry:
         for field in large:
             # Empty means absent, so two omitted payloads are not mistaken for the same one.
             detail.ClearField(field)
-        return Entry(self.attempt, self.seq, self.time_us, self.kind, detail)
+        return Entry(self.attempt, self.seq, self.time_us, self.kind, detail, self.receipt)
 
 
 class Tally:
@@ -122,6 +145,10 @@ class Attempt:
         self.ending_replaced = False
         # The furthest state acknowledged, by command id.
         self.commands: dict[str, record_pb2.CommandState.ValueType] = {}
+        # Of the last delivery.
+        self.cursor = ""
+        # Those that wait for an answer, by id. Each has its entry once it is stored.
+        self.requests: dict[str, Entry | None] = {}
         self._started: Entry | None = None
         self._open_calls: dict[str, Entry] = {}
         self._idle: Entry | None = None
@@ -153,6 +180,8 @@ class Attempt:
             self._started = entry
         elif entry.kind == "idle":
             self._idle = entry
+        elif entry.kind == "request" and entry.detail.request_id in self.requests:
+            self.requests[entry.detail.request_id] = entry
         else:
             if entry.kind in CALL_ENDS and (
                 start := self._open_calls.pop(entry.detail.call_id, None)
@@ -163,9 +192,10 @@ class Attempt:
     def write_resumed(self, resumed: service_pb2.ResumedWorker, room_bytes: int) -> None:
         """Where the standing events do not fit, payloads give way, and then the newest calls."""
         resumed.worker.CopyFrom(self.ref)
-        resumed.attempt = self.id
+        resumed.attempt, resumed.cursor = self.id, self.cursor
         resumed.earlier.CopyFrom(self._earlier.total)
-        standing = [e for e in (self._started, *self._open_calls.values(), self._idle) if e]
+        kept = (self._started, *self._open_calls.values(), *self.requests.values(), self._idle)
+        standing = sorted(filter(None, kept), key=lambda entry: entry.seq)
         if sum(entry.size for entry in standing) > room_bytes:
             standing = [entry.without_payloads() for entry in standing]
         for entry in standing:

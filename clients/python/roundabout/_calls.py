@@ -4,6 +4,8 @@ import asyncio
 import time
 from typing import Any, Self, TypedDict, Unpack
 
+from roundabout import _requests
+from roundabout._feedback import Receipt
 from roundabout._reporter import Reporter
 from roundabout._values import error_fields, to_count, to_json, to_micro_usd, to_name, to_text
 from roundabout.v1 import event_pb2
@@ -40,15 +42,30 @@ def usage_message(usage: Usage, default_model: str = "") -> event_pb2.Usage:
 
 
 class _Call:
-    __slots__ = ("_began_ns", "_reporter", "_start")
+    __slots__ = ("_began_ns", "_reporter", "_start", "_wanted")
     _START_KIND: str
 
-    def __init__(self, reporter: Reporter, start: Any) -> None:
+    def __init__(self, reporter: Reporter, start: Any, wanted: event_pb2.Permit | None) -> None:
         self._reporter = reporter
         self._start = start
+        self._wanted = wanted
         self._began_ns = 0
 
     def __enter__(self) -> Self:
+        if permit := self._permit():
+            self._reporter.bell.run(_requests.obtain(self._reporter, permit))
+        return self._begin()
+
+    async def __aenter__(self) -> Self:
+        if permit := self._permit():
+            await self._reporter.bell.run_async(_requests.obtain(self._reporter, permit))
+        return self._begin()
+
+    def _permit(self) -> event_pb2.Permit | None:
+        """What to ask for, if the call may not simply go ahead."""
+        raise NotImplementedError
+
+    def _begin(self) -> Self:
         self._reporter.cancellation.check()
         self._reporter.emit(self._START_KIND, self._start)
         self._began_ns = time.monotonic_ns()
@@ -62,9 +79,6 @@ class _Call:
             error = type(cancel)(*cancel.args).with_traceback(error.__traceback__)
         self._end(error, duration_us)
 
-    async def __aenter__(self) -> Self:
-        return self.__enter__()
-
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.__exit__(kind, error, traceback)
 
@@ -75,23 +89,50 @@ class _Call:
 class ToolCall(_Call):
     """A tool call, open for the length of its `with` block. An exception makes it a failure."""
 
-    __slots__ = ("_cost", "_failure", "_result_json")
+    __slots__ = ("_bytes_written", "_cost", "_failure", "_result_json", "receipt")
     _START_KIND = "tool_started"
 
-    def __init__(self, reporter: Reporter, start: event_pb2.ToolStarted) -> None:
-        super().__init__(reporter, start)
+    def __init__(
+        self,
+        reporter: Reporter,
+        start: event_pb2.ToolStarted,
+        wanted: event_pb2.Permit | None,
+        receipt: Receipt | None = None,
+    ) -> None:
+        super().__init__(reporter, start, wanted)
+        # Of the call's end. Calls made by @tool have none.
+        self.receipt = receipt
+        self._bytes_written = 0
         self._result_json = ""
         self._cost: int | None = None
         self._failure: dict[str, Any] | None = None
 
-    def result(self, value: object, *, cost_usd: float | None = None) -> None:
+    def result(
+        self, value: object, *, cost_usd: float | None = None, bytes_written: int | None = None
+    ) -> None:
         """Sets what the call returned, and what it cost if the tool charges."""
         self._result_json = to_json(value)
         self._cost = to_micro_usd(cost_usd)
+        if bytes_written is not None:
+            self._bytes_written = to_count(bytes_written, "bytes_written")
 
     def fail(self, error: BaseException | str) -> None:
         """Records the call as failed, for a tool that reports failure without raising."""
         self._failure = error_fields(error)
+
+    def _permit(self) -> event_pb2.Permit | None:
+        start = self._start
+        if self._wanted is None and not self._reporter.permissions.must_ask(start.tool):
+            return None
+        permit = event_pb2.Permit(
+            call_id=start.call_id,
+            tool=start.tool,
+            args_json=start.args_json,
+            context_digest=start.context_digest,
+            traits=start.traits if start.HasField("traits") else None,
+        )
+        permit.MergeFrom(self._wanted or event_pb2.Permit())
+        return permit
 
     def _end(self, error: BaseException | None, duration_us: int) -> None:
         failure = self._failure if error is None else error_fields(error)
@@ -100,17 +141,28 @@ class ToolCall(_Call):
         end.result_json, end.duration_us = self._result_json, duration_us
         if self._cost is not None:
             end.cost_micro_usd = self._cost
-        self._reporter.emit("tool_failed" if failure else "tool_completed", end)
+        if self._bytes_written and isinstance(end, event_pb2.ToolCompleted):
+            end.bytes_written = self._bytes_written
+        send = self._reporter.report if self.receipt else self._reporter.emit
+        send("tool_failed" if failure else "tool_completed", end, self.receipt)
 
 
 class ModelCall(_Call):
     """A model call, open for the length of its `with` block. It counts as one turn."""
 
-    __slots__ = ("_ended",)
+    __slots__ = ("_ended", "receipt")
     _START_KIND = "model_started"
 
-    def __init__(self, reporter: Reporter, start: event_pb2.ModelStarted, step: str) -> None:
-        super().__init__(reporter, start)
+    def __init__(
+        self,
+        reporter: Reporter,
+        start: event_pb2.ModelStarted,
+        wanted: event_pb2.Permit | None,
+        step: str,
+    ) -> None:
+        super().__init__(reporter, start, wanted)
+        # Of the call's end.
+        self.receipt = Receipt(reporter.bell)
         self._ended = event_pb2.ModelEnded(
             call_id=start.call_id, step=step, usage=event_pb2.Usage(model=start.model)
         )
@@ -123,9 +175,16 @@ class ModelCall(_Call):
         """Records the model's reply. Replies are stored only if you do this."""
         self._ended.reply = to_text(text)
 
+    def _permit(self) -> event_pb2.Permit | None:
+        if self._wanted is None and not self._reporter.permissions.permit_all:
+            return None
+        permit = self._wanted or event_pb2.Permit()
+        permit.call_id = self._start.call_id
+        return permit
+
     def _end(self, error: BaseException | None, duration_us: int) -> None:
         ended = event_pb2.ModelEnded(duration_us=duration_us)
         ended.MergeFrom(self._ended)
         if error is not None:
             ended.error = to_text(f"{type(error).__name__}: {to_text(error)}")
-        self._reporter.emit("model_ended", ended)
+        self._reporter.report("model_ended", ended, self.receipt)

@@ -12,6 +12,7 @@ import grpc
 from roundabout import _grpc_runtime
 from roundabout._attempt import Attempt
 from roundabout._channel import open_channel
+from roundabout._feedback import Receipt
 from roundabout._protocol import WorkProtocol, backoff_seconds
 from roundabout._values import log
 from roundabout.v1 import event_pb2, service_pb2, service_pb2_grpc
@@ -56,6 +57,7 @@ class Link:
 
     def open(self, attempt: Attempt, started: event_pb2.Started) -> None:
         with self._lock:
+            attempt.listener.on_catalogue(self._protocol.catalogue)
             self.emit(attempt, "started", started)
             if self._responsive:
                 self._opening.add(attempt)
@@ -66,12 +68,29 @@ class Link:
         with self._lock:
             self._mark_unresponsive()
 
-    def emit(self, attempt: Attempt, kind: str, detail: Any) -> None:
+    def emit(
+        self, attempt: Attempt, kind: str, detail: Any, receipt: Receipt | None = None
+    ) -> None:
         with self._lock:
-            if self._protocol.emit(attempt, kind, detail, time.time_ns() // 1000, time.monotonic()):
+            time_us = time.time_ns() // 1000
+            if self._protocol.emit(attempt, kind, detail, time_us, time.monotonic(), receipt):
                 self._changed.notify_all()
                 if self._thread is None:
                     self._start()
+
+    def redial(self) -> None:
+        with self._lock:
+            self._reconnect_at = 0.0
+            self._changed.notify_all()
+
+    def applied(self, attempt: Attempt, command_id: str) -> None:
+        with self._lock:
+            self._protocol.applied(attempt, command_id)
+            self._changed.notify_all()
+
+    def withdraw(self, attempt: Attempt, request_id: str, receipt: Receipt) -> bool:
+        with self._lock:
+            return self._protocol.withdraw(attempt, request_id, receipt)
 
     def release(self, attempt: Attempt) -> None:
         with self._lock:
@@ -141,6 +160,8 @@ class Link:
                 pause = backoff_seconds(self._failures) * random.SystemRandom().uniform(0.5, 1)
                 self._failures += 1
                 self._reconnect_at = time.monotonic() + pause
+                for attempt in protocol.attempts():
+                    attempt.listener.on_outage()
             self._log_warnings()
             with self._lock:
                 self._changed.wait_for(lambda: self._closing or not self._reconnect_at, pause)

@@ -2,13 +2,16 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, get_args
 
 from roundabout._values import exceeds, to_name, to_text
 from roundabout.v1 import event_pb2
 
 Action = Literal["read", "write", "execute"]
+Approval = Literal["supervisor", "person"]
+ContextStatus = Literal["active", "stale", "superseded", "provisional"]
+Verbosity = Literal["summary", "detailed", "full"]
 
 _ID = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
 _ACTIONS = {
@@ -24,6 +27,18 @@ class Identity(NamedTuple):
     run_id: str
     worker_id: str
     parent_id: str = ""
+
+
+class Subscription(NamedTuple):
+    """Which records of its subtree a worker is told. The last four are globs; exclusion wins."""
+
+    # 0 for its own, 1 for its children's too, -1 for all.
+    depth: int = 1
+    verbosity: Verbosity = "summary"
+    include_types: Sequence[str] = ()
+    exclude_types: Sequence[str] = ()
+    include_tools: Sequence[str] = ()
+    exclude_tools: Sequence[str] = ()
 
 
 def random_id(prefix: str = "") -> str:
@@ -113,11 +128,11 @@ def check_limits(
     timeout: float | None,
 ) -> event_pb2.Limits:
     return event_pb2.Limits(
-        cost_micro_usd=None if budget_usd is None else _micro_usd(budget_usd),
+        cost_micro_usd=None if budget_usd is None else _micro_usd(budget_usd, "budget_usd"),
         tokens=_count(max_tokens, "max_tokens"),
         turns=_count(max_turns, "max_turns"),
         calls=_count(max_calls, "max_calls"),
-        timeout_ms=_timeout_ms(timeout),
+        timeout_ms=timeout_ms(timeout),
     )
 
 
@@ -132,19 +147,90 @@ def check_traits(
         return None
     return event_pb2.ToolTraits(
         action_type=_ACTIONS[action],
-        timeout_ms=_timeout_ms(timeout) or 0,
+        timeout_ms=timeout_ms(timeout) or 0,
         polling=bool(polling),
         preview_fields=[to_name(field) for field in preview or ()],
     )
 
 
-def _micro_usd(dollars: float) -> int:
+def check_name(name: str) -> str:
+    if not isinstance(name, str):
+        raise ValueError(f"name must be a string, not {name!r}")
+    return to_name(name)
+
+
+def check_names(
+    names: Iterable[str], option: str, most: int = 64, longest: int | None = 256
+) -> list[str]:
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else None
+    if listed is None or not all(isinstance(name, str) and name for name in listed):
+        raise ValueError(f"{option} must be a list of strings, none empty, not {names!r}")
+    if len(listed) > most:
+        raise ValueError(f"{option} has {len(listed):,} entries; the limit is {most:,}")
+    listed = [to_text(name) for name in listed]
+    if longest and any(exceeds(name, longest) for name in listed):
+        raise ValueError(f"each of {option} may be {longest} bytes")
+    return listed
+
+
+def check_grants(grants: Iterable[str] | None) -> event_pb2.Grants | None:
+    return None if grants is None else event_pb2.Grants(names=check_names(grants, "grants", 1024))
+
+
+def check_subscription(chosen: Subscription | Mapping[str, Any] | None) -> event_pb2.Filter | None:
+    if chosen is None:
+        return None
+    if isinstance(chosen, Mapping) and chosen.keys() <= set(Subscription._fields):
+        chosen = Subscription(**chosen)
+    if not isinstance(chosen, Subscription):
+        fields = ", ".join(Subscription._fields)
+        raise ValueError(f"subscribe must be a Subscription or a dict of {fields}, not {chosen!r}")
+    if not (type(chosen.depth) is int and -1 <= chosen.depth < 2**31):
+        raise ValueError(f"depth must be a whole number, or -1 for all, not {chosen.depth!r}")
+    return event_pb2.Filter(
+        depth=chosen.depth,
+        verbosity=_choice("verbosity", chosen.verbosity, Verbosity, "VERBOSITY"),
+        include_types=check_names(chosen.include_types, "include_types"),
+        exclude_types=check_names(chosen.exclude_types, "exclude_types"),
+        include_tools=check_names(chosen.include_tools, "include_tools"),
+        exclude_tools=check_names(chosen.exclude_tools, "exclude_tools"),
+    )
+
+
+def check_permit(
+    permit: bool,
+    approval: Approval | None,
+    reserve_usd: float | None,
+    reserve_tokens: int | None = None,
+) -> event_pb2.Permit | None:
+    """What the code wants of a permit, if it wants one."""
+    if not permit and approval is None and reserve_usd is None and reserve_tokens is None:
+        return None
+    return event_pb2.Permit(
+        approval=_choice("approval", approval, Approval, "APPROVAL"),
+        reserve_micro_usd=0 if reserve_usd is None else _micro_usd(reserve_usd, "reserve_usd"),
+        reserve_tokens=_count(reserve_tokens, "reserve_tokens"),
+    )
+
+
+def check_context_status(status: ContextStatus | None) -> str:
+    return _choice("status", status, ContextStatus, "CONTEXT_STATUS")
+
+
+def _choice(option: str, value: str | None, choices: object, prefix: str) -> str:
+    """The name of the enum value."""
+    if value is not None and value not in get_args(choices):
+        raise ValueError(f"{option} must be one of {get_args(choices)}, not {value!r}")
+    return f"{prefix}_{(value or 'unspecified').upper()}"
+
+
+def _micro_usd(dollars: float, option: str) -> int:
     if not (_is_number(dollars) and 0 <= dollars <= 1e9):
-        raise ValueError(f"budget_usd must be a number from 0 to 1e9, not {dollars!r}")
+        raise ValueError(f"{option} must be a number from 0 to 1e9, not {dollars!r}")
     return round(dollars * 1e6)
 
 
-def _timeout_ms(seconds: float | None) -> int | None:
+def timeout_ms(seconds: float | None) -> int | None:
     if seconds is None:
         return None
     if not (_is_number(seconds) and 0 < seconds <= 1e9):

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from roundabout._attempt import Entry
+from roundabout._feedback import Receipt
 from roundabout._shedding import shed
 
 BATCH_EVENTS = 256
@@ -71,6 +72,16 @@ class Outbox:
             self._shed_above = self._capacity
         return settled
 
+    def withdraw(self, receipt: Receipt) -> bool:
+        """Takes back an event, if it was never sent."""
+        entry = next((each for each in reversed(self.queued) if each.receipt is receipt), None)
+        if entry is None or entry.sent:
+            return False
+        self.queued.remove(entry)
+        self.size -= entry.size
+        entry.attempt.unreceipted -= 1
+        return True
+
     def rewind(self) -> None:
         """Puts everything in flight back at the head of the queue."""
         while self.in_flight:
@@ -80,7 +91,10 @@ class Outbox:
     def shed(self) -> None:
         """Goes a quarter below the cap, since each shedding reads the whole queue."""
         kept, lost = shed(self.queued, self.size - self._capacity * 3 // 4)
+        still_due = {entry.receipt for entry in kept}
         for entry in self.queued:
+            if entry.receipt and entry.receipt not in still_due:
+                entry.attempt.listener.on_receipt(entry, None)
             self.size -= entry.size
             entry.attempt.unreceipted -= 1
         self.queued = deque()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from roundabout import _grpc_runtime
 from roundabout._attempt import Attempt
+from roundabout._feedback import Receipt
 from roundabout._options import number_from_environment
 from roundabout.v1 import event_pb2
 
@@ -21,13 +22,26 @@ if TYPE_CHECKING:
 class Sink(Protocol):
     """Where a worker's events go: a link to a sidecar, or a test's capture."""
 
+    address: str
+
     def open(self, attempt: Attempt, started: event_pb2.Started) -> None:
         """Emits Started, and tells the attempt's listener when it may go ahead."""
 
     def timed_out(self) -> None:
         """A worker gave up waiting to open, so others need not try."""
 
-    def emit(self, attempt: Attempt, kind: str, detail: Any) -> None: ...
+    def emit(
+        self, attempt: Attempt, kind: str, detail: Any, receipt: Receipt | None = None
+    ) -> None: ...
+
+    def redial(self) -> None:
+        """Someone is waiting, so do not sit out the pause between connects."""
+
+    def applied(self, attempt: Attempt, command_id: str) -> None:
+        """Acknowledges that the worker has acted on a command."""
+
+    def withdraw(self, attempt: Attempt, request_id: str, receipt: Receipt) -> bool:
+        """Stops standing by a request. Returns whether the sidecar will never hear of it."""
 
     def release(self, attempt: Attempt) -> None:
         """Closes an attempt that is not to have an ending."""

@@ -4,17 +4,22 @@ Its driver calls connect(), then passes responses to receive() and sends whateve
 returns, and calls disconnect() when the stream breaks. Times are monotonic seconds.
 """
 
+import copy
 import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
 
 from roundabout._attempt import ENDINGS, Attempt, Entry
+from roundabout._feedback import Receipt
 from roundabout._outbox import BATCH_EVENTS, Outbox
+from roundabout._permissions import Catalogue
 from roundabout._shedding import count_events
 from roundabout.v1 import event_pb2, record_pb2, service_pb2, state_pb2
 
 LINGER_SECONDS = 0.005
+# Someone is waiting for the receipts of these.
+_URGENT = frozenset({"started", "spawned", "request"})
 _RESUME_BYTES = 12 << 20
 _EVENT_BYTES = (16 << 20) - (256 << 10)
 
@@ -27,6 +32,7 @@ class WorkProtocol:
     def __init__(self, capacity_bytes: int) -> None:
         self.outbox = Outbox(capacity_bytes)
         self.welcomed = False
+        self.catalogue = Catalogue()
         # RETRY_LATER rounds since the sidecar last took an event.
         self.retries = 0
         # For the driver to log.
@@ -54,7 +60,15 @@ class WorkProtocol:
     def unsent(self) -> int:
         return sum(map(count_events, self.outbox)) + self.outbox.lost
 
-    def emit(self, attempt: Attempt, kind: str, detail: Any, time_us: int, now: float) -> bool:
+    def emit(
+        self,
+        attempt: Attempt,
+        kind: str,
+        detail: Any,
+        time_us: int,
+        now: float,
+        receipt: Receipt | None = None,
+    ) -> bool:
         """Queues an event. Returns whether the driver has something new to attend to."""
         if attempt.closed:
             return False
@@ -66,12 +80,14 @@ class WorkProtocol:
         attempt.closed = kind in ENDINGS
         attempt.idle = kind == "idle"
         attempt.last_seq += 1
-        entry = Entry(attempt, attempt.last_seq, time_us, kind, detail)
+        entry = Entry(attempt, attempt.last_seq, time_us, kind, detail, receipt)
+        if kind == "request":
+            attempt.requests[detail.request_id] = None
         # Each field fits in a message, but several together might not, and would block the stream.
         outbox.add(entry if entry.size <= _EVENT_BYTES else entry.without_payloads())
         if outbox.overfull:
             self._shed()
-        elif kind == "started" or len(outbox.queued) == BATCH_EVENTS:
+        elif kind in _URGENT or len(outbox.queued) == BATCH_EVENTS:
             self.hurry()
         elif len(outbox.queued) == 1:
             self._batch_due_at = now + LINGER_SECONDS
@@ -81,6 +97,17 @@ class WorkProtocol:
 
     def hurry(self) -> None:
         self._batch_due_at = 0.0
+
+    def applied(self, attempt: Attempt, command_id: str) -> None:
+        state = attempt.commands[command_id] = record_pb2.COMMAND_STATE_APPLIED
+        self._acks.append(service_pb2.Ack(worker=attempt.ref, command_id=command_id, state=state))
+
+    def withdraw(self, attempt: Attempt, request_id: str, receipt: Receipt) -> bool:
+        """Stops standing by a request. Returns whether the sidecar will never hear of it."""
+        attempt.requests.pop(request_id, None)
+        unsent = receipt.status == "pending" and self.outbox.withdraw(receipt)
+        self._forget_if_done(attempt)
+        return unsent
 
     def close(self, attempt: Attempt) -> None:
         """Lets go of an attempt without ending it."""
@@ -131,6 +158,9 @@ class WorkProtocol:
             if not self.welcomed:
                 self.welcomed, self._last_frame_at = True, now
             self._heartbeat_seconds = response.welcome.heartbeat_ms / 1000 or math.inf
+            self.catalogue = Catalogue.of(response.welcome.tools)
+            for attempt in self.attempts():
+                attempt.listener.on_catalogue(self.catalogue)
         for command in response.commands:
             self._on_command(command)
         for terms in response.terms:
@@ -139,6 +169,12 @@ class WorkProtocol:
                     self._on_terms(attempt, terms)
         for receipts in response.receipts:
             self._on_receipts(receipts, now)
+        for delivery in response.deliveries:
+            for attempt in self._addressed(delivery.recipient):
+                if attempt.resumable and not attempt.closed:
+                    attempt.cursor = delivery.cursor
+                    # A copy, since a part of a message keeps all of it in memory.
+                    attempt.listener.on_delivery(copy.deepcopy(delivery.record))
 
     def _addressed(self, ref: record_pb2.WorkerRef) -> Iterator[Attempt]:
         namesakes = self._attempts.get((ref.run_id, ref.worker_id), [])
@@ -153,7 +189,9 @@ class WorkProtocol:
                 state = record_pb2.COMMAND_STATE_DELIVERED
                 if attempt.listener.on_command(command):
                     state = record_pb2.COMMAND_STATE_APPLIED
-                attempt.commands[command.command_id] = state
+                # There may be an answer for every call, and a repeated one does no harm.
+                if not command.HasField("answer"):
+                    attempt.commands[command.command_id] = state
             self._acks.append(
                 service_pb2.Ack(worker=command.worker, command_id=command.command_id, state=state)
             )
@@ -196,6 +234,8 @@ class WorkProtocol:
             if receipt.HasField("terms"):
                 self._on_terms(attempt, receipt.terms)
             attempt.listener.on_opened()
+        if entry.receipt or receipt.status == service_pb2.RECEIPT_STATUS_REJECTED:
+            attempt.listener.on_receipt(entry, receipt)
         self._forget_if_done(attempt)
 
     def _on_rejected(self, entry: Entry, refusal: state_pb2.Refusal, now: float) -> None:

@@ -4,22 +4,58 @@ import asyncio
 import concurrent.futures
 import contextlib
 import itertools
+import threading
+from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from roundabout import _process
-from roundabout._attempt import Attempt
+from roundabout._attempt import Attempt, Entry
 from roundabout._cancel import Cancellation, Cancelled
+from roundabout._children import Family, limits_from
+from roundabout._feedback import Feedback, Receipt, Status
+from roundabout._messages import Inbox
 from roundabout._options import Identity
-from roundabout.v1 import event_pb2, record_pb2, state_pb2
+from roundabout._permissions import Catalogue, Grants, Permissions
+from roundabout._waiting import Bell, Steps, until
+from roundabout.v1 import event_pb2, record_pb2, service_pb2, state_pb2
 
 OPEN_SECONDS = 0.5
+# How long a permit or a spawn waits for a sidecar that is connected but silent.
+REPLY_SECONDS = 2.0
+
+_OUTCOMES_KEPT = 100
+_STATUSES: dict[int, Status] = {
+    service_pb2.RECEIPT_STATUS_STORED: "stored",
+    service_pb2.RECEIPT_STATUS_DUPLICATE: "duplicate",
+    service_pb2.RECEIPT_STATUS_SUPERSEDED: "superseded",
+}
+_ALERT_STATUSES = {"alert": "raised", "alert_escalated": "escalated", "alert_cleared": "cleared"}
+
+
+class Awaited:
+    """A request whose answer is still of interest."""
+
+    command: record_pb2.Command | None = None
+    # Set once nobody waits for it any more.
+    if_granted: Callable[[], None] | None = None
 
 
 class Reporter:
-    def __init__(self, identity: Identity) -> None:
+    def __init__(self, identity: Identity, grants: Grants = None) -> None:
         self.attempt = Attempt(identity, self)
         self.cancellation = Cancellation()
         self.checkpoint_json = ""
+        self.bell = Bell()
+        self.permissions = Permissions(grants)
+        self.family = Family(identity)
+        self.inbox = Inbox()
+        self.outcomes: deque[Feedback] = deque(maxlen=_OUTCOMES_KEPT)
+        # By tool, what its next calls take from tool_selected().
+        self.selections: dict[str, deque[event_pb2.ToolStarted]] = {}
+        self._awaited: dict[str, Awaited] = {}
+        self._awaited_lock = threading.Lock()
+        self._outages = 0
         self._sink: _process.Sink | None = None
         self._opened: concurrent.futures.Future[None] = concurrent.futures.Future()
         self._call_numbers = itertools.count(1)
@@ -45,6 +81,7 @@ class Reporter:
 
     def _send_started(self, started: event_pb2.Started) -> _process.Sink:
         self._sink = _process.sink()
+        self.family.address = self._sink.address
         self._sink.open(self.attempt, started)
         return self._sink
 
@@ -52,14 +89,66 @@ class Reporter:
     def is_open(self) -> bool:
         return self._sink is not None
 
-    def emit(self, kind: str, detail: Any) -> None:
+    @property
+    def sink(self) -> _process.Sink:
         if self._sink is None:
             raise RuntimeError("enter the worker first, using `with` or `async with`")
-        self._sink.emit(self.attempt, kind, detail)
+        return self._sink
+
+    def emit(self, kind: str, detail: Any, receipt: Receipt | None = None) -> None:
+        (self._sink or self.sink).emit(self.attempt, kind, detail, receipt)
+
+    def report(self, kind: str, detail: Any, receipt: Receipt | None = None) -> Receipt:
+        receipt = receipt or Receipt(self.bell)
+        if self.attempt.closed:
+            receipt.reason, receipt.status = "the worker has ended", "rejected"
+        else:
+            self.emit(kind, detail, receipt)
+        if self.attempt.closed:
+            self.bell.ring()
+        return receipt
+
+    def report_and_check(self, kind: str, detail: Any) -> Receipt:
+        # Record first: tokens were spent, and work done, whether or not a cancel has come since.
+        receipt = self.report(kind, detail)
+        self.cancellation.check()
+        return receipt
 
     def release(self) -> None:
         if self._sink:
             self._sink.release(self.attempt)
+            self.bell.ring()
+
+    def until(self, done: Callable[[], object], seconds: float | None) -> Steps[bool]:
+        """A wait that a cancel interrupts."""
+
+        def done_or_cancelled() -> object:
+            self.cancellation.check()
+            return done()
+
+        return until(done_or_cancelled, seconds)
+
+    def until_heard(self, done: Callable[[], object]) -> Steps[bool]:
+        """Gives up as soon as the sidecar proves to be down, and shortly if it is silent."""
+        outages = self._outages
+        self.sink.redial()
+        return self.until(lambda: done() or self._outages > outages, REPLY_SECONDS)
+
+    def start_awaiting(self, request_id: str) -> Awaited:
+        return self._awaited.setdefault(request_id, Awaited())
+
+    def stop_awaiting(
+        self, request_id: str, receipt: Receipt, if_granted: Callable[[], None] | None = None
+    ) -> None:
+        unheard = self.sink.withdraw(self.attempt, request_id, receipt)
+        with self._awaited_lock:
+            awaited = self._awaited[request_id]
+            awaited.if_granted = if_granted
+            may_be_answered = not unheard and (receipt.ok or receipt.status == "pending")
+            if if_granted and may_be_answered and not awaited.command:
+                return
+            del self._awaited[request_id]
+        _undo_if_granted(awaited)
 
     def new_call_id(self) -> str:
         return f"{self.attempt.id[:8]}-{next(self._call_numbers)}"
@@ -68,15 +157,92 @@ class Reporter:
         match command.WhichOneof("kind"):
             case "cancel" if not self.attempt.closed:
                 self.cancellation.request(Cancelled(command.reason, command.actor))
+                self.bell.ring()
+            case "steer":
+                self.inbox.add_steer(command)
+                self.bell.ring()
+            case "answer":
+                self._on_answer(command)
+                return True
             case "revoke":
                 return self.cancellation.revoke()
         return False
 
+    def _on_answer(self, command: record_pb2.Command) -> None:
+        with self._awaited_lock:
+            if (awaited := self._awaited.get(command.answer.request_id)) is None:
+                return
+            awaited.command = command
+            if abandoned := awaited.if_granted:
+                del self._awaited[command.answer.request_id]
+        if abandoned:
+            _undo_if_granted(awaited)
+        self.bell.ring()
+
+    def on_catalogue(self, catalogue: Catalogue) -> None:
+        self.permissions.catalogue = catalogue
+
+    def on_delivery(self, record: record_pb2.Record) -> None:
+        own_id = self.attempt.identity.worker_id
+        if record.worker_id == own_id:
+            if record.guard.refused and record.guard.call_id:
+                return  # Its Denied has told the worker already.
+            if feedback := _feedback_from(record):
+                self.outcomes.append(feedback)
+        self.family.hear(record)
+        if not (record.HasField("command") and record.actor == own_id):
+            self.inbox.add(record)
+        self.bell.ring()
+
+    def on_receipt(self, entry: Entry, reply: service_pb2.Receipt | None) -> None:
+        receipt = entry.receipt or Receipt(self.bell)
+        status: Status = _STATUSES.get(reply.status, "rejected") if reply else "shed"
+        receipt._reply = reply
+        receipt.reason = reply.refusal.message if reply else "the buffer was full"
+        if entry.kind == "spawned" and reply and reply.HasField("terms"):
+            child, terms = self.family.member(entry.detail.child_id), reply.terms
+            child.limits, child.confirmed = limits_from(terms.limits), True
+            child.grants = frozenset(terms.grants.names) if terms.HasField("grants") else None
+        if entry.kind != "request":
+            self.outcomes.append(Feedback(entry.kind, status, receipt.reason))
+        # Last, since other threads take it to mean that the rest is in place.
+        receipt.status = status
+        self.bell.ring()
+
+    def on_outage(self) -> None:
+        self._outages += 1
+        self.bell.ring()
+
     def on_terms(self, terms: state_pb2.Terms) -> None:
         self.checkpoint_json = self.checkpoint_json or terms.checkpoint_json
-        if terms.superseded and not self.attempt.closed:
+        if not terms.superseded:
+            self.permissions.update(terms)
+        elif not self.attempt.closed:
             self.cancellation.request(Cancelled("a newer attempt has taken over", "sidecar", True))
+            self.bell.ring()
 
     def on_opened(self) -> None:
         with contextlib.suppress(concurrent.futures.InvalidStateError):
             self._opened.set_result(None)
+
+
+def _undo_if_granted(awaited: Awaited) -> None:
+    command = awaited.command
+    if awaited.if_granted and command and command.answer.verdict == record_pb2.VERDICT_GRANTED:
+        awaited.if_granted()
+
+
+def _feedback_from(record: record_pb2.Record) -> Feedback | None:
+    if record.HasField("guard"):
+        guard = record.guard
+        return Feedback(
+            "guard", "refused" if guard.refused else "warned", guard.message, guard.rule
+        )
+    if status := _ALERT_STATUSES.get(record.type):
+        alert = record.alert
+        return Feedback("alert", status, alert.message, f"{alert.kind}.{alert.rule}")
+    if record.HasField("revision"):
+        revision = record.revision
+        message = f"{revision.document} is at revision {revision.number}. {revision.reason}"
+        return Feedback("document", record.type.removeprefix("document_"), message.strip())
+    return None

@@ -70,7 +70,7 @@ def _survey(entries: list[Entry]) -> tuple[dict[Entry, Entry], set[Entry]]:
         elif kind == "idle":
             if entry.seq == attempt.last_seq:
                 needed.add(entry)
-        elif kind not in ("note", "model_ended", "omitted"):
+        elif kind not in ("note", "model_ended", "omitted", "tool_selected"):
             needed.add(entry)
     return end_of, needed.union(open_calls.values(), checkpoints.values())
 

@@ -7,15 +7,19 @@ from contextvars import ContextVar
 from typing import Any, Self, TypeVar, Unpack
 
 from roundabout import _options, _process
-from roundabout._calls import ModelCall, ToolCall, Usage, usage_message
+from roundabout._asking import Asking
+from roundabout._calling import Calling
+from roundabout._calls import Usage, usage_message
 from roundabout._cancel import sole_cancel
+from roundabout._feedback import Receipt
+from roundabout._parenting import Parenting
+from roundabout._permissions import Grants, inherited_grants, narrowest
 from roundabout._reporter import OPEN_SECONDS, Reporter
 from roundabout._values import (
     MAX_CONSUMED_BYTES,
     error_fields,
     exceeds,
     log,
-    to_json,
     to_name,
     to_number,
     to_text,
@@ -47,18 +51,20 @@ def worker(
     max_turns: int | None = None,
     max_calls: int | None = None,
     timeout: float | None = None,
+    grants: Sequence[str] | None = None,
+    subscribe: _options.Subscription | Mapping[str, Any] | None = None,
 ) -> "Worker":
     """A worker to run under `with` or `async with`. Inside another, it is that one's child.
 
     The limits cover the worker and its descendants together. Raises ValueError for a bad option.
     """
-    if not isinstance(name, str):
-        raise ValueError(f"name must be a string, not {name!r}")
     started = event_pb2.Started(
         task=to_text(task),
-        name=to_name(name),
+        name=_options.check_name(name),
         labels=_options.check_labels(labels),
         limits=_options.check_limits(budget_usd, max_tokens, max_turns, max_calls, timeout),
+        grants=_options.check_grants(grants),
+        subscription=_options.check_subscription(subscribe),
     )
     enclosing = current()
     identity = _options.identify(
@@ -69,10 +75,21 @@ def worker(
         parent_id,
     )
     started.parent_id = identity.parent_id
-    return Worker(Reporter(identity), started)
+    own = None if grants is None else started.grants.names
+    held = narrowest(own, _grants_from_above(enclosing, identity))
+    return Worker(Reporter(identity, held), started)
 
 
-class Worker:
+def _grants_from_above(enclosing: "Worker | None", identity: _options.Identity) -> Grants:
+    if enclosing is None:
+        return inherited_grants(identity.parent_id)
+    if not identity.parent_id:
+        return None
+    spawned = enclosing._reporter.family.members.get(identity.worker_id)
+    return narrowest(enclosing._reporter.permissions.grants, spawned.grants if spawned else None)
+
+
+class Worker(Calling, Asking, Parenting):
     """Made by roundabout.worker(). Any thread or task may call its methods."""
 
     def __init__(self, reporter: Reporter, started: event_pb2.Started) -> None:
@@ -94,56 +111,26 @@ class Worker:
         """What this or an earlier attempt last gave checkpoint(), or None."""
         return json.loads(self._reporter.checkpoint_json or "null")
 
-    def progress(self, text: str = "", *, fraction: float | None = None) -> None:
+    def progress(self, text: str = "", *, fraction: float | None = None) -> Receipt:
         """Says how the work is going. fraction is how much is done, from 0 to 1."""
         note = event_pb2.Note(text=to_text(text), fraction=to_number(fraction, "fraction", 1))
-        self._report("note", note)
+        return self._reporter.report_and_check("note", note)
 
-    def checkpoint(self, state: object, text: str = "") -> None:
+    def checkpoint(self, state: object, text: str = "") -> Receipt:
         """Saves state for the next attempt. It is also the partial work, should this one fail."""
         note = event_pb2.Note(text=to_text(text))
         if self._oversize("checkpoint", encoded := to_whole_json(state)) is None:
             note.checkpoint_json = self._reporter.checkpoint_json = encoded
-        self._report("note", note)
+        return self._reporter.report_and_check("note", note)
 
-    def usage(self, *, step: str = "", **usage: Unpack[Usage]) -> None:
+    def usage(self, *, step: str = "", **usage: Unpack[Usage]) -> Receipt:
         """Reports a model call that has finished. Inside model_call(), use that call's usage()."""
         ended = event_pb2.ModelEnded(usage=usage_message(usage), step=to_name(step))
-        self._report("model_ended", ended)
+        return self._reporter.report_and_check("model_ended", ended)
 
-    def suspend(self, reason: str = "") -> None:
+    def suspend(self, reason: str = "") -> Receipt:
         """Pauses until the next event. Leaving the block now does not end the worker."""
-        self._report("idle", event_pb2.Idle(reason=to_text(reason)))
-
-    def tool_call(
-        self,
-        name: str,
-        args: object = None,
-        *,
-        path: str = "",
-        context_digest: str = "",
-        action: _options.Action | None = None,
-        timeout: float | None = None,
-        polling: bool = False,
-        preview: Sequence[str] | None = None,
-    ) -> ToolCall:
-        """Records the `with` block as a tool call, for where @tool does not fit."""
-        start = event_pb2.ToolStarted(
-            call_id=self._reporter.new_call_id(),
-            tool=to_name(name) or "unnamed",
-            args_json="" if args is None else to_json(args),
-            path=to_text(path),
-            context_digest=to_name(context_digest),
-            traits=_options.check_traits(action, timeout, polling, preview),
-        )
-        return ToolCall(self._reporter, start)
-
-    def model_call(self, model: str = "", *, step: str = "", prompt: str = "") -> ModelCall:
-        """Records the `with` block as a model call. The prompt is stored only if you pass it."""
-        start = event_pb2.ModelStarted(
-            call_id=self._reporter.new_call_id(), model=to_name(model), prompt=to_text(prompt)
-        )
-        return ModelCall(self._reporter, start, to_name(step))
+        return self._reporter.report_and_check("idle", event_pb2.Idle(reason=to_text(reason)))
 
     def on_cancel(self, callback: Callback) -> Callback:
         """Calls this on another thread as soon as the worker is cancelled. Also a decorator."""
@@ -152,23 +139,21 @@ class Worker:
         self._reporter.cancellation.add_callback(callback)
         return callback
 
-    def result(self, value: object = None, *, partial: bool = False) -> None:
+    def result(self, value: object = None, *, partial: bool = False) -> Receipt:
         """Ends the worker well. After a cancel, the value goes as its partial work."""
         encoded = to_whole_json(value)
         problem = self._oversize("result", encoded)
         if self.cancelled:
-            self._confirm_cancel("" if problem else encoded)
-        elif problem:
-            self._fail(error_type="ResultTooLarge", message=problem)
-        else:
-            self._end("result", event_pb2.Result(value_json=encoded, partial=bool(partial)))
+            return self._confirm_cancel("" if problem else encoded)
+        if problem:
+            return self._fail(error_type="ResultTooLarge", message=problem)
+        return self._end("result", event_pb2.Result(value_json=encoded, partial=bool(partial)))
 
-    def fail(self, error: BaseException | str, *, retryable: bool = False) -> None:
+    def fail(self, error: BaseException | str, *, retryable: bool = False) -> Receipt:
         """Ends the worker badly, without raising."""
         if self.cancelled:
-            self._confirm_cancel()
-        else:
-            self._fail(**error_fields(error), retryable=bool(retryable))
+            return self._confirm_cancel()
+        return self._fail(**error_fields(error), retryable=bool(retryable))
 
     def __enter__(self) -> Self:
         self._check_unused()
@@ -245,27 +230,25 @@ class Worker:
         else:
             self._end("result", event_pb2.Result())
 
-    def _report(self, kind: str, detail: object) -> None:
-        # Record first: tokens were spent, and work done, whether or not a cancel has come since.
-        self._reporter.emit(kind, detail)
-        self._reporter.cancellation.check()
-
-    def _confirm_cancel(self, partial_json: str = "") -> None:
+    def _confirm_cancel(self, partial_json: str = "") -> Receipt:
         cancellation = self._reporter.cancellation
         unnoticed = not cancellation.raised
         cancel = cancellation.take()
-        self._fail(partial_json, error_type="Cancelled", message=to_text(cancel), cancelled=True)
+        receipt = self._fail(
+            partial_json, error_type="Cancelled", message=to_text(cancel), cancelled=True
+        )
         if cancel and unnoticed:
             raise cancel
+        return receipt
 
-    def _fail(self, partial_json: str = "", **fields: Any) -> None:
+    def _fail(self, partial_json: str = "", **fields: Any) -> Receipt:
         partial_json = partial_json or self._reporter.checkpoint_json
-        self._end("failed", event_pb2.Failed(partial_json=partial_json, **fields))
+        return self._end("failed", event_pb2.Failed(partial_json=partial_json, **fields))
 
-    def _end(self, kind: str, ending: object) -> None:
+    def _end(self, kind: str, ending: object) -> Receipt:
         if self._reporter.attempt.closed:
             log.warning("Worker %s has ended already; its first ending stands", self.worker_id)
-        self._reporter.emit(kind, ending)
+        return self._reporter.report(kind, ending)
 
     def _oversize(self, what: str, encoded: str) -> str | None:
         """Logs and returns what is wrong, if the sidecar would refuse this payload."""

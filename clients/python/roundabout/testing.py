@@ -3,16 +3,22 @@
 import contextlib
 import json
 import threading
+from collections import deque
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
 from roundabout import _process
-from roundabout._attempt import ENDINGS, Attempt
-from roundabout._options import random_id
-from roundabout.v1 import event_pb2, record_pb2, state_pb2
+from roundabout._attempt import ENDINGS, Attempt, Entry
+from roundabout._feedback import Receipt
+from roundabout._options import Identity, random_id
+from roundabout._permissions import Catalogue, Grants, narrowest
+from roundabout._values import to_whole_json
+from roundabout.v1 import event_pb2, record_pb2, service_pb2, state_pb2
 
 __all__ = ["Capture", "Event", "capture"]
+
+_TYPES = {"result": "worker_complete", "document_proposal": "document_proposed"}
 
 
 class Event(SimpleNamespace):
@@ -45,6 +51,25 @@ class Capture:
         """Cancels a worker and its descendants, whether they are running or start later."""
         self._sink.cancel(worker_id, reason)
 
+    def steer(self, worker_id: str, text: str) -> None:
+        """Puts a message in a worker's messages(), now or when it starts."""
+        self._sink.steer(worker_id, text)
+
+    def answer(self, value: object) -> None:
+        """Queues the answer to a later question. With none queued, a question expires at once."""
+        answer = record_pb2.Answer(
+            verdict=record_pb2.VERDICT_ANSWERED, value_json=to_whole_json(value)
+        )
+        self._sink.answers.append(_command(answer=answer))
+
+    def decline(self, reason: str = "") -> None:
+        """Queues a denial for a later question."""
+        self._sink.answers.append(_verdict(record_pb2.VERDICT_DENIED, reason))
+
+    def deny(self, tool: str, reason: str = "") -> None:
+        """Refuses every call of a tool from now on. Other permits within the grant are granted."""
+        self._sink.deny(tool, reason)
+
 
 @contextlib.contextmanager
 def capture() -> Iterator[Capture]:
@@ -58,10 +83,16 @@ def capture() -> Iterator[Capture]:
 
 
 class _CaptureSink:
-    """Plays the sidecar's part for cancels and checkpoints."""
+    """Plays the sidecar's part for commands, checkpoints, grants and children's endings."""
+
+    address = ""
 
     def __init__(self, events: list[Event]) -> None:
         self._events = events
+        self.answers: deque[record_pb2.Command] = deque()
+        self._denials: dict[str, str] = {}
+        self._steers: dict[str, list[record_pb2.Command]] = {}
+        self._grants: dict[tuple[str, ...], Grants] = {}
         self._lock = threading.RLock()
         self._attempts: list[Attempt] = []
         self._cancels: dict[str, record_pb2.Command] = {}
@@ -69,11 +100,27 @@ class _CaptureSink:
 
     def cancel(self, worker_id: str, reason: str) -> None:
         with self._lock:
-            self._cancels[worker_id] = record_pb2.Command(
-                command_id=random_id(), actor="test", reason=reason, cancel=record_pb2.Cancel()
-            )
+            self._cancels[worker_id] = _command(reason=reason, cancel=record_pb2.Cancel())
             for attempt in self._attempts:
                 self._pass_on_cancel(attempt)
+
+    def steer(self, worker_id: str, text: str) -> None:
+        with self._lock:
+            steer = _command(worker={"worker_id": worker_id}, steer={"text": text})
+            self._steers.setdefault(worker_id, []).append(steer)
+            for attempt in self._attempts:
+                self._pass_on_steers(attempt)
+
+    def deny(self, tool: str, reason: str) -> None:
+        with self._lock:
+            self._denials[tool] = reason
+            for attempt in self._attempts:
+                attempt.listener.on_catalogue(Catalogue(guarded=frozenset(self._denials)))
+
+    def _pass_on_steers(self, attempt: Attempt) -> None:
+        if not attempt.closed:
+            for steer in self._steers.pop(attempt.identity.worker_id, ()):
+                attempt.listener.on_command(steer)
 
     def _pass_on_cancel(self, attempt: Attempt) -> None:
         _, _, worker_id, parent_id = attempt.identity
@@ -86,14 +133,28 @@ class _CaptureSink:
             self._attempts.append(attempt)
             self.emit(attempt, "started", started)
             self._pass_on_cancel(attempt)
-            checkpoint = self._checkpoints.get(attempt.identity[:3], "")
-            attempt.listener.on_terms(state_pb2.Terms(checkpoint_json=checkpoint))
+            self._pass_on_steers(attempt)
+            terms = self._terms(attempt.identity, started)
+            terms.checkpoint_json = self._checkpoints.get(attempt.identity[:3], "")
+            attempt.listener.on_catalogue(Catalogue(guarded=frozenset(self._denials)))
+            attempt.listener.on_terms(terms)
             attempt.listener.on_opened()
 
     def timed_out(self) -> None:
         """Nobody waits: open() answers at once."""
 
-    def emit(self, attempt: Attempt, kind: str, detail: Any) -> None:
+    def redial(self) -> None:
+        """There is no connection."""
+
+    def applied(self, attempt: Attempt, command_id: str) -> None:
+        """Commands are passed on only once."""
+
+    def withdraw(self, attempt: Attempt, request_id: str, receipt: Receipt) -> bool:
+        return False
+
+    def emit(
+        self, attempt: Attempt, kind: str, detail: Any, receipt: Receipt | None = None
+    ) -> None:
         with self._lock:
             if attempt.closed:
                 return
@@ -101,13 +162,77 @@ class _CaptureSink:
             if kind == "note" and detail.checkpoint_json:
                 self._checkpoints[attempt.identity[:3]] = detail.checkpoint_json
             _, run_id, worker_id, _ = attempt.identity
-            type = "worker_complete" if kind == "result" else f"worker_{kind}"
+            type = _TYPES.get(kind, f"worker_{kind}")
             self._events.append(
                 Event(type=type, run_id=run_id, worker_id=worker_id, **_fields(detail))
             )
+            entry = Entry(attempt, 0, 0, kind, detail, receipt)
+            reply = service_pb2.Receipt(
+                status=service_pb2.RECEIPT_STATUS_STORED, position=len(self._events)
+            )
+            if kind == "spawned":
+                child = attempt.identity._replace(worker_id=detail.child_id, parent_id=worker_id)
+                reply.terms.CopyFrom(self._terms(child, detail))
+            elif kind == "request":
+                command = self._reply_to(attempt, detail)
+                command.answer.request_id = detail.request_id
+                attempt.listener.on_command(command)
+            elif kind == "started" or kind in ENDINGS:
+                self._tell_parent(entry, type)
+            if receipt:
+                attempt.listener.on_receipt(entry, reply)
 
     def release(self, attempt: Attempt) -> None:
         attempt.closed = True
+
+    def _terms(
+        self, worker: Identity, asked: event_pb2.Started | event_pb2.Spawned
+    ) -> state_pb2.Terms:
+        grants = self._grants[worker[:3]] = narrowest(
+            self._grants.get((*worker[:2], worker.parent_id)),
+            self._grants.get(worker[:3]),
+            asked.grants.names if asked.HasField("grants") else None,
+        )
+        named = None if grants is None else event_pb2.Grants(names=grants)
+        return state_pb2.Terms(limits=asked.limits, grants=named)
+
+    def _reply_to(self, attempt: Attempt, request: event_pb2.Request) -> record_pb2.Command:
+        if not request.HasField("permit"):
+            return self.answers.popleft() if self.answers else _verdict(record_pb2.VERDICT_EXPIRED)
+        tool, grants = request.permit.tool, self._grants.get(attempt.identity[:3])
+        if tool and grants is not None and tool not in grants:
+            return _verdict(record_pb2.VERDICT_DENIED, f"{tool} is not granted", "grant")
+        if tool in self._denials:
+            return _verdict(record_pb2.VERDICT_DENIED, self._denials[tool])
+        return _verdict(record_pb2.VERDICT_GRANTED)
+
+    def _tell_parent(self, entry: Entry, type: str) -> None:
+        owner, run_id, worker_id, parent_id = entry.attempt.identity
+        record = record_pb2.Record(
+            type=type, owner=owner, run_id=run_id, worker_id=worker_id, ancestors=[parent_id]
+        )
+        entry.write_to(record.event)
+        if entry.kind == "result":
+            partial = entry.detail.partial
+            record.ending.outcome = (
+                record_pb2.OUTCOME_PARTIAL if partial else record_pb2.OUTCOME_SUCCESS
+            )
+        elif entry.kind == "failed":
+            cancelled = entry.detail.cancelled
+            record.ending.outcome = (
+                record_pb2.OUTCOME_CANCELLED if cancelled else record_pb2.OUTCOME_FAILED
+            )
+        for attempt in self._attempts if parent_id else ():
+            if attempt.identity[:3] == (owner, run_id, parent_id) and not attempt.closed:
+                attempt.listener.on_delivery(record)
+
+
+def _command(**fields: Any) -> record_pb2.Command:
+    return record_pb2.Command(command_id=random_id(), actor="test", **fields)
+
+
+def _verdict(verdict: int, reason: str = "", rule: str = "") -> record_pb2.Command:
+    return _command(reason=reason, answer={"verdict": verdict, "rule": rule})
 
 
 def _fields(message: Any) -> dict[str, Any]:

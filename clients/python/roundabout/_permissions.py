@@ -1,0 +1,69 @@
+"""Which calls a worker may make without asking."""
+
+import json
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from roundabout.v1 import state_pb2
+
+GRANTS_VARIABLE = "ROUNDABOUT_GRANTS"
+
+# Names of tools. None means any tool.
+Grants = frozenset[str] | None
+
+
+class Catalogue(NamedTuple):
+    """Policy's tools, and the names of those that need a permit."""
+
+    specs: tuple[state_pb2.ToolSpec, ...] = ()
+    guarded: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, specs: Iterable[state_pb2.ToolSpec]) -> "Catalogue":
+        specs = tuple(specs)
+        return cls(specs, frozenset(spec.name for spec in specs if spec.permit))
+
+
+class Permissions:
+    """Until Terms arrive, `grants` holds what code has named.
+
+    Only the sidecar can expand a grant set, so any other tool needs a permit meanwhile.
+    """
+
+    def __init__(self, grants: Grants = None) -> None:
+        self.grants = grants
+        self.permit_all = False
+        self.catalogue = Catalogue()
+
+    def update(self, terms: state_pb2.Terms) -> None:
+        self.permit_all = terms.permit_all
+        if terms.HasField("grants"):
+            self.grants = frozenset(terms.grants.names)
+        else:
+            self.grants = None
+
+    def holds(self, tool: str) -> bool:
+        return self.grants is None or tool in self.grants
+
+    def must_ask(self, tool: str) -> bool:
+        return self.permit_all or tool in self.catalogue.guarded or not self.holds(tool)
+
+
+def narrowest(*grants: Iterable[str] | None) -> Grants:
+    given = [frozenset(each) for each in grants if each is not None]
+    return frozenset.intersection(*given) if given else None
+
+
+def inherited_grants(parent_id: str) -> Grants:
+    """What Child.env() passed to this process, if the worker is that parent's child."""
+    text = os.environ.get(GRANTS_VARIABLE)
+    if not text or parent_id != os.environ.get("ROUNDABOUT_PARENT_ID"):
+        return None
+    try:
+        names = json.loads(text)
+    except ValueError:
+        names = None
+    if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise ValueError(f"{GRANTS_VARIABLE} must be a JSON list of names, not {text!r}")
+    return frozenset(names)

@@ -1,0 +1,103 @@
+"""Questions and permits: sending one, and waiting for its one answer."""
+
+import json
+from typing import Any
+
+from roundabout._feedback import Denied, Expired, Feedback, Receipt
+from roundabout._options import random_id
+from roundabout._reporter import Awaited, Reporter
+from roundabout._waiting import Steps
+from roundabout.v1 import event_pb2, record_pb2
+
+# The sidecar's own verdict, which may be a last-moment answer, gets this long to arrive.
+_VERDICT_SECONDS = 0.5
+
+
+def ask(reporter: Reporter, request: event_pb2.Request) -> Steps[Any]:
+    seconds = request.timeout_ms / 1000 or None
+    awaited, receipt = _send(reporter, request)
+
+    def settled() -> bool:
+        return _is_over(reporter, awaited, receipt)
+
+    try:
+        if not (yield from reporter.until(settled, seconds)) and receipt.ok:
+            yield from reporter.until(settled, _VERDICT_SECONDS)
+    finally:
+        reporter.stop_awaiting(request.request_id, receipt)
+    if not settled():
+        raise Expired(f"nobody answered within {seconds:g} s")
+    command = _accepted(reporter, "answer", "the question", awaited, receipt)
+    return json.loads(command.answer.value_json or "null")
+
+
+def obtain(reporter: Reporter, permit: event_pb2.Permit) -> Steps[None]:
+    """Returns only if the permit is granted."""
+    what = f"the call of {permit.tool}" if permit.tool else "the model call"
+    request = event_pb2.Request(permit=permit)
+    awaited, receipt = _send(reporter, request)
+    granted = False
+    try:
+        yield from reporter.until_heard(lambda: awaited.command or receipt.status != "pending")
+        if receipt.ok:
+            # It is on the sidecar's disk, so its answer will come, if only after a restart.
+            yield from reporter.until(lambda: _is_over(reporter, awaited, receipt), None)
+        _accepted(reporter, "permit", what, awaited, receipt)
+        granted = True
+    finally:
+        undo = None if granted else lambda: _release(reporter, permit)
+        reporter.stop_awaiting(request.request_id, receipt, if_granted=undo)
+
+
+def _send(reporter: Reporter, request: event_pb2.Request) -> tuple[Awaited, Receipt]:
+    reporter.cancellation.check()
+    if reporter.attempt.guest:
+        raise Denied("a forked process hears no answers; open a worker in it", "forked")
+    request.request_id = random_id("q-")
+    awaited = reporter.start_awaiting(request.request_id)
+    return awaited, reporter.report("request", request)
+
+
+def _is_over(reporter: Reporter, awaited: Awaited, receipt: Receipt) -> bool:
+    refused = receipt.status != "pending" and not receipt.ok
+    return bool(awaited.command) or refused or reporter.attempt.closed
+
+
+def _accepted(
+    reporter: Reporter, kind: str, what: str, awaited: Awaited, receipt: Receipt
+) -> record_pb2.Command:
+    """The answer, unless it is a no."""
+    actor = ""
+    if command := awaited.command:
+        verdict, rule, actor = command.answer.verdict, command.answer.rule, command.actor
+        if verdict in (record_pb2.VERDICT_ANSWERED, record_pb2.VERDICT_GRANTED):
+            status = "granted" if kind == "permit" else "answered"
+            reporter.outcomes.append(Feedback(kind, status, what))
+            return command
+        if verdict != record_pb2.VERDICT_DENIED:
+            reporter.outcomes.append(Feedback(kind, "expired", what))
+            raise Expired(f"nobody answered {what} in time")
+        why = command.reason if rule else f"{actor} said no: {command.reason}".removesuffix(": ")
+    elif reporter.attempt.closed:
+        rule, why = "finished", "the worker has ended"
+    elif receipt.status == "pending":
+        rule, why = "unavailable", "it needs a permit, and the sidecar does not answer"
+    else:
+        rule, why = receipt.status, receipt.reason
+    message = f"{what} was denied: {why}"
+    reporter.outcomes.append(Feedback(kind, "denied", message, rule))
+    raise Denied(message, rule, actor)
+
+
+def _release(reporter: Reporter, permit: event_pb2.Permit) -> None:
+    """Only the call's end frees a reservation that was granted after the worker gave up."""
+    message = "its permit came too late"
+    if permit.tool:
+        failed = event_pb2.ToolFailed(
+            call_id=permit.call_id, tool=permit.tool, error_type="NotRun", message=message
+        )
+        reporter.emit("tool_failed", failed)
+    else:
+        free = event_pb2.Usage(cost_micro_usd=0)
+        ended = event_pb2.ModelEnded(call_id=permit.call_id, usage=free, error=f"NotRun: {message}")
+        reporter.emit("model_ended", ended)
