@@ -51,6 +51,9 @@ def execute(
         command.cancel.Clear()
         reached = [each for top in tops for each in cancel(world, top, command)]
     elif kind == "revoke":
+        standing = tops[0].state.cancel if by_worker else None
+        if standing and standing.message().cancel.alert_kind == "budget":
+            raise Refused(FORBIDDEN, "a worker may not revoke a budget's cancel")
         reached = _revoke(world, tops, command, every_cancel=not target[2])
     elif kind == "steer":
         reached = [_steer(world, tops[0], command)]

@@ -38,7 +38,9 @@ def objection(world: World, worker: Worker, tool: str, hold: Hold) -> record_pb2
             covered = alert.kind in SUBTREE_ALERTS or (
                 node is worker and bool(tool) and alert.tool in ("", tool)
             )
-            if covered and "block" in alert.actions:
+            # Only a call clears the day's alert, so yesterday's must let one through.
+            lapsed = alert.rule == "daily_cost" and not spend.over_for_day(world, worker.run.owner)
+            if covered and "block" in alert.actions and not lapsed:
                 return _refusal(f"alert.{alert.kind}", alert.message)
     for measure in MEASURES:
         wanted = getattr(hold, measure)

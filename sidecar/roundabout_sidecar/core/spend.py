@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from roundabout.v1 import event_pb2
-from roundabout_sidecar.core.policy import Policy
+from roundabout_sidecar.core.policy import Policy, Price
 from roundabout_sidecar.core.previews import dollars
 from roundabout_sidecar.core.state import Measure, Totals
 from roundabout_sidecar.core.tree import Owner, Worker
@@ -29,11 +29,10 @@ def price(policy: Policy, usage: event_pb2.Usage) -> Totals:
         output_tokens=usage.output_tokens,
     )
     if not usage.HasField("cost_micro_usd"):
-        matches = [glob for glob in policy.prices if fnmatch.fnmatchcase(usage.model, glob)]
-        if not matches:
+        rates = _price_of(policy, usage.model)
+        if rates is None:
             totals.unpriced_turns = int(totals.tokens > 0)
             return totals
-        rates = policy.prices[usage.model if usage.model in matches else max(matches, key=len)]
         read = rates.input if rates.cache_read is None else rates.cache_read
         write = rates.input if rates.cache_write is None else rates.cache_write
         cost = totals.input_tokens * rates.input + totals.output_tokens * rates.output
@@ -41,6 +40,14 @@ def price(policy: Policy, usage: event_pb2.Usage) -> Totals:
         usage.cost_micro_usd = min(round(cost), _MAX_PRICED_COST)
     totals.cost = usage.cost_micro_usd
     return totals
+
+
+def _price_of(policy: Policy, model: str) -> Price | None:
+    # A name with brackets in it does not match itself as a glob.
+    if model in policy.prices:
+        return policy.prices[model]
+    matches = [glob for glob in policy.prices if fnmatch.fnmatchcase(model, glob)]
+    return policy.prices[max(matches, key=len)] if matches else None
 
 
 def charge(world: World, worker: Worker, amount: Totals) -> None:
@@ -61,6 +68,11 @@ def add_to_subtrees(world: World, workers: Iterable[Worker], amount: Totals) -> 
 
 def spent_today(world: World, owner: Owner) -> int:
     return owner.state.cost if owner.state.day == world.now.wall // _DAY else 0
+
+
+def over_for_day(world: World, owner: Owner) -> bool:
+    limit = world.policy.daily_cost_for(owner.state.id)
+    return limit is not None and spent_today(world, owner) > limit
 
 
 class Room(NamedTuple):
