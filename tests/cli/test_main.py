@@ -14,9 +14,12 @@ def test_version(launch):
 def test_help_lists_every_verb(launch):
     words = launch("--help").communicate()[0].split()
     assert {"serve", "demo", "ps", "watch", "peek", "cancel", "export", "import"} <= set(words)
+    assert {"wait", "steer", "answer", "document", "config"} <= set(words)
 
 
-@pytest.mark.parametrize("verb", ["ps", "watch", "peek w", "cancel w", "export", "import file"])
+@pytest.mark.parametrize(
+    "verb", ["ps", "watch", "peek w", "cancel w", "wait w", "export", "import file"]
+)
 def test_no_sidecar_is_one_line_that_says_how_to_start_one(launch, verb):
     with socket.socket() as not_listening:
         not_listening.bind(("127.0.0.1", 0))

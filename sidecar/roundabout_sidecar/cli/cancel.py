@@ -1,52 +1,65 @@
 """`roundabout cancel`."""
 
-import getpass
-import os
 from typing import Annotated
 
 import typer
 
 from roundabout.v1 import record_pb2, service_pb2
 from roundabout_sidecar.cli import options, wording
-from roundabout_sidecar.cli.client import CALL_SECONDS, connect
-from roundabout_sidecar.cli.output import printable, say, write_lines
+from roundabout_sidecar.cli.client import connect, send_command
+from roundabout_sidecar.cli.output import say, write_lines
 from roundabout_sidecar.core.flat import json_line, plain
 
 
 def cancel(
-    worker: options.Worker,
-    reason: Annotated[
-        str,
-        typer.Option(callback=options.checked_text, show_default=False, help="For the record."),
-    ] = "",
+    worker: Annotated[
+        str | None,
+        typer.Argument(
+            show_default=False,
+            help="RUN/WORKER or a worker id. Without one, all of --run or else of --owner.",
+        ),
+    ] = None,
+    run: Annotated[
+        str | None, typer.Option(show_default=False, help="This run, or the one WORKER is in.")
+    ] = None,
     owner: options.Owner = "",
+    revoke: Annotated[bool, typer.Option("--revoke", help="Withdraw a cancel instead.")] = False,
+    reason: options.Reason = "",
     as_json: options.AsJson = False,
     address: options.Address = "",
 ) -> None:
-    """Tell a worker and its descendants to stop."""
-    request = service_pb2.CommandRequest(
-        target=options.worker_ref(worker, owner),
-        actor=_user(),
-        reason=reason,
-        cancel=record_pb2.Cancel(),
-    )
+    """Tell a worker and its descendants, a whole run or an owner's workers to stop."""
+    target = _target(worker, run, owner)
+    request = service_pb2.CommandRequest(target=target, reason=reason)
+    (request.revoke if revoke else request.cancel).SetInParent()
     with connect(address) as sidecar:
-        response = sidecar.Command(request, timeout=CALL_SECONDS)
+        response = send_command(sidecar, request)
+    reached = [wording.worker_name(ref) for ref in response.workers]
     if as_json:
-        state = "issued" if response.workers else "already_issued"
+        state = "revoked" if revoke else "issued" if reached else "already_issued"
         write_lines([json_line({"state": state} | plain(response))])
-    elif response.workers:
+    elif revoke:
+        say(*(f"Cancel revoked for {name}" for name in reached))
+    elif reached:
+        where = f"peek {worker}" if worker else "ps"
         say(
-            *(f"Cancel issued to {wording.worker_name(ref)}" for ref in response.workers),
-            f"It is applied once the worker stops; `roundabout peek {worker}` shows when.",
+            *(f"Cancel issued to {name}" for name in reached),
+            f"It is applied once the worker stops; `roundabout {where}` shows when.",
         )
     else:
-        say(f"A cancel had already been issued to {worker}.")
+        say(f"A cancel had already been issued to {worker or run or owner}.")
 
 
-def _user() -> str:
-    try:
-        return printable(getpass.getuser())
-    except (KeyError, OSError):
-        # A container often runs as a user id that has no name.
-        return f"uid-{os.getuid()}"
+def _target(worker: str | None, run: str | None, owner: str) -> record_pb2.WorkerRef:
+    # An unset shell variable must not widen the cancel, so an empty name is not an absent one.
+    if run == "":
+        raise typer.BadParameter("--run is empty")
+    run = options.checked_text(run or "")
+    if worker is None:
+        if not (run or owner):
+            raise typer.BadParameter("name a worker, or give --run or --owner")
+        return record_pb2.WorkerRef(owner=owner, run_id=run)
+    ref = options.worker_ref(options.checked_text(worker), owner, run)
+    if run not in ("", ref.run_id):
+        raise typer.BadParameter(f"{worker!r} is not in run {run!r}")
+    return ref

@@ -1,5 +1,7 @@
 """Reaching a sidecar, and saying plainly why when that fails."""
 
+import getpass
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,6 +10,8 @@ import grpc
 from roundabout._channel import default_address, open_channel
 from roundabout.v1 import service_pb2
 from roundabout.v1.service_pb2_grpc import EventServiceStub
+from roundabout.v1.state_pb2 import Worker
+from roundabout_sidecar.cli.output import printable
 from roundabout_sidecar.core.errors import SetupError
 
 CALL_SECONDS = 30
@@ -27,6 +31,29 @@ def connect(address: str) -> Iterator[EventServiceStub]:
 def require_sidecar(sidecar: EventServiceStub) -> None:
     """For verbs that wait out a restart: fail now if there is no sidecar to begin with."""
     sidecar.ListWorkers(service_pb2.ListWorkersRequest(page_size=1), timeout=CALL_SECONDS)
+
+
+def list_workers(
+    sidecar: EventServiceStub, request: service_pb2.ListWorkersRequest
+) -> Iterator[Worker]:
+    while True:
+        page = sidecar.ListWorkers(request, timeout=CALL_SECONDS)
+        yield from page.workers
+        if not page.next_page_token:
+            return
+        request.page_token = page.next_page_token
+
+
+def send_command(
+    sidecar: EventServiceStub, request: service_pb2.CommandRequest
+) -> service_pb2.CommandResponse:
+    """Issue it in the name of the operating system's user."""
+    try:
+        request.actor = printable(getpass.getuser())
+    except (KeyError, OSError):
+        # A container often runs as a user id that has no name.
+        request.actor = f"uid-{os.getuid()}"
+    return sidecar.Command(request, timeout=CALL_SECONDS)
 
 
 def is_outage(error: grpc.RpcError) -> bool:

@@ -10,16 +10,21 @@ import typer
 from roundabout_sidecar.cli.output import complain
 from roundabout_sidecar.core.errors import SetupError
 
-# Each verb is the function of its name in the module of its name, in the order that help shows.
+# Each verb is the function or group of its name in the module of its name, in help's order.
 _VERBS = {
     "serve": "serve",
     "demo": "demo",
     "ps": "ps",
     "watch": "watch",
     "peek": "peek",
+    "wait": "wait",
     "cancel": "cancel",
+    "steer": "steer",
+    "answer": "answer",
+    "document": "document",
     "export": "export",
     "import": "import_",
+    "config": "config",
 }
 _INTERRUPTED = 130
 
@@ -45,7 +50,11 @@ def _app(verbs: Iterable[str]) -> typer.Typer:
     app.callback()(_roundabout)
     for verb in verbs:
         module = importlib.import_module(f"{__package__}.{_VERBS[verb]}")
-        app.command(verb)(getattr(module, _VERBS[verb]))
+        handler = getattr(module, _VERBS[verb])
+        if isinstance(handler, typer.Typer):
+            app.add_typer(handler, name=verb)
+        else:
+            app.command(verb)(handler)
     return app
 
 

@@ -35,6 +35,9 @@ Run = Annotated[str, typer.Option(callback=checked_text, show_default=False, hel
 Owner = Annotated[
     str, typer.Option(callback=checked_text, show_default=False, help="Only this owner's workers.")
 ]
+Reason = Annotated[
+    str, typer.Option(callback=checked_text, show_default=False, help="For the record.")
+]
 Worker = Annotated[
     str,
     typer.Argument(callback=checked_text, help="RUN/WORKER, or a worker id that is unambiguous."),

@@ -45,7 +45,7 @@ def _facts(report: state_pb2.Report) -> Iterator[tuple[str, str]]:
     for call in worker.open_calls:
         yield "Open call", f"{wording.open_call(call)}  {call.preview}".rstrip()
     for request in worker.open_requests:
-        yield "Request", f"{request.request_id} ({request.kind}): {request.text}"
+        yield "Request", wording.open_request(request)
     for alert in worker.alerts:
         yield "Alert", f"{alert.kind}: {alert.message}"
     for status in worker.commands:

@@ -10,15 +10,15 @@ from rich.console import Console
 from rich.text import Text
 
 from roundabout.v1 import service_pb2
-from roundabout.v1.service_pb2_grpc import EventServiceStub
 from roundabout.v1.state_pb2 import Worker
 from roundabout_sidecar.cli import options, wording
-from roundabout_sidecar.cli.client import CALL_SECONDS, connect
+from roundabout_sidecar.cli.client import connect, list_workers
 from roundabout_sidecar.cli.output import printable, say, write_lines
 from roundabout_sidecar.core.flat import json_line, plain
 from roundabout_sidecar.core.previews import shorten
 
 _TASK_CHARACTERS = 80
+_REQUEST_CHARACTERS = 300
 _STATE_STYLES = {"running": "green", "waiting": "cyan", "lost": "bold red", "failed": "red"}
 
 
@@ -36,24 +36,22 @@ def ps(
         owner=owner, run_id=run, include_finished=include_finished
     )
     with connect(address) as sidecar:
-        workers = list(_list_workers(sidecar, request))
+        workers = list(list_workers(sidecar, request))
     if as_json:
         write_lines(json_line(plain(worker)) for worker in workers)
     elif workers:
         _print_table([_row(label, worker) for label, worker in _tree(workers)])
+        if requests := list(_requests(workers)):
+            say("", "Waiting for `roundabout answer REQUEST`:", *requests)
     else:
         say("No workers." if include_finished else "No live workers. --all shows finished ones.")
 
 
-def _list_workers(
-    sidecar: EventServiceStub, request: service_pb2.ListWorkersRequest
-) -> Iterator[Worker]:
-    while True:
-        page = sidecar.ListWorkers(request, timeout=CALL_SECONDS)
-        yield from page.workers
-        if not page.next_page_token:
-            return
-        request.page_token = page.next_page_token
+def _requests(workers: list[Worker]) -> Iterator[str]:
+    for worker in workers:
+        for request in worker.open_requests:
+            text = shorten(wording.open_request(request), _REQUEST_CHARACTERS)
+            yield f"  {wording.worker_name(worker.ref)}  {text}"
 
 
 def _tree(workers: list[Worker]) -> Iterator[tuple[str, Worker]]:

@@ -42,6 +42,12 @@ def open_call(call: state_pb2.OpenCall) -> str:
     return f"{call.tool or call.model or 'model call'} {duration(call.age_us)}"
 
 
+def open_request(request: record_pb2.OpenRequest) -> str:
+    text = f"{request.tool} {request.text}".strip()
+    options = f" [{' | '.join(request.options)}]" if request.options else ""
+    return f"{request.request_id} ({request.kind}): {text}{options}"
+
+
 def clock_time(record: record_pb2.Record) -> str:
     """Local time of arrival, which, unlike the sender's, runs in the order of the log."""
     return datetime.fromtimestamp(record.received_at_us / 1e6).time().isoformat("milliseconds")
