@@ -1,21 +1,48 @@
 """The supervisor's side of the SDK."""
 
 from roundabout._supervisor.control import answer, approve, cancel, deny, peek, steer
+from roundabout._supervisor.decisions import Cancel, Decision, Exit, Steer
+from roundabout._supervisor.documents import (
+    Document,
+    Edit,
+    Proposal,
+    Revision,
+    follow_document,
+    read_document,
+)
 from roundabout._supervisor.errors import Refused, Unreachable
 from roundabout._supervisor.outcome import Outcome, Outcomes
 from roundabout._supervisor.reports import CheckIn, OpenRequest
+from roundabout._supervisor.supervise import supervise, supervise_async
+from roundabout._supervisor.toolbox import SupervisorTools
+from roundabout._supervisor.writers import DocumentWriter, InOrderWriter
 
 __all__ = [
+    "Cancel",
     "CheckIn",
+    "Decision",
+    "Document",
+    "DocumentWriter",
+    "Edit",
+    "Exit",
+    "InOrderWriter",
     "OpenRequest",
     "Outcome",
     "Outcomes",
+    "Proposal",
     "Refused",
+    "Revision",
+    "Steer",
+    "SupervisorTools",
     "Unreachable",
     "answer",
     "approve",
     "cancel",
     "deny",
+    "follow_document",
     "peek",
+    "read_document",
     "steer",
+    "supervise",
+    "supervise_async",
 ]

@@ -11,7 +11,6 @@ from roundabout._supervisor.targets import Target, acting_worker, label, names, 
 from roundabout._values import to_text, to_whole_json
 from roundabout.v1 import record_pb2, service_pb2, state_pb2
 from roundabout.v1.record_pb2 import WorkerRef
-from roundabout.v1.service_pb2 import CommandRequest
 
 if TYPE_CHECKING:
     from roundabout._supervisor.transport import Connection
@@ -22,7 +21,7 @@ def cancel(
 ) -> list[str]:
     """Cancels a worker and its descendants. Returns those it reached, each as "RUN/WORKER"."""
     with connect(address) as connection:
-        return send_cancel(connection, resolve(connection, target, owner), reason)
+        return send(connection, resolve(connection, target, owner), record_pb2.Cancel(), reason)
 
 
 def steer(
@@ -30,7 +29,7 @@ def steer(
 ) -> None:
     """Sends a message for the worker's next turn."""
     with connect(address) as connection:
-        send_steer(connection, resolve(connection, target, owner), text)
+        send(connection, resolve(connection, target, owner), record_pb2.Steer(text=to_text(text)))
 
 
 def peek(target: Target, *, owner: str | None = None, address: str | None = None) -> CheckIn:
@@ -80,13 +79,29 @@ def report(
     return connection.call(connection.stub.Peek, request, patience).report
 
 
-def send_cancel(connection: "Connection", ref: WorkerRef, reason: str) -> list[str]:
-    request = CommandRequest(target=ref, reason=to_text(reason), cancel=record_pb2.Cancel())
-    return [label(each) for each in _send(connection, request).workers]
-
-
-def send_steer(connection: "Connection", ref: WorkerRef, text: str) -> None:
-    _send(connection, CommandRequest(target=ref, steer=record_pb2.Steer(text=to_text(text))))
+def send(
+    connection: "Connection",
+    ref: WorkerRef | None,
+    what: record_pb2.Cancel | record_pb2.Steer | record_pb2.Answer,
+    reason: str = "",
+    *,
+    only_as_ancestor: bool = False,
+) -> list[str]:
+    """Issues a command, and returns the workers that it reached."""
+    request = service_pb2.CommandRequest(command_id=random_id(), target=ref, reason=to_text(reason))
+    getattr(request, what.DESCRIPTOR.name.lower()).CopyFrom(what)
+    if me := acting_worker():
+        request.actor = me.worker_id
+        request.issuer.CopyFrom(to_ref(me))
+    try:
+        response = connection.call(connection.stub.Command, request)
+    except Refused as refused:
+        if not me or refused.code != "forbidden" or only_as_ancestor:
+            raise
+        # Outside its own subtree a worker acts as any supervisor does, on its process's rights.
+        request.ClearField("issuer")
+        response = connection.call(connection.stub.Command, request)
+    return [label(each) for each in response.workers]
 
 
 def _settle(
@@ -100,28 +115,9 @@ def _settle(
     if not isinstance(request_id, str):
         raise ValueError(f"a request is an OpenRequest or its id, not {request!r}")
     settling = record_pb2.Answer(request_id=request_id, verdict=verdict, value_json=value_json)
-    command = CommandRequest(reason=to_text(reason), answer=settling)
-    only_as_ancestor = verdict == record_pb2.VERDICT_GRANTED
+    asker, only_as_ancestor = None, verdict == record_pb2.VERDICT_GRANTED
     if isinstance(request, OpenRequest):
-        command.target.CopyFrom(to_ref(request))
-        me = acting_worker()
-        only_as_ancestor &= request.needs_person or bool(me and names(to_ref(me), command.target))
+        asker, me = to_ref(request), acting_worker()
+        only_as_ancestor &= request.needs_person or bool(me and names(to_ref(me), asker))
     with connect(address) as connection:
-        _send(connection, command, only_as_ancestor)
-
-
-def _send(
-    connection: "Connection", request: CommandRequest, only_as_ancestor: bool = False
-) -> service_pb2.CommandResponse:
-    request.command_id = random_id()
-    if me := acting_worker():
-        request.actor = me.worker_id
-        request.issuer.CopyFrom(to_ref(me))
-        try:
-            return connection.call(connection.stub.Command, request)
-        except Refused as refused:
-            # Outside its own subtree a worker has only the rights of its process.
-            if refused.code != "forbidden" or only_as_ancestor:
-                raise
-        request.ClearField("issuer")
-    return connection.call(connection.stub.Command, request)
+        send(connection, asker, settling, reason, only_as_ancestor=only_as_ancestor)

@@ -19,3 +19,7 @@ class Refused(Exception):
 
 class Unreachable(ConnectionError):
     """No sidecar answered in time. A command may or may not have been stored."""
+
+
+class Closed(Exception):
+    """Another thread closed the connection."""

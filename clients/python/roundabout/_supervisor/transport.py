@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 import grpc
 
 from roundabout._channel import default_address, open_channel
-from roundabout._supervisor.errors import Refused, Unreachable
+from roundabout._supervisor.errors import Closed, Refused, Unreachable
 from roundabout.v1 import service_pb2
 from roundabout.v1.service_pb2 import MonitorResponse
 from roundabout.v1.service_pb2_grpc import EventServiceStub
@@ -30,10 +30,6 @@ _OUTAGES = (
 )
 
 
-class Closed(Exception):
-    """Another thread closed the connection."""
-
-
 class Connection:
     """Rides out a restart of the sidecar. Any thread may close it, which ends every wait."""
 
@@ -47,6 +43,7 @@ class Connection:
         self._frames: deque[MonitorResponse] = deque()
         self._failure: Exception | None = None
         self._down_since: float | None = None
+        self._outlast_outages = False
         self._nudged = False
 
     def __enter__(self) -> Self:
@@ -81,9 +78,10 @@ class Connection:
                 self._answered = True
                 return reply
 
-    def subscribe(self, subscribe: service_pb2.Subscribe) -> None:
+    def subscribe(self, subscribe: service_pb2.Subscribe, outlast_outages: bool = False) -> None:
         """Opens the connection's one Monitor stream, and keeps it open from cursor to cursor."""
         self._down_since = time.monotonic()
+        self._outlast_outages = outlast_outages
         threading.Thread(
             target=self._follow, args=(subscribe,), name="roundabout-monitor", daemon=True
         ).start()
@@ -95,7 +93,9 @@ class Connection:
                 if self._failure:
                     raise self._failure
                 now = time.monotonic()
-                give_up = self._down_since and self._down_since + self._patience()
+                give_up = None
+                if self._down_since and not self._outlast_outages:
+                    give_up = self._down_since + self._patience()
                 if give_up and now >= give_up:
                     raise self._unreachable()
                 if until is not None and now >= until:
