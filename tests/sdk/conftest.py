@@ -33,3 +33,4 @@ def connected(sidecar, monkeypatch):
 def patient(monkeypatch):
     """On a busy machine a sidecar can take longer to answer than a worker waits at its start."""
     monkeypatch.setattr("roundabout._reporter.OPEN_SECONDS", 20)
+    monkeypatch.setattr("roundabout._reporter.REPLY_SECONDS", 20)

@@ -76,7 +76,7 @@ def test_a_newer_attempt_stops_the_older(connected):
     ):
         thread = threading.Thread(target=take_over)
         thread.start(), thread.join()
-        eventually(lambda: older.progress("still here"))
+        eventually(lambda: older.progress("still here").status == "rejected")
     assert caught.value.superseded
     assert roundabout.flush()
     assert peek(connected, "w").ending.event.result.value_json == '"newer"'

@@ -7,7 +7,7 @@ with roundabout.worker("Find the cause of the outage") as w:
     w.result(search("outage"))
 """
 
-from roundabout import requires
+from roundabout import _supervisor, requires
 from roundabout._calls import ModelCall, ToolCall
 from roundabout._cancel import Cancelled
 from roundabout._children import Child, Children, Limits
@@ -15,6 +15,7 @@ from roundabout._feedback import Denied, Expired, Feedback, Receipt
 from roundabout._messages import Message, Messages
 from roundabout._options import Subscription
 from roundabout._process import flush
+from roundabout._supervisor import *  # noqa: F403
 from roundabout._tool import tool
 from roundabout._worker import Worker, current, worker
 
@@ -39,3 +40,4 @@ __all__ = [
     "tool",
     "worker",
 ]
+__all__ += _supervisor.__all__

@@ -39,7 +39,7 @@ class Asking:
         self, document: str, text: str, *, section: str = "", replace: bool = False
     ) -> Receipt:
         """Suggests an edit to one of the run's documents. The decision comes in messages()."""
-        _options._check_id(document, "document")
+        _options.check_id(document, "document")
         edit = event_pb2.Edit(section=to_name(section), text=to_text(text), replace=bool(replace))
         proposal = event_pb2.DocumentProposal(document=document, edit=edit)
         return self._reporter.report_and_check("document_proposal", proposal)
@@ -53,9 +53,9 @@ def _question(text: str, options: Sequence[str], timeout: float | None) -> event
     question = event_pb2.Question(
         text=to_text(text), options=_options.check_names(options, "options", longest=None)
     )
-    return event_pb2.Request(question=question, timeout_ms=_options.timeout_ms(timeout))
+    return event_pb2.Request(question=question, timeout_ms=_options.timeout_ms(timeout) or 0)
 
 
 def _help(text: str, timeout: float | None) -> event_pb2.Request:
     call = event_pb2.Help(text=to_text(text))
-    return event_pb2.Request(help=call, timeout_ms=_options.timeout_ms(timeout))
+    return event_pb2.Request(help=call, timeout_ms=_options.timeout_ms(timeout) or 0)

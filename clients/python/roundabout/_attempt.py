@@ -25,7 +25,7 @@ class Listener(Protocol):
     """Hears what the sidecar says about one attempt. Called under a lock: it must not block."""
 
     def on_command(self, command: record_pb2.Command) -> bool:
-        """Called once a command, though an answer may come again. Returns whether that applied it."""
+        """Called once a command, but an answer may repeat. Returns whether that applied it."""
 
     def on_terms(self, terms: state_pb2.Terms) -> None: ...
 

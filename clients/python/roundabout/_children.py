@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from roundabout._options import Identity
 from roundabout._permissions import GRANTS_VARIABLE, Grants
-from roundabout._text import RENDER_CHARS, fit
+from roundabout._text import RENDER_CHARS, WHOLE_CHARS, fit
 from roundabout.v1 import event_pb2, record_pb2
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def limits_from(limits: event_pb2.Limits) -> Limits:
 
 
 def outcome_of(ending: record_pb2.Record) -> "Outcome":
-    # The supervisor's package loads gRPC, which `import roundabout` does not.
+    # That package builds on the worker's modules, so it cannot load before them.
     from roundabout._supervisor.outcome import Outcome
 
     return Outcome.from_record(ending)
@@ -79,7 +79,7 @@ class Child:
 
     def __str__(self) -> str:
         line = f"{self.worker_id} ({self.state}): {' '.join(self.task[:200].split())}"
-        return f"{line}\n{outcome.render(RENDER_CHARS)}" if (outcome := self.outcome) else line
+        return f"{line}\n{outcome.render(WHOLE_CHARS)}" if (outcome := self.outcome) else line
 
     @property
     def outcome(self) -> "Outcome | None":

@@ -3,11 +3,11 @@
 import asyncio
 import threading
 from collections import OrderedDict, deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from roundabout._children import outcome_of
-from roundabout._options import Identity
-from roundabout._text import RENDER_CHARS, fit
+from roundabout._text import RENDER_CHARS, WHOLE_CHARS, fit
 from roundabout.v1 import record_pb2
 
 if TYPE_CHECKING:
@@ -16,15 +16,18 @@ if TYPE_CHECKING:
 MAX_MESSAGES = 10_000
 MAX_BYTES = 32 << 20
 
-_REQUEST_VERBS = {"question": "asks", "help": "needs help", "permit": "wants approval to call"}
+# Runs a function as the worker that took the message, from any thread.
+ActAsReader = Callable[[Callable[[], object]], None]
+
+_REQUEST_VERBS = {"question": "asks", "help": "needs help", "approval": "wants approval to call"}
 
 
 class Message:
     """A steer, or a record about this worker or a descendant."""
 
-    def __init__(self, record: record_pb2.Record, reader: Identity, address: str) -> None:
+    def __init__(self, record: record_pb2.Record, act: ActAsReader, address: str) -> None:
         self.record = record
-        # "steer", "question", "help", "permit", "ending", or else the record's type.
+        # "steer", "question", "help", "approval", "ending", or else the record's type.
         self.kind = record.type
         # Whom it is about.
         self.worker_id = record.worker_id
@@ -34,7 +37,7 @@ class Message:
         # Set on a request.
         self.request_id = ""
         self.options: list[str] = []
-        self._reader = reader
+        self._act = act
         self._address = address
         if record.type == "steer":
             self.text = record.command.steer.text
@@ -49,8 +52,8 @@ class Message:
             self.kind, self.request_id = asked.WhichOneof("kind") or "", asked.request_id
             self.text = asked.question.text or asked.help.text or self.text
             self.options = list(asked.question.options)
-        elif record.type == "permit":
-            self.kind = "permit_settled"
+        if self.request_id and self.kind == "permit":
+            self.kind = "approval"
 
     def __repr__(self) -> str:
         return f"<roundabout.Message {self.kind} {self.worker_id}>"
@@ -59,8 +62,7 @@ class Message:
         if self.kind == "steer":
             return f"Message from {self.actor}: {self.text}"
         if outcome := self.outcome:
-            text = outcome.render(RENDER_CHARS)
-            return text if text.startswith(self.worker_id) else f"{self.worker_id}: {text}"
+            return outcome.render(WHOLE_CHARS)
         if self.request_id:
             what = f"{_REQUEST_VERBS.get(self.kind, 'asks')} {self.tool}".strip()
             options = f" Options: {', '.join(self.options)}" if self.options else ""
@@ -98,7 +100,8 @@ class Message:
             raise ValueError(f"only a request can be answered, and this message is {self.kind!r}")
         from roundabout._supervisor import control
 
-        getattr(control, verb)(self.request_id, *args, **options)
+        settle = getattr(control, verb)
+        self._act(lambda: settle(self.request_id, *args, **options, address=self._address or None))
 
 
 def _summary(record: record_pb2.Record) -> str:

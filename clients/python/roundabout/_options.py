@@ -56,7 +56,7 @@ def identify(
     given = {"owner": owner, "run_id": run_id, "worker_id": worker_id, "parent_id": parent_id}
     for option, value in given.items():
         if value is not None:
-            _check_id(value, option)
+            check_id(value, option)
     if enclosing:
         owner, run_id = owner or enclosing.owner, run_id or enclosing.run_id
         if (owner, run_id) == (enclosing.owner, enclosing.run_id):
@@ -85,11 +85,11 @@ def _claim_worker_id() -> str:
 
 def _id_from_environment(variable: str) -> str:
     if value := os.environ.get(variable, ""):
-        _check_id(value, variable)
+        check_id(value, variable)
     return value
 
 
-def _check_id(value: object, option: str) -> None:
+def check_id(value: object, option: str) -> None:
     if not (isinstance(value, str) and _ID.fullmatch(value)):
         raise ValueError(f"{option} must be 1 to 128 characters of A-Za-z0-9_.:-, not {value!r}")
 
@@ -189,7 +189,9 @@ def check_subscription(chosen: Subscription | Mapping[str, Any] | None) -> event
         raise ValueError(f"depth must be a whole number, or -1 for all, not {chosen.depth!r}")
     return event_pb2.Filter(
         depth=chosen.depth,
-        verbosity=_choice("verbosity", chosen.verbosity, Verbosity, "VERBOSITY"),
+        verbosity=event_pb2.Verbosity.Value(
+            _choice("verbosity", chosen.verbosity, Verbosity, "VERBOSITY")
+        ),
         include_types=check_names(chosen.include_types, "include_types"),
         exclude_types=check_names(chosen.exclude_types, "exclude_types"),
         include_tools=check_names(chosen.include_tools, "include_tools"),
@@ -207,14 +209,14 @@ def check_permit(
     if not permit and approval is None and reserve_usd is None and reserve_tokens is None:
         return None
     return event_pb2.Permit(
-        approval=_choice("approval", approval, Approval, "APPROVAL"),
+        approval=event_pb2.Approval.Value(_choice("approval", approval, Approval, "APPROVAL")),
         reserve_micro_usd=0 if reserve_usd is None else _micro_usd(reserve_usd, "reserve_usd"),
-        reserve_tokens=_count(reserve_tokens, "reserve_tokens"),
+        reserve_tokens=_count(reserve_tokens, "reserve_tokens") or 0,
     )
 
 
-def check_context_status(status: ContextStatus | None) -> str:
-    return _choice("status", status, ContextStatus, "CONTEXT_STATUS")
+def check_context_status(status: ContextStatus | None) -> event_pb2.ContextStatus.ValueType:
+    return event_pb2.ContextStatus.Value(_choice("status", status, ContextStatus, "CONTEXT_STATUS"))
 
 
 def _choice(option: str, value: str | None, choices: object, prefix: str) -> str:

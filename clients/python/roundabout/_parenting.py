@@ -1,12 +1,12 @@
 """The methods by which a worker starts children and hears from them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypedDict, Unpack
 
 from roundabout import _options
 from roundabout._children import Child, Children, limits_from
 from roundabout._feedback import Denied
-from roundabout._messages import Message, Messages
+from roundabout._messages import ActAsReader, Message, Messages
 from roundabout._permissions import narrowest
 from roundabout._reporter import Reporter
 from roundabout._values import to_text
@@ -47,10 +47,13 @@ class Parenting:
 
     def messages(self, *, timeout: float | None = 0) -> Messages:
         """Takes what is new. If nothing is, waits that many seconds, or for ever with None."""
-        return self._reporter.bell.run(_take(self._reporter, timeout))
+        return self._reporter.bell.run(_take(self._reporter, self._act, timeout))
 
     async def messages_async(self, *, timeout: float | None = 0) -> Messages:
-        return await self._reporter.bell.run_async(_take(self._reporter, timeout))
+        return await self._reporter.bell.run_async(_take(self._reporter, self._act, timeout))
+
+    def _act(self, function: Callable[[], object]) -> None:
+        raise NotImplementedError
 
 
 def _spawned(task: str, options: SpawnOptions) -> event_pb2.Spawned:
@@ -58,7 +61,7 @@ def _spawned(task: str, options: SpawnOptions) -> event_pb2.Spawned:
         raise TypeError(f"spawn() got an unexpected keyword argument {min(unknown)!r}")
     if (child_id := options.get("worker_id")) is None:
         child_id = _options.random_id("w-")
-    _options._check_id(child_id, "worker_id")
+    _options.check_id(child_id, "worker_id")
     return event_pb2.Spawned(
         child_id=child_id,
         task=to_text(task),
@@ -103,13 +106,12 @@ def _rule_of(refusal: state_pb2.Refusal) -> str:
     return state_pb2.RefusalCode.Name(refusal.code).removeprefix("REFUSAL_CODE_").lower()
 
 
-def _take(reporter: Reporter, timeout: float | None) -> Steps[Messages]:
+def _take(reporter: Reporter, act: ActAsReader, timeout: float | None) -> Steps[Messages]:
     yield from reporter.until(lambda: reporter.inbox or reporter.attempt.closed, timeout)
     records, dropped = reporter.inbox.take()
     for record in records:
         if record.type == "steer":
             reporter.sink.applied(reporter.attempt, record.command.command_id)
-    reader, address = reporter.attempt.identity, reporter.sink.address
-    messages = Messages(Message(record, reader, address) for record in records)
+    messages = Messages(Message(record, act, reporter.sink.address) for record in records)
     messages.dropped = dropped
     return messages

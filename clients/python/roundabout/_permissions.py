@@ -38,10 +38,7 @@ class Permissions:
 
     def update(self, terms: state_pb2.Terms) -> None:
         self.permit_all = terms.permit_all
-        if terms.HasField("grants"):
-            self.grants = frozenset(terms.grants.names)
-        else:
-            self.grants = None
+        self.grants = frozenset(terms.grants.names) if terms.HasField("grants") else None
 
     def holds(self, tool: str) -> bool:
         return self.grants is None or tool in self.grants

@@ -3,22 +3,19 @@
 from collections.abc import Sequence
 
 RENDER_CHARS = 4000
+# More than any result, for text that is cut later.
+WHOLE_CHARS = 1 << 20
 _SHORTEST_CHARS = 60
 
 
 def fit(texts: Sequence[str], max_chars: int) -> str:
     """One text a line. The longest are cut first; if that is not enough, the last are counted."""
-    # Indented, a text's own lines cannot pass for another's.
-    lines = ["\n  ".join(text.splitlines()) for text in texts]
-    if sum(len(line) + 1 for line in lines) <= max_chars + 1:
-        return "\n".join(lines)
+    # That package builds on the worker's modules, so it cannot load before them.
+    from roundabout._supervisor.text import check_budget, fit_all, quoted
+
+    check_budget(max_chars)
+    lines = [quoted(text) for text in texts]
     most = max(1, max_chars // _SHORTEST_CHARS - 1)
-    if len(lines) > most:
+    if len(lines) > most and sum(len(line) + 1 for line in lines) > max_chars + 1:
         lines[most:] = [f"({len(lines) - most} more not shown)"]
-    room = max_chars + 1
-    for done, index in enumerate(sorted(range(len(lines)), key=lambda i: len(lines[i]))):
-        share = room // (len(lines) - done) - 1
-        if len(lines[index]) > share:
-            lines[index] = lines[index][: max(0, share - 1)] + "…"
-        room -= len(lines[index]) + 1
-    return "\n".join(lines)[: max(0, max_chars)]
+    return fit_all(lines, max_chars)

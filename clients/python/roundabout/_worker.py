@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any, Self, TypeVar, Unpack
 
 from roundabout import _options, _process
@@ -182,6 +182,12 @@ class Worker(Calling, Asking, Parenting):
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._leave(error)
+
+    def _act(self, function: Callable[[], object]) -> None:
+        """Runs a function with this worker as the current one."""
+        context = copy_context()
+        context.run(_current.set, self)
+        context.run(function)
 
     def _check_unused(self) -> None:
         if self._reporter.is_open:
