@@ -164,7 +164,8 @@ class Revisions:
 
     async def __anext__(self) -> Revision:
         try:
-            if not (self._unread or await off_loop(self._fill)):
+            more = bool(self._unread) or await off_loop(self._fill)
+            if not more:
                 raise StopAsyncIteration
         except BaseException:
             self.close()

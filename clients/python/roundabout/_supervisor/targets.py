@@ -35,7 +35,7 @@ def to_ref(target: Target | Record, owner: str | None = None) -> WorkerRef:
     run_id, slash, worker_id = target.rpartition("/")
     if not worker_id or (slash and not run_id):
         raise ValueError(f'a target is "RUN/WORKER" or a worker\'s id, not {target!r}')
-    return WorkerRef(owner=owner, run_id=run_id, worker_id=worker_id)
+    return WorkerRef(owner=owner or "", run_id=run_id, worker_id=worker_id)
 
 
 def names(pattern: WorkerRef, ref: WorkerRef) -> bool:

@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from roundabout._children import Child
+from roundabout._feedback import Denied
 from roundabout._supervisor import control
 from roundabout._supervisor.errors import Refused, Unreachable
 from roundabout._supervisor.outcome import Outcomes
@@ -20,8 +22,9 @@ from roundabout.v1 import record_pb2
 if TYPE_CHECKING:
     from roundabout._worker import Worker
 
-Launch = Callable[[Any, Mapping[str, Any]], object]
+Launch = Callable[[Child, Mapping[str, Any]], object]
 
+_TOLD_AS_TEXT = (Denied, Refused, Unreachable, ValueError)
 _VERDICTS = {
     "answer": record_pb2.VERDICT_ANSWERED,
     "approve": record_pb2.VERDICT_GRANTED,
@@ -66,7 +69,7 @@ class SupervisorTools:
                 targets, settings = self._wait_for(given)
                 return self._report(supervise(targets, **settings))
             return self._act(name, given, self._launch)
-        except (Refused, Unreachable, ValueError) as error:
+        except _TOLD_AS_TEXT as error:
             return self._explain(error)
 
     async def call_async(self, name: str, arguments: Mapping[str, Any] | str) -> str:
@@ -78,7 +81,7 @@ class SupervisorTools:
                 return self._report(await supervise_async(targets, **settings))
             with contextlib.closing(OnLoop(self._launch)) as launch:
                 return await off_loop(lambda: self._act(name, given, launch))
-        except (Refused, Unreachable, ValueError) as error:
+        except _TOLD_AS_TEXT as error:
             return self._explain(error)
 
     def _definitions(self, schema_key: str) -> list[dict[str, Any]]:
@@ -135,7 +138,8 @@ class SupervisorTools:
                 control.cancel(child, "it could not be launched")
             return f"Error: the worker could not be launched: {type(error).__name__}: {error}"
         self._unreported[child.worker_id] = None
-        budget = "" if child.budget_usd is None else f" Budget: ${child.budget_usd:g}."
+        allowance = child.limits.budget_usd
+        budget = "" if allowance is None else f" Budget: ${allowance:g}."
         tools = "" if child.grants is None else f" Tools: {', '.join(sorted(child.grants))}."
         return f"Spawned {child.worker_id}.{budget}{tools}"
 

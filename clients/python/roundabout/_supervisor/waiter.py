@@ -31,13 +31,21 @@ class Waiter:
     def __enter__(self) -> Self:
         if self._me:
             self._me._reporter.cancellation.check()
-            self._me.on_cancel(self._wake)
+            # Not on_cancel(), whose callbacks last as long as the worker.
+            self._me._reporter.bell._sleepers.add(self._wake_if_cancelled)
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._me and self._call_id:
+        if not self._me:
+            return
+        self._me._reporter.bell._sleepers.discard(self._wake_if_cancelled)
+        if self._call_id:
             ended = event_pb2.ToolCompleted(call_id=self._call_id, tool="supervise")
             self._me._reporter.emit("tool_completed", ended)
+
+    def _wake_if_cancelled(self) -> None:
+        if self._me and self._me.cancelled:
+            self._wake()
 
     def is_named(self, ref: WorkerRef) -> bool:
         return self._me is not None and names(ref, to_ref(self._me))

@@ -67,6 +67,7 @@ class Watch:
         ]
         self._deadline = None if options.timeout is None else time.monotonic() + options.timeout
         self._pictured = False
+        self._out_of_reach = False
         self._askers: list[WorkerRef] = []
 
     def run(self) -> list[Outcome]:
@@ -223,11 +224,7 @@ class Watch:
         self._leave(each, "timed_out", why, cancel=self._options.cancel_on_timeout)
 
     def _leave(self, each: _Watched, status: Status, why: str, *, cancel: bool) -> None:
-        try:
-            self._look(each, _LAST_LOOK_SECONDS)
-            seen = CheckIn._from(each.report, "peek")._standing()
-        except Unreachable:
-            seen = "out of reach"
+        seen = self._last_look(each)
         if each.outcome:
             return
         cancelled = each.cancelled_by_us or (cancel and self._cancel(each, why))
@@ -236,6 +233,16 @@ class Watch:
         fate = "has been told to stop" if cancelled else "was left as it is"
         message = f"{why}. The worker ({seen}) {fate}."
         each.outcome = each.outcome or self._unfinished(each, status, message)
+
+    def _last_look(self, each: _Watched) -> str:
+        """An outage delays the return by one look, however many workers there are."""
+        if not self._out_of_reach:
+            try:
+                self._look(each, _LAST_LOOK_SECONDS)
+                return CheckIn._from(each.report, "peek")._standing()
+            except Unreachable:
+                self._out_of_reach = True
+        return "out of reach"
 
     def _cancel(self, each: _Watched, why: str) -> bool:
         with _unless_gone():
