@@ -64,9 +64,9 @@ def answer(
             raise typer.BadParameter(f"{request} is a permit: say yes, approve, no or deny")
         command = service_pb2.CommandRequest(target=asker, reason=reason, answer=given)
         response = send_command(sidecar, command)
-    said = verdict_name(given.verdict)
+    said = verdict_name(response.verdict)
     if as_json:
-        write_lines([json_line({"verdict": said, "request_id": request} | plain(response))])
+        write_lines([json_line({"request_id": request} | plain(response))])
     else:
         say(f"Request {request} of {wording.worker_name(response.workers[0])} {said}")
 

@@ -12,16 +12,20 @@ def check(world: World, worker: Worker, cause: int = 0) -> None:
     if worker.state.ending:
         return
     line = (*reversed(worker.ancestors), worker)
-    if world.policy.owners or line[0].state.alerts:
-        _check_day(world, line[0], cause)
+    daily = world.policy.daily_cost_for(worker.state.owner) if world.policy.owners else None
     for node in line:
-        if node.state.limits != NO_LIMITS or node.state.alerts:
+        if daily is not None or node.state.alerts or node.state.limits != NO_LIMITS:
+            _check_day(world, node, daily, cause)
             _check_subtree(world, node, cause)
+            _check_priced(
+                world, node, daily is not None or node.state.limits.cost is not None, cause
+            )
+        daily = None
 
 
-def _check_day(world: World, root: Worker, cause: int) -> None:
+def _check_day(world: World, root: Worker, limit: int | None, cause: int) -> None:
     owner = root.run.owner
-    limit, spent = world.policy.daily_cost_for(owner.state.id), spend.spent_today(world, owner)
+    spent = spend.spent_today(world, owner)
     message = ""
     if limit is not None and spent > limit:
         message = (
@@ -29,8 +33,6 @@ def _check_day(world: World, root: Worker, cause: int) -> None:
             f"over the daily limit of {dollars(limit)}"
         )
     _set(world, root, "daily_cost", message, cause)
-    if limit is not None:
-        _check_priced(world, root, cause)
 
 
 def _check_subtree(world: World, node: Worker, cause: int) -> None:
@@ -45,17 +47,16 @@ def _check_subtree(world: World, node: Worker, cause: int) -> None:
                 f"over the limit of {spend.amount_text(measure, limit)}"
             )
         _set(world, node, measure, message, cause)
-    if state.limits.cost is not None:
-        _check_priced(world, node, cause)
 
 
-def _check_priced(world: World, node: Worker, cause: int) -> None:
-    if node.state.subtree.unpriced_turns:
+def _check_priced(world: World, node: Worker, limited: bool, cause: int) -> None:
+    message = ""
+    if limited and node.state.subtree.unpriced_turns:
         message = (
             f"{node} is under a dollar limit, but a model call has no known cost; "
             "report the cost, or add the model to [prices]"
         )
-        _set(world, node, ladder.UNKNOWN_COST, message, cause)
+    _set(world, node, ladder.UNKNOWN_COST, message, cause)
 
 
 def _set(world: World, node: Worker, rule: str, message: str, cause: int) -> None:

@@ -59,6 +59,7 @@ def execute(
         reached = [_steer(world, tops[0], command)]
     else:
         reached = [_answer(world, tops[0], command, by_worker=by_worker)]
+        response.verdict = command.answer.verdict
     world.remember(command_key(request.command_id), NO_WORKER)
     response.workers.extend(worker.ref() for worker in reached)
     return response

@@ -119,6 +119,12 @@ class Viewpoint:
     def covers(self, record: record_pb2.Record) -> bool:
         if self._covers_all:
             return True
+        if not record.worker_id and self.roots:
+            # A record about a whole run concerns whoever watches any part of it.
+            place = record.owner, record.run_id
+            return any(
+                run_id and self.depth_of(*place, [id_]) == 0 for _, run_id, id_ in self.roots
+            )
         depth = self.depth_of(record.owner, record.run_id, (record.worker_id, *record.ancestors))
         if depth is None:
             return False

@@ -123,7 +123,12 @@ class World:
         return entry
 
     def append_to_run(self, run: Run, kind: str, *, actor: str, **fields: Any) -> Entry:
-        return self._entry(run, None, kind, "", actor, fields)
+        """Add a record about a whole run, and deliver it to the workers at its top."""
+        entry = self._entry(run, None, kind, "", actor, fields)
+        for worker in run.workers.values():
+            if not worker.ancestors and worker.state.live and worker.selection.wants(kind, ""):
+                self.deliver(worker, entry)
+        return entry
 
     def _entry(
         self,

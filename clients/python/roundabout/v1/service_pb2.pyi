@@ -671,8 +671,8 @@ class CommandRequest(google.protobuf.message.Message):
 
     @property
     def issuer(self) -> roundabout.v1.record_pb2.WorkerRef:
-        """Set when a worker is acting. It may direct only its descendants, and cannot grant a permit
-        that needs a person.
+        """Set when a worker is acting. It may direct only its descendants, cannot grant a permit that
+        needs a person, and cannot revoke a cancel that a budget issued.
         """
 
     @property
@@ -708,7 +708,10 @@ class CommandResponse(google.protobuf.message.Message):
 
     COMMAND_ID_FIELD_NUMBER: builtins.int
     WORKERS_FIELD_NUMBER: builtins.int
+    VERDICT_FIELD_NUMBER: builtins.int
     command_id: builtins.str
+    verdict: roundabout.v1.record_pb2.Verdict.ValueType
+    """For an answer. The guards deny a permit that you grant if its budget has gone meanwhile."""
     @property
     def workers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[roundabout.v1.record_pb2.WorkerRef]:
         """Everyone it was issued to. Empty for a repeat, or when all were cancelled already."""
@@ -718,8 +721,9 @@ class CommandResponse(google.protobuf.message.Message):
         *,
         command_id: builtins.str = ...,
         workers: collections.abc.Iterable[roundabout.v1.record_pb2.WorkerRef] | None = ...,
+        verdict: roundabout.v1.record_pb2.Verdict.ValueType = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["command_id", b"command_id", "workers", b"workers"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["command_id", b"command_id", "verdict", b"verdict", "workers", b"workers"]) -> None: ...
 
 global___CommandResponse = CommandResponse
 
