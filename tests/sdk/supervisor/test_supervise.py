@@ -250,3 +250,13 @@ def _leave_after(seconds):
         return "exit" if check_in.elapsed > seconds else "wait"
 
     return decide
+
+
+async def test_an_async_workers_cancel_ends_its_wait(connected, patient):
+    async def cancel_the_waiter(check_in):
+        await asyncio.to_thread(connected.cli, "cancel", "r/lead")
+
+    with pytest.raises(roundabout.Cancelled):
+        async with roundabout.worker("lead", run_id="r", worker_id="lead") as w:
+            await supervise_async(await w.spawn_async("dig"), on_checkin=cancel_the_waiter, **QUICK)
+    assert (await supervise_async("r/lead", timeout=20)).status == "cancelled"
