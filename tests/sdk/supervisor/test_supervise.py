@@ -207,7 +207,7 @@ def test_a_worker_cannot_approve_its_own_call_or_one_that_needs_a_person(connect
     with roundabout.worker("lead", run_id="r", worker_id="lead"):
         child = Puppet(connected, "child", "lead")
         child.seek_approval("easy", "SUPERVISOR")
-        supervise("child").approve()
+        assert supervise("child").approve()
         child.seek_approval("grave", "PERSON")
         myself = Puppet.__new__(Puppet)
         myself.sidecar, myself.run_id, myself.worker_id = connected, "r", "lead"
@@ -260,3 +260,11 @@ async def test_an_async_workers_cancel_ends_its_wait(connected, patient):
         async with roundabout.worker("lead", run_id="r", worker_id="lead") as w:
             await supervise_async(await w.spawn_async("dig"), on_checkin=cancel_the_waiter, **QUICK)
     assert (await supervise_async("r/lead", timeout=20)).status == "cancelled"
+
+
+def test_an_approval_says_when_the_budget_has_gone_meanwhile(connected):
+    worker = Puppet(connected, "w", limits={"cost_micro_usd": 100})
+    permit = {"call_id": "1", "tool": "buy", "reserve_micro_usd": 80, "approval": "APPROVAL_PERSON"}
+    worker.send(request={"request_id": "p1", "permit": permit})
+    worker.send(progress={"model_ended": {"usage": {"cost_micro_usd": 50}}})
+    assert roundabout.approve("p1") is False

@@ -21,7 +21,8 @@ def cancel(
 ) -> list[str]:
     """Cancels a worker and its descendants. Returns those it reached, each as "RUN/WORKER"."""
     with connect(address) as connection:
-        return send(connection, resolve(connection, target, owner), record_pb2.Cancel(), reason)
+        done = send(connection, resolve(connection, target, owner), record_pb2.Cancel(), reason)
+    return [label(each) for each in done.workers]
 
 
 def steer(
@@ -43,9 +44,13 @@ def answer(request: str | OpenRequest, value: object, *, address: str | None = N
     _settle(request, record_pb2.VERDICT_ANSWERED, "", address, to_whole_json(value))
 
 
-def approve(request: str | OpenRequest, reason: str = "", *, address: str | None = None) -> None:
-    """Lets a tool call go ahead. A worker cannot approve its own, or one that needs a person."""
-    _settle(request, record_pb2.VERDICT_GRANTED, reason, address)
+def approve(request: str | OpenRequest, reason: str = "", *, address: str | None = None) -> bool:
+    """Lets a tool call go ahead. Returns False if a guard has denied it all the same.
+
+    A worker cannot approve its own call, or one that needs a person.
+    """
+    done = _settle(request, record_pb2.VERDICT_GRANTED, reason, address)
+    return done.verdict != record_pb2.VERDICT_DENIED
 
 
 def deny(request: str | OpenRequest, reason: str = "", *, address: str | None = None) -> None:
@@ -86,22 +91,20 @@ def send(
     reason: str = "",
     *,
     only_as_ancestor: bool = False,
-) -> list[str]:
-    """Issues a command, and returns the workers that it reached."""
+) -> service_pb2.CommandResponse:
     request = service_pb2.CommandRequest(command_id=random_id(), target=ref, reason=to_text(reason))
     getattr(request, what.DESCRIPTOR.name.lower()).CopyFrom(what)
     if me := acting_worker():
         request.actor = me.worker_id
         request.issuer.CopyFrom(to_ref(me))
     try:
-        response = connection.call(connection.stub.Command, request)
+        return connection.call(connection.stub.Command, request)
     except Refused as refused:
         if not me or refused.code != "forbidden" or only_as_ancestor:
             raise
         # Outside its own subtree a worker acts as any supervisor does, on its process's rights.
         request.ClearField("issuer")
-        response = connection.call(connection.stub.Command, request)
-    return [label(each) for each in response.workers]
+        return connection.call(connection.stub.Command, request)
 
 
 def _settle(
@@ -110,7 +113,7 @@ def _settle(
     reason: str,
     address: str | None,
     value_json: str = "",
-) -> None:
+) -> service_pb2.CommandResponse:
     request_id = getattr(request, "request_id", request)
     if not isinstance(request_id, str):
         raise ValueError(f"a request is an OpenRequest or its id, not {request!r}")
@@ -120,4 +123,4 @@ def _settle(
         asker, me = to_ref(request), acting_worker()
         only_as_ancestor &= request.needs_person or bool(me and names(to_ref(me), asker))
     with connect(address) as connection:
-        send(connection, asker, settling, reason, only_as_ancestor=only_as_ancestor)
+        return send(connection, asker, settling, reason, only_as_ancestor=only_as_ancestor)

@@ -78,8 +78,8 @@ class Outcome:
     def answer(self, value: object) -> None:
         control.answer(self._asked(), value, address=self._address)
 
-    def approve(self, reason: str = "") -> None:
-        control.approve(self._asked(), reason, address=self._address)
+    def approve(self, reason: str = "") -> bool:
+        return control.approve(self._asked(), reason, address=self._address)
 
     def deny(self, reason: str = "") -> None:
         control.deny(self._asked(), reason, address=self._address)

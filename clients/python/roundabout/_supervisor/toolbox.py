@@ -154,7 +154,9 @@ def _command(name: str, given: dict[str, Any]) -> str:
             if decision == "answer":
                 settling.value_json = to_whole_json(given["text"])
             reason = "" if decision == "answer" else given["text"]
-            control.send(connection, None, settling, reason, only_as_ancestor=True)
+            done = control.send(connection, None, settling, reason, only_as_ancestor=True)
+            if decision == "approve" and done.verdict == record_pb2.VERDICT_DENIED:
+                return "A guard denied the call despite your approval. Call wait to carry on."
             return f"Request {given['request_id']} is settled. Call wait to carry on."
         ref = _in_own_run(given["worker"])
         if name == "steer":
@@ -162,7 +164,8 @@ def _command(name: str, given: dict[str, Any]) -> str:
             control.send(connection, ref, steer, only_as_ancestor=True)
             return f"Sent. {ref.worker_id} will read it at its next turn."
         reason = given.get("reason", "")
-        reached = control.send(connection, ref, record_pb2.Cancel(), reason, only_as_ancestor=True)
+        done = control.send(connection, ref, record_pb2.Cancel(), reason, only_as_ancestor=True)
+        reached = [each.worker_id for each in done.workers]
         return f"Told to stop: {', '.join(reached) or 'nobody new; it was cancelled already'}."
 
 
