@@ -24,6 +24,7 @@ _VERBS = {
     "document": "document",
     "export": "export",
     "import": "import_",
+    "replay": "replay",
     "config": "config",
 }
 _INTERRUPTED = 130

@@ -1,7 +1,7 @@
 """What a running worker reports: notes, tool calls and model calls."""
 
 from roundabout.v1 import event_pb2, record_pb2
-from roundabout_sidecar.core import budgets, guards, spend
+from roundabout_sidecar.core import budgets, guards, loops, requests, spend
 from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.core.policy import micros
@@ -52,7 +52,10 @@ def tool_started(world: World, worker: Worker, admitted: Admitted) -> Entry:
     call.tool = tool
     call.preview = admitted.preview or shorten(started.args_json)
     if started.HasField("traits"):
-        call.timeout = started.traits.timeout_ms * 1000
+        call.timeout, call.polling = started.traits.timeout_ms * 1000, started.traits.polling
+    if (declared := world.policy.tools.get(tool)) and declared.polling is not None:
+        call.polling = declared.polling
+    loops.call_started(worker, call, admitted, started.context_digest)
     if hold := state.holds.get(call_id):
         hold.calls = 0
     if worker.grants is not None and tool not in worker.grants:
@@ -83,6 +86,8 @@ def tool_ended(world: World, worker: Worker, admitted: Admitted) -> Entry:
     if failed or cost or unannounced:
         amount = Totals(cost=cost, calls=int(unannounced), failed_calls=int(failed))
         _charge(world, worker, amount, entry)
+    if call and call.tool:
+        loops.call_ended(world, worker, call, admitted, entry)
     return entry
 
 
@@ -104,6 +109,13 @@ def model_ended(world: World, worker: Worker, admitted: Admitted) -> Entry:
     entry = record_event(world, worker, admitted, "worker_model_ended", cause=cause)
     worker.state.last_turn = entry.position
     _charge(world, worker, amount, entry)
+    return entry
+
+
+def request(world: World, worker: Worker, admitted: Admitted) -> Entry:
+    entry, refused_by = requests.ask(world, worker, admitted)
+    if refused_by == "alert.loop":
+        loops.call_blocked(world, worker)
     return entry
 
 

@@ -1,10 +1,22 @@
 """What intake hands to the core."""
 
+import enum
 from collections.abc import Mapping, Sequence
 
 import msgspec
 
 from roundabout.v1 import event_pb2, record_pb2
+
+
+class Tone(enum.IntEnum):
+    """What kind of answer a call got."""
+
+    # Short, and quite possibly just an acknowledgement.
+    PLAIN = 0
+    # What a search or a read brings back: a substantial text, or an empty list.
+    FINDINGS = 1
+    # Reported as a failure, or worded like one.
+    FAILED = 2
 
 
 class Admitted(msgspec.Struct, gc=False):
@@ -22,3 +34,4 @@ class Admitted(msgspec.Struct, gc=False):
     preview: str = ""
     redactions: Mapping[str, int] | None = None
     cuts: Sequence[record_pb2.Cut] | None = None
+    tone: Tone = Tone.PLAIN

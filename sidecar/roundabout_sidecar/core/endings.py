@@ -8,7 +8,7 @@ from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.core.errors import FINISHED, Refused
 from roundabout_sidecar.core.records import record_event
-from roundabout_sidecar.core.state import Ending
+from roundabout_sidecar.core.state import Ending, Meter
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import World
 
@@ -69,6 +69,7 @@ def wind_down(world: World, worker: Worker) -> list[str]:
     requests.withdraw_all(world, worker)
     inbox.drop(worker, "answer", "revoke")
     state.calls, state.holds, state.selections, state.idle = {}, {}, {}, False
+    state.meter = Meter()
     return unfinished
 
 

@@ -34,7 +34,7 @@ _HANDLERS: dict[str, Callable[[World, Worker, Admitted], Entry]] = {
     "omitted": activity.omitted,
     "result": endings.report,
     "failed": endings.report,
-    "request": requests.ask,
+    "request": activity.request,
 }
 
 

@@ -1,9 +1,9 @@
 """The checks that stand between a permit and its call."""
 
 from roundabout.v1 import event_pb2, record_pb2
-from roundabout_sidecar.core import spend
+from roundabout_sidecar.core import progress, spend
 from roundabout_sidecar.core.policy import micros
-from roundabout_sidecar.core.state import MEASURES, Hold
+from roundabout_sidecar.core.state import MEASURES, Alert, Hold, Request
 from roundabout_sidecar.core.terms import SUBTREE_ALERTS
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import World
@@ -26,21 +26,17 @@ def hold_for(world: World, permit: event_pb2.Permit) -> Hold:
     )
 
 
-def objection(world: World, worker: Worker, tool: str, hold: Hold) -> record_pb2.Guard | None:
-    """The first reason to refuse a call. `tool` is empty for a model call."""
+def objection(world: World, worker: Worker, permit: Request) -> record_pb2.Guard | None:
+    """The first reason to refuse a call. The permit names no tool for a model call."""
+    tool, hold = permit.tool, permit.hold
     if worker.state.cancel:
         return _refusal("cancelled", f"{worker} has been cancelled")
     if tool and worker.grants is not None and tool not in worker.grants:
         return _refusal("grant", outside_grant(worker, tool))
     for node in (worker, *worker.ancestors):
         for alert in node.state.alerts.values():
-            # An alert about one tool blocks only that, so that the agent can try another way.
-            covered = alert.kind in SUBTREE_ALERTS or (
-                node is worker and bool(tool) and alert.tool in ("", tool)
-            )
-            # Only a call clears the day's alert, so yesterday's must let one through.
-            lapsed = alert.rule == "daily_cost" and not spend.over_for_day(world, worker.run.owner)
-            if covered and "block" in alert.actions and not lapsed:
+            applies = node is worker or alert.kind in SUBTREE_ALERTS
+            if applies and "block" in alert.actions and _blocks(world, worker, alert, permit):
                 return _refusal(f"alert.{alert.kind}", alert.message)
     for measure in MEASURES:
         wanted = getattr(hold, measure)
@@ -52,6 +48,21 @@ def objection(world: World, worker: Worker, tool: str, hold: Hold) -> record_pb2
             asked = f"this call needs {spend.amount_text(measure, wanted)}, but " if wanted else ""
             return _refusal(room.rule, f"{asked}{room.whose} leaves {left}")
     return None
+
+
+def _blocks(world: World, worker: Worker, alert: Alert, permit: Request) -> bool:
+    if alert.rule == "daily_cost":
+        # Only a call clears the day's alert, so yesterday's must let one through.
+        return spend.over_for_day(world, worker.run.owner)
+    if alert.kind in SUBTREE_ALERTS:
+        return True
+    # The others block only what they are about, so that the agent can try another way.
+    if not permit.tool:
+        return False
+    if alert.kind == "loop" and alert.rule != "polling":
+        meter, call = worker.state.meter, progress.short(permit.fingerprint)
+        return permit.tool == meter.refuse_next or progress.was_recently_made(meter, call)
+    return alert.tool in ("", permit.tool)
 
 
 def outside_grant(worker: Worker, tool: str) -> str:

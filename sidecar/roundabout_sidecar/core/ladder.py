@@ -1,7 +1,7 @@
 """Raising alerts, and taking the steps that policy maps them to."""
 
 from roundabout_sidecar.core import alerts, commands, inbox
-from roundabout_sidecar.core.policy import AlertRules, Ladder, micros
+from roundabout_sidecar.core.policy import AlertRules, Ladder, Loop, micros
 from roundabout_sidecar.core.state import Alert
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import World
@@ -29,12 +29,12 @@ def raise_alert(
 
 def climb(world: World, worker: Worker, alert: Alert, cause: int = 0) -> None:
     """Take the alert's next step, if its ladder has one."""
-    rules: AlertRules = getattr(worker.rules, alert.kind)
+    rules: AlertRules | Loop = getattr(worker.rules, alert.kind)
     remaining = _ladder(world, rules, alert)[len(alert.actions) :]
     alert.next_step = None
     if not remaining:
         return
-    if len(remaining) > 1:
+    if len(remaining) > 1 and isinstance(rules, AlertRules):
         alert.next_step = world.now.steady + micros(rules.step_seconds)
     action = remaining[0]
     alert.actions.append(action)
@@ -55,7 +55,7 @@ def climb(world: World, worker: Worker, alert: Alert, cause: int = 0) -> None:
             standing.timeout = standing.id == command.command_id
 
 
-def _ladder(world: World, rules: AlertRules, alert: Alert) -> Ladder:
+def _ladder(world: World, rules: AlertRules | Loop, alert: Alert) -> Ladder:
     if alert.rule == UNKNOWN_COST:
         return ("notify",)
     tool = world.policy.tools.get(alert.tool)

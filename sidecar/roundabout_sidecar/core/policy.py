@@ -14,8 +14,11 @@ from roundabout_sidecar.core.errors import SetupError
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
 Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 Count = Annotated[int, Meta(ge=0, le=10**15)]
+Score = Annotated[float, Meta(gt=0, le=1e9)]
 Action = Literal["notify", "steer", "block", "cancel"]
 Ladder = Annotated[tuple[Action, ...], Meta(min_length=1)]
+
+LOOP_THRESHOLDS = {"default": 11, "strict": 16}
 
 
 def micros(amount: float) -> int:
@@ -36,6 +39,18 @@ class Stuck(AlertRules, frozen=True):
     tool_seconds: Seconds = 30
     model_seconds: Seconds = 120
     silent_seconds: Seconds = 30
+
+
+class Loop(Section, frozen=True):
+    ladder: Ladder = ("notify",)
+    preset: Literal["default", "strict"] = "default"
+    threshold: Score | None = None
+    step_repeats: Annotated[int, Meta(ge=1)] = 3
+    polling_seconds: Seconds = 600
+
+    @property
+    def alert_at(self) -> float:
+        return self.threshold or LOOP_THRESHOLDS[self.preset]
 
 
 class Budget(AlertRules, frozen=True):
@@ -68,6 +83,7 @@ class Rules(Section, frozen=True):
     """What can be set for all workers, and again under [workers.NAME]."""
 
     stuck: Stuck = Stuck()
+    loop: Loop = Loop()
     budget: Budget = Budget()
     deadline: Deadline = Deadline()
     lost: Lost = Lost()
@@ -89,6 +105,8 @@ class Tool(Section, frozen=True):
     permit: bool = False
     cost_usd: Dollars | None = None
     stuck_ladder: Ladder | None = None
+    loop_ladder: Ladder | None = None
+    loop_threshold: Score | None = None
 
 
 class Price(Section, frozen=True):

@@ -34,6 +34,13 @@ def dollars(micro_usd: int) -> str:
     return f"${whole:,}.{f'{fraction:06}'.rstrip('0'):0<2}"
 
 
+def span(microseconds: int) -> str:
+    seconds = microseconds / 1e6
+    if seconds >= 7200:
+        return f"{seconds / 3600:.0f} h"
+    return f"{seconds / 60:.0f} min" if seconds >= 120 else f"{seconds:.3g} s"
+
+
 def verdict_name(verdict: int) -> str:
     name = record_pb2.Verdict.Name(record_pb2.Verdict.ValueType(verdict))
     return name.removeprefix("VERDICT_").lower()

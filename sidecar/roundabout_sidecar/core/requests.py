@@ -22,7 +22,8 @@ def request_key(request_id: str) -> str:
     return f"request:{request_id}"
 
 
-def ask(world: World, worker: Worker, admitted: Admitted) -> Entry:
+def ask(world: World, worker: Worker, admitted: Admitted) -> tuple[Entry, str]:
+    """Returns the request's record, and the rule that refused it on the spot, if one did."""
     state, asked = worker.state, admitted.event.request
     if state.ending:
         raise Refused(FINISHED, f"{worker} has ended, so nobody would answer it")
@@ -43,10 +44,11 @@ def ask(world: World, worker: Worker, admitted: Admitted) -> Entry:
     waits, objection = True, None
     if request.kind == "permit":
         request.tool, request.call_id = asked.permit.tool, asked.permit.call_id
+        request.fingerprint = admitted.fingerprint
         request.hold = guards.hold_for(world, asked.permit)
         request.approval = guards.approval_for(world, asked.permit)
         # Nobody is troubled for an approval that the guards would overrule.
-        objection = guards.objection(world, worker, request.tool, request.hold)
+        objection = guards.objection(world, worker, request)
         waits = bool(request.approval) and not objection
 
     record_type = "worker_request" if waits else "worker_permit"
@@ -64,7 +66,7 @@ def ask(world: World, worker: Worker, admitted: Admitted) -> Entry:
         inbox.issue(
             world, worker, command, cause=entry.position, record_type="permit", tool=request.tool
         )
-    return entry
+    return entry, objection.rule if objection else ""
 
 
 def _hand_up(world: World, worker: Worker, request: Request, entry: Entry) -> None:
@@ -100,7 +102,7 @@ def settle(world: World, worker: Worker, command: record_pb2.Command) -> None:
     request = state.requests.pop(answer.request_id)
     if request.hold and answer.verdict == record_pb2.VERDICT_GRANTED:
         # The budget may have gone while the approval was awaited.
-        objection = guards.objection(world, worker, request.tool, request.hold)
+        objection = guards.objection(world, worker, request)
         _grant_or_deny(world, worker, request, command, objection)
     state.settled[answer.request_id] = answer.verdict
     if len(state.settled) > _VERDICTS_KEPT:

@@ -3,6 +3,7 @@
 from roundabout.v1 import record_pb2
 from roundabout_sidecar.core import alerts, endings, ladder, requests
 from roundabout_sidecar.core.policy import micros
+from roundabout_sidecar.core.previews import span
 from roundabout_sidecar.core.tree import NEVER, Worker
 from roundabout_sidecar.core.views import command_view
 from roundabout_sidecar.core.world import World
@@ -18,13 +19,6 @@ def settle(world: World) -> None:
         batch, world.unreviewed = world.unreviewed, {}
         for worker in batch:
             _Review(world, worker).run()
-
-
-def span(microseconds: int) -> str:
-    seconds = microseconds / 1e6
-    if seconds >= 7200:
-        return f"{seconds / 3600:.0f} h"
-    return f"{seconds / 60:.0f} min" if seconds >= 120 else f"{seconds:.3g} s"
 
 
 class _Review:

@@ -81,6 +81,29 @@ class Call(Stored):
     timeout: int = 0
     # A child started while it was open, so the call is taken to be waiting on its children.
     delegating: bool = False
+    # For the meter: short hashes of the call and its context, and how many had ended before it.
+    fingerprint: int = 0
+    context: int = 0
+    calls_before: int = 0
+    polling: bool = False
+
+
+class Meter(Stored):
+    """The loop detector's memory. See `progress`."""
+
+    # Eight bytes for each of the last calls: a hash of the call, then one of its result.
+    history: bytes = b""
+    tools: list[str] = []
+    calls: int = 0
+    since_new: int = 0
+    since_repeat: int = 0
+    repeats: float = 0
+    stall: float = 0
+    hits: float = 0
+    # A tool whose varied calls keep getting nowhere. A block turns down its next call.
+    refuse_next: str = ""
+    # By alert key, a polled call's last result and when that first came.
+    polls: dict[str, tuple[int, int]] = {}
 
 
 class Hold(Stored):
@@ -105,6 +128,7 @@ class Request(Stored):
     tool: str = ""
     approval: int = 0
     call_id: str = ""
+    fingerprint: int = 0
     hold: Hold | None = None
 
 
@@ -118,6 +142,7 @@ class Alert(Stored):
     # The ladder's steps taken so far, and when the next is due.
     actions: list[str] = []
     next_step: int | None = None
+    repeats: int = 0
 
 
 class Command(Stored):
@@ -198,6 +223,7 @@ class WorkerState(Stored):
     alerts: dict[str, Alert] = {}
     inbox: dict[str, Command] = {}
     cancel: Command | None = None
+    meter: Meter = msgspec.field(default_factory=Meter)
     totals: Totals = msgspec.field(default_factory=Totals)
     subtree: Totals = msgspec.field(default_factory=Totals)
 

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from roundabout.v1 import event_pb2 as pb
+from roundabout_sidecar.core.admitted import Tone
 from roundabout_sidecar.core.errors import INVALID, Refused
+from roundabout_sidecar.intake import results
 from roundabout_sidecar.intake.fields import (
     CONSUMED_BYTES,
     LINE_BYTES,
@@ -104,7 +106,9 @@ def _tool_completed(fields: Fields, ended: pb.ToolCompleted, path: str) -> None:
     fields.name(ended, path, "call_id")
     fields.name(ended, path, "tool")
     check_amounts(ended, path, "duration_us", "cost_micro_usd", "bytes_written")
-    fields.take_fingerprint("", "", fields.json(ended, path, "result_json", Mode.OUTPUT))
+    result = fields.json(ended, path, "result_json", Mode.OUTPUT)
+    fields.take_fingerprint("", "", results.steady(result))
+    fields.tone = results.tone_of(result)
 
 
 def _tool_failed(fields: Fields, ended: pb.ToolFailed, path: str) -> None:
@@ -112,7 +116,9 @@ def _tool_failed(fields: Fields, ended: pb.ToolFailed, path: str) -> None:
     fields.name(ended, path, "tool")
     check_amounts(ended, path, "duration_us", "cost_micro_usd")
     result = fields.json(ended, path, "result_json", Mode.OUTPUT)
-    fields.take_fingerprint(ended.error_type, ended.message, result)
+    said = results.steady(ended.message.encode()) + b"\0" + results.steady(result)
+    fields.take_fingerprint(ended.error_type, "failed", said)
+    fields.tone = Tone.FAILED
     _error(fields, ended, path)
 
 

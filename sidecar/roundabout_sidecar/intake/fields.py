@@ -7,6 +7,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from roundabout.v1 import record_pb2
+from roundabout_sidecar.core.admitted import Tone
 from roundabout_sidecar.core.errors import INVALID, LIMIT, Refused
 from roundabout_sidecar.intake import jsontext
 from roundabout_sidecar.intake.cut import cut_as_json_string, cut_json, cut_text
@@ -58,7 +59,7 @@ def require(message: Message, path: str, name: str) -> None:
 class Fields:
     """Treats the fields of one message, and keeps account. A `path` is empty or ends in a dot."""
 
-    __slots__ = ("_hash", "_redactor", "cuts", "fingerprint", "redactions")
+    __slots__ = ("_hash", "_redactor", "cuts", "fingerprint", "redactions", "tone")
 
     def __init__(self, redactor: Redactor, keyed_hash: Callable[[bytes], int]) -> None:
         self._redactor = redactor
@@ -66,6 +67,7 @@ class Fields:
         self.redactions: dict[str, int] = {}
         self.cuts: list[record_pb2.Cut] = []
         self.fingerprint = 0
+        self.tone = Tone.PLAIN
 
     def take_fingerprint(self, first: str, second: str, payload: bytes) -> None:
         self.fingerprint = self._hash(

@@ -10,6 +10,7 @@ from roundabout_sidecar.core.errors import INVALID, Refused
 from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.core.tree import DEFAULT_OWNER
 from roundabout_sidecar.intake import details, jsontext
+from roundabout_sidecar.intake.envelopes import failure_in
 from roundabout_sidecar.intake.fields import (
     CONSUMED_BYTES,
     LINE_BYTES,
@@ -56,8 +57,8 @@ class Intake:
             if detail is None:
                 raise Refused(INVALID, "is required", "progress.detail")
             body = getattr(progress, detail)
-            if detail == "tool_completed" and body.is_error:
-                detail, body = "tool_failed", _as_failure(progress)
+            if detail == "tool_completed" and _make_failure_of(progress, body):
+                detail, body = "tool_failed", progress.tool_failed
         elif detail is None:
             raise Refused(INVALID, "needs progress, result, failed or request", "kind")
         else:
@@ -80,6 +81,7 @@ class Intake:
             preview,
             fields.redactions or None,
             fields.cuts or None,
+            fields.tone,
         )
 
     def admit_command(self, request: service_pb2.CommandRequest) -> None:
@@ -141,13 +143,21 @@ class Intake:
         return text if len(text) <= _PREVIEW_CHARACTERS else text[: _PREVIEW_CHARACTERS - 1] + "…"
 
 
-def _as_failure(progress: event_pb2.Progress) -> event_pb2.ToolFailed:
+def _make_failure_of(progress: event_pb2.Progress, completed: event_pb2.ToolCompleted) -> bool:
+    """Turn the call into a failed one if its flag says so, or with no flag, if its result does."""
+    flagged = completed.is_error
+    if not flagged and completed.HasField("is_error"):
+        return False
+    failure = failure_in(completed.result_json)
+    if not (flagged or failure):
+        return False
     # The two messages number their common fields alike.
-    completed = progress.tool_completed
     completed.ClearField("is_error")
     completed.ClearField("bytes_written")
     progress.tool_failed.ParseFromString(completed.SerializeToString())
-    return progress.tool_failed
+    if failure:
+        progress.tool_failed.error_type, progress.tool_failed.message = failure
+    return True
 
 
 def _check_envelope(event: event_pb2.Event) -> tuple[str, str, str]:

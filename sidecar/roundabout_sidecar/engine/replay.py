@@ -1,0 +1,89 @@
+"""Recorded events through the live intake and core, on their own clock and with no store."""
+
+import secrets
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from roundabout.v1.event_pb2 import Event
+from roundabout_sidecar.core import events, review
+from roundabout_sidecar.core.errors import Refused
+from roundabout_sidecar.core.policy import Policy
+from roundabout_sidecar.core.state import Now
+from roundabout_sidecar.core.world import World
+from roundabout_sidecar.intake.intake import Intake
+
+
+@dataclass
+class ReplayedAlert:
+    kind: str
+    # Counted from 1 in the order that calls started: the call at fault, or else the latest.
+    call_number: int
+    message: str
+    rule: str
+    worker_id: str
+    # The furthest step of the ladder that it reached.
+    action: str
+
+
+@dataclass
+class Replayed:
+    calls: int = 0
+    alerts: list[ReplayedAlert] = field(default_factory=list)
+    rejections: list[str] = field(default_factory=list)
+
+
+class Replayer:
+    def __init__(self, policy: Policy, environ: Mapping[str, str]) -> None:
+        self._policy = policy
+        self._intake = Intake(policy, secrets.token_bytes(16), environ)
+
+    def replay(self, recorded: Iterable[Event]) -> Replayed:
+        run = _Run(self._policy)
+        for event in recorded:
+            run.pass_time_until(event.time_us)
+            try:
+                receipt = events.apply(run.world, self._intake.admit(event))
+            except Refused as refused:
+                receipt = events.rejection(refused)
+            if receipt.status == events.REJECTED:
+                run.outcome.rejections.append(receipt.refusal.message)
+            run.collect()
+        return run.outcome
+
+
+class _Run:
+    def __init__(self, policy: Policy) -> None:
+        self.world = World(policy, Now(0, 1))
+        self.outcome = Replayed()
+        self._first_time = 0
+        # Both by the position of a record.
+        self._call_numbers: dict[int, int] = {}
+        self._alerts: dict[int, ReplayedAlert] = {}
+
+    def pass_time_until(self, time_us: int) -> None:
+        """Time stands still for events that have none, and never goes back."""
+        self._first_time = self._first_time or time_us
+        steady = time_us - self._first_time
+        while time_us and steady > self.world.now.steady:
+            step = min(steady, self.world.next_wake)
+            self.world.now = Now(step, self._first_time + step)
+            self.collect()
+
+    def collect(self) -> None:
+        review.settle(self.world)
+        outcome, numbers = self.outcome, self._call_numbers
+        for entry in self.world.take_changes().entries:
+            record = entry.record
+            if entry.type in ("worker_tool_completed", "worker_tool_failed") and record.cause:
+                numbers[entry.position] = numbers[record.cause]
+            elif entry.type.startswith("worker_tool_") and entry.type != "worker_tool_selected":
+                outcome.calls += 1
+                numbers[entry.position] = outcome.calls
+            elif entry.type == "alert":
+                alert, number = record.alert, numbers.get(record.cause, outcome.calls)
+                self._alerts[entry.position] = ReplayedAlert(
+                    alert.kind, number, alert.message, alert.rule, record.worker_id, alert.action
+                )
+                outcome.alerts.append(self._alerts[entry.position])
+            elif entry.type == "alert_escalated":
+                self._alerts[record.cause].action = record.alert.action

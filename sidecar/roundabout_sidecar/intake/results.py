@@ -1,0 +1,64 @@
+"""What a tool's result says, apart from the noise that differs on every call."""
+
+import re
+
+from roundabout_sidecar.core.admitted import Tone
+from roundabout_sidecar.intake.redaction.text import matcher
+
+_LABELS = (
+    *("pid", "process", "elapsed", "duration", "took", "latency", "time", "timestamp", "_at"),
+    *('"ts', "request_id", "request-id", "requestid", "trace_id", "traceid"),
+)
+_LABELLED_VALUE = r"""(?:[ _]?id|_?(?:[mnu]s|secs?|seconds|millis)|_s)?[\\"' :=#]{1,6}[a-z_-]{0,12}\d[\w.-]{0,64}"""
+# For lower-case text. RE2 says in one pass which occur, and only those are then run by re, which
+# is quick when a pattern starts with a literal or a class, and linear when its repeats are bounded.
+_VOLATILE = (
+    r"[0-9a-f][0-9a-f]{7}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}",
+    r"\d\d{3}[-/]\d\d[-/]\d\d[t _]\d\d?:\d\d(?::\d\d(?:[.,]\d{1,9})?)?",
+    r"\d\d?:\d\d:\d\d(?:[.,]\d{1,9})?",
+    r"\d(?:\d{0,2}m ?\d)?[\d.]{0,24} ?(?:[mnu]?s|µs|secs?|(?:milli)?seconds?)\b",
+    r"0x[0-9a-f]{6,16}",
+    r"\b1[5-9]\d{8}(?:\d{3})?(?:\.\d{1,9})?\b",
+    *(label + _LABELLED_VALUE for label in _LABELS),
+)
+_volatile_in = matcher(list(_VOLATILE))
+_MASKS = [re.compile(pattern.encode()).sub for pattern in _VOLATILE]
+# A longer result is masked at its two ends only, which is where such noise tends to be.
+_MASKED_BYTES = 32 * 1024
+
+_FAILURE_WORDS = (
+    r"(?i)(?:\b|\\n)(?:error|fail(?:ed|ure)|exception|traceback|invalid|unknown|unable|denied"
+    r"|refused|rejected|cannot|can't|(?:could|did|does|do)(?: not|n't)|no (?:such|results|matches)"
+    r"|not (?:found|allowed|permitted|supported|valid|available))\b"
+)
+_sounds_failed = matcher([_FAILURE_WORDS])
+_without_reassurance = re.compile(
+    rb"(?i)\b(?:no|0|zero|without) (?:error|fail|exception)"
+    rb"""|(?:error|fail|exception)[a-z]{0,3}[\\"' :=]{1,6}"""
+    rb"""(?:(?:null|none|false|0)\b|\[\]|\{\}|(?<="")|(?<=''))"""
+).sub
+_OPENING_BYTES = 200
+# Acknowledgements are shorter than this.
+_FINDINGS_BYTES = 512
+
+
+def steady(result: bytes) -> bytes:
+    """The result with its times, durations, process ids, addresses and UUIDs masked."""
+    if len(result) > 2 * _MASKED_BYTES:
+        head, tail = result[:_MASKED_BYTES], result[-_MASKED_BYTES:]
+        return steady(head) + result[_MASKED_BYTES:-_MASKED_BYTES] + steady(tail)
+    masked = result.lower()
+    found = _volatile_in(masked)
+    if not found:
+        return result
+    for index in sorted(found):
+        masked = _MASKS[index](b"#", masked)
+    return masked
+
+
+def tone_of(result: bytes) -> Tone:
+    """For a call that was not reported as failed. Many tools refuse in plain words."""
+    opening = result[:_OPENING_BYTES]
+    if _sounds_failed(opening) and _sounds_failed(_without_reassurance(b" ", opening)):
+        return Tone.FAILED
+    return Tone.FINDINGS if len(result) > _FINDINGS_BYTES or result == b"[]" else Tone.PLAIN
