@@ -15,6 +15,7 @@ from roundabout._feedback import Denied, Expired, Feedback, Receipt
 from roundabout._messages import Message, Messages
 from roundabout._options import Subscription
 from roundabout._process import flush
+from roundabout._run import Run, run
 from roundabout._supervisor import *  # noqa: F403
 from roundabout._tool import tool
 from roundabout._worker import Worker, current, worker
@@ -31,12 +32,14 @@ __all__ = [
     "Messages",
     "ModelCall",
     "Receipt",
+    "Run",
     "Subscription",
     "ToolCall",
     "Worker",
     "current",
     "flush",
     "requires",
+    "run",
     "tool",
     "worker",
 ]

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, get_args
 
 from roundabout._values import exceeds, to_name, to_text
@@ -29,6 +30,10 @@ class Identity(NamedTuple):
     parent_id: str = ""
 
 
+# Set inside roundabout.run(). It names no worker.
+open_run: ContextVar[Identity | None] = ContextVar("roundabout.run", default=None)
+
+
 class Subscription(NamedTuple):
     """Which records of its subtree a worker is told. The last four are globs; exclusion wins."""
 
@@ -52,21 +57,23 @@ def identify(
     worker_id: str | None,
     parent_id: str | None,
 ) -> Identity:
-    """Fills in missing ids from the enclosing worker, or else from the environment."""
+    """Fills in missing ids from the enclosing worker or run, or else from the environment."""
     given = {"owner": owner, "run_id": run_id, "worker_id": worker_id, "parent_id": parent_id}
     for option, value in given.items():
         if value is not None:
             check_id(value, option)
+    if run := open_run.get():
+        owner, run_id = owner or run.owner, run_id or run.run_id
     if enclosing:
         owner, run_id = owner or enclosing.owner, run_id or enclosing.run_id
         if (owner, run_id) == (enclosing.owner, enclosing.run_id):
             parent_id = parent_id or enclosing.worker_id
     else:
-        owner = owner or _id_from_environment("ROUNDABOUT_OWNER")
-        inherited_run = _id_from_environment("ROUNDABOUT_RUN_ID")
+        owner = owner or id_from_environment("ROUNDABOUT_OWNER")
+        inherited_run = id_from_environment("ROUNDABOUT_RUN_ID")
         if not (run_id and inherited_run and run_id != inherited_run):
             run_id = run_id or inherited_run
-            parent_id = parent_id or _id_from_environment("ROUNDABOUT_PARENT_ID")
+            parent_id = parent_id or id_from_environment("ROUNDABOUT_PARENT_ID")
             worker_id = worker_id or _claim_worker_id()
     if worker_id and worker_id == parent_id:
         raise ValueError(f"worker {worker_id!r} cannot be its own parent")
@@ -75,7 +82,7 @@ def identify(
 
 def _claim_worker_id() -> str:
     """The variable names one worker. A second, here or in a subprocess, would supersede it."""
-    worker_id = _id_from_environment("ROUNDABOUT_WORKER_ID")
+    worker_id = id_from_environment("ROUNDABOUT_WORKER_ID")
     try:
         del os.environ["ROUNDABOUT_WORKER_ID"]
     except KeyError:
@@ -83,7 +90,7 @@ def _claim_worker_id() -> str:
     return worker_id
 
 
-def _id_from_environment(variable: str) -> str:
+def id_from_environment(variable: str) -> str:
     if value := os.environ.get(variable, ""):
         check_id(value, variable)
     return value

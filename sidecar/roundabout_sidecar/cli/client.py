@@ -48,12 +48,16 @@ def send_command(
     sidecar: EventServiceStub, request: service_pb2.CommandRequest
 ) -> service_pb2.CommandResponse:
     """Issue it in the name of the operating system's user."""
+    request.actor = user_name()
+    return sidecar.Command(request, timeout=CALL_SECONDS)
+
+
+def user_name() -> str:
     try:
-        request.actor = printable(getpass.getuser())
+        return printable(getpass.getuser())
     except (KeyError, OSError):
         # A container often runs as a user id that has no name.
-        request.actor = f"uid-{os.getuid()}"
-    return sidecar.Command(request, timeout=CALL_SECONDS)
+        return f"uid-{os.getuid()}"
 
 
 def is_outage(error: grpc.RpcError) -> bool:

@@ -51,21 +51,8 @@ def _facts(report: state_pb2.Report) -> Iterator[tuple[str, str]]:
     for status in worker.commands:
         reason = f": {status.reason}" if status.reason else ""
         yield "Command", f"{wording.command_status(status)}, from {status.actor}{reason}"
-    yield "Used", _usage(worker.totals)
+    yield "Used", wording.usage(worker.totals)
     if worker.subtree_totals != worker.totals:
-        yield "Subtree", _usage(worker.subtree_totals)
+        yield "Subtree", wording.usage(worker.subtree_totals)
     if report.HasField("ending"):
         yield "Ending", wording.gist(report.ending)
-
-
-def _usage(totals: state_pb2.Totals) -> str:
-    cached = totals.cache_read_tokens + totals.cache_write_tokens
-    failed = f" ({totals.failed_calls:,} failed)" if totals.failed_calls else ""
-    parts = [
-        wording.count(totals.calls, "tool call") + failed,
-        wording.count(totals.turns, "turn"),
-        wording.count(totals.input_tokens + cached + totals.output_tokens, "token"),
-    ]
-    if totals.cost_micro_usd or totals.unpriced_turns:
-        parts.append(f"cost {wording.cost(totals)}")
-    return ", ".join(parts)

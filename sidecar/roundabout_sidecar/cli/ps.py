@@ -5,21 +5,18 @@ from collections.abc import Iterator
 from typing import Annotated
 
 import typer
-from rich.cells import cell_len
-from rich.console import Console
-from rich.text import Text
 
 from roundabout.v1 import service_pb2
 from roundabout.v1.state_pb2 import Worker
 from roundabout_sidecar.cli import options, wording
 from roundabout_sidecar.cli.client import connect, list_workers
-from roundabout_sidecar.cli.output import printable, say, write_lines
+from roundabout_sidecar.cli.output import say, write_lines
+from roundabout_sidecar.cli.tables import print_table
 from roundabout_sidecar.core.flat import json_line, plain
 from roundabout_sidecar.core.previews import shorten
 
 _TASK_CHARACTERS = 80
 _REQUEST_CHARACTERS = 300
-_STATE_STYLES = {"running": "green", "waiting": "cyan", "lost": "bold red", "failed": "red"}
 
 
 def ps(
@@ -40,7 +37,7 @@ def ps(
     if as_json:
         write_lines(json_line(plain(worker)) for worker in workers)
     elif workers:
-        _print_table([_row(label, worker) for label, worker in _tree(workers)])
+        print_table([_row(label, worker) for label, worker in _tree(workers)])
         if requests := list(_requests(workers)):
             say("", "Waiting for `roundabout answer REQUEST`:", *requests)
     else:
@@ -86,28 +83,8 @@ def _row(label: str, worker: Worker) -> dict[str, str]:
         "OWNER": worker.ref.owner,
         "STATE": wording.state(worker),
         "ALERTS": ", ".join(dict.fromkeys(alerts)) or "-",
-        "OPEN CALL": printable(wording.open_call(calls[0])) + more if calls else "-",
+        "OPEN CALL": wording.open_call(calls[0]) + more if calls else "-",
         "ELAPSED": wording.duration(worker.elapsed_us),
         "COST": wording.cost(worker.subtree_totals),
-        "TASK": printable(shorten(worker.task, _TASK_CHARACTERS)),
+        "TASK": shorten(worker.task, _TASK_CHARACTERS),
     }
-
-
-def _print_table(rows: list[dict[str, str]]) -> None:
-    # Rich's Table measures every cell several times, which is too slow for thousands of workers.
-    several_owners = len({row["OWNER"] for row in rows}) > 1
-    header = {column: column for column in rows[0] if column != "OWNER" or several_owners}
-    widths = {column: max(cell_len(row[column]) for row in (header, *rows)) for column in header}
-    console = Console()
-    for row in (header, *rows):
-        styles = {"STATE": _STATE_STYLES.get(row["STATE"], ""), "ALERTS": "bold yellow"}
-        line = Text(style="bold" if row is header else "")
-        for column, width in widths.items():
-            cell = row[column]
-            line.append(cell, "" if row is header or cell == "-" else styles.get(column, ""))
-            line.append(" " * (width - cell_len(cell) + 2))
-        line.rstrip()
-        if console.is_terminal:
-            console.print(line, no_wrap=True, overflow="ellipsis")
-        else:
-            say(line.plain)

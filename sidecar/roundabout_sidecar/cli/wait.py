@@ -4,9 +4,7 @@ from typing import Annotated
 
 import typer
 
-from roundabout._supervisor.errors import Refused
-from roundabout._supervisor.outcome import Outcome
-from roundabout._supervisor.supervise import supervise
+from roundabout import Outcome, Refused, supervise
 from roundabout_sidecar.cli import options
 from roundabout_sidecar.cli.client import connect, require_sidecar
 from roundabout_sidecar.cli.output import say, write_lines

@@ -18,11 +18,24 @@ def duration(microseconds: int) -> str:
     return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{seconds:02}s"
 
 
-def cost(totals: state_pb2.Totals) -> str:
+def cost(totals: record_pb2.Totals) -> str:
     """A plus marks a lower bound: some model calls had no price."""
     if not totals.cost_micro_usd:
         return "unknown" if totals.unpriced_turns else "-"
     return dollars(totals.cost_micro_usd) + ("+" if totals.unpriced_turns else "")
+
+
+def usage(totals: record_pb2.Totals) -> str:
+    cached = totals.cache_read_tokens + totals.cache_write_tokens
+    failed = f" ({totals.failed_calls:,} failed)" if totals.failed_calls else ""
+    parts = [
+        count(totals.calls, "tool call") + failed,
+        count(totals.turns, "turn"),
+        count(totals.input_tokens + cached + totals.output_tokens, "token"),
+    ]
+    if totals.cost_micro_usd or totals.unpriced_turns:
+        parts.append(f"cost {cost(totals)}")
+    return ", ".join(parts)
 
 
 def worker_name(of: record_pb2.WorkerRef | record_pb2.Record) -> str:

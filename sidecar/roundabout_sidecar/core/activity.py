@@ -7,12 +7,10 @@ from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.core.policy import micros
 from roundabout_sidecar.core.previews import shorten
 from roundabout_sidecar.core.records import record_event
-from roundabout_sidecar.core.state import Call, Totals
+from roundabout_sidecar.core.state import MAX_OPEN_CALLS, Call, Totals
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import World
 
-# Some sources never end some calls. Past this many, the oldest is no longer tracked.
-MAX_OPEN_CALLS = 256
 _ONE_CALL = Totals(calls=1)
 
 
@@ -121,9 +119,7 @@ def request(world: World, worker: Worker, admitted: Admitted) -> Entry:
 
 def omitted(world: World, worker: Worker, admitted: Admitted) -> Entry:
     dropped = admitted.event.progress.omitted
-    amount = Totals(calls=dropped.calls, failed_calls=dropped.failed_calls, turns=dropped.turns)
-    for usage in dropped.usage:
-        amount.add(spend.price(world.policy, usage))
+    amount = spend.price_omitted(world.policy, dropped)
     entry = record_event(world, worker, admitted, "worker_omitted")
     _charge(world, worker, amount, entry)
     return entry
@@ -137,10 +133,7 @@ def _charge(world: World, worker: Worker, amount: Totals, entry: Entry) -> None:
 def _open(world: World, worker: Worker, call_id: str, entry: Entry) -> Call:
     state, now = worker.state, world.now.steady
     call = Call(entry.position, entry.record.time_us, now, now)
-    if not state.ending:
-        state.calls[call_id] = call
-        if len(state.calls) > MAX_OPEN_CALLS:
-            del state.calls[next(iter(state.calls))]
+    state.open_call(call_id, call)
     return call
 
 

@@ -33,6 +33,8 @@ class Changes:
     documents: dict[tuple[int, str], DocumentState] = field(default_factory=dict)
     # Idempotency keys, request ids and command ids, each with its worker's key.
     keys: list[tuple[str, int]] = field(default_factory=list)
+    # A restored record's log, its position there, and its position here.
+    origins: list[tuple[str, int, int]] = field(default_factory=list)
     deliveries: list[tuple[Worker, Entry]] = field(default_factory=list)
 
     # Sent, not stored. The number is the stream's.

@@ -1,6 +1,8 @@
 """Live documents: any worker proposes, and one writer turns proposals into revisions."""
 
-from roundabout.v1 import record_pb2, service_pb2
+from collections.abc import Iterable
+
+from roundabout.v1 import event_pb2, record_pb2, service_pb2
 from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.core.errors import (
@@ -21,7 +23,7 @@ MAX_OPEN_PROPOSALS = 10_000
 
 
 def propose(world: World, worker: Worker, admitted: Admitted) -> Entry:
-    document = _document(world, worker.run, admitted.event.progress.document_proposal.document)
+    document = find(world, worker.run, admitted.event.progress.document_proposal.document)
     if len(document.proposals) >= MAX_OPEN_PROPOSALS:
         raise Refused(LIMIT, f"{document.name} has {MAX_OPEN_PROPOSALS:,} proposals waiting")
     entry = record_event(world, worker, admitted, "document_proposed")
@@ -33,13 +35,9 @@ def propose(world: World, worker: Worker, admitted: Admitted) -> Entry:
 def revise(
     world: World, run: Run, request: service_pb2.ReviseDocumentRequest, proposer: Worker | None
 ) -> service_pb2.ReviseDocumentResponse:
-    document = _document(world, run, request.document)
+    document = find(world, run, request.document)
     _check(document, request)
-    sections = dict(document.sections)
-    for edit in request.edits:
-        before = "" if edit.replace else sections.get(edit.section, "")
-        joint = "\n" if before and not before.endswith("\n") else ""
-        sections[edit.section] = before + joint + edit.text
+    sections = edited(document, request.edits)
     if sum(len(text.encode()) for pair in sections.items() for text in pair) > MAX_DOCUMENT_BYTES:
         raise Refused(LIMIT, f"a document may hold {MAX_DOCUMENT_BYTES // 1024} KiB", "edits")
 
@@ -65,6 +63,15 @@ def revise(
     return service_pb2.ReviseDocumentResponse(revision=document.revision)
 
 
+def edited(document: DocumentState, edits: Iterable[event_pb2.Edit]) -> dict[str, str]:
+    sections = dict(document.sections)
+    for edit in edits:
+        before = "" if edit.replace else sections.get(edit.section, "")
+        joint = "\n" if before and not before.endswith("\n") else ""
+        sections[edit.section] = before + joint + edit.text
+    return sections
+
+
 def _check(document: DocumentState, request: service_pb2.ReviseDocumentRequest) -> None:
     if not request.edits and not request.proposal:
         raise Refused(INVALID, "give edits to apply or a proposal to reject", "edits")
@@ -77,5 +84,5 @@ def _check(document: DocumentState, request: service_pb2.ReviseDocumentRequest) 
         raise Refused(SETTLED, f"no such proposal for {document.name} is waiting", "proposal")
 
 
-def _document(world: World, run: Run, name: str) -> DocumentState:
+def find(world: World, run: Run, name: str) -> DocumentState:
     return world.documents.setdefault((run.state.key, name), DocumentState(run.state.key, name))

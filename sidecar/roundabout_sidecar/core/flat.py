@@ -25,7 +25,7 @@ Json = dict[str, Any]
 # Fields whose own fields are lifted into their parent.
 _LIFTED = {
     *("Record.ending", "Record.event", "Record.alert", "Record.guard", "Record.command"),
-    *("Record.status", "Record.request", "Record.revision"),
+    *("Record.status", "Record.request", "Record.revision", "Record.run"),
     *("Event.progress", "Event.result", "Event.failed", "Event.request"),
     *(f"Progress.{detail}" for detail in event_pb2.Progress.DESCRIPTOR.fields_by_name),
     *("ToolStarted.authority", "ModelEnded.usage", "Command.worker", "Worker.ref"),

@@ -92,6 +92,7 @@ _TEXT_OF: dict[type, Callable[[Any], str]] = {
     record_pb2.Command: _command,
     record_pb2.CommandStatus: lambda m: f"{m.kind} {m.command_id}",
     record_pb2.OpenRequest: lambda m: m.text,
+    record_pb2.RunChange: lambda m: m.snapshot_error or m.reason or m.metadata_json,
     record_pb2.Revision: lambda m: _joined(f"{m.document} at revision {m.number}", m.reason),
 }
 

@@ -40,6 +40,11 @@ class _Review:
 
     def run(self) -> None:
         state, worker = self.state, self.worker
+        if state.foreign:
+            if state.live:
+                self.check_presence()
+            self.world.wake_by(worker, self.next)
+            return
         if state.live and state.cancel:
             self.check_cancel()
         if state.live and not worker.link and state.attempts:

@@ -50,6 +50,13 @@ def _price_of(policy: Policy, model: str) -> Price | None:
     return policy.prices[max(matches, key=len)] if matches else None
 
 
+def price_omitted(policy: Policy, dropped: event_pb2.Omitted) -> Totals:
+    amount = Totals(calls=dropped.calls, failed_calls=dropped.failed_calls, turns=dropped.turns)
+    for usage in dropped.usage:
+        amount.add(price(policy, usage))
+    return amount
+
+
 def charge(world: World, worker: Worker, amount: Totals) -> None:
     worker.state.totals.add(amount)
     add_to_subtrees(world, (worker, *worker.ancestors), amount)

@@ -9,8 +9,8 @@ from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.core.errors import CYCLE, INVALID, LIMIT, Refused
 from roundabout_sidecar.core.records import record_event
 from roundabout_sidecar.core.selection import worker_selection
-from roundabout_sidecar.core.tree import NEVER, Worker
-from roundabout_sidecar.core.world import World
+from roundabout_sidecar.core.tree import NEVER, Run, Worker
+from roundabout_sidecar.core.world import SIDECAR, World
 
 MAX_DEPTH = 64
 _ATTEMPTS_KEPT = 32
@@ -22,15 +22,15 @@ def start(world: World, worker: Worker, admitted: Admitted, *, new_attempt: bool
     parent = None
     if started.parent_id:
         parent = world.worker((state.owner, state.run_id, started.parent_id))
-        _check_parent(worker, parent, "progress.started.parent_id")
+        check_parent(worker, parent, "progress.started.parent_id")
     if new_attempt:
         _begin_attempt(world, worker, admitted.event)
     state.start_limits = terms.limits_from(started.limits)
     state.start_grants = terms.grants_from(started)
     state.subscription = started.subscription.SerializeToString()
     worker.selection = worker_selection(state.subscription)
-    _describe(worker, started)
-    _place(world, worker, parent)
+    describe(worker, started)
+    place(world, worker, parent)
     entry = record_event(world, worker, admitted, "worker_started", cause=state.spawn)
     _enforce(world, worker, entry)
     return entry
@@ -39,7 +39,7 @@ def start(world: World, worker: Worker, admitted: Admitted, *, new_attempt: bool
 def start_unannounced(world: World, worker: Worker, event: event_pb2.Event) -> None:
     """Open an attempt whose first event is not its start."""
     _begin_attempt(world, worker, event)
-    _place(world, worker, None)
+    place(world, worker, None)
     stand_in = event_pb2.Event(attempt=event.attempt)
     stand_in.progress.started.SetInParent()
     entry = world.append(
@@ -52,7 +52,7 @@ def spawn(world: World, parent: Worker, admitted: Admitted) -> Entry:
     spawned = admitted.event.progress.spawned
     child = world.worker((parent.state.owner, parent.state.run_id, spawned.child_id))
     state = child.state
-    _check_parent(child, parent, "progress.spawned.child_id")
+    check_parent(child, parent, "progress.spawned.child_id")
     if not state.known:
         _check_capacity(world)
     limits = terms.limits_from(spawned.limits)
@@ -73,8 +73,8 @@ def spawn(world: World, parent: Worker, admitted: Admitted) -> Entry:
         endings.count_live(world, child, +1)
     state.spawn = entry.position
     state.spawn_limits, state.spawn_grants = limits, terms.grants_from(spawned)
-    _describe(child, spawned)
-    _place(world, child, parent)
+    describe(child, spawned)
+    place(world, child, parent)
     terms.push(world, child)
     _enforce(world, child, entry)
     return entry
@@ -87,8 +87,17 @@ def revive(world: World, worker: Worker) -> None:
         worker.state.ending = None
         worker.state.active = worker.lost_from = world.now.steady
         endings.count_live(world, worker, +1)
+        reopen(world, worker.run)
         world.append(worker, "worker_revived", cause=ending.position)
         commands.inherit_cancel(world, worker)
+
+
+def reopen(world: World, run: Run) -> None:
+    if run.state.closing:
+        # Nobody has undertaken to close it this time, so its workers decide.
+        run.state.declared, run.state.closing = "", 0
+        world.changes.runs[run] = None
+        world.append_to_run(run, "run_reopened", actor=SIDECAR, run=record_pb2.RunChange())
 
 
 def _check_capacity(world: World) -> None:
@@ -97,7 +106,7 @@ def _check_capacity(world: World) -> None:
         raise Refused(LIMIT, f"there are {most:,} live workers already (sidecar.max_live_workers)")
 
 
-def _check_parent(child: Worker, parent: Worker, field: str) -> None:
+def check_parent(child: Worker, parent: Worker, field: str) -> None:
     if child is parent or child in parent.ancestors:
         raise Refused(CYCLE, f"{child} would be its own ancestor", field)
     if child.state.parent_id not in ("", parent.state.id):
@@ -112,6 +121,8 @@ def _begin_attempt(world: World, worker: Worker, event: event_pb2.Event) -> None
         _check_capacity(world)
         endings.count_live(world, worker, +1)
     endings.wind_down(world, worker)
+    reopen(world, worker.run)
+    state.foreign = False
     if state.attempts:
         state.inferred_ending = 0
     if state.attempt:
@@ -131,7 +142,7 @@ def _begin_attempt(world: World, worker: Worker, event: event_pb2.Event) -> None
             kept.state, kept.issued, kept.overdue = inbox.ISSUED, world.now.steady, False
 
 
-def _describe(worker: Worker, given: event_pb2.Started | event_pb2.Spawned) -> None:
+def describe(worker: Worker, given: event_pb2.Started | event_pb2.Spawned) -> None:
     state = worker.state
     state.task = given.task[:_TASK_CHARS] or state.task
     # Policy goes by name, so a child cannot shed the name that it was spawned under.
@@ -140,7 +151,7 @@ def _describe(worker: Worker, given: event_pb2.Started | event_pb2.Spawned) -> N
     state.labels.update(given.labels)
 
 
-def _place(world: World, worker: Worker, parent: Worker | None) -> None:
+def place(world: World, worker: Worker, parent: Worker | None) -> None:
     """Join the worker, with any descendants that came before it, to its parent's tree."""
     state = worker.state
     world.touch(worker)

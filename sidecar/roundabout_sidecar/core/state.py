@@ -13,6 +13,8 @@ from roundabout.v1 import record_pb2
 Measure = Literal["cost", "tokens", "turns", "calls"]
 MEASURES: tuple[Measure, ...] = ("cost", "tokens", "turns", "calls")
 LIVE_STATES = ("pending", "running", "waiting", "idle", "lost")
+# Some sources never end some calls. Past this many, the oldest is no longer tracked.
+MAX_OPEN_CALLS = 256
 
 
 class Now(NamedTuple):
@@ -197,6 +199,8 @@ class WorkerState(Stored):
     seq: int = 0
     past_attempts: dict[str, int] = {}
     streamed: bool = False
+    # Its records come from another log, so it is not this sidecar's to judge.
+    foreign: bool = False
     # Of the current attempt; of the spawn while it is pending.
     started: int = 0
     started_at: int = 0
@@ -226,6 +230,12 @@ class WorkerState(Stored):
     meter: Meter = msgspec.field(default_factory=Meter)
     totals: Totals = msgspec.field(default_factory=Totals)
     subtree: Totals = msgspec.field(default_factory=Totals)
+
+    def open_call(self, call_id: str, call: Call) -> None:
+        if not self.ending:
+            self.calls[call_id] = call
+            if len(self.calls) > MAX_OPEN_CALLS:
+                del self.calls[next(iter(self.calls))]
 
     @property
     def known(self) -> bool:
@@ -266,6 +276,13 @@ class RunState(Stored):
     owner: str
     id: str
     opened_at: int = 0
+    # "open", "closed" or "abandoned" once someone has said so. Until then its workers decide.
+    declared: str = ""
+    labels: dict[str, str] = {}
+    # Each value is JSON text.
+    metadata: dict[str, str] = {}
+    # The position of the record that closed it.
+    closing: int = 0
 
 
 class OwnerState(Stored):

@@ -40,11 +40,11 @@ def worker_view(state: WorkerState, now: Now) -> state_pb2.Worker:
     return view
 
 
-def totals_view(totals: Totals) -> state_pb2.Totals:
+def totals_view(totals: Totals) -> record_pb2.Totals:
     amounts = {
         name: min(amount, _INT64_MAX) for name, amount in msgspec.structs.asdict(totals).items()
     }
-    return state_pb2.Totals(cost_micro_usd=amounts.pop("cost"), **amounts)
+    return record_pb2.Totals(cost_micro_usd=amounts.pop("cost"), **amounts)
 
 
 def limits_view(limits: Limits) -> event_pb2.Limits:

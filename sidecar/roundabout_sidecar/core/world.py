@@ -34,6 +34,7 @@ class World:
         # Loaded for one commit and dropped after it.
         self.documents: dict[tuple[int, str], DocumentState] = {}
         self.keys: set[tuple[str, int]] = set()
+        self.origins: dict[tuple[str, int], int] = {}
         self._last_run = last_run
         self._last_worker = last_worker
         self._newcomers: list[Worker] = []
@@ -122,10 +123,10 @@ class World:
                 self.deliver(ancestor, entry)
         return entry
 
-    def append_to_run(self, run: Run, kind: str, *, actor: str, **fields: Any) -> Entry:
-        """Add a record about a whole run, and deliver it to the workers at its top."""
+    def append_to_run(self, run: Run, kind: str, /, *, actor: str, **fields: Any) -> Entry:
+        """Add a record about a whole run, and deliver a revision to the workers at its top."""
         entry = self._entry(run, None, kind, "", actor, fields)
-        for worker in run.workers.values():
+        for worker in run.workers.values() if "revision" in fields else ():
             if not worker.ancestors and worker.state.live and worker.selection.wants(kind, ""):
                 self.deliver(worker, entry)
         return entry
@@ -166,6 +167,15 @@ class World:
             self.changes.deliveries.append((recipient, entry))
             self.changes.workers[recipient] = None
 
+    def append_foreign(self, run: Run, worker: Worker | None, record: Record) -> Entry:
+        """Add a record that another log made, as it is but for its position."""
+        entry = self._entry(run, worker, record.type, record.tool, record.actor, {})
+        entry.record.CopyFrom(record)
+        entry.record.position = entry.position
+        if worker:
+            self.touch(worker)
+        return entry
+
     def take_changes(self) -> Changes:
         changes, self.changes = self.changes, Changes()
         return changes
@@ -188,7 +198,7 @@ class World:
                 del run.owner.runs[run.state.id]
                 if not run.owner.runs:
                     del self.owners[run.state.owner]
-        for loaded in (self._newcomers, self._new_runs, self.documents, self.keys):
+        for loaded in (self._newcomers, self._new_runs, self.documents, self.keys, self.origins):
             loaded.clear()
 
     # Timers

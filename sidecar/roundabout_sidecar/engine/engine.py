@@ -21,6 +21,8 @@ from roundabout_sidecar.engine.ingest import Ingest, Source
 from roundabout_sidecar.engine.jobs import Job, Needs
 from roundabout_sidecar.engine.monitor import Monitors
 from roundabout_sidecar.engine.reads import Reads
+from roundabout_sidecar.engine.restore import restore
+from roundabout_sidecar.engine.runs import Runs
 from roundabout_sidecar.engine.stream import acks_job
 from roundabout_sidecar.engine.switchboard import Switchboard
 from roundabout_sidecar.engine.writer import Writer
@@ -70,6 +72,7 @@ class Engine:
         self._ingest = Ingest(writer, readers, Intake(writer.policy, self._key, environ))
         writer.key_id = self._ingest.intake.key_id
         self.reads = Reads(readers, clock)
+        self.runs = Runs(writer, self._ingest, self.reads, clock)
         self.switchboard = Switchboard(writer, self._ingest, clock)
         self.monitors = Monitors(writer, self.reads, clock)
 
@@ -105,6 +108,9 @@ class Engine:
             with contextlib.suppress(Refused):
                 await self._urgently(Job(pending, Needs(workers=workers)))
         return response
+
+    async def restore(self, request: service_pb2.RestoreRequest) -> service_pb2.RestoreResponse:
+        return await restore(self._writer, self._ingest.intake, request)
 
     async def command(self, request: service_pb2.CommandRequest) -> service_pb2.CommandResponse:
         self._ingest.intake.admit_command(request)

@@ -25,6 +25,8 @@ class Needs:
     documents: set[tuple[str, str, str]] = field(default_factory=set)
     # Owner and run id (which may be empty) whose ended workers may hold a standing cancel.
     cancelled: set[tuple[str, str]] = field(default_factory=set)
+    # Records of other logs that may have been restored already.
+    origins: set[tuple[str, int]] = field(default_factory=set)
 
 
 class Job(Generic[T]):
@@ -65,6 +67,7 @@ async def fetch(db: Connection, world: World, all_needs: Iterable[Needs]) -> Non
         wanted.keys += needs.keys
         wanted.documents |= needs.documents
         wanted.cancelled |= needs.cancelled
+        wanted.origins |= needs.origins
     if missing := [each for each in wanted.workers if each not in world.workers]:
         admit_loaded(world, await projections.load_named(db, missing))
     for owner, run_id in wanted.cancelled:
@@ -73,6 +76,8 @@ async def fetch(db: Connection, world: World, all_needs: Iterable[Needs]) -> Non
         run = world.find_run(owner, run_id)
         if run and (document := await projections.document(db, run.state.key, name)):
             world.documents[run.state.key, name] = document
+    if wanted.origins:
+        world.origins.update(await projections.restored(db, wanted.origins))
     keys = [
         (key, world.workers[identity].state.key if identity else 0)
         for key, identity in wanted.keys

@@ -37,6 +37,12 @@ def viewpoint(scope: service_pb2.Scope, chosen: event_pb2.Filter, verbosity: int
     return view
 
 
+def page_number(token: str) -> int:
+    if token and not (token.isascii() and token.isdigit() and len(token) < 19):
+        raise Refused(INVALID, "not a token from an earlier page", "page_token")
+    return int(token or 0)
+
+
 class Reads:
     def __init__(self, readers: Pool, clock: Clock) -> None:
         self.readers = readers
@@ -45,9 +51,6 @@ class Reads:
     async def list_workers(
         self, request: service_pb2.ListWorkersRequest
     ) -> service_pb2.ListWorkersResponse:
-        token = request.page_token or "0"
-        if not (token.isascii() and token.isdigit() and len(token) < 19):
-            raise Refused(INVALID, "not a token from an earlier page", "page_token")
         size = min(request.page_size or _PAGE_WORKERS, _PAGE_WORKERS)
         async with self.readers.connection() as db:
             states = await projections.list_workers(
@@ -55,7 +58,7 @@ class Reads:
                 request.owner,
                 request.run_id,
                 finished=request.include_finished,
-                after=int(token),
+                after=page_number(request.page_token),
                 limit=size + 1,
             )
         now = self._clock.now()
@@ -98,6 +101,10 @@ class Reads:
             after = page.reached
             if page.records or after == counters.position:
                 view.selection.shape(page.records)
+                for record in page.records:
+                    if not record.origin_log:
+                        record.origin_log, record.origin_position = counters.log_id, record.position
+                        record.origin_cause = record.cause
                 cursor = cursors.make(counters.log_id, after)
                 yield service_pb2.TimelineResponse(records=page.records, cursor=cursor)
 

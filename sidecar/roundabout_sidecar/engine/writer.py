@@ -175,7 +175,7 @@ class Writer:
         changes = world.take_changes()
         began = time.perf_counter()
         if changes.to_store:
-            await self._store.commit(changes)
+            await self._store.commit(changes, world.now.wall)
             self._failing = False
         self.position = world.position
         self._announce(changes, time.perf_counter() - began)

@@ -63,7 +63,7 @@ class Intake:
             raise Refused(INVALID, "needs progress, result, failed or request", "kind")
         else:
             body = getattr(event, detail)
-        fields = Fields(self._redactor, self._hash)
+        fields = self.fields()
         if event.idempotency_key:
             fields.name(event, "", "idempotency_key")
         handler, path = details.DETAILS[detail]
@@ -91,7 +91,7 @@ class Intake:
         _check_optional_ids(request.issuer, "issuer.", "owner", "run_id")
         if request.HasField("issuer"):
             check_id(request.issuer.worker_id, "issuer.worker_id")
-        fields = Fields(self._redactor, self._hash)
+        fields = self.fields()
         match request.WhichOneof("kind"):
             case "cancel":
                 fields.name(request.cancel, "cancel.", "alert_kind")
@@ -116,14 +116,17 @@ class Intake:
                 raise Refused(INVALID, "must be below 2**63", name)
         check_count(len(request.edits), _MAX_EDITS, "edits")
         check_size(sum(len(edit.text.encode()) for edit in request.edits), CONSUMED_BYTES, "edits")
-        fields = Fields(self._redactor, self._hash)
+        fields = self.fields()
         for index, edit in enumerate(request.edits):
             details.admit_edit(fields, edit, f"edits[{index}].")
         fields.text(request, "", "reason", LINE_BYTES)
 
     def admit_omitted(self, omitted: event_pb2.Omitted) -> None:
         omitted.DiscardUnknownFields()
-        details.admit_omitted(Fields(self._redactor, self._hash), omitted, "earlier.")
+        details.admit_omitted(self.fields(), omitted, "earlier.")
+
+    def fields(self) -> Fields:
+        return Fields(self._redactor, self._hash)
 
     def _hash(self, data: bytes) -> int:
         hasher = self._hasher.copy()

@@ -139,3 +139,27 @@ class EventService(service_pb2_grpc.EventServiceServicer):
     ) -> service_pb2.ReviseDocumentResponse:
         async with _refusing(context):
             return await self._engine.revise(request)
+
+    async def Restore(
+        self, request: service_pb2.RestoreRequest, context: Context
+    ) -> service_pb2.RestoreResponse:
+        async with _refusing(context):
+            return await self._engine.restore(request)
+
+    async def ListRuns(
+        self, request: service_pb2.ListRunsRequest, context: Context
+    ) -> service_pb2.ListRunsResponse:
+        async with _refusing(context):
+            return await self._engine.runs.list(request)
+
+    async def GetRun(
+        self, request: service_pb2.GetRunRequest, context: Context
+    ) -> service_pb2.GetRunResponse:
+        async with _refusing(context):
+            return await self._engine.runs.get(request)
+
+    async def UpdateRun(
+        self, request: service_pb2.UpdateRunRequest, context: Context
+    ) -> service_pb2.UpdateRunResponse:
+        async with _refusing(context):
+            return await self._engine.runs.update(request)

@@ -59,10 +59,10 @@ class Log:
     async def close(self) -> None:
         await self._db.close()
 
-    async def commit(self, changes: Changes) -> None:
+    async def commit(self, changes: Changes, wall: int) -> None:
         """Returns once the changes are synced to disk. Raises StorageError having stored none."""
         try:
-            await self._write(changes)
+            await self._write(changes, wall)
             await self._db.commit()
         except sqlite3.Error as error:
             with contextlib.suppress(sqlite3.Error):
@@ -76,14 +76,16 @@ class Log:
             # An outside reader may hold on for long; do not wait for it at every commit.
             self._wal_limit = self.folder.size_of("-wal") + _WAL_BYTES_TOLERATED
 
-    async def _write(self, changes: Changes) -> None:
+    async def _write(self, changes: Changes, wall: int) -> None:
         records = []
         for entry in changes.entries:
             body = entry.record.SerializeToString()
             entry.size = len(body)
             run_key, worker_key = entry.run.state.key, entry.worker.state.key if entry.worker else 0
-            records.append((entry.position, run_key, worker_key, entry.previous, entry.type, body))
-        await self._insert("INSERT INTO records", "?,?,?,?,?,?", records)
+            keys = entry.position, run_key, worker_key, entry.previous
+            records.append((*keys, wall, entry.type, body))
+        await self._insert("INSERT INTO records", "?,?,?,?,?,?,?", records)
+        await self._insert("INSERT INTO origins", "?,?,?", changes.origins)
 
         workers = []
         for worker in changes.workers:

@@ -106,6 +106,19 @@ async def used_keys(db: Connection, keys: Iterable[tuple[str, int]]) -> list[tup
     return found
 
 
+async def restored(
+    db: Connection, origins: Iterable[tuple[str, int]]
+) -> dict[tuple[str, int], int]:
+    """The local positions of those that are here."""
+    found = await db.value(
+        """SELECT group_concat(json_array(log, position, local)) FROM json_each(:origins)
+        CROSS JOIN origins
+        ON log = json_extract(value, '$[0]') AND position = json_extract(value, '$[1]')""",
+        origins=json_list(origins),
+    )
+    return {(log, position): local for log, position, local in decode(tuple[str, int, int], found)}
+
+
 async def document(db: Connection, run_key: int, name: str) -> DocumentState | None:
     sql = "SELECT max(state) FROM documents WHERE run = :run AND name = :name"
     return next(iter(decode(DocumentState, await db.value(sql, run=run_key, name=name))), None)

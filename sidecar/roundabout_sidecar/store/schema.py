@@ -21,6 +21,7 @@ MIGRATIONS = (
         run INTEGER NOT NULL,
         worker INTEGER NOT NULL,
         previous INTEGER NOT NULL,
+        stored_at INTEGER NOT NULL,
         type TEXT NOT NULL,
         body BLOB NOT NULL
     );
@@ -51,6 +52,10 @@ MIGRATIONS = (
 
     -- Idempotency keys, request ids and command ids that have been used.
     CREATE TABLE keys (key TEXT, worker INTEGER, PRIMARY KEY (key, worker)) WITHOUT ROWID;
+    -- Where each record that came from another log is in this one.
+    CREATE TABLE origins (
+        log TEXT, position INTEGER, local INTEGER NOT NULL, PRIMARY KEY (log, position)
+    ) WITHOUT ROWID;
     -- Each worker's mailbox: the records that its subscription chose.
     CREATE TABLE deliveries (
         worker INTEGER, position INTEGER, PRIMARY KEY (worker, position)

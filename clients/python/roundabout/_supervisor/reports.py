@@ -44,7 +44,7 @@ class Totals:
     failed_calls: int
 
     @classmethod
-    def _from(cls, totals: state_pb2.Totals) -> Self:
+    def _from(cls, totals: record_pb2.Totals) -> Self:
         cached = totals.cache_read_tokens + totals.cache_write_tokens
         tokens = totals.input_tokens + cached + totals.output_tokens
         cost = totals.cost_micro_usd / 1e6

@@ -167,6 +167,9 @@ class Record(google.protobuf.message.Message):
     REDACTIONS_FIELD_NUMBER: builtins.int
     CUTS_FIELD_NUMBER: builtins.int
     ENDING_FIELD_NUMBER: builtins.int
+    ORIGIN_LOG_FIELD_NUMBER: builtins.int
+    ORIGIN_POSITION_FIELD_NUMBER: builtins.int
+    ORIGIN_CAUSE_FIELD_NUMBER: builtins.int
     EVENT_FIELD_NUMBER: builtins.int
     ALERT_FIELD_NUMBER: builtins.int
     GUARD_FIELD_NUMBER: builtins.int
@@ -174,6 +177,7 @@ class Record(google.protobuf.message.Message):
     STATUS_FIELD_NUMBER: builtins.int
     REQUEST_FIELD_NUMBER: builtins.int
     REVISION_FIELD_NUMBER: builtins.int
+    RUN_FIELD_NUMBER: builtins.int
     position: builtins.int
     """Rises with each record of this log and is never reused."""
     type: builtins.str
@@ -189,6 +193,7 @@ class Record(google.protobuf.message.Message):
       status:   command_delivered command_applied command_overdue
       request:  request_forwarded (the ancestor that held it has ended)
       revision: document_revised document_rejected
+      run:      run_opened run_updated run_closed run_abandoned run_reopened
     """
     owner: builtins.str
     """The worker that the record is about. worker_id is empty if it is about a whole run."""
@@ -210,6 +215,12 @@ class Record(google.protobuf.message.Message):
     """Keyed hashes, taken before redaction, of a call's tool and arguments or of its result."""
     fingerprint_key_id: builtins.int
     """Fingerprints compare only under the same key."""
+    origin_log: builtins.str
+    """The random id of the log that first stored it, and its position and cause there. Timeline
+    always sets them; elsewhere, empty means this log.
+    """
+    origin_position: builtins.int
+    origin_cause: builtins.int
     @property
     def ancestors(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The worker's parent, then its grandparent and so on, as far as they were known."""
@@ -240,6 +251,8 @@ class Record(google.protobuf.message.Message):
     def request(self) -> global___OpenRequest: ...
     @property
     def revision(self) -> global___Revision: ...
+    @property
+    def run(self) -> global___RunChange: ...
     def __init__(
         self,
         *,
@@ -260,6 +273,9 @@ class Record(google.protobuf.message.Message):
         redactions: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
         cuts: collections.abc.Iterable[global___Cut] | None = ...,
         ending: global___Ending | None = ...,
+        origin_log: builtins.str = ...,
+        origin_position: builtins.int = ...,
+        origin_cause: builtins.int = ...,
         event: roundabout.v1.event_pb2.Event | None = ...,
         alert: global___Alert | None = ...,
         guard: global___Guard | None = ...,
@@ -267,10 +283,11 @@ class Record(google.protobuf.message.Message):
         status: global___CommandStatus | None = ...,
         request: global___OpenRequest | None = ...,
         revision: global___Revision | None = ...,
+        run: global___RunChange | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["alert", b"alert", "body", b"body", "command", b"command", "ending", b"ending", "event", b"event", "guard", b"guard", "request", b"request", "revision", b"revision", "status", b"status"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["actor", b"actor", "alert", b"alert", "ancestors", b"ancestors", "body", b"body", "cause", b"cause", "command", b"command", "cuts", b"cuts", "ending", b"ending", "event", b"event", "fingerprint", b"fingerprint", "fingerprint_key_id", b"fingerprint_key_id", "guard", b"guard", "owner", b"owner", "position", b"position", "preview", b"preview", "received_at_us", b"received_at_us", "redactions", b"redactions", "request", b"request", "revision", b"revision", "run_id", b"run_id", "status", b"status", "time_us", b"time_us", "tool", b"tool", "type", b"type", "worker_id", b"worker_id"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["body", b"body"]) -> typing.Literal["event", "alert", "guard", "command", "status", "request", "revision"] | None: ...
+    def HasField(self, field_name: typing.Literal["alert", b"alert", "body", b"body", "command", b"command", "ending", b"ending", "event", b"event", "guard", b"guard", "request", b"request", "revision", b"revision", "run", b"run", "status", b"status"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["actor", b"actor", "alert", b"alert", "ancestors", b"ancestors", "body", b"body", "cause", b"cause", "command", b"command", "cuts", b"cuts", "ending", b"ending", "event", b"event", "fingerprint", b"fingerprint", "fingerprint_key_id", b"fingerprint_key_id", "guard", b"guard", "origin_cause", b"origin_cause", "origin_log", b"origin_log", "origin_position", b"origin_position", "owner", b"owner", "position", b"position", "preview", b"preview", "received_at_us", b"received_at_us", "redactions", b"redactions", "request", b"request", "revision", b"revision", "run", b"run", "run_id", b"run_id", "status", b"status", "time_us", b"time_us", "tool", b"tool", "type", b"type", "worker_id", b"worker_id"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["body", b"body"]) -> typing.Literal["event", "alert", "guard", "command", "status", "request", "revision", "run"] | None: ...
 
 global___Record = Record
 
@@ -621,3 +638,228 @@ class Revision(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["document", b"document", "edits", b"edits", "number", b"number", "proposal", b"proposal", "reason", b"reason"]) -> None: ...
 
 global___Revision = Revision
+
+@typing.final
+class RunChange(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    LABELS_FIELD_NUMBER: builtins.int
+    METADATA_JSON_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    SNAPSHOT_FIELD_NUMBER: builtins.int
+    SNAPSHOT_ERROR_FIELD_NUMBER: builtins.int
+    metadata_json: builtins.str
+    """An object: the keys that changed, with null for those removed."""
+    reason: builtins.str
+    snapshot_error: builtins.str
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
+    @property
+    def snapshot(self) -> global___Snapshot:
+        """On run_closed and run_abandoned, one of these two."""
+
+    def __init__(
+        self,
+        *,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        metadata_json: builtins.str = ...,
+        reason: builtins.str = ...,
+        snapshot: global___Snapshot | None = ...,
+        snapshot_error: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["snapshot", b"snapshot"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["labels", b"labels", "metadata_json", b"metadata_json", "reason", b"reason", "snapshot", b"snapshot", "snapshot_error", b"snapshot_error"]) -> None: ...
+
+global___RunChange = RunChange
+
+@typing.final
+class Snapshot(google.protobuf.message.Message):
+    """A run, summed up from its records."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class WorkersEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.int
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    @typing.final
+    class AlertsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.int
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    DURATION_US_FIELD_NUMBER: builtins.int
+    WORKERS_FIELD_NUMBER: builtins.int
+    TOTALS_FIELD_NUMBER: builtins.int
+    TOOLS_FIELD_NUMBER: builtins.int
+    ALERTS_FIELD_NUMBER: builtins.int
+    FILES_FIELD_NUMBER: builtins.int
+    FILES_TOUCHED_FIELD_NUMBER: builtins.int
+    BYTES_WRITTEN_FIELD_NUMBER: builtins.int
+    duration_us: builtins.int
+    """From its first record to its last, by the senders' clocks."""
+    files_touched: builtins.int
+    bytes_written: builtins.int
+    @property
+    def workers(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
+        """By outcome, such as "success"; "live" for those that have none."""
+
+    @property
+    def totals(self) -> global___Totals: ...
+    @property
+    def tools(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ToolSummary]:
+        """The 200 most called, then the rest together under an empty name."""
+
+    @property
+    def alerts(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
+        """By kind."""
+
+    @property
+    def files(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___FileSummary]:
+        """The first 1,000 paths that calls named. The two counts cover all of them."""
+
+    def __init__(
+        self,
+        *,
+        duration_us: builtins.int = ...,
+        workers: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
+        totals: global___Totals | None = ...,
+        tools: collections.abc.Iterable[global___ToolSummary] | None = ...,
+        alerts: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
+        files: collections.abc.Iterable[global___FileSummary] | None = ...,
+        files_touched: builtins.int = ...,
+        bytes_written: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["totals", b"totals"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["alerts", b"alerts", "bytes_written", b"bytes_written", "duration_us", b"duration_us", "files", b"files", "files_touched", b"files_touched", "tools", b"tools", "totals", b"totals", "workers", b"workers"]) -> None: ...
+
+global___Snapshot = Snapshot
+
+@typing.final
+class Totals(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    COST_MICRO_USD_FIELD_NUMBER: builtins.int
+    UNPRICED_TURNS_FIELD_NUMBER: builtins.int
+    INPUT_TOKENS_FIELD_NUMBER: builtins.int
+    CACHE_READ_TOKENS_FIELD_NUMBER: builtins.int
+    CACHE_WRITE_TOKENS_FIELD_NUMBER: builtins.int
+    OUTPUT_TOKENS_FIELD_NUMBER: builtins.int
+    TURNS_FIELD_NUMBER: builtins.int
+    CALLS_FIELD_NUMBER: builtins.int
+    FAILED_CALLS_FIELD_NUMBER: builtins.int
+    cost_micro_usd: builtins.int
+    """What is known. It is a lower bound while unpriced_turns is above 0."""
+    unpriced_turns: builtins.int
+    input_tokens: builtins.int
+    cache_read_tokens: builtins.int
+    cache_write_tokens: builtins.int
+    output_tokens: builtins.int
+    turns: builtins.int
+    calls: builtins.int
+    failed_calls: builtins.int
+    def __init__(
+        self,
+        *,
+        cost_micro_usd: builtins.int = ...,
+        unpriced_turns: builtins.int = ...,
+        input_tokens: builtins.int = ...,
+        cache_read_tokens: builtins.int = ...,
+        cache_write_tokens: builtins.int = ...,
+        output_tokens: builtins.int = ...,
+        turns: builtins.int = ...,
+        calls: builtins.int = ...,
+        failed_calls: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "calls", b"calls", "cost_micro_usd", b"cost_micro_usd", "failed_calls", b"failed_calls", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens", "turns", b"turns", "unpriced_turns", b"unpriced_turns"]) -> None: ...
+
+global___Totals = Totals
+
+@typing.final
+class ToolSummary(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TOOL_FIELD_NUMBER: builtins.int
+    COMPLETED_FIELD_NUMBER: builtins.int
+    FAILED_FIELD_NUMBER: builtins.int
+    UNFINISHED_FIELD_NUMBER: builtins.int
+    TOTAL_DURATION_US_FIELD_NUMBER: builtins.int
+    LONGEST_DURATION_US_FIELD_NUMBER: builtins.int
+    tool: builtins.str
+    completed: builtins.int
+    failed: builtins.int
+    unfinished: builtins.int
+    total_duration_us: builtins.int
+    longest_duration_us: builtins.int
+    def __init__(
+        self,
+        *,
+        tool: builtins.str = ...,
+        completed: builtins.int = ...,
+        failed: builtins.int = ...,
+        unfinished: builtins.int = ...,
+        total_duration_us: builtins.int = ...,
+        longest_duration_us: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["completed", b"completed", "failed", b"failed", "longest_duration_us", b"longest_duration_us", "tool", b"tool", "total_duration_us", b"total_duration_us", "unfinished", b"unfinished"]) -> None: ...
+
+global___ToolSummary = ToolSummary
+
+@typing.final
+class FileSummary(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: builtins.int
+    CALLS_FIELD_NUMBER: builtins.int
+    BYTES_WRITTEN_FIELD_NUMBER: builtins.int
+    path: builtins.str
+    calls: builtins.int
+    bytes_written: builtins.int
+    def __init__(
+        self,
+        *,
+        path: builtins.str = ...,
+        calls: builtins.int = ...,
+        bytes_written: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bytes_written", b"bytes_written", "calls", b"calls", "path", b"path"]) -> None: ...
+
+global___FileSummary = FileSummary

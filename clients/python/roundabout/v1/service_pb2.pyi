@@ -82,6 +82,53 @@ GAP_REASON_OTHER_LOG: GapReason.ValueType  # 2
 """The cursor comes from another log."""
 global___GapReason = GapReason
 
+class _RunOrder:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _RunOrderEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_RunOrder.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    RUN_ORDER_UNSPECIFIED: _RunOrder.ValueType  # 0
+    """By latest activity."""
+    RUN_ORDER_COST: _RunOrder.ValueType  # 1
+    RUN_ORDER_CALLS: _RunOrder.ValueType  # 2
+    RUN_ORDER_TOKENS: _RunOrder.ValueType  # 3
+
+class RunOrder(_RunOrder, metaclass=_RunOrderEnumTypeWrapper):
+    """Each is from most to least."""
+
+RUN_ORDER_UNSPECIFIED: RunOrder.ValueType  # 0
+"""By latest activity."""
+RUN_ORDER_COST: RunOrder.ValueType  # 1
+RUN_ORDER_CALLS: RunOrder.ValueType  # 2
+RUN_ORDER_TOKENS: RunOrder.ValueType  # 3
+global___RunOrder = RunOrder
+
+class _RunAction:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _RunActionEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_RunAction.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    RUN_ACTION_UNSPECIFIED: _RunAction.ValueType  # 0
+    """Only set labels and metadata."""
+    RUN_ACTION_OPEN: _RunAction.ValueType  # 1
+    RUN_ACTION_CLOSE: _RunAction.ValueType  # 2
+    """Takes a snapshot. Live workers carry on."""
+    RUN_ACTION_ABANDON: _RunAction.ValueType  # 3
+    """Takes a snapshot, and ends live workers as abandoned."""
+
+class RunAction(_RunAction, metaclass=_RunActionEnumTypeWrapper): ...
+
+RUN_ACTION_UNSPECIFIED: RunAction.ValueType  # 0
+"""Only set labels and metadata."""
+RUN_ACTION_OPEN: RunAction.ValueType  # 1
+RUN_ACTION_CLOSE: RunAction.ValueType  # 2
+"""Takes a snapshot. Live workers carry on."""
+RUN_ACTION_ABANDON: RunAction.ValueType  # 3
+"""Takes a snapshot, and ends live workers as abandoned."""
+global___RunAction = RunAction
+
 @typing.final
 class WorkRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -855,6 +902,264 @@ class TimelineResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["cursor", b"cursor", "records", b"records"]) -> None: ...
 
 global___TimelineResponse = TimelineResponse
+
+@typing.final
+class SearchRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: builtins.int
+    OWNER_FIELD_NUMBER: builtins.int
+    RUN_ID_FIELD_NUMBER: builtins.int
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    text: builtins.str
+    """Plain words, in any case; there is no query syntax. Words in double quotes must be adjacent."""
+    owner: builtins.str
+    run_id: builtins.str
+    page_size: builtins.int
+    """At most 500. The default is 50."""
+    page_token: builtins.str
+    def __init__(
+        self,
+        *,
+        text: builtins.str = ...,
+        owner: builtins.str = ...,
+        run_id: builtins.str = ...,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["owner", b"owner", "page_size", b"page_size", "page_token", b"page_token", "run_id", b"run_id", "text", b"text"]) -> None: ...
+
+global___SearchRequest = SearchRequest
+
+@typing.final
+class SearchResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RECORDS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    UNINDEXED_FIELD_NUMBER: builtins.int
+    next_page_token: builtins.str
+    unindexed: builtins.int
+    """How many of the newest records were not searched, because indexing has yet to reach them."""
+    @property
+    def records(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[roundabout.v1.record_pb2.Record]:
+        """At detailed verbosity, with the text around the match as their preview."""
+
+    def __init__(
+        self,
+        *,
+        records: collections.abc.Iterable[roundabout.v1.record_pb2.Record] | None = ...,
+        next_page_token: builtins.str = ...,
+        unindexed: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "records", b"records", "unindexed", b"unindexed"]) -> None: ...
+
+global___SearchResponse = SearchResponse
+
+@typing.final
+class RestoreRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RECORDS_FIELD_NUMBER: builtins.int
+    @property
+    def records(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[roundabout.v1.record_pb2.Record]: ...
+    def __init__(
+        self,
+        *,
+        records: collections.abc.Iterable[roundabout.v1.record_pb2.Record] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["records", b"records"]) -> None: ...
+
+global___RestoreRequest = RestoreRequest
+
+@typing.final
+class RestoreResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RECEIPTS_FIELD_NUMBER: builtins.int
+    @property
+    def receipts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Receipt]:
+        """One for each record, in its order."""
+
+    def __init__(
+        self,
+        *,
+        receipts: collections.abc.Iterable[global___Receipt] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["receipts", b"receipts"]) -> None: ...
+
+global___RestoreResponse = RestoreResponse
+
+@typing.final
+class ListRunsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    OWNER_FIELD_NUMBER: builtins.int
+    SINCE_MS_FIELD_NUMBER: builtins.int
+    STATUS_FIELD_NUMBER: builtins.int
+    ORDER_FIELD_NUMBER: builtins.int
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    owner: builtins.str
+    since_ms: builtins.int
+    """Only runs that were active this recently. 0 means all."""
+    status: roundabout.v1.state_pb2.RunStatus.ValueType
+    order: global___RunOrder.ValueType
+    page_size: builtins.int
+    """At most 1,000. The default is 100."""
+    page_token: builtins.str
+    def __init__(
+        self,
+        *,
+        owner: builtins.str = ...,
+        since_ms: builtins.int = ...,
+        status: roundabout.v1.state_pb2.RunStatus.ValueType = ...,
+        order: global___RunOrder.ValueType = ...,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["order", b"order", "owner", b"owner", "page_size", b"page_size", "page_token", b"page_token", "since_ms", b"since_ms", "status", b"status"]) -> None: ...
+
+global___ListRunsRequest = ListRunsRequest
+
+@typing.final
+class ListRunsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUNS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    next_page_token: builtins.str
+    @property
+    def runs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[roundabout.v1.state_pb2.Run]: ...
+    def __init__(
+        self,
+        *,
+        runs: collections.abc.Iterable[roundabout.v1.state_pb2.Run] | None = ...,
+        next_page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "runs", b"runs"]) -> None: ...
+
+global___ListRunsResponse = ListRunsResponse
+
+@typing.final
+class GetRunRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    OWNER_FIELD_NUMBER: builtins.int
+    RUN_ID_FIELD_NUMBER: builtins.int
+    owner: builtins.str
+    run_id: builtins.str
+    def __init__(
+        self,
+        *,
+        owner: builtins.str = ...,
+        run_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["owner", b"owner", "run_id", b"run_id"]) -> None: ...
+
+global___GetRunRequest = GetRunRequest
+
+@typing.final
+class GetRunResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: builtins.int
+    SNAPSHOT_FIELD_NUMBER: builtins.int
+    @property
+    def run(self) -> roundabout.v1.state_pb2.Run: ...
+    @property
+    def snapshot(self) -> roundabout.v1.record_pb2.Snapshot:
+        """The one taken when it was closed; failing that, one taken now."""
+
+    def __init__(
+        self,
+        *,
+        run: roundabout.v1.state_pb2.Run | None = ...,
+        snapshot: roundabout.v1.record_pb2.Snapshot | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["run", b"run", "snapshot", b"snapshot"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["run", b"run", "snapshot", b"snapshot"]) -> None: ...
+
+global___GetRunResponse = GetRunResponse
+
+@typing.final
+class UpdateRunRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    OWNER_FIELD_NUMBER: builtins.int
+    RUN_ID_FIELD_NUMBER: builtins.int
+    ACTION_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
+    METADATA_JSON_FIELD_NUMBER: builtins.int
+    ACTOR_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    owner: builtins.str
+    """To open a run, empty means "default"."""
+    run_id: builtins.str
+    action: global___RunAction.ValueType
+    metadata_json: builtins.str
+    """An object whose keys are set, or removed where null. Values keep their JSON types."""
+    actor: builtins.str
+    reason: builtins.str
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        owner: builtins.str = ...,
+        run_id: builtins.str = ...,
+        action: global___RunAction.ValueType = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        metadata_json: builtins.str = ...,
+        actor: builtins.str = ...,
+        reason: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "actor", b"actor", "labels", b"labels", "metadata_json", b"metadata_json", "owner", b"owner", "reason", b"reason", "run_id", b"run_id"]) -> None: ...
+
+global___UpdateRunRequest = UpdateRunRequest
+
+@typing.final
+class UpdateRunResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: builtins.int
+    SNAPSHOT_FIELD_NUMBER: builtins.int
+    SNAPSHOT_ERROR_FIELD_NUMBER: builtins.int
+    snapshot_error: builtins.str
+    @property
+    def run(self) -> roundabout.v1.state_pb2.Run: ...
+    @property
+    def snapshot(self) -> roundabout.v1.record_pb2.Snapshot:
+        """On closing or abandoning, one of these two. A failed snapshot does not stop either."""
+
+    def __init__(
+        self,
+        *,
+        run: roundabout.v1.state_pb2.Run | None = ...,
+        snapshot: roundabout.v1.record_pb2.Snapshot | None = ...,
+        snapshot_error: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["run", b"run", "snapshot", b"snapshot"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["run", b"run", "snapshot", b"snapshot", "snapshot_error", b"snapshot_error"]) -> None: ...
+
+global___UpdateRunResponse = UpdateRunResponse
 
 @typing.final
 class GetDocumentRequest(google.protobuf.message.Message):

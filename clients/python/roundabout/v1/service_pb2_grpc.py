@@ -69,6 +69,31 @@ class EventServiceStub(object):
                 request_serializer=roundabout_dot_v1_dot_service__pb2.TimelineRequest.SerializeToString,
                 response_deserializer=roundabout_dot_v1_dot_service__pb2.TimelineResponse.FromString,
                 _registered_method=True)
+        self.Search = channel.unary_unary(
+                '/roundabout.v1.EventService/Search',
+                request_serializer=roundabout_dot_v1_dot_service__pb2.SearchRequest.SerializeToString,
+                response_deserializer=roundabout_dot_v1_dot_service__pb2.SearchResponse.FromString,
+                _registered_method=True)
+        self.Restore = channel.unary_unary(
+                '/roundabout.v1.EventService/Restore',
+                request_serializer=roundabout_dot_v1_dot_service__pb2.RestoreRequest.SerializeToString,
+                response_deserializer=roundabout_dot_v1_dot_service__pb2.RestoreResponse.FromString,
+                _registered_method=True)
+        self.ListRuns = channel.unary_unary(
+                '/roundabout.v1.EventService/ListRuns',
+                request_serializer=roundabout_dot_v1_dot_service__pb2.ListRunsRequest.SerializeToString,
+                response_deserializer=roundabout_dot_v1_dot_service__pb2.ListRunsResponse.FromString,
+                _registered_method=True)
+        self.GetRun = channel.unary_unary(
+                '/roundabout.v1.EventService/GetRun',
+                request_serializer=roundabout_dot_v1_dot_service__pb2.GetRunRequest.SerializeToString,
+                response_deserializer=roundabout_dot_v1_dot_service__pb2.GetRunResponse.FromString,
+                _registered_method=True)
+        self.UpdateRun = channel.unary_unary(
+                '/roundabout.v1.EventService/UpdateRun',
+                request_serializer=roundabout_dot_v1_dot_service__pb2.UpdateRunRequest.SerializeToString,
+                response_deserializer=roundabout_dot_v1_dot_service__pb2.UpdateRunResponse.FromString,
+                _registered_method=True)
         self.GetDocument = channel.unary_unary(
                 '/roundabout.v1.EventService/GetDocument',
                 request_serializer=roundabout_dot_v1_dot_service__pb2.GetDocumentRequest.SerializeToString,
@@ -137,6 +162,41 @@ class EventServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Search(self, request, context):
+        """Records whose text has all the given words, newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Restore(self, request, context):
+        """Stores records that Timeline gave, from this sidecar or another, each once. They are history:
+        no detector, limit or command acts on them. Send them in their original order.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListRuns(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetRun(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateRun(self, request, context):
+        """Opens, closes or abandons a run, and sets its labels and metadata, all in one commit. A run
+        need not be opened: its first event does that. A new worker in a closed run reopens it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetDocument(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -186,6 +246,31 @@ def add_EventServiceServicer_to_server(servicer, server):
                     servicer.Timeline,
                     request_deserializer=roundabout_dot_v1_dot_service__pb2.TimelineRequest.FromString,
                     response_serializer=roundabout_dot_v1_dot_service__pb2.TimelineResponse.SerializeToString,
+            ),
+            'Search': grpc.unary_unary_rpc_method_handler(
+                    servicer.Search,
+                    request_deserializer=roundabout_dot_v1_dot_service__pb2.SearchRequest.FromString,
+                    response_serializer=roundabout_dot_v1_dot_service__pb2.SearchResponse.SerializeToString,
+            ),
+            'Restore': grpc.unary_unary_rpc_method_handler(
+                    servicer.Restore,
+                    request_deserializer=roundabout_dot_v1_dot_service__pb2.RestoreRequest.FromString,
+                    response_serializer=roundabout_dot_v1_dot_service__pb2.RestoreResponse.SerializeToString,
+            ),
+            'ListRuns': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListRuns,
+                    request_deserializer=roundabout_dot_v1_dot_service__pb2.ListRunsRequest.FromString,
+                    response_serializer=roundabout_dot_v1_dot_service__pb2.ListRunsResponse.SerializeToString,
+            ),
+            'GetRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetRun,
+                    request_deserializer=roundabout_dot_v1_dot_service__pb2.GetRunRequest.FromString,
+                    response_serializer=roundabout_dot_v1_dot_service__pb2.GetRunResponse.SerializeToString,
+            ),
+            'UpdateRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateRun,
+                    request_deserializer=roundabout_dot_v1_dot_service__pb2.UpdateRunRequest.FromString,
+                    response_serializer=roundabout_dot_v1_dot_service__pb2.UpdateRunResponse.SerializeToString,
             ),
             'GetDocument': grpc.unary_unary_rpc_method_handler(
                     servicer.GetDocument,
@@ -387,6 +472,141 @@ class EventService(object):
             '/roundabout.v1.EventService/Timeline',
             roundabout_dot_v1_dot_service__pb2.TimelineRequest.SerializeToString,
             roundabout_dot_v1_dot_service__pb2.TimelineResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Search(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/roundabout.v1.EventService/Search',
+            roundabout_dot_v1_dot_service__pb2.SearchRequest.SerializeToString,
+            roundabout_dot_v1_dot_service__pb2.SearchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Restore(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/roundabout.v1.EventService/Restore',
+            roundabout_dot_v1_dot_service__pb2.RestoreRequest.SerializeToString,
+            roundabout_dot_v1_dot_service__pb2.RestoreResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListRuns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/roundabout.v1.EventService/ListRuns',
+            roundabout_dot_v1_dot_service__pb2.ListRunsRequest.SerializeToString,
+            roundabout_dot_v1_dot_service__pb2.ListRunsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/roundabout.v1.EventService/GetRun',
+            roundabout_dot_v1_dot_service__pb2.GetRunRequest.SerializeToString,
+            roundabout_dot_v1_dot_service__pb2.GetRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/roundabout.v1.EventService/UpdateRun',
+            roundabout_dot_v1_dot_service__pb2.UpdateRunRequest.SerializeToString,
+            roundabout_dot_v1_dot_service__pb2.UpdateRunResponse.FromString,
             options,
             channel_credentials,
             insecure,

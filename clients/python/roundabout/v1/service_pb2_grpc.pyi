@@ -70,6 +70,38 @@ class EventServiceStub:
     ]
     """Stored records in order, a page a message, up to the end of the log as it was at the call."""
 
+    Search: grpc.UnaryUnaryMultiCallable[
+        roundabout.v1.service_pb2.SearchRequest,
+        roundabout.v1.service_pb2.SearchResponse,
+    ]
+    """Records whose text has all the given words, newest first."""
+
+    Restore: grpc.UnaryUnaryMultiCallable[
+        roundabout.v1.service_pb2.RestoreRequest,
+        roundabout.v1.service_pb2.RestoreResponse,
+    ]
+    """Stores records that Timeline gave, from this sidecar or another, each once. They are history:
+    no detector, limit or command acts on them. Send them in their original order.
+    """
+
+    ListRuns: grpc.UnaryUnaryMultiCallable[
+        roundabout.v1.service_pb2.ListRunsRequest,
+        roundabout.v1.service_pb2.ListRunsResponse,
+    ]
+
+    GetRun: grpc.UnaryUnaryMultiCallable[
+        roundabout.v1.service_pb2.GetRunRequest,
+        roundabout.v1.service_pb2.GetRunResponse,
+    ]
+
+    UpdateRun: grpc.UnaryUnaryMultiCallable[
+        roundabout.v1.service_pb2.UpdateRunRequest,
+        roundabout.v1.service_pb2.UpdateRunResponse,
+    ]
+    """Opens, closes or abandons a run, and sets its labels and metadata, all in one commit. A run
+    need not be opened: its first event does that. A new worker in a closed run reopens it.
+    """
+
     GetDocument: grpc.UnaryUnaryMultiCallable[
         roundabout.v1.service_pb2.GetDocumentRequest,
         roundabout.v1.service_pb2.GetDocumentResponse,
@@ -129,6 +161,38 @@ class EventServiceAsyncStub:
         roundabout.v1.service_pb2.TimelineResponse,
     ]
     """Stored records in order, a page a message, up to the end of the log as it was at the call."""
+
+    Search: grpc.aio.UnaryUnaryMultiCallable[
+        roundabout.v1.service_pb2.SearchRequest,
+        roundabout.v1.service_pb2.SearchResponse,
+    ]
+    """Records whose text has all the given words, newest first."""
+
+    Restore: grpc.aio.UnaryUnaryMultiCallable[
+        roundabout.v1.service_pb2.RestoreRequest,
+        roundabout.v1.service_pb2.RestoreResponse,
+    ]
+    """Stores records that Timeline gave, from this sidecar or another, each once. They are history:
+    no detector, limit or command acts on them. Send them in their original order.
+    """
+
+    ListRuns: grpc.aio.UnaryUnaryMultiCallable[
+        roundabout.v1.service_pb2.ListRunsRequest,
+        roundabout.v1.service_pb2.ListRunsResponse,
+    ]
+
+    GetRun: grpc.aio.UnaryUnaryMultiCallable[
+        roundabout.v1.service_pb2.GetRunRequest,
+        roundabout.v1.service_pb2.GetRunResponse,
+    ]
+
+    UpdateRun: grpc.aio.UnaryUnaryMultiCallable[
+        roundabout.v1.service_pb2.UpdateRunRequest,
+        roundabout.v1.service_pb2.UpdateRunResponse,
+    ]
+    """Opens, closes or abandons a run, and sets its labels and metadata, all in one commit. A run
+    need not be opened: its first event does that. A new worker in a closed run reopens it.
+    """
 
     GetDocument: grpc.aio.UnaryUnaryMultiCallable[
         roundabout.v1.service_pb2.GetDocumentRequest,
@@ -203,6 +267,48 @@ class EventServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[roundabout.v1.service_pb2.TimelineResponse], collections.abc.AsyncIterator[roundabout.v1.service_pb2.TimelineResponse]]:
         """Stored records in order, a page a message, up to the end of the log as it was at the call."""
+
+    @abc.abstractmethod
+    def Search(
+        self,
+        request: roundabout.v1.service_pb2.SearchRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[roundabout.v1.service_pb2.SearchResponse, collections.abc.Awaitable[roundabout.v1.service_pb2.SearchResponse]]:
+        """Records whose text has all the given words, newest first."""
+
+    @abc.abstractmethod
+    def Restore(
+        self,
+        request: roundabout.v1.service_pb2.RestoreRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[roundabout.v1.service_pb2.RestoreResponse, collections.abc.Awaitable[roundabout.v1.service_pb2.RestoreResponse]]:
+        """Stores records that Timeline gave, from this sidecar or another, each once. They are history:
+        no detector, limit or command acts on them. Send them in their original order.
+        """
+
+    @abc.abstractmethod
+    def ListRuns(
+        self,
+        request: roundabout.v1.service_pb2.ListRunsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[roundabout.v1.service_pb2.ListRunsResponse, collections.abc.Awaitable[roundabout.v1.service_pb2.ListRunsResponse]]: ...
+
+    @abc.abstractmethod
+    def GetRun(
+        self,
+        request: roundabout.v1.service_pb2.GetRunRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[roundabout.v1.service_pb2.GetRunResponse, collections.abc.Awaitable[roundabout.v1.service_pb2.GetRunResponse]]: ...
+
+    @abc.abstractmethod
+    def UpdateRun(
+        self,
+        request: roundabout.v1.service_pb2.UpdateRunRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[roundabout.v1.service_pb2.UpdateRunResponse, collections.abc.Awaitable[roundabout.v1.service_pb2.UpdateRunResponse]]:
+        """Opens, closes or abandons a run, and sets its labels and metadata, all in one commit. A run
+        need not be opened: its first event does that. A new worker in a closed run reopens it.
+        """
 
     @abc.abstractmethod
     def GetDocument(

@@ -56,6 +56,35 @@ WORKER_STATE_FAILED: WorkerState.ValueType  # 7
 WORKER_STATE_CANCELLED: WorkerState.ValueType  # 8
 global___WorkerState = WorkerState
 
+class _RunStatus:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _RunStatusEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_RunStatus.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    RUN_STATUS_UNSPECIFIED: _RunStatus.ValueType  # 0
+    RUN_STATUS_OPEN: _RunStatus.ValueType  # 1
+    RUN_STATUS_CLOSED: _RunStatus.ValueType  # 2
+    """By UpdateRun; or, for a run that UpdateRun did not open, because its workers have all ended."""
+    RUN_STATUS_ORPHANED: _RunStatus.ValueType  # 3
+    """Left behind by a crash: it has no live worker, and either one at its top was lost, or UpdateRun
+    opened it and nothing has come for policy's lost.abandoned_seconds.
+    """
+    RUN_STATUS_ABANDONED: _RunStatus.ValueType  # 4
+
+class RunStatus(_RunStatus, metaclass=_RunStatusEnumTypeWrapper): ...
+
+RUN_STATUS_UNSPECIFIED: RunStatus.ValueType  # 0
+RUN_STATUS_OPEN: RunStatus.ValueType  # 1
+RUN_STATUS_CLOSED: RunStatus.ValueType  # 2
+"""By UpdateRun; or, for a run that UpdateRun did not open, because its workers have all ended."""
+RUN_STATUS_ORPHANED: RunStatus.ValueType  # 3
+"""Left behind by a crash: it has no live worker, and either one at its top was lost, or UpdateRun
+opened it and nothing has come for policy's lost.abandoned_seconds.
+"""
+RUN_STATUS_ABANDONED: RunStatus.ValueType  # 4
+global___RunStatus = RunStatus
+
 class _RefusalCode:
     ValueType = typing.NewType("ValueType", builtins.int)
     V: typing_extensions.TypeAlias = ValueType
@@ -180,11 +209,11 @@ class Worker(google.protobuf.message.Message):
         """Those not yet applied, and the standing cancel."""
 
     @property
-    def totals(self) -> global___Totals:
+    def totals(self) -> roundabout.v1.record_pb2.Totals:
         """Its own, and with all its descendants'."""
 
     @property
-    def subtree_totals(self) -> global___Totals: ...
+    def subtree_totals(self) -> roundabout.v1.record_pb2.Totals: ...
     @property
     def limits(self) -> roundabout.v1.event_pb2.Limits: ...
     @property
@@ -206,8 +235,8 @@ class Worker(google.protobuf.message.Message):
         open_requests: collections.abc.Iterable[roundabout.v1.record_pb2.OpenRequest] | None = ...,
         alerts: collections.abc.Iterable[roundabout.v1.record_pb2.Alert] | None = ...,
         commands: collections.abc.Iterable[roundabout.v1.record_pb2.CommandStatus] | None = ...,
-        totals: global___Totals | None = ...,
-        subtree_totals: global___Totals | None = ...,
+        totals: roundabout.v1.record_pb2.Totals | None = ...,
+        subtree_totals: roundabout.v1.record_pb2.Totals | None = ...,
         limits: roundabout.v1.event_pb2.Limits | None = ...,
         note: builtins.str = ...,
         fraction: builtins.float | None = ...,
@@ -248,44 +277,74 @@ class OpenCall(google.protobuf.message.Message):
 global___OpenCall = OpenCall
 
 @typing.final
-class Totals(google.protobuf.message.Message):
+class Run(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    COST_MICRO_USD_FIELD_NUMBER: builtins.int
-    UNPRICED_TURNS_FIELD_NUMBER: builtins.int
-    INPUT_TOKENS_FIELD_NUMBER: builtins.int
-    CACHE_READ_TOKENS_FIELD_NUMBER: builtins.int
-    CACHE_WRITE_TOKENS_FIELD_NUMBER: builtins.int
-    OUTPUT_TOKENS_FIELD_NUMBER: builtins.int
-    TURNS_FIELD_NUMBER: builtins.int
-    CALLS_FIELD_NUMBER: builtins.int
-    FAILED_CALLS_FIELD_NUMBER: builtins.int
-    cost_micro_usd: builtins.int
-    """What is known. It is a lower bound while unpriced_turns is above 0."""
-    unpriced_turns: builtins.int
-    input_tokens: builtins.int
-    cache_read_tokens: builtins.int
-    cache_write_tokens: builtins.int
-    output_tokens: builtins.int
-    turns: builtins.int
-    calls: builtins.int
-    failed_calls: builtins.int
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    OWNER_FIELD_NUMBER: builtins.int
+    RUN_ID_FIELD_NUMBER: builtins.int
+    STATUS_FIELD_NUMBER: builtins.int
+    TASK_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
+    METADATA_JSON_FIELD_NUMBER: builtins.int
+    OPENED_AT_US_FIELD_NUMBER: builtins.int
+    ACTIVE_AT_US_FIELD_NUMBER: builtins.int
+    WORKERS_FIELD_NUMBER: builtins.int
+    LIVE_WORKERS_FIELD_NUMBER: builtins.int
+    FAILED_WORKERS_FIELD_NUMBER: builtins.int
+    TOTALS_FIELD_NUMBER: builtins.int
+    owner: builtins.str
+    run_id: builtins.str
+    status: global___RunStatus.ValueType
+    task: builtins.str
+    """Of its first worker."""
+    metadata_json: builtins.str
+    """An object. Set by GetRun and UpdateRun only."""
+    opened_at_us: builtins.int
+    """When its first and its latest record arrived."""
+    active_at_us: builtins.int
+    workers: builtins.int
+    live_workers: builtins.int
+    failed_workers: builtins.int
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
+    @property
+    def totals(self) -> roundabout.v1.record_pb2.Totals: ...
     def __init__(
         self,
         *,
-        cost_micro_usd: builtins.int = ...,
-        unpriced_turns: builtins.int = ...,
-        input_tokens: builtins.int = ...,
-        cache_read_tokens: builtins.int = ...,
-        cache_write_tokens: builtins.int = ...,
-        output_tokens: builtins.int = ...,
-        turns: builtins.int = ...,
-        calls: builtins.int = ...,
-        failed_calls: builtins.int = ...,
+        owner: builtins.str = ...,
+        run_id: builtins.str = ...,
+        status: global___RunStatus.ValueType = ...,
+        task: builtins.str = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        metadata_json: builtins.str = ...,
+        opened_at_us: builtins.int = ...,
+        active_at_us: builtins.int = ...,
+        workers: builtins.int = ...,
+        live_workers: builtins.int = ...,
+        failed_workers: builtins.int = ...,
+        totals: roundabout.v1.record_pb2.Totals | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "calls", b"calls", "cost_micro_usd", b"cost_micro_usd", "failed_calls", b"failed_calls", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens", "turns", b"turns", "unpriced_turns", b"unpriced_turns"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["totals", b"totals"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["active_at_us", b"active_at_us", "failed_workers", b"failed_workers", "labels", b"labels", "live_workers", b"live_workers", "metadata_json", b"metadata_json", "opened_at_us", b"opened_at_us", "owner", b"owner", "run_id", b"run_id", "status", b"status", "task", b"task", "totals", b"totals", "workers", b"workers"]) -> None: ...
 
-global___Totals = Totals
+global___Run = Run
 
 @typing.final
 class Report(google.protobuf.message.Message):

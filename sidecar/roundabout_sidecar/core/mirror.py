@@ -1,0 +1,156 @@
+"""Records from another log: they build up the same projections, and set nothing off."""
+
+from roundabout.v1 import record_pb2
+from roundabout.v1.service_pb2 import Receipt
+from roundabout_sidecar.core import documents, endings, events, runs, spend, starts, terms
+from roundabout_sidecar.core.errors import INVALID, Refused
+from roundabout_sidecar.core.policy import Policy
+from roundabout_sidecar.core.previews import preview
+from roundabout_sidecar.core.state import Call, Ending, Totals
+from roundabout_sidecar.core.tree import Run, Worker
+from roundabout_sidecar.core.world import World
+
+# Costs stay as they were recorded, whatever today's prices are.
+_NO_PRICES = Policy()
+
+
+def origins_named_by(record: record_pb2.Record) -> list[tuple[str, int]]:
+    return [(record.origin_log, at) for at in (record.origin_position, record.origin_cause) if at]
+
+
+def relative_of(record: record_pb2.Record) -> str:
+    progress = record.event.progress
+    return progress.started.parent_id or progress.spawned.child_id
+
+
+def restore(world: World, record: record_pb2.Record) -> Receipt:
+    """Raises Refused."""
+    log, origin = record.origin_log, (record.origin_log, record.origin_position)
+    if origin in world.origins:
+        return Receipt(status=events.DUPLICATE)
+    run = world.run(record.owner, record.run_id)
+    worker = _foreign(world, run, record.worker_id)
+    relative = _foreign(world, run, relative_of(record))
+    if worker and relative:
+        spawned = record.type == "worker_spawned"
+        starts.check_parent(*((relative, worker) if spawned else (worker, relative)), "ancestors")
+    if record.HasField("run"):
+        runs.described(run.state, record.run)
+
+    entry = world.append_foreign(run, worker, record)
+    world.origins[origin] = entry.position
+    world.changes.origins.append((*origin, entry.position))
+    kept = entry.record
+    kept.cause = world.origins.get((log, kept.origin_cause), 0)
+    if kept.revision.proposal:
+        kept.revision.proposal = kept.cause
+    if worker and kept.HasField("ending"):
+        if kept.ending.corrects:
+            kept.ending.corrects = worker.state.inferred_ending
+        worker.state.inferred_ending = kept.position if kept.ending.inferred else 0
+
+    if kept.HasField("run"):
+        runs.apply(world, run, kept)
+    elif name := document_of(kept):
+        _mirror_document(world, run, name, kept)
+    elif worker:
+        _mirror_life(world, worker, relative, kept)
+        _mirror_work(world, worker, kept)
+    return Receipt(status=events.STORED, position=entry.position)
+
+
+def document_of(record: record_pb2.Record) -> str:
+    return record.revision.document or record.event.progress.document_proposal.document
+
+
+def _foreign(world: World, run: Run, worker_id: str) -> Worker | None:
+    if not worker_id:
+        return None
+    worker = world.worker((run.state.owner, run.state.id, worker_id))
+    if worker.state.known and not worker.state.foreign:
+        raise Refused(INVALID, f"this sidecar has a worker {worker} of its own", "worker_id")
+    return worker
+
+
+def _set_live(world: World, worker: Worker, record: record_pb2.Record) -> None:
+    state = worker.state
+    if not state.known or record.type == "worker_started":
+        state.started, state.started_at = _steady(world, record), record.time_us
+    if not state.live:
+        endings.count_live(world, worker, +1)
+    state.ending, state.foreign = None, True
+
+
+def _steady(world: World, record: record_pb2.Record) -> int:
+    return world.now.steady - world.now.wall + record.received_at_us
+
+
+def _mirror_life(
+    world: World, worker: Worker, relative: Worker | None, record: record_pb2.Record
+) -> None:
+    state, progress = worker.state, record.event.progress
+    state.active, state.idle = world.now.steady, record.type == "worker_idle"
+    # An export may begin part-way through a worker's life.
+    if record.type in ("worker_started", "worker_revived") or not state.known:
+        _set_live(world, worker, record)
+        if record.event.attempt != state.attempt or not state.attempts:
+            state.attempts += 1
+            state.attempt, state.calls = record.event.attempt or state.attempt, {}
+    if record.type == "worker_started":
+        state.start_limits = terms.limits_from(progress.started.limits)
+        starts.describe(worker, progress.started)
+        starts.place(world, worker, relative)
+    elif record.type == "worker_spawned" and relative:
+        if not relative.state.known:
+            _set_live(world, relative, record)
+        relative.state.spawn = record.position
+        relative.state.spawn_limits = terms.limits_from(progress.spawned.limits)
+        starts.describe(relative, progress.spawned)
+        starts.place(world, relative, worker)
+    elif record.HasField("ending"):
+        if state.live:
+            endings.count_live(world, worker, -1)
+        ended, said = _steady(world, record), record.ending
+        state.ending = Ending(said.outcome, record.position, ended, record.time_us, said.inferred)
+        state.calls = {}
+
+
+def _mirror_work(world: World, worker: Worker, record: record_pb2.Record) -> None:
+    state, progress, amount = worker.state, record.event.progress, Totals()
+    match record.type:
+        case "worker_note":
+            state.note = preview(record)
+            if progress.note.checkpoint_json:
+                state.checkpoint = record.position
+        case "worker_tool_started":
+            amount.calls, opened = 1, _steady(world, record)
+            call = Call(record.position, record.time_us, opened, opened, record.tool)
+            call.preview = preview(record)
+            state.open_call(progress.tool_started.call_id, call)
+        case "worker_tool_completed" | "worker_tool_failed":
+            failed = record.type == "worker_tool_failed"
+            ended = progress.tool_failed if failed else progress.tool_completed
+            unannounced = not state.calls.pop(ended.call_id, None) and not state.ending
+            amount = Totals(ended.cost_micro_usd, calls=int(unannounced), failed_calls=int(failed))
+        case "worker_model_ended":
+            amount = spend.price(_NO_PRICES, progress.model_ended.usage)
+            amount.turns = 1
+        case "worker_omitted":
+            amount = spend.price_omitted(_NO_PRICES, progress.omitted)
+    # The owner's day is left alone: this money was not spent today, or not here.
+    state.totals.add(amount)
+    spend.add_to_subtrees(world, (worker, *worker.ancestors), amount)
+
+
+def _mirror_document(world: World, run: Run, name: str, record: record_pb2.Record) -> None:
+    document = documents.find(world, run, name)
+    world.changes.documents[document.run, name] = document
+    if not record.HasField("revision"):
+        document.proposals.append(record.position)
+        return
+    document.sections = documents.edited(document, record.revision.edits)
+    document.revision, document.writer = (
+        record.revision.number,
+        record.actor.removeprefix("writer "),
+    )
+    document.proposals = [at for at in document.proposals if at != record.revision.proposal]
