@@ -361,3 +361,10 @@ def test_megabytes_of_base64_are_left_alone_unless_they_are_a_key():
     blob = noise(2048) * 1024
     assert INTAKE.admit(event(note={"text": blob})).redactions is None
     assert kept_text(f"{pem_line('BEGIN')}\n{blob}") == pem_line("BEGIN") + MASK
+
+
+@pytest.mark.parametrize(
+    "form", ["stripe_key={}", "run --my-key {}", "http://h/?key={}&a=1", "[('X-Token', '{}')]"]
+)
+def test_a_short_password_under_a_vague_name_goes(form):
+    assert kept_text(form.format(PASSWORD)) == form.format(MASK)

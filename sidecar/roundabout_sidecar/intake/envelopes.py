@@ -10,7 +10,6 @@ import msgspec
 _LARGEST_JSON = 256 * 1024
 # Python's parser needs hundreds of bytes of memory for each byte of a literal.
 _LARGEST_LITERAL = 32 * 1024
-_MESSAGE_CHARS = 4096
 
 _ERROR_TEXT = re.compile(
     r'\s{0,64}"(?:\s|\\[nrt]){0,64}(?:Error:|(?:<|\\u003[cC])tool-error)'
@@ -81,8 +80,5 @@ def _message(envelope: dict[Any, Any]) -> str:
 
 
 def _text(value: object) -> str:
-    """The whole value stays in the result. Cutting a secret in two would hide it from redaction."""
-    if not isinstance(value, str):
-        return ""
-    text = value.strip().encode(errors="replace").decode()
-    return text if len(text) <= _MESSAGE_CHARS else text[:_MESSAGE_CHARS].rpartition("\n")[0]
+    """Left whole: cutting a secret in two here would hide it from redaction."""
+    return value.strip().encode(errors="replace").decode() if isinstance(value, str) else ""

@@ -55,6 +55,7 @@ _EXPRESSION = re.compile(r"[(\[{=<]|[A-Za-z_][A-Za-z_.]*(?:64\w*|256)?[(\[]")
 _ATTRIBUTE = re.compile(r"[A-Za-z_]+(?:\.[A-Za-z_]+)+[,;:)]*$")
 _ARGUMENT = re.compile(r"[A-Za-z_]+[,):]+$")
 _PLAIN_WORD = re.compile(r"[A-Za-z][a-z_.-]*:?$")
+_LETTERS_AND_DIGITS = re.compile(r"(?=.{6})[A-Za-z]+[0-9][A-Za-z0-9!@#]*$")
 _SENTENCE = re.compile(
     rb"(?:option|flag|argument|is|to|or|and|for)[,.]?\s|(?:[a-z]{1,16} ){3}[a-z]"
 )
@@ -184,6 +185,7 @@ class _Site:
             return None
         # ("password", "email") lists fields, and ("auth", "0001_initial") is no header.
         is_header = is_secret_header(self._name) or is_unmistakable(self._rank, value)
+        is_header = is_header or _LETTERS_AND_DIGITS.match(value) is not None
         return self._quoted(self._end) if is_header and not is_plain_word(value) else None
 
     def _read_name(self, at: int) -> int:
@@ -198,6 +200,8 @@ class _Site:
     def _goes(self, value: str) -> bool:
         if self._sure:
             suspect = is_unmistakable(self._rank, value)
+        elif self._rank == Rank.POSSIBLE and _LETTERS_AND_DIGITS.match(value):
+            suspect = True
         else:
             suspect = self._rank >= Rank.LIKELY or (bool(self._rank) and looks_random(value))
         if not suspect or is_placeholder(value) or _FILE.match(value):
@@ -243,6 +247,7 @@ class _Site:
         """name=value: a URL's query, a connection string, a variable, a flag or a call."""
         before = self._text[self._start - 1 : self._start]
         if before in (b"?", b"&"):
+            self._rank = max(self._rank, Rank.POSSIBLE)
             return self._bare(_QUERY_VALUE, at)
         if before == b";":
             return self._bare(_SETTING, at)

@@ -21,6 +21,7 @@ _LABELS = ("key", "name", "title")
 # Built-in patterns see through the escapes of quotes and white space, but not through these.
 _OPAQUE_ESCAPE = r"\\[ubf]"
 _QUOTE = ord('"')
+_ESCAPED_COLON = re.compile(rb"\\u003[aA]").search
 _NEEDLESS_ESCAPE = re.compile(rb"\\\\|\\/|\\u00([2-7][0-9A-Fa-f])")
 
 
@@ -58,7 +59,7 @@ class Redactor:
         return self.text(data, True, {}) is data
 
     def text(self, data: bytes, sure: bool, counts: Counts) -> bytes:
-        return self._text.redact(data, sure, counts) if self._enabled else data
+        return self._text.redact(data, sure, counts, {}) if self._enabled else data
 
     def json(self, data: bytes, canonical: bytes, mode: Mode, counts: Counts) -> bytes:
         """Takes checked JSON that is not sprawling."""
@@ -70,8 +71,10 @@ class Redactor:
 
     def _may_hold_secrets(self, data: bytes, canonical: bytes) -> bool:
         # The canonical form has no needless escapes to hide behind, but it has dropped the earlier
-        # value of any repeated key, and a colon with it.
-        whole = data[0] == _QUOTE or data.count(b":") == canonical.count(b":")
+        # value of any repeated key, and a colon with it. An escaped colon could make up the count.
+        whole = data[0] == _QUOTE or (
+            data.count(b":") == canonical.count(b":") and not _ESCAPED_COLON(data)
+        )
         return not whole or bool(self._worth_parsing(canonical))
 
     def sprawling_json(self, data: bytes, counts: Counts) -> bytes:
@@ -96,6 +99,7 @@ class _Walk:
         self._text = text
         self._mode = mode
         self._counts = counts
+        self._judged: Counts = {}
         self.changed = False
 
     def value(self, value: Any, in_list: bool = False) -> Any:
@@ -153,7 +157,7 @@ class _Walk:
 
     def _string(self, value: str) -> str:
         data = value.encode()
-        redacted = self._text.redact(data, self._mode is Mode.CONSUMED, self._counts)
+        redacted = self._text.redact(data, self._mode is Mode.CONSUMED, self._counts, self._judged)
         if redacted is data:
             return value
         self.changed = True

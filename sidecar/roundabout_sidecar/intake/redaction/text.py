@@ -17,11 +17,14 @@ from roundabout_sidecar.intake.redaction.extents import Found
 from roundabout_sidecar.intake.redaction.names import MASK, Names, is_placeholder, looks_random
 
 Counts = dict[str, int]
-# Takes the text, and whether only unmistakable secrets may go.
+# Takes the text, and whether only unmistakable secrets may go. A candidate that is no
+# secret comes back empty, so that the work can be counted.
 _Finder = Callable[[bytes, bool], Iterator[Found]]
 
 _MASK = MASK.encode()
 _SHORTEST_VARIABLE = 4
+# For each rule, in one field. So much text is cut anyway, and judging it all would take seconds.
+MAX_CANDIDATES = 10_000
 # Where no footer follows: base64 lines, with the headers of an encrypted key, however escaped.
 _KEY_BODY = re.compile(
     rb"(?:(?:\s++|\\++[nr])*+"
@@ -48,18 +51,25 @@ class TextRedactor:
     def is_excepted(self, value: bytes) -> bool:
         return any(pattern.fullmatch(value) for pattern in self._exceptions)
 
-    def redact(self, text: bytes, sure: bool, counts: Counts) -> bytes:
-        """Returns the same object if nothing goes. `sure` takes only unmistakable secrets."""
+    def redact(self, text: bytes, sure: bool, counts: Counts, judged: Counts) -> bytes:
+        """Returns the same object if nothing goes. `sure` takes only unmistakable secrets.
+
+        `judged` counts the candidates in this field so far. Text that a program will read is
+        bounded in size, and is always judged to its end.
+        """
         candidates = self._candidates(text)
         if not candidates and not self._own:
             return text
         finders = self._own + [self._finders[index] for index in sorted(candidates or ())]
-        secrets = [
-            (found, rule)
-            for rule, find in finders
-            for found in find(text, sure)
-            if rule == "variable" or self._is_secret(text[found.start : found.end])
-        ]
+        secrets = []
+        for rule, find in finders:
+            for found in find(text, sure):
+                judged[rule] = judged.get(rule, 0) + 1
+                if judged[rule] > MAX_CANDIDATES and not sure:
+                    secrets.append((Found(found.start, len(text)), "too_dense"))
+                    break
+                if rule == "variable" or self._is_secret(text[found.start : found.end]):
+                    secrets.append((found, rule))
         if not secrets:
             return text
         secrets.sort(key=lambda secret: (secret[0].start, -secret[0].end))
@@ -160,8 +170,8 @@ def _groups(
     pattern: Any, accept: Callable[[str, bool], bool], text: bytes, sure: bool
 ) -> Iterator[Found]:
     for match in pattern.finditer(text):
-        if accept(match.group(1).decode(errors="ignore"), sure):
-            yield Found(*match.span(1))
+        start, end = match.span(1)
+        yield Found(start, end if accept(text[start:end].decode(errors="ignore"), sure) else start)
 
 
 def _in_context(pattern: Any, read: Reader, text: bytes, sure: bool) -> Iterator[Found]:
@@ -170,7 +180,7 @@ def _in_context(pattern: Any, read: Reader, text: bytes, sure: bool) -> Iterator
         start, at = match.span()
         if found := read(text, start, at, sure):
             at = max(at, found.end)
-            yield found
+        yield found or Found(start, start)
 
 
 def _private_keys(header: Any, footer: Any, text: bytes, sure: bool) -> Iterator[Found]:
@@ -184,8 +194,7 @@ def _private_keys(header: Any, footer: Any, text: bytes, sure: bool) -> Iterator
             footers_remain = False
             if body := _KEY_BODY.match(text, start):
                 at = body.end()
-        if _KEY_MATERIAL.search(text, start, at):
-            yield Found(start, at)
+        yield Found(start, at if _KEY_MATERIAL.search(text, start, at) else start)
 
 
 def _is_token(value: str, sure: bool) -> bool:
