@@ -21,7 +21,8 @@ def test_the_hung_and_looping_workers_are_cancelled_and_the_healthy_one_returns(
     assert (demo.returncode, err) == (0, "")
     steps = ["hung ALERT stuck", "supervisor cancels hung", "hung stops: cancelled"]
     assert sorted(steps, key=told.index) == steps
-    assert "looping stops: cancelled" in told
+    steps = ["looping ALERT loop", "supervisor cancels looping", "looping stops: cancelled"]
+    assert sorted(steps, key=told.index) == steps
     assert "healthy returns" in told
     assert 'roundabout_workers_finished_total{outcome="cancelled"} 2' in told
     assert 'roundabout_alerts_total{kind="stuck"} 1' in told

@@ -24,19 +24,15 @@ from roundabout_sidecar.cli.output import say
 from roundabout_sidecar.core.errors import SetupError
 
 _STUCK_SECONDS = 4
-_CALL_LIMIT = 5
 _POLICY = f"""
 [stuck]
 tool_seconds = {_STUCK_SECONDS}
-
-[workers.{LOOPING}.budget]
-calls = {_CALL_LIMIT}
 """
 # For each worker: how it should end, and the alerts of which it should raise one.
 _EXPECTED = {
     HEALTHY: (OUTCOME_SUCCESS, set()),
     HUNG: (OUTCOME_CANCELLED, {"stuck"}),
-    LOOPING: (OUTCOME_CANCELLED, {"loop", "budget"}),
+    LOOPING: (OUTCOME_CANCELLED, {"loop"}),
 }
 _METRICS = (
     "roundabout_workers_finished_total",
@@ -59,7 +55,7 @@ def demo() -> None:
         say(
             f"A sidecar is listening on {address}. Starting three worker processes.",
             f"Policy: a call open for {_STUCK_SECONDS} s is stuck, "
-            f"and `{LOOPING}` is cancelled once past {_CALL_LIMIT} calls.",
+            "and loops are judged by the defaults.",
             "",
         )
         for name in _EXPECTED:

@@ -15,7 +15,7 @@ from roundabout_sidecar.cli import wording
 from roundabout_sidecar.cli.output import printable
 
 _PATIENCE_SECONDS = 40
-_CANCEL_ON = ("stuck", "loop", "budget")
+_CANCEL_ON = ("stuck", "loop")
 
 
 @dataclass
@@ -55,8 +55,7 @@ def supervise(
                     story.ending = record
                 elif record.type == "alert":
                     story.alerts.append(record.alert.kind)
-                    # Where policy cancels by itself, there is nothing left to decide.
-                    if record.alert.kind in _CANCEL_ON and record.alert.action != "cancel":
+                    if record.alert.kind in _CANCEL_ON:
                         narrate("supervisor", f"cancels {record.worker_id}", "bold magenta")
                         outbox.put(_cancel(record))
             if all(story.ending for story in stories.values()):

@@ -28,7 +28,12 @@ def replay(
     runs = alerted = 0
     problems = []
     for path in files:
-        with path.open("rb") as file:
+        try:
+            file = path.open("rb")
+        except OSError as error:
+            problems.append(f"{path}: {error.strerror}")
+            continue
+        with file:
             line = 0
             for line, found in read_recordings(file):
                 if isinstance(found, Problem):

@@ -13,6 +13,7 @@ from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import World
 
 _LOOP = "loop"
+_RECURRING = "recurring_failure"
 _POLLS_KEPT = 8
 # This many calls without a repeat end a loop, even when none of them went well.
 _CALLS_TO_CLEAR = 3
@@ -56,7 +57,9 @@ def call_ended(world: World, worker: Worker, call: Call, admitted: Admitted, ent
                 )
     elif alert:
         meter.since_repeat += 1
-        if seen.step == Step.PROGRESS or meter.since_repeat >= _CALLS_TO_CLEAR:
+        # New results between its failures are part of a recurring failure, not the end of it.
+        progressed = seen.step == Step.PROGRESS and alert.rule != _RECURRING
+        if progressed or meter.since_repeat >= _CALLS_TO_CLEAR:
             meter.repeats = meter.stall = meter.hits = 0
             alerts.clear(world, worker, _LOOP)
 
@@ -85,6 +88,12 @@ def _evidence(
     meter: Meter, seen: Seen, call: Call, marks: tuple[bytes, bytes], entry: Entry
 ) -> tuple[str, str]:
     outcome = shorten(preview(entry.record), _QUOTED_CHARS) or "nothing"
+    if seen.step == Step.RECURRING_FAILURE:
+        times = progress.times_seen(meter, marks[1])
+        return _RECURRING, (
+            f"{call.tool} has met the same failure {times} times, "
+            f"whatever was tried in between: {outcome}"
+        )
     period = seen.distance
     if 1 < period <= len(meter.tools) and progress.is_cycling(meter, period):
         cycle = " → ".join(meter.tools[-period:])

@@ -18,7 +18,7 @@ Score = Annotated[float, Meta(gt=0, le=1e9)]
 Action = Literal["notify", "steer", "block", "cancel"]
 Ladder = Annotated[tuple[Action, ...], Meta(min_length=1)]
 
-LOOP_THRESHOLDS = {"default": 11, "strict": 16}
+LOOP_THRESHOLDS = {"default": 12, "strict": 18}
 
 
 def micros(amount: float) -> int:

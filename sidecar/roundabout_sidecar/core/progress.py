@@ -15,6 +15,9 @@ from roundabout_sidecar.core.state import Meter
 RECENT_CALLS = 12
 REMEMBERED_CALLS = 48
 LONGEST_NAMED_CYCLE = 8
+# A call that fails alike this often within so many calls is a loop, whatever came in between.
+RECURRING_TIMES = 6
+RECURRING_CALLS = 18
 _HASH_BYTES = 4
 _ENTRY_BYTES = 2 * _HASH_BYTES
 
@@ -34,6 +37,7 @@ class Step(enum.IntEnum):
     FAILED_RERUN = enum.auto()
     REPEAT = enum.auto()
     FAILED_REPEAT = enum.auto()
+    RECURRING_FAILURE = enum.auto()
 
 
 FIRST_REPEAT = Step.NOTHING_NEW
@@ -49,6 +53,7 @@ class Weights(NamedTuple):
     failed_rerun: float = 3
     repeat: float = 3
     failed_repeat: float = 7
+    recurring_failure: float = 12
     stall_cap: float = 8
     # The share of both sums that is left afterwards.
     after_progress: float = 0.2
@@ -82,8 +87,11 @@ def observe(meter: Meter, call: bytes, result: bytes, tone: Tone, began: int) ->
 
     if distance and distance <= meter.since_new + 1:
         step = Step.FAILED_REPEAT if failed else Step.REPEAT
+    elif at >= recent and failed:
+        times = 1 + history.count(pair, (1 - RECURRING_CALLS) * _ENTRY_BYTES)
+        step = Step.RECURRING_FAILURE if times >= RECURRING_TIMES else Step.FAILED_RERUN
     elif at >= recent:
-        step = Step.FAILED_RERUN if failed else Step.RERUN
+        step = Step.RERUN
     elif history.find(result, recent, known) >= 0:
         step = _FAMILIAR[tone]
     elif distance or history.find(result, known) >= 0:
@@ -123,7 +131,10 @@ def weigh(meter: Meter, step: Step, weights: Weights = WEIGHTS) -> float:
 
 
 def was_recently_made(meter: Meter, call: bytes) -> bool:
-    return call in meter.history[-RECENT_CALLS * _ENTRY_BYTES :]
+    """Whether it was made as part of the loop: more than once, or to the latest result."""
+    recent = meter.history[-RECENT_CALLS * _ENTRY_BYTES :]
+    latest_result = recent[-_HASH_BYTES:]
+    return call in recent and (meter.history.count(call) > 1 or call + latest_result in recent)
 
 
 def times_seen(meter: Meter, mark: bytes) -> int:

@@ -1,0 +1,57 @@
+import json
+
+import pytest
+
+
+def transcript(run_id, results):
+    messages = [{"role": "user", "content": [{"type": "text", "text": "Fetch it"}]}]
+    for n, result in enumerate(results):
+        use = {"type": "tool_use", "id": f"c{n}", "name": "fetch", "input": {}}
+        answer = {"type": "tool_result", "tool_use_id": f"c{n}", "content": result}
+        messages += [{"role": "assistant", "content": [use]}, {"role": "user", "content": [answer]}]
+    return json.dumps({"id": run_id, "messages": messages}) + "\n"
+
+
+@pytest.fixture
+def runs(tmp_path):
+    path = tmp_path / "runs.jsonl"
+    path.write_text(transcript("a/loops", ["Error: no"] * 6) + transcript("moves", "abcdef"))
+    return path
+
+
+def alerts(out):
+    return {
+        (run["run_id"], run["calls"]): [(a["kind"], a["call_number"]) for a in run["alerts"]]
+        for run in map(json.loads, out.splitlines())
+    }
+
+
+def test_each_run_gets_a_line_under_its_own_id(launch, runs):
+    process = launch("replay", "--json", runs)
+    out, err = process.communicate()
+    assert (process.returncode, err) == (0, "")
+    assert alerts(out) == {("a/loops", 6): [("loop", 3)], ("moves", 6): []}
+    assert "failed the same way 3 times" in out
+
+
+def test_a_policy_is_tried_with_its_budgets(launch, runs, tmp_path):
+    policy = tmp_path / "policy.toml"
+    policy.write_text('[loop]\npreset = "strict"\n[budget]\ncalls = 5\n')
+    out, _ = launch("replay", "--json", "--config", policy, runs).communicate()
+    assert alerts(out) == {
+        ("a/loops", 6): [("loop", 4), ("budget", 6)],
+        ("moves", 6): [("budget", 6)],
+    }
+
+
+@pytest.mark.parametrize("content", [b"", b"{not json\n", b"\x1f\x8b\x08broken", None])
+def test_a_bad_file_is_named_and_the_others_are_still_replayed(launch, runs, tmp_path, content):
+    bad = tmp_path / "bad.jsonl"
+    if content is not None:
+        bad.write_bytes(content)
+    process = launch("replay", bad, runs)
+    out, err = process.communicate()
+    assert process.returncode == 1
+    assert "bad.jsonl" in err
+    assert "Traceback" not in err
+    assert "2 runs replayed, 1 with alerts." in out
