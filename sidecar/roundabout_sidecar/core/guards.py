@@ -61,7 +61,7 @@ def _blocks(world: World, worker: Worker, alert: Alert, permit: Request) -> bool
         return False
     if alert.kind == "loop" and alert.rule != "polling":
         meter, call = worker.state.meter, progress.short(permit.fingerprint)
-        return permit.tool == meter.refuse_next or progress.was_recently_made(meter, call)
+        return permit.tool == meter.refuse_next or progress.is_part_of_loop(meter, call)
     return alert.tool in ("", permit.tool)
 
 

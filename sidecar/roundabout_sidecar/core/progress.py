@@ -130,7 +130,7 @@ def weigh(meter: Meter, step: Step, weights: Weights = WEIGHTS) -> float:
     return meter.repeats + meter.stall if meter.hits > 1 else 0
 
 
-def was_recently_made(meter: Meter, call: bytes) -> bool:
+def is_part_of_loop(meter: Meter, call: bytes) -> bool:
     """Whether it was made as part of the loop: more than once, or to the latest result."""
     recent = meter.history[-RECENT_CALLS * _ENTRY_BYTES :]
     latest_result = recent[-_HASH_BYTES:]
