@@ -1,9 +1,17 @@
 """How the verbs put workers and records into words. Nothing here is safe to print yet."""
 
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from datetime import datetime
+from typing import Protocol
 
 from roundabout.v1 import record_pb2, state_pb2
 from roundabout_sidecar.core.previews import dollars, preview
+
+
+class _Priced(Protocol):
+    cost_micro_usd: int
+    unpriced_turns: int
 
 
 def count(number: int, noun: str) -> str:
@@ -18,7 +26,7 @@ def duration(microseconds: int) -> str:
     return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{seconds:02}s"
 
 
-def cost(totals: record_pb2.Totals) -> str:
+def cost(totals: _Priced) -> str:
     """A plus marks a lower bound: some model calls had no price."""
     if not totals.cost_micro_usd:
         return "unknown" if totals.unpriced_turns else "-"
@@ -40,6 +48,27 @@ def usage(totals: record_pb2.Totals) -> str:
 
 def worker_name(of: record_pb2.WorkerRef | record_pb2.Record) -> str:
     return f"{of.run_id}/{of.worker_id}" if of.worker_id else of.run_id
+
+
+def tree(workers: Sequence[state_pb2.Worker]) -> Iterator[tuple[str, state_pb2.Worker]]:
+    """Parents first, each with the lines that lead to it. One with no parent listed is a root."""
+    listed = {(w.ref.owner, w.ref.run_id, w.ref.worker_id) for w in workers}
+    children = defaultdict(list)
+    for worker in workers:
+        children[worker.ref.owner, worker.ref.run_id, worker.parent_id].append(worker)
+
+    def below(parent: record_pb2.WorkerRef, indent: str) -> Iterator[tuple[str, state_pb2.Worker]]:
+        family = children.get((parent.owner, parent.run_id, parent.worker_id), [])
+        for child in family:
+            branch, trunk = ("└─ ", "   ") if child is family[-1] else ("├─ ", "│  ")
+            yield indent + branch, child
+            yield from below(child.ref, indent + trunk)
+
+    for parent_key, family in children.items():
+        if parent_key not in listed:
+            for root in family:
+                yield "", root
+                yield from below(root.ref, "")
 
 
 def state(worker: state_pb2.Worker) -> str:
@@ -64,6 +93,11 @@ def open_request(request: record_pb2.OpenRequest) -> str:
 def clock_time(record: record_pb2.Record) -> str:
     """Local time of arrival, which, unlike the sender's, runs in the order of the log."""
     return datetime.fromtimestamp(record.received_at_us / 1e6).time().isoformat("milliseconds")
+
+
+def calendar_time(record: record_pb2.Record) -> str:
+    """The same with its date, for records that may be days old."""
+    return datetime.fromtimestamp(record.received_at_us / 1e6).isoformat(" ", "seconds")
 
 
 def gist(record: record_pb2.Record) -> str:
