@@ -1,5 +1,6 @@
 """What the edges talk to."""
 
+import asyncio
 import contextlib
 import secrets
 from collections import Counter
@@ -17,12 +18,14 @@ from roundabout_sidecar.core.vitals import Vitals
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.engine import lookup
 from roundabout_sidecar.engine.clock import Clock
+from roundabout_sidecar.engine.indexing import Indexing
 from roundabout_sidecar.engine.ingest import Ingest, Source
 from roundabout_sidecar.engine.jobs import Job, Needs
 from roundabout_sidecar.engine.monitor import Monitors
 from roundabout_sidecar.engine.reads import Reads
 from roundabout_sidecar.engine.restore import restore
 from roundabout_sidecar.engine.runs import Runs
+from roundabout_sidecar.engine.search import Search
 from roundabout_sidecar.engine.stream import acks_job
 from roundabout_sidecar.engine.switchboard import Switchboard
 from roundabout_sidecar.engine.writer import Writer
@@ -51,7 +54,13 @@ async def open_engine(
         engine = Engine(writer, folder, lookups, readers, clock, environ)
         await writer.start()
         stack.push_async_callback(writer.stop)
+        stack.push_async_callback(_cancel, asyncio.create_task(engine.indexing.run()))
         yield engine
+
+
+async def _cancel(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.wait([task])
 
 
 class Engine:
@@ -75,6 +84,8 @@ class Engine:
         self.runs = Runs(writer, self._ingest, self.reads, clock)
         self.switchboard = Switchboard(writer, self._ingest, clock)
         self.monitors = Monitors(writer, self.reads, clock)
+        self.indexing = Indexing(writer, folder, readers)
+        self.search = Search(writer, folder, readers, self.indexing)
 
     def observe(self, listener: Callable[[Sequence[Entry], float], None]) -> None:
         """Be told each commit's records, and the seconds that it took."""

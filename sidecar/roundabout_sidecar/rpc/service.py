@@ -140,6 +140,12 @@ class EventService(service_pb2_grpc.EventServiceServicer):
         async with _refusing(context):
             return await self._engine.revise(request)
 
+    async def Search(
+        self, request: service_pb2.SearchRequest, context: Context
+    ) -> service_pb2.SearchResponse:
+        async with _refusing(context):
+            return await self._engine.search.find(request)
+
     async def Restore(
         self, request: service_pb2.RestoreRequest, context: Context
     ) -> service_pb2.RestoreResponse:

@@ -11,12 +11,16 @@ from roundabout_sidecar.core.errors import SetupError
 
 RESERVE_BYTES = 16 << 20
 _BYTES_TO_OPEN = 1 << 20
+# Well above what the reserve needs, so that the index never costs the log an event.
+_BYTES_TO_INDEX = 8 * RESERVE_BYTES
 
 
 class DataFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.database = path / "roundabout.db"
+        self.index = path / "index.db"
+        self.key = path / "fingerprint.key"
         self._reserve = path / "reserve"
         self._lock: int | None = None
 
@@ -46,7 +50,7 @@ class DataFolder:
 
     def fingerprint_key(self) -> bytes:
         """Kept beside the database, so that a copy of the log cannot be used to test guesses."""
-        path = self.path / "fingerprint.key"
+        path = self.key
         try:
             if not path.exists() or not path.stat().st_size:
                 with open(path, "w", opener=private) as file:
@@ -83,11 +87,25 @@ class DataFolder:
         with contextlib.suppress(OSError):
             self._reserve.unlink()
 
+    def has_room_to_index(self) -> bool:
+        return shutil.disk_usage(self.path).free >= _BYTES_TO_INDEX
+
+    def discard_index(self) -> None:
+        for suffix in ("-wal", "-shm", ""):
+            Path(f"{self.index}{suffix}").unlink(missing_ok=True)
+
     def size_of(self, suffix: str = "") -> int:
-        try:
-            return os.stat(f"{self.database}{suffix}").st_size
-        except OSError:
-            return 0
+        return _size(f"{self.database}{suffix}")
+
+    def size_of_index(self) -> int:
+        return _size(str(self.index))
+
+
+def _size(path: str) -> int:
+    try:
+        return os.stat(path).st_size
+    except OSError:
+        return 0
 
 
 def private(path: str, flags: int) -> int:

@@ -28,6 +28,7 @@ class Counters(NamedTuple):
     last_run: int
     last_worker: int
     trimmed: int
+    removals: int
 
 
 def decode(kind: type[T], joined: str | None) -> list[T]:
@@ -44,8 +45,9 @@ def scope_condition(column: str, owner: str, run_id: str) -> str:
 async def counters(db: Connection) -> Counters:
     last = "coalesce((SELECT seq FROM sqlite_sequence WHERE name = '{}'), 0)".format
     meta = "(SELECT value FROM meta WHERE name = '{}')".format
-    columns = meta("log_id"), last("records"), last("runs"), last("workers"), meta("trimmed")
-    return Counters(*await db.row(f"SELECT {', '.join(columns)}"))
+    columns = meta("log_id"), last("records"), last("runs"), last("workers")
+    removed = meta("trimmed"), meta("removals")
+    return Counters(*await db.row(f"SELECT {', '.join(columns + removed)}"))
 
 
 async def _with_ancestors(db: Connection, seed: str, **parameters: object) -> Loaded:

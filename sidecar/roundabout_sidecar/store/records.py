@@ -29,6 +29,11 @@ async def at(db: Connection, positions: Iterable[int]) -> list[Record]:
     return sorted(records, key=lambda record: record.position)
 
 
+async def size_between(db: Connection, after: int, upto: int) -> int:
+    sql = "SELECT total(length(body)) FROM records WHERE position > :after AND position <= :upto"
+    return int(await db.value(sql, after=after, upto=upto))
+
+
 async def scan(
     db: Connection,
     after: int,

@@ -10,8 +10,8 @@ APPLICATION_ID = int.from_bytes(b"RNDB")
 MIGRATIONS = (
     """
     CREATE TABLE meta (name TEXT PRIMARY KEY, value NOT NULL) WITHOUT ROWID;
-    -- trimmed is the highest position that has been removed.
-    INSERT INTO meta VALUES ('log_id', lower(hex(randomblob(8)))), ('trimmed', 0);
+    -- trimmed is the highest position that has been removed; removals counts the commits that did so.
+    INSERT INTO meta VALUES ('log_id', lower(hex(randomblob(8)))), ('trimmed', 0), ('removals', 0);
 
     -- body is a roundabout.v1.Record. worker is 0 for a record about a whole run.
     -- previous is that worker's record before this one. An index would do the same job, but would

@@ -1,0 +1,130 @@
+"""Keeps an indexer process at work while the index is behind the log, and none otherwise."""
+
+import asyncio
+import contextlib
+import logging
+import sqlite3
+import sys
+from asyncio.subprocess import DEVNULL, PIPE, Process
+
+from roundabout_sidecar.engine.writer import Writer
+from roundabout_sidecar.store import index, projections
+from roundabout_sidecar.store.folder import DataFolder
+from roundabout_sidecar.store.pool import Pool
+
+log = logging.getLogger(__name__)
+
+# These pace another process, so they are real time rather than the engine's clock.
+_GATHER_SECONDS = 0.25
+_START_SECONDS = 1.0
+_RETRY_SECONDS = 10.0
+# The most records that a search reads from the log, past the end of the index.
+TAIL_RECORDS = 1024
+
+
+class Indexing:
+    def __init__(self, writer: Writer, folder: DataFolder, readers: Pool) -> None:
+        self._writer = writer
+        self._folder = folder
+        self._readers = readers
+        self._wanted = asyncio.Event()
+        self._hurry = asyncio.Event()
+        self._damage = ""
+        self.paused = False
+        self._process: Process | None = None
+        self._ending: asyncio.Task[bytes] | None = None
+        self._woken_at = writer.position
+        writer.listeners.append(lambda changes, _: self.wake() if changes.entries else None)
+
+    def wake(self, *, hurry: bool = False, damage: str = "") -> None:
+        self._damage = self._damage or damage
+        self._wanted.set()
+        if hurry or self._writer.position - self._woken_at > TAIL_RECORDS // 2:
+            self._hurry.set()
+
+    async def progress(self) -> index.Progress:
+        def read() -> index.Progress:
+            with index.snapshot(self._folder, self._writer.log_id) as snapshot:
+                return snapshot.progress
+
+        with contextlib.suppress(index.Damaged, sqlite3.Error):
+            return await asyncio.to_thread(read)
+        return index.Progress()
+
+    async def run(self) -> None:
+        self.wake()
+        try:
+            while True:
+                await self._wanted.wait()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(
+                        _GATHER_SECONDS if self._process else _START_SECONDS
+                    ):
+                        await self._hurry.wait()
+                self._wanted.clear()
+                self._hurry.clear()
+                self._woken_at = self._writer.position
+                try:
+                    going = await self._tend()
+                except Exception as error:
+                    log.error("index_failed", extra={"error": str(error)})
+                    going = False
+                self.paused = not going
+                if not going:
+                    await asyncio.sleep(_RETRY_SECONDS)
+                    self._wanted.set()
+        finally:
+            await self._end_process()
+
+    async def _tend(self) -> bool:
+        """Returns False if indexing has to wait for disk."""
+        if self._damage:
+            log.warning("index_damaged", extra={"error": self._damage})
+            await self._discard()
+        if self._process and self._ending and self._ending.done():
+            status, complaint = await self._process.wait(), self._ending.result()
+            await self._end_process()
+            if status:
+                lines = complaint.decode(errors="replace").splitlines()
+                raise ChildProcessError(lines[-1] if lines else f"exit status {status}")
+        if not self._folder.has_room_to_index():
+            if not self.paused:
+                log.warning("index_paused", extra={"reason": "the disk is nearly full"})
+            # Without room to take removed records out of it, the whole index goes.
+            if (await self.progress()).removals != (await self.goal()).removals:
+                await self._discard()
+            return False
+        if self._process and self._process.stdin:
+            self._process.stdin.write(b".")
+        elif await self.progress() != await self.goal():
+            await self._start_process()
+        return True
+
+    async def goal(self) -> index.Progress:
+        async with self._readers.connection() as db:
+            counters = await projections.counters(db)
+        return index.Progress(counters.position, counters.removals)
+
+    async def _start_process(self) -> None:
+        command = sys.executable, "-Pm", "roundabout_sidecar.store.indexer", self._folder.path
+        # A group of its own keeps a terminal's Ctrl-C from it; it ends when its stdin does.
+        process = self._process = await asyncio.create_subprocess_exec(
+            *command, stdin=PIPE, stdout=DEVNULL, stderr=PIPE, process_group=0
+        )
+        assert process.stderr
+        self._ending = asyncio.create_task(process.stderr.read())
+        # It may have left just as it was woken.
+        self._ending.add_done_callback(lambda _: self.wake())
+
+    async def _end_process(self) -> None:
+        process, self._process = self._process, None
+        if process and process.stdin and self._ending:
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
+            process.stdin.close()
+            await asyncio.gather(process.wait(), self._ending)
+
+    async def _discard(self) -> None:
+        await self._end_process()
+        self._folder.discard_index()
+        self._damage = ""
