@@ -28,7 +28,8 @@ def story(run: Run, workers: Sequence[Worker], told: Story) -> Iterator[str]:
     if told.calls_not_kept:
         missing = wording.count(told.calls_not_kept, "call")
         yield f"The detail of {missing} is not kept. Call numbers and repeats cover the rest."
-    total = max(run.totals.cost_micro_usd, sum(share.cost_micro_usd for share in told.by_step))
+    # A live run's totals, workers and records were read at slightly different moments.
+    total = max(sum(s.cost_micro_usd for s in shares) for shares in (told.by_step, told.by_worker))
     sections = {
         "Workers": _tree(workers),
         "Cost by step": _shares(told.by_step, total),
@@ -68,8 +69,14 @@ def _money(micro_usd: int) -> str:
     return dollars(round(micro_usd, -4) or micro_usd)
 
 
+def _percent(part: int, total: int) -> str:
+    """Never rounded to all or to nothing."""
+    text = f"{part / total:.0%}"
+    return {"0%": "<1%", "100%": ">99%"}.get(text, text) if 0 < part < total else text
+
+
 def _part(micro_usd: int, total: int) -> str:
-    return f"{_money(micro_usd)} ({micro_usd / total:.0%})"
+    return f"{_money(micro_usd)} ({_percent(micro_usd, total)})"
 
 
 def _outcome(worker: Worker) -> str:
@@ -116,7 +123,7 @@ def _shares(shares: list[Share], total: int) -> Iterator[str]:
         (
             shorten(share.name, _TASK_CHARACTERS),
             wording.cost(share),
-            f"{share.cost_micro_usd / total:.0%}" if total else "-",
+            _percent(share.cost_micro_usd, total) if share.cost_micro_usd else "-",
             wording.count(share.turns, "turn") if share.turns else "",
         )
         for share in shares
