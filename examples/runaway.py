@@ -6,7 +6,9 @@ migration, and pays for a longer conversation at every try. docs/investigating.m
 Start `roundabout serve`, then run `python examples/runaway.py`.
 """
 
+import contextlib
 import sys
+import time
 
 import roundabout
 
@@ -48,6 +50,8 @@ def think(step: str, reply: str, model: str = "small", context_tokens: int = 20_
     input_price, output_price = PRICES[model]
     cost = (context_tokens * input_price + 2_000 * output_price) / 1e6
     with worker.model_call(model, step=step) as call:
+        # Long enough for a cancel to arrive between turns.
+        time.sleep(0.005)
         call.reply(reply)
         call.usage(input_tokens=context_tokens, output_tokens=2_000, cost_usd=cost)
 
@@ -72,7 +76,11 @@ def upgrade_orm() -> None:
             ("schema", "Migrate the staging database", migrate_staging),
         ):
             lead.spawn(task, worker_id=worker_id)
-            with roundabout.worker(task, worker_id=worker_id) as child:
+            # If policy cancels a child, the lead carries on.
+            with (
+                contextlib.suppress(roundabout.Cancelled),
+                roundabout.worker(task, worker_id=worker_id) as child,
+            ):
                 work(child)
         think("summarise", "The pin is bumped. The migration did not pass.")
         lead.result({"migrated": False}, partial=True)

@@ -101,4 +101,6 @@ def calendar_time(record: record_pb2.Record) -> str:
 
 
 def gist(record: record_pb2.Record) -> str:
-    return f"{record.tool} {preview(record)}".strip()
+    text = preview(record)
+    # An alert's message, or a search's excerpt, may begin with the tool already.
+    return text if text.startswith(f"{record.tool} ") else f"{record.tool} {text}".strip()
