@@ -1,0 +1,33 @@
+import json
+
+from roundabout.v1.service_pb2 import SearchRequest
+from tests.docs.console import Example, blocks, examples
+from tests.support.process import eventually
+
+PAGE = "docs/investigating.md"
+
+
+def test_the_page_leads_from_the_bill_to_the_looping_call(sidecar):
+    env = sidecar.env | {"ROUNDABOUT_DATA_DIR": str(sidecar.data_dir)}
+    record, *steps = examples(PAGE)
+    record.check(env)
+    eventually(lambda: not sidecar.stub.Search(SearchRequest(text="migrate")).unindexed)
+    for step in steps:
+        step.check(env)
+    assert {step.command.split()[1] for step in steps} == {"runs", "explain", "audit", "query"}
+
+
+def test_a_page_may_differ_only_in_what_varies():
+    example = Example("", "a  3.0s ago  @4  $1.50\n...\nlast ... word\n")
+    assert example.matches("a 1m02s ago @71 $1.50\nb\nc\nlast but one word\n")
+    assert not example.matches("a 3.0s ago @4 $1.51\nlast but one word\n")
+    assert not example.matches("a 3.0s ago @4 $1.50\nlast but one word\nmore\n")
+
+
+def test_the_page_s_policy_stops_the_runaway(start_sidecar):
+    (policy,) = blocks(PAGE, "toml")
+    sidecar = start_sidecar(policy)
+    examples(PAGE)[0].check(sidecar.env)
+    told = json.loads(sidecar.cli("explain", "upgrade-orm", "--json").stdout)
+    assert told["alerts"][0]["actions"] == ["notify", "steer", "cancel"]
+    assert told["workers"][-1]["state"] == "cancelled"
