@@ -14,12 +14,20 @@ from benchmarks.harness import Bench
 
 # Each is a module here with a function `measure(bench: Bench) -> Iterable[Figure]`.
 MEASURES = ("throughput", "latency", "memory", "startup", "cancel", "cascade", "sdk_cost")
+# These take minutes, so they run only when named.
+LONG_MEASURES = ("history",)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="MEASURE", help=", ".join(MEASURES))
-    parser.add_argument("--seconds", type=float, default=10, help="rough length of each measure")
+    known = (*MEASURES, *LONG_MEASURES)
+    parser.add_argument("names", nargs="*", metavar="MEASURE", help=", ".join(known))
+    parser.add_argument(
+        "--seconds",
+        type=float,
+        default=10,
+        help="rough length of each measure; history loads 100,000 events for each",
+    )
     parser.add_argument(
         "--dir",
         type=Path,
@@ -27,8 +35,8 @@ def main() -> None:
         help="where the sidecar's data goes (default: here, since /tmp may be no real disk)",
     )
     options = parser.parse_args()
-    if unknown := [name for name in options.names if name not in MEASURES]:
-        parser.error(f"no measure named {unknown[0]!r}; there are {', '.join(MEASURES)}")
+    if unknown := [name for name in options.names if name not in known]:
+        parser.error(f"no measure named {unknown[0]!r}; there are {', '.join(known)}")
     if not 0 < options.seconds <= 600:
         parser.error("--seconds must be above 0 and at most 600")
     if not options.dir.is_dir():
