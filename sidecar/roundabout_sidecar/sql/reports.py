@@ -1,0 +1,106 @@
+"""The named reports. Each says what it reads, so that little else is loaded."""
+
+from typing import NamedTuple
+
+from roundabout_sidecar.sql.batches import IDENTITY, Need
+from roundabout_sidecar.sql.views import CHARGES, TOOL_ENDS, TOOL_START
+
+
+class Report(NamedTuple):
+    about: str
+    need: Need
+    sql: str
+
+
+def _need(types: tuple[str, ...], columns: str, only: str = "1") -> Need:
+    return Need(types, (*IDENTITY, *columns.split()), only)
+
+
+def _cost_by(column: str, label: str) -> Report:
+    tokens = "input_tokens cache_read_tokens cache_write_tokens output_tokens"
+    return Report(
+        f"Money and tokens by {column}, dearest first.",
+        _need(
+            CHARGES,
+            f"{column} cost_micro_usd {tokens}",
+            f"type NOT IN {TOOL_ENDS} OR cost_micro_usd > 0",
+        ),
+        f"""
+        SELECT {label} AS {column}, sum(cost_usd) AS cost_usd,
+            round(100 * sum(cost_usd) / nullif(sum(sum(cost_usd)) OVER (), 0), 1) AS percent,
+            count(*) FILTER (source = 'model') AS turns,
+            count(*) FILTER (cost_usd IS NULL) AS unpriced_turns,
+            {", ".join(f"sum({name}) AS {name}" for name in tokens.split())}
+        FROM spend GROUP BY 1 ORDER BY 2 DESC NULLS LAST, 1""",
+    )
+
+
+def _or_source(column: str) -> str:
+    return (
+        f"coalesce({column}, CASE source WHEN 'model' THEN '(none)' ELSE '(' || source || ')' END)"
+    )
+
+
+def _calls_where(about: str, chosen: str, also: str = "true") -> Report:
+    """`chosen` is a condition on a call's start, which both SQLite and DuckDB understand."""
+    shown = "tool path bytes_written action_type context_status context_source governing_rule"
+    return Report(
+        about,
+        _need(
+            (TOOL_START, *TOOL_ENDS),
+            f"cause origin_cause time_us owner run_id worker_id verification_required {shown}",
+            f"CASE type WHEN '{TOOL_START}' THEN {chosen} ELSE EXISTS"
+            f" (SELECT 1 FROM facts s WHERE s.position = facts.cause AND {chosen}) END",
+        ),
+        f"""
+        SELECT time, owner, run_id, worker_id, position, outcome, {", ".join(shown.split())}
+        FROM calls WHERE {chosen} AND ({also}) ORDER BY time DESC, log, position DESC""",
+    )
+
+
+REPORTS = {
+    "failing-tools": Report(
+        "Tools by how many of their calls failed.",
+        _need(TOOL_ENDS, "tool error_type"),
+        """
+        SELECT tool, count(*) FILTER (outcome = 'failed') AS failed, count(*) AS calls,
+            round(100 * failed / count(*), 1) AS percent, mode(error_type) AS commonest_error
+        FROM calls GROUP BY tool HAVING failed > 0 ORDER BY failed DESC, tool""",
+    ),
+    "slow-tools": Report(
+        "Tools by the 95th percentile of their latency.",
+        _need(TOOL_ENDS, "tool duration_us"),
+        """
+        SELECT tool, count(*) AS calls, quantile_disc(latency_ms, 0.5) AS p50_ms,
+            quantile_disc(latency_ms, 0.95) AS p95_ms, max(latency_ms) AS max_ms,
+            round(sum(latency_ms) / 1000, 3) AS total_seconds
+        FROM calls WHERE outcome != 'unfinished' GROUP BY tool ORDER BY p95_ms DESC, tool""",
+    ),
+    "repeated-inputs": Report(
+        "Calls made more than once with the same arguments, and the run that made most of them.",
+        _need((TOOL_START,), "tool fingerprint owner run_id"),
+        """
+        WITH in_run AS (
+            SELECT tool, input_hash, owner, run_id, count(*) AS times, min(position) AS position
+            FROM calls WHERE input_hash IS NOT NULL
+                AND input_hash IN (SELECT input_hash FROM calls GROUP BY 1 HAVING count(*) > 1)
+            GROUP BY ALL
+        )
+        SELECT tool, input_hash, sum(times) OVER same AS calls, count(*) OVER same AS runs,
+            owner, run_id, times AS calls_in_run, position AS first_position
+        FROM in_run WINDOW same AS (PARTITION BY input_hash)
+        QUALIFY row_number() OVER (same ORDER BY times DESC, position) = 1
+        ORDER BY calls_in_run DESC, calls DESC, first_position""",
+    ),
+    "cost-by-step": _cost_by("step", _or_source("step")),
+    "cost-by-model": _cost_by("model", _or_source("model")),
+    "cost-by-owner": _cost_by("owner", "owner"),
+    "stale-writes": _calls_where(
+        "Writes made under stale, superseded or provisional context, newest first.",
+        "context_status IN ('stale', 'superseded', 'provisional')",
+        also="action_type = 'write' OR bytes_written > 0",
+    ),
+    "needs-verification": _calls_where(
+        "Calls whose authority required verification, newest first.", "verification_required"
+    ),
+}

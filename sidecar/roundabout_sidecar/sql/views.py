@@ -1,0 +1,134 @@
+"""The documented views. All rest on `facts`, which rests on whatever a source gave."""
+
+import re
+from typing import NamedTuple
+
+from roundabout_sidecar.sql.batches import FACT_COLUMNS, Need
+
+TOOL_START = "worker_tool_started"
+TOOL_ENDS = ("worker_tool_completed", "worker_tool_failed")
+CHARGES = ("worker_model_ended", "worker_omitted", *TOOL_ENDS)
+_ALERTS = ("alert", "alert_escalated", "alert_cleared")
+_ENDINGS = ("worker_complete", "worker_failed")
+
+_WHO = "log, position, time, owner, run_id, worker_id"
+_TOKENS = """input_tokens, cache_read_tokens, cache_write_tokens, output_tokens,
+    input_tokens::HUGEINT + cache_read_tokens + cache_write_tokens + output_tokens AS tokens"""
+_REWORKED = (
+    *("position", "type", "owner", "run_id", "worker_id", "time_us", "cause"),
+    *("origin_log", "origin_position", "origin_cause", "verification_required"),
+)
+
+
+class View(NamedTuple):
+    about: str
+    # The records that it reads. None stands for all.
+    types: tuple[str, ...] | None
+    sql: str
+
+
+def _either(*columns: str) -> str:
+    return ", ".join(f'coalesce(s."{name}", e."{name}") AS "{name}"' for name in columns)
+
+
+# A record is known by its place in the log that first stored it, so it is the same everywhere.
+_PLACE = """
+    coalesce(origin_log, log_id) AS log, coalesce(origin_position, position) AS position,
+    make_timestamp(time_us) AS time, owner, run_id, worker_id, type,
+    CASE WHEN origin_log IS NULL THEN cause ELSE origin_cause END AS cause"""
+
+VIEWS = {
+    "facts": View(
+        "Every record, without its payloads.",
+        None,
+        f"""
+        SELECT {_PLACE}, {", ".join(name for name in FACT_COLUMNS if name not in _REWORKED)},
+            verification_required::BOOLEAN AS verification_required,
+            duration_us / 1000 AS latency_ms, cost_micro_usd * 0.000001 AS cost_usd
+        FROM internal.padded""",
+    ),
+    "records": View(
+        "Every record, with its payloads. Slow on a large log.",
+        None,
+        f"""
+        SELECT {_PLACE}, tool, call_id, record->'args' AS args, record->'result' AS result,
+            record::JSON AS record
+        FROM internal.padded""",
+    ),
+    "calls": View(
+        "Tool calls, each from its selection to its end.",
+        ("worker_tool_selected", TOOL_START, *TOOL_ENDS),
+        f"""
+        SELECT {_either(*_WHO.split(", "), "call_id", "tool")}, s.turn, s.cause,
+            CASE WHEN chosen.position IS NULL THEN s.cause ELSE chosen.cause END AS model_call,
+            s.fingerprint AS input_hash, e.fingerprint AS result_hash,
+            coalesce(replace(e.type, 'worker_tool_', ''), 'unfinished') AS outcome,
+            e.position AS end_position, e.latency_ms, e.cost_usd, e.error_type, e.message AS error,
+            s.path, e.bytes_written, s.action_type, s.context_source, s.context_status,
+            s.governing_rule, s.verification_required,
+            coalesce(s.context_digest, chosen.context_digest) AS context_digest,
+            chosen.message AS reason, chosen.policy_version
+        FROM (FROM facts WHERE type = '{TOOL_START}') s
+        LEFT JOIN (FROM facts WHERE type = 'worker_tool_selected') chosen
+            ON chosen.log = s.log AND chosen.position = s.cause
+        FULL JOIN (FROM facts WHERE type IN {TOOL_ENDS}) e
+            ON e.log = s.log AND e.cause = s.position""",
+    ),
+    "turns": View(
+        "Model calls that have ended.",
+        ("worker_model_ended",),
+        f"""
+        SELECT {_WHO}, call_id, model, step, latency_ms, {_TOKENS}, cost_usd, message AS error
+        FROM facts WHERE type = 'worker_model_ended'""",
+    ),
+    "spend": View(
+        "Whatever used tokens or money: model calls, tools that charge, and shed events.",
+        CHARGES,
+        f"""
+        SELECT {_WHO},
+            CASE type WHEN 'worker_model_ended' THEN 'model' WHEN 'worker_omitted' THEN 'omitted'
+                ELSE 'tool' END AS source,
+            model, step, tool, {_TOKENS}, cost_usd
+        FROM facts
+        WHERE type = 'worker_model_ended'
+            OR type IN {CHARGES} AND (cost_micro_usd > 0 OR input_tokens IS NOT NULL)""",
+    ),
+    "alerts": View(
+        "Each time an alert was raised, escalated or cleared.",
+        _ALERTS,
+        f"""
+        SELECT {_WHO}, CASE type WHEN 'alert' THEN 'raised' ELSE type[7:] END AS change,
+            kind, rule, action, tool, message, cause
+        FROM facts WHERE type IN {_ALERTS}""",
+    ),
+    "workers": View(
+        "Workers, each with its own totals over all attempts.",
+        None,
+        f"""
+        SELECT log, owner, run_id, coalesce(child_id, worker_id) AS worker_id,
+            arg_max(if(child_id IS NULL, parent_id, worker_id), position) AS parent_id,
+            arg_max(name, position) AS name,
+            arg_max(message, position)
+                FILTER (type IN ('worker_started', 'worker_spawned')) AS task,
+            min(time) AS first_seen, max(time) AS last_seen,
+            arg_max_null(outcome, position)
+                FILTER (type IN {("worker_started", "worker_revived", *_ENDINGS)}) AS outcome,
+            count(*) FILTER (type = '{TOOL_START}' OR type IN {TOOL_ENDS} AND cause IS NULL)
+                AS calls,
+            count(*) FILTER (type = 'worker_tool_failed') AS failed_calls,
+            count(*) FILTER (type = 'worker_model_ended') AS turns,
+            sum(input_tokens::HUGEINT + cache_read_tokens + cache_write_tokens + output_tokens)
+                AS tokens,
+            sum(cost_usd) AS cost_usd, count(*) FILTER (type = 'alert') AS alerts
+        FROM facts WHERE worker_id IS NOT NULL
+        GROUP BY log, owner, run_id, coalesce(child_id, worker_id)""",
+    ),
+}
+
+
+def need_of(sql: str) -> Need:
+    """Goes by the words alone, so it may load a view that is not read, but never misses one."""
+    named = VIEWS.keys() & set(re.findall(r"\w+", sql.lower()))
+    lists = [VIEWS[name].types for name in named]
+    types = None if None in lists else tuple(sorted({t for each in lists for t in each or ()}))
+    return Need(types, payloads="records" in named)
