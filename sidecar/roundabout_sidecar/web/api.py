@@ -1,0 +1,151 @@
+"""The JSON API: the gRPC service's reads and commands, in the flat form that the CLI prints."""
+
+import contextlib
+from typing import Literal
+
+import msgspec
+from aiohttp import web
+
+from roundabout.v1 import record_pb2, service_pb2, state_pb2
+from roundabout_sidecar.core.errors import INVALID, Refused
+from roundabout_sidecar.core.flat import Json, plain
+from roundabout_sidecar.engine.engine import Engine
+from roundabout_sidecar.web.events import web_record
+from roundabout_sidecar.web.parameters import Parameters
+from roundabout_sidecar.web.replies import reply
+
+_RECORDS_A_PAGE = 2000
+_VERDICTS = {
+    "answer": record_pb2.VERDICT_ANSWERED,
+    "approve": record_pb2.VERDICT_GRANTED,
+    "deny": record_pb2.VERDICT_DENIED,
+}
+
+
+class _Command(msgspec.Struct, forbid_unknown_fields=True):
+    command: Literal["cancel", "revoke", "steer", "answer", "approve", "deny"]
+    owner: str = ""
+    run_id: str = ""
+    worker_id: str = ""
+    request_id: str = ""
+    command_id: str = ""
+    reason: str = ""
+    text: str = ""
+    value: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
+
+
+class Api:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/api/workers", self.workers),
+            web.get("/api/runs", self.runs),
+            web.get("/api/runs/{run}", self.run),
+            web.get("/api/runs/{run}/records", self.records),
+            web.get("/api/runs/{run}/workers/{worker}", self.peek),
+            web.get("/api/runs/{run}/documents/{document}", self.document),
+            web.get("/api/records/{position}", self.record),
+            web.get("/api/search", self.search),
+            web.post("/api/commands", self.command),
+        ]
+
+    async def workers(self, request: web.Request) -> web.Response:
+        given = Parameters(request)
+        asked = service_pb2.ListWorkersRequest(
+            owner=given.text("owner"),
+            run_id=given.text("run"),
+            include_finished=given.text("finished") in ("1", "true"),
+            page_size=given.number("page_size") or 0,
+            page_token=given.text("page_token"),
+        )
+        return reply(plain(await self._engine.reads.list_workers(asked)))
+
+    async def runs(self, request: web.Request) -> web.Response:
+        given = Parameters(request)
+        asked = service_pb2.ListRunsRequest(
+            owner=given.text("owner"),
+            since_ms=given.number("since_ms", most=10**15) or 0,
+            status=given.choice("status", state_pb2.RunStatus),
+            order=given.choice("order", service_pb2.RunOrder),
+            page_size=given.number("page_size") or 0,
+            page_token=given.text("page_token"),
+        )
+        return reply(plain(await self._engine.runs.list(asked)))
+
+    async def run(self, request: web.Request) -> web.Response:
+        given = Parameters(request)
+        asked = service_pb2.GetRunRequest(owner=given.text("owner"), run_id=given.text("run"))
+        return reply(plain(await self._engine.runs.get(asked)))
+
+    async def records(self, request: web.Request) -> web.Response:
+        given = Parameters(request)
+        cursor, more = given.text("cursor") or "start", False
+        found: list[Json] = []
+        asked = service_pb2.TimelineRequest(
+            scope=given.scope(), filter=given.filter(), cursor=cursor
+        )
+        size = 0
+        async with contextlib.aclosing(self._engine.reads.timeline(asked)) as pages:
+            async for page in pages:
+                found += map(web_record, page.records)
+                cursor, size = page.cursor, size + page.ByteSize()
+                if more := len(found) >= _RECORDS_A_PAGE or size > _RECORDS_A_PAGE * 2048:
+                    break
+        return reply({"records": found, "cursor": cursor, "more": more})
+
+    async def peek(self, request: web.Request) -> web.Response:
+        given = Parameters(request)
+        ref = record_pb2.WorkerRef(
+            owner=given.text("owner"), run_id=given.text("run"), worker_id=given.text("worker")
+        )
+        peeked = await self._engine.reads.peek(service_pb2.PeekRequest(worker=ref))
+        return reply(plain(peeked.report))
+
+    async def document(self, request: web.Request) -> web.Response:
+        given = Parameters(request)
+        asked = service_pb2.GetDocumentRequest(
+            owner=given.text("owner"), run_id=given.text("run"), document=given.text("document")
+        )
+        return reply(plain((await self._engine.reads.document(asked)).document))
+
+    async def record(self, request: web.Request) -> web.Response:
+        position = Parameters(request).number("position", most=10**18) or 0
+        return reply(web_record(await self._engine.reads.record(position)))
+
+    async def search(self, request: web.Request) -> web.Response:
+        given = Parameters(request)
+        asked = service_pb2.SearchRequest(
+            text=given.text("text"),
+            owner=given.text("owner"),
+            run_id=given.text("run"),
+            page_size=given.number("page_size") or 0,
+            page_token=given.text("page_token"),
+        )
+        found = await self._engine.search.find(asked)
+        return reply(plain(found) | {"records": list(map(web_record, found.records))})
+
+    async def command(self, request: web.Request) -> web.Response:
+        try:
+            given = msgspec.json.decode(await request.read(), type=_Command)
+        except (ValueError, RecursionError) as error:
+            raise Refused(INVALID, f"not a command: {error}") from None
+        asked = service_pb2.CommandRequest(
+            command_id=given.command_id,
+            target=record_pb2.WorkerRef(
+                owner=given.owner, run_id=given.run_id, worker_id=given.worker_id
+            ),
+            actor="console",
+            reason=given.reason,
+        )
+        if given.command in _VERDICTS:
+            asked.answer.request_id = given.request_id
+            asked.answer.verdict = _VERDICTS[given.command]
+            value = bytes(given.value) or (msgspec.json.encode(given.text) if given.text else b"")
+            asked.answer.value_json = value.decode(errors="replace")
+        elif given.command == "steer":
+            asked.steer.text = given.text
+        else:
+            getattr(asked, given.command).SetInParent()
+        return reply(plain(await self._engine.command(asked)))

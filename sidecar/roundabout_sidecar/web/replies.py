@@ -1,0 +1,29 @@
+"""JSON replies, and refusals as HTTP statuses."""
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from roundabout_sidecar.core import errors
+from roundabout_sidecar.core.flat import Json, json_line, plain
+
+_STATUSES = {
+    errors.INVALID: 400,
+    errors.AMBIGUOUS: 400,
+    errors.FORBIDDEN: 403,
+    errors.NOT_FOUND: 404,
+    errors.LIMIT: 422,
+    errors.UNAVAILABLE: 503,
+}
+_CONFLICT = 409
+
+
+def reply(document: Json, status: int = 200) -> web.Response:
+    return web.Response(body=json_line(document), status=status, content_type="application/json")
+
+
+@web.middleware
+async def refusals_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except errors.Refused as refused:
+        return reply({"error": plain(refused.to_proto())}, _STATUSES.get(refused.code, _CONFLICT))
