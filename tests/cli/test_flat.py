@@ -1,9 +1,13 @@
 import json
+import re
+from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from roundabout.v1 import record_pb2, state_pb2
-from roundabout_sidecar.core.flat import flatten, json_line, plain
+from roundabout_sidecar.core.flat import _BODIES, flat_keys, flatten, json_line, plain, unflatten
 
 
 def through_json(document):
@@ -109,3 +113,77 @@ def test_no_field_of_the_contract_is_lost_or_hides_another():
 )
 def test_kind_belongs_to_alerts_alone(body, expected):
     assert dict(list(flatten(record_pb2.Record(**body)).items())[6:]) == expected
+
+
+def scalars(field):
+    if field.name.endswith("_json"):
+        return st.sampled_from(["null", '{"b": 1.10, "a": 1e400}', '"é"', "9" * 30])
+    if field.name == "time_us" or field.name.endswith("_at_us"):
+        return st.integers(1, 250 * 10**15)
+    if field.enum_type:
+        return st.sampled_from([value.number for value in field.enum_type.values[1:]])
+    return {
+        field.CPPTYPE_STRING: st.text(min_size=1, max_size=4),
+        field.CPPTYPE_BOOL: st.booleans() if field.has_presence else st.just(True),
+        field.CPPTYPE_DOUBLE: st.floats(0, 1),
+        field.CPPTYPE_UINT64: st.integers(1, 2**64 - 1),
+        field.CPPTYPE_INT64: st.integers(0 if field.has_presence else 1, 2**63 - 1),
+    }.get(field.cpp_type, st.integers(1, 2**31 - 1))
+
+
+def fill(draw, message, body, shared):
+    """Sets every field, with one value for those that a body repeats from its record."""
+    for field in message.DESCRIPTOR.fields:
+        name, value, oneof = field.name, getattr(message, field.name), field.containing_oneof
+        if oneof and len(oneof.fields) > 1:
+            if name != body[0]:
+                continue
+        elif message.DESCRIPTOR.name == "Event" and name in (*shared, "time_us"):
+            continue
+        if field.message_type and field.message_type.GetOptions().map_entry:
+            value["key"] = draw(scalars(field.message_type.fields_by_name["value"]))
+        elif field.message_type and field.has_presence:
+            value.SetInParent()
+            fill(draw, value, body[1:], shared)
+        elif field.message_type:
+            fill(draw, value.add(), [], shared)
+        elif field.default_value == []:
+            value.append(draw(scalars(field)))
+        else:
+            setattr(message, name, shared.get(name) or draw(scalars(field)))
+
+
+@pytest.mark.parametrize("record_type", [name for name, body in _BODIES.items() if body])
+@settings(max_examples=12)
+@given(data=st.data())
+def test_a_flat_line_gives_its_record_back(record_type, data):
+    body = _BODIES[record_type].split(".")
+    kinds = {
+        "command": ["cancel", "revoke", "steer", "answer"],
+        "event.request": ["question", "help", "permit"],
+    }
+    if choices := kinds.get(_BODIES[record_type]):
+        body.append(data.draw(st.sampled_from(choices)))
+    record = record_pb2.Record()
+    shared = {"owner": "o", "run_id": "r", "worker_id": "w", "tool": "t", "actor": "a"}
+    fill(data.draw, record, body, shared)
+    record.type = record_type
+    flat = flatten(record)
+    assert unflatten(json_line(flat)) == record
+    for key, value in through_json(flat).items():
+        expected = {"flag": bool, "fraction": float, "text": str, "time": str, "json": object}
+        assert isinstance(value, expected.get(flat_keys()[key], int)), key
+
+
+def test_every_type_of_record_in_the_contract_has_a_body():
+    contract = (Path(__file__).parents[2] / "proto/roundabout/v1/record.proto").read_text()
+    listing = contract.partition("each type carries:")[2].partition("string type")[0]
+    assert set(re.sub(r"//|\w+:|\(.*\)", "", listing).split()) == set(_BODIES)
+
+
+@pytest.mark.parametrize(
+    "change", [{"type": "new"}, {"colour": 1}, {"time": "noon"}, {"position": -1}, {"labels": [1]}]
+)
+def test_an_edited_line_is_refused_by_its_key(change):
+    with pytest.raises(ValueError, match=f"^{next(iter(change))}: "):
+        unflatten(json.dumps({"type": "worker_started"} | change))

@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -116,3 +117,30 @@ def test_every_recorded_run_is_stored_once(sidecar):
     assert len({record["run_id"] for record in records}) == 2912
     assert (types["worker_complete"], types["worker_tool_started"]) == (2912, 30448)
     assert sum(name.startswith("worker_") for name in types.elements()) == first["stored"]
+
+
+# Each call leaves this mark in its file, once.
+CALL_MARKS = {
+    "anthropic-stream-json": r'"type":\s*"tool_use"',
+    "atif": r'"function_name":',
+    "openai-chat": r'"function":\s*\{',
+    "otlp": r'"stringValue":\s*"execute_tool"',
+}
+SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
+
+
+@pytest.mark.skipif(not SAMPLES.is_dir(), reason="the samples are not here")
+@pytest.mark.parametrize("folder", CALL_MARKS)
+def test_real_files_import_with_all_their_calls(sidecar, folder):
+    files = sorted((SAMPLES / folder).iterdir())
+    calls = sum(len(re.findall(CALL_MARKS[folder], file.read_text())) for file in files)
+    first, second = (json.loads(sidecar.cli("import", *files, "--json").stdout) for _ in range(2))
+    types = Counter(record["type"] for record in sidecar.export())
+
+    assert (first["runs"], first["calls"], types["worker_tool_started"]) == (
+        len(files),
+        calls,
+        calls,
+    )
+    assert calls and types["worker_started"] == types["worker_complete"] + types["worker_failed"]
+    assert (second["stored"], second["duplicate"]) == (0, first["stored"])

@@ -8,6 +8,7 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+from roundabout.v1.record_pb2 import Record
 from roundabout.v1.service_pb2_grpc import EventServiceStub
 from roundabout_sidecar.cli import options
 from roundabout_sidecar.cli.client import connect, require_sidecar
@@ -15,13 +16,15 @@ from roundabout_sidecar.cli.output import complain, say, write_lines
 from roundabout_sidecar.cli.publisher import Publisher
 from roundabout_sidecar.cli.wording import count
 from roundabout_sidecar.core.flat import json_line
-from roundabout_sidecar.intake.formats import Problem, read_recordings
+from roundabout_sidecar.intake.formats import Problem, Recording, read_contents
 
 _SUMMARY_KEYS = ("runs", "calls", "stored", "duplicate", "rejected", "unreadable")
 
 
 def import_(
-    files: Annotated[list[str], typer.Argument(help="Transcripts, plain or gzipped.")],
+    files: Annotated[
+        list[str], typer.Argument(help="Transcripts, traces or exports, plain or gzipped.")
+    ],
     owner: Annotated[
         str,
         typer.Option(callback=options.checked_text, show_default=False, help="Who owns the runs."),
@@ -48,6 +51,7 @@ class _Import:
         self._bar = bar
         self._task = bar.add_task("", runs=0)
         self._totals: Counter[str] = Counter()
+        self._exported_runs: set[tuple[str, str]] = set()
 
     def run(self, paths: list[Path]) -> Counter[str]:
         sizes = [path.stat().st_size if path.is_file() else 0 for path in paths]
@@ -63,21 +67,33 @@ class _Import:
         return self._totals + self._publisher.outcomes
 
     def _read(self, path: Path, bytes_before: int) -> None:
-        line = 0
         with path.open("rb") as file:
-            for line, found in read_recordings(file):
+            for line, found in read_contents(file):
                 origin = f"{path}:{line}"
                 if isinstance(found, Problem):
                     self._unreadable(origin, found.cause)
-                    continue
-                for event in found.events:
-                    event.owner = self._owner
-                    self._publisher.add(event, origin)
-                self._totals.update(runs=1, calls=found.calls)
+                elif isinstance(found, Record):
+                    self._add_record(found, origin)
+                else:
+                    self._add_run(found, origin)
                 done = bytes_before + (file.tell() if file.seekable() else 0)
                 self._bar.update(self._task, completed=done, runs=self._totals["runs"])
-        if not line:
-            self._unreadable(str(path), "the file is empty")
+
+    def _add_run(self, recording: Recording, origin: str) -> None:
+        for event in recording.events:
+            event.owner = self._owner
+            self._publisher.add(event, origin)
+        self._totals.update(runs=1, calls=recording.calls)
+
+    def _add_record(self, record: Record, origin: str) -> None:
+        record.owner = self._owner or record.owner
+        if record.command.HasField("worker"):
+            record.command.worker.owner = record.owner
+        self._publisher.add(record, origin)
+        run = record.owner, record.run_id
+        self._totals["runs"] += run not in self._exported_runs
+        self._totals["calls"] += record.type == "worker_tool_started"
+        self._exported_runs.add(run)
 
     def _unreadable(self, origin: str, cause: str) -> None:
         self._totals["unreadable"] += 1

@@ -1,13 +1,15 @@
-"""Sends recorded events through Publish, in order and in bounded batches."""
+"""Sends events through Publish and records through Restore, in order and in bounded batches."""
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import grpc
 
 from roundabout._channel import MAX_MESSAGE_BYTES
-from roundabout.v1 import event_pb2, service_pb2
+from roundabout.v1 import service_pb2
+from roundabout.v1.event_pb2 import Event
+from roundabout.v1.record_pb2 import Record
 from roundabout.v1.service_pb2_grpc import EventServiceStub
 from roundabout_sidecar.cli.client import CALL_SECONDS, is_outage
 from roundabout_sidecar.core.errors import SetupError
@@ -33,15 +35,16 @@ class Publisher:
         self._sidecar = sidecar
         self._on_refused = on_refused
         self._sleep = sleep
-        self._batch: list[tuple[event_pb2.Event, str]] = []
+        self._batch: list[tuple[Event | Record, str]] = []
         self._bytes = 0
 
-    def add(self, event: event_pb2.Event, origin: str) -> None:
+    def add(self, event: Event | Record, origin: str) -> None:
         size = event.ByteSize()
         if size > _MAX_EVENT_BYTES:
             self._refuse(event, origin, f"larger than the {MAX_MESSAGE_BYTES >> 20} MiB limit")
             return
-        if len(self._batch) == _BATCH_EVENTS or self._bytes + size > _BATCH_BYTES:
+        other_kind = self._batch and type(self._batch[0][0]) is not type(event)
+        if other_kind or len(self._batch) == _BATCH_EVENTS or self._bytes + size > _BATCH_BYTES:
             self.flush()
         self._batch.append((event, origin))
         self._bytes += size
@@ -60,9 +63,8 @@ class Publisher:
 
     def _send(self) -> str:
         """Leaves in the batch what must be sent again, and returns why."""
-        request = service_pb2.PublishRequest(events=[event for event, _ in self._batch])
         try:
-            receipts = self._sidecar.Publish(request, timeout=CALL_SECONDS).receipts
+            receipts = self._call()
         except grpc.RpcError as error:
             if not is_outage(error):
                 raise
@@ -83,6 +85,18 @@ class Publisher:
         self._batch.clear()
         return ""
 
-    def _refuse(self, event: event_pb2.Event, origin: str, cause: str) -> None:
+    def _call(self) -> Sequence[service_pb2.Receipt]:
+        if records := [item for item, _ in self._batch if isinstance(item, Record)]:
+            restore = service_pb2.RestoreRequest(records=records)
+            return self._sidecar.Restore(restore, timeout=CALL_SECONDS).receipts
+        events = [item for item, _ in self._batch if isinstance(item, Event)]
+        publish = service_pb2.PublishRequest(events=events)
+        return self._sidecar.Publish(publish, timeout=CALL_SECONDS).receipts
+
+    def _refuse(self, event: Event | Record, origin: str, cause: str) -> None:
         self.outcomes["rejected"] += 1
-        self._on_refused(origin, f"event {event.seq} of {event.run_id} was rejected: {cause}")
+        if isinstance(event, Record):
+            name = f"record {event.position}"
+        else:
+            name = f"event {event.seq or event.idempotency_key}"
+        self._on_refused(origin, f"{name} of {event.run_id} was rejected: {cause}")

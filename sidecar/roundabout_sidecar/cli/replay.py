@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +14,7 @@ from roundabout_sidecar.cli.policy_file import read_policy
 from roundabout_sidecar.cli.wording import count
 from roundabout_sidecar.core.flat import json_line
 from roundabout_sidecar.engine.replay import Replayed, Replayer
-from roundabout_sidecar.intake.formats import Problem, read_recordings
+from roundabout_sidecar.intake.formats import Problem, Recording, read_recordings
 
 
 def replay(
@@ -28,29 +29,29 @@ def replay(
     runs = alerted = 0
     problems = []
     for path in files:
-        try:
-            file = path.open("rb")
-        except OSError as error:
-            problems.append(f"{path}: {error.strerror}")
-            continue
-        with file:
-            line = 0
-            for line, found in read_recordings(file):
-                if isinstance(found, Problem):
-                    problems.append(f"{path}:{line}: {found.cause}")
-                    continue
-                outcome = replayer.replay(found.events)
-                problems += [f"{path}:{line}: {cause}" for cause in outcome.rejections]
-                runs, alerted = runs + 1, alerted + bool(outcome.alerts)
-                (_print_json if as_json else _print_text)(found.source_id, outcome)
-            if not line:
-                problems.append(f"{path}: the file is empty")
+        for line, found in _read(path):
+            origin = f"{path}:{line}" if line else path
+            if isinstance(found, Problem):
+                problems.append(f"{origin}: {found.cause}")
+                continue
+            outcome = replayer.replay(found.events)
+            problems += [f"{origin}: {cause}" for cause in outcome.rejections]
+            runs, alerted = runs + 1, alerted + bool(outcome.alerts)
+            (_print_json if as_json else _print_text)(found.source_id, outcome)
     if not as_json:
         say(f"{count(runs, 'run')} replayed, {alerted:,} with alerts.")
     for problem in problems:
         complain(problem)
     if problems:
         raise typer.Exit(1)
+
+
+def _read(path: Path) -> Iterator[tuple[int, Recording | Problem]]:
+    try:
+        with path.open("rb") as file:
+            yield from read_recordings(file)
+    except OSError as error:
+        yield 0, Problem(error.strerror or str(error))
 
 
 def _print_json(run_id: str, outcome: Replayed) -> None:

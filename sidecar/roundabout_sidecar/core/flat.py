@@ -6,12 +6,14 @@ The mapping follows the contract's descriptors, so a new field shows up without 
 - `raised_at_us` becomes `raised_at`, in ISO 8601 UTC;
 - an enum becomes its lower-case name, such as "running";
 - a record's body is lifted to the top level, under the names in the tables below.
+
+`unflatten` goes back by the same rules.
 """
 
 import re
-from collections.abc import Callable
-from datetime import datetime, timedelta
-from functools import cache
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
 import msgspec
@@ -21,6 +23,7 @@ from google.protobuf.message import Message
 from roundabout.v1 import event_pb2, record_pb2
 
 Json = dict[str, Any]
+_Path = tuple[str, ...]
 
 # Fields whose own fields are lifted into their parent.
 _LIFTED = {
@@ -46,8 +49,41 @@ _RENAMED = {
     "Revision.number": "revision",
 }
 
+# Where each type of record keeps its body, which the flat form does not otherwise say.
+_BODIES = {
+    **{
+        f"worker_{detail}": f"event.progress.{detail}"
+        for detail in event_pb2.Progress.DESCRIPTOR.fields_by_name
+        if detail != "document_proposal"
+    },
+    "document_proposed": "event.progress.document_proposal",
+    "worker_complete": "event.result",
+    "worker_failed": "event.failed",
+    "worker_revived": "",
+    "guard": "guard",
+    "request_forwarded": "request",
+    **dict.fromkeys(("worker_request", "worker_permit"), "event.request"),
+    **dict.fromkeys(("alert", "alert_escalated", "alert_cleared"), "alert"),
+    **dict.fromkeys(("command", "answer", "permit"), "command"),
+    **dict.fromkeys(("command_delivered", "command_applied", "command_overdue"), "status"),
+    **dict.fromkeys(("document_revised", "document_rejected"), "revision"),
+    **{f"run_{verb}": "run" for verb in ("opened", "updated", "closed", "abandoned", "reopened")},
+}
+# A stored event leaves these to its record.
+_NOT_STORED = {"Event.owner", "Event.run_id", "Event.worker_id", "Event.time_us"}
+
+_KINDS = {
+    FieldDescriptor.TYPE_STRING: "text",
+    FieldDescriptor.TYPE_ENUM: "text",
+    FieldDescriptor.TYPE_FIXED64: "text",
+    FieldDescriptor.TYPE_BOOL: "flag",
+    FieldDescriptor.TYPE_DOUBLE: "fraction",
+    FieldDescriptor.TYPE_UINT64: "unsigned",
+}
+
 _EPOCH = datetime(1970, 1, 1)
 _encode = msgspec.json.Encoder().encode
+_decode_keys = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 # Legal in a JSON string, but terminals obey them and some readers take them for line ends.
 _CONTROLS = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
 
@@ -56,6 +92,38 @@ def flatten(record: record_pb2.Record) -> Json:
     """Everything that the record holds. Past the first six keys, empty fields are left out."""
     flat = {"position": 0, "time": None, "owner": "", "run_id": "", "worker_id": "", "type": ""}
     return _add_set_fields(record, flat)
+
+
+def unflatten(line: str | bytes) -> record_pb2.Record:
+    """The record that a flat line stands for. Raises ValueError, naming the key at fault."""
+    flat = _decode_keys(line)
+    flat.pop("cursor", None)
+    record_type, command, request = (
+        str(msgspec.json.decode(flat.get(key, b'""'))) for key in ("type", *_CHOICES.values())
+    )
+    if record_type not in _BODIES:
+        raise ValueError(f"type: {record_type[:64]!r} is not known to this version")
+    record = record_pb2.Record()
+    body = tuple(filter(None, _BODIES[record_type].split(".")))
+    kind = {"command": command, "event.request": request}.get(_BODIES[record_type])
+    if kind is not None:
+        kinds = _descend(record, body).DESCRIPTOR.oneofs_by_name["kind"].fields
+        if kind not in (field.name for field in kinds):
+            raise ValueError(f"{body[-1]}: {kind[:64]!r} is not known to this version")
+        body = (*body, kind)
+    _descend(record, body).SetInParent()
+    _fill(record, flat, body)
+    return record
+
+
+@cache
+def flat_keys() -> dict[str, str]:
+    """Every key of a flat record, as text, json, time, flag, fraction, integer or unsigned."""
+    keys = dict.fromkeys(flatten(record_pb2.Record()), "text")
+    for _, field in _leaves(record_pb2.Record.DESCRIPTOR, None):
+        rule = _rule(field, _sparse)
+        keys[rule.key] = "text" if rule.lifted else _kind(field)
+    return keys
 
 
 def plain(message: Message) -> Json:
@@ -74,7 +142,7 @@ def plain(message: Message) -> Json:
     return document
 
 
-def json_line(document: Json) -> bytes:
+def json_line(document: object) -> bytes:
     """One line of UTF-8 without its line end, and with no control character left unescaped."""
     line = _encode(document)
     if line.isascii() and b"\x7f" not in line:
@@ -121,7 +189,7 @@ def _rule(field: Any, nested: Callable[[Message], Json]) -> _Rule:
     convert: Callable[[Any], Any]
     if name.endswith("_json"):
         key, convert = name.removesuffix("_json"), _json_value
-    elif name == "time_us" or name.endswith("_at_us"):
+    elif _kind(field) == "time":
         key, convert = name.removesuffix("_us"), iso_time
     else:
         key, convert = name, _converter(field, nested)
@@ -133,8 +201,7 @@ def _converter(field: Any, nested: Callable[[Message], Json]) -> Callable[[Any],
         # A hash, which a reader with only floats would round.
         return "{:016x}".format
     if field.enum_type:
-        prefix = field.enum_type.values[0].name.removesuffix("UNSPECIFIED")
-        names = {v.number: v.name.removeprefix(prefix).lower() for v in field.enum_type.values}
+        names = _enum_names(field)
         return lambda number: names.get(number, number) if number else None
     if field.message_type and field.message_type.GetOptions().map_entry:
         return lambda entries: dict(sorted(entries.items()))
@@ -145,7 +212,93 @@ def _converter(field: Any, nested: Callable[[Message], Json]) -> Callable[[Any],
 
 def _json_value(text: str) -> msgspec.Raw | None:
     # Passed through unparsed, so numbers keep every digit. A bare line end can only be spacing.
-    return msgspec.Raw(text.replace("\n", " ").replace("\r", " ")) if text else None
+    return msgspec.Raw(text.replace("\n", " ").replace("\r", " ").strip()) if text else None
+
+
+def _enum_names(field: Any) -> dict[int, str]:
+    prefix = field.enum_type.values[0].name.removesuffix("UNSPECIFIED")
+    return {v.number: v.name.removeprefix(prefix).lower() for v in field.enum_type.values}
+
+
+@cache
+def _kind(field: Any) -> str:
+    if field.name.endswith("_json") or field.message_type or field.default_value == []:
+        return "json"
+    if field.name == "time_us" or field.name.endswith("_at_us"):
+        return "time"
+    return _KINDS.get(field.type, "integer")
+
+
+def _leaves(descriptor: Any, body: _Path | None, path: _Path = ()) -> Iterator[tuple[_Path, Any]]:
+    """Each field that has a key, with the path to its message. A body of None stands for all."""
+    for field in descriptor.fields:
+        rule, below = _rule(field, _sparse), (*path, field.name)
+        is_alternative = rule.lifted and field.containing_oneof
+        if is_alternative and body is not None and body[: len(below)] != below:
+            continue
+        if rule.key and f"{descriptor.name}.{field.name}" not in _NOT_STORED:
+            yield path, field
+        if rule.lifted:
+            yield from _leaves(field.message_type, body, below)
+
+
+@cache
+def _places(descriptor: Any, body: _Path) -> dict[str, list[tuple[_Path, Any]]]:
+    """A key has several places where a body repeats its record, as with a call's tool."""
+    places: dict[str, list[tuple[_Path, Any]]] = {}
+    for path, field in _leaves(descriptor, body):
+        rule = _rule(field, _sparse)
+        places.setdefault(rule.key, []).extend([] if rule.lifted else [(path, field)])
+    return places
+
+
+def _descend(message: Any, path: _Path) -> Any:
+    return reduce(getattr, path, message)
+
+
+def _fill(message: Message, flat: dict[str, msgspec.Raw], body: _Path = ()) -> None:
+    places = _places(message.DESCRIPTOR, body)
+    for key, raw in flat.items():
+        if key not in places and bytes(raw) != b"null":
+            raise ValueError(f"{key[:64]}: no such key in this type of record")
+        try:
+            for path, field in places.get(key, ()):
+                _set(_descend(message, path), field, raw)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise ValueError(f"{key}: {error}") from None
+
+
+def _set(message: Message, field: Any, raw: msgspec.Raw) -> None:
+    name, decode = field.name, msgspec.json.decode
+    if name.endswith("_json"):
+        setattr(message, name, bytes(raw).decode())
+    elif bytes(raw) == b"null":
+        return
+    elif _kind(field) != "json":
+        setattr(message, name, _scalar(field, raw))
+    elif not field.message_type:
+        getattr(message, name).extend(decode(raw, type=list[str]))
+    elif field.message_type.GetOptions().map_entry:
+        getattr(message, name).update(decode(raw, type=dict[str, str | int]))
+    elif field.has_presence:
+        getattr(message, name).SetInParent()
+        _fill(getattr(message, name), _decode_keys(raw))
+    else:
+        for item in decode(raw, type=list[dict[str, msgspec.Raw]]):
+            _fill(getattr(message, name).add(), item)
+
+
+def _scalar(field: Any, raw: msgspec.Raw) -> Any:
+    if _kind(field) == "time":
+        moment = msgspec.json.decode(raw, type=datetime)
+        utc = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+        return (utc - _EPOCH) // timedelta(microseconds=1)
+    if field.type == FieldDescriptor.TYPE_FIXED64:
+        return int(msgspec.json.decode(raw, type=str), 16)
+    value = msgspec.json.decode(raw)
+    if field.enum_type and isinstance(value, str):
+        return next((n for n, name in _enum_names(field).items() if name == value), value)
+    return value
 
 
 def _same(value: Any) -> Any:

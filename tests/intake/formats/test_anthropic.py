@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from roundabout_sidecar.intake.formats.anthropic import convert
+from roundabout_sidecar.intake.formats.chat import convert
 from roundabout_sidecar.intake.formats.recording import FormatError
 
 
@@ -114,10 +114,10 @@ def test_half_a_character_is_replaced():
 @pytest.mark.parametrize(
     ("document", "cause"),
     [
-        (7, "Expected `object`"),
+        ({"messages": 7}, "Expected `array`"),
         ({"id": "r"}, "messages"),
         ([assistant(call("a", name=7))], r"messages\[0\].content\[0\].name"),
-        ([assistant(tool_calls=[{}])], "OpenAI"),
+        ([assistant(call("a"), tool_calls=[{}])], "OpenAI"),
     ],
 )
 def test_other_documents_are_refused_with_the_cause(document, cause):

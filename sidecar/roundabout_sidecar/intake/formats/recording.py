@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from roundabout.v1 import event_pb2
 
+MAIN_WORKER = "main"
+
 
 @dataclass(frozen=True)
 class Recording:
