@@ -1,14 +1,19 @@
 """A full disk, and other programs at the database."""
 
 import contextlib
+import os
+import select
 import shutil
+import signal
 import sqlite3
+from pathlib import Path
 
 import pytest
 
 from roundabout.v1.service_pb2 import CommandRequest
 from tests.operations.support import RETRY_LATER, STORED, log_events, publish, stored_seqs, timeline
 from tests.support.events import Sender
+from tests.support.process import eventually, missing
 
 
 def outsider(sidecar):
@@ -66,3 +71,33 @@ def test_a_full_disk_defers_events_and_still_takes_a_cancel(unstarted, mount_dat
     sidecar.kill()
     assert stored_seqs(sidecar.start()) == [1, 2, 3, 4]
     assert any(record.command.HasField("cancel") for record in timeline(sidecar))
+
+
+def test_a_lower_limit_is_the_way_out_of_a_full_disk(unstarted, mount_data):
+    mount_data("size=64m")
+    sidecar, worker = unstarted.start(), Sender()
+    publish(sidecar, worker.started())
+    while RETRY_LATER not in publish(sidecar, *(worker.note("x " * 1900) for _ in range(200))):
+        pass
+    assert publish(sidecar, worker.note()) == [RETRY_LATER]
+
+    sidecar.config.write_text("[retention]\nmax_bytes = 4194304")
+    sidecar.process.send_signal(signal.SIGHUP)
+    eventually(lambda: publish(sidecar, worker.note()) == [STORED])
+    assert "retention_removed" in log_events(sidecar)
+    assert "retention_failed" not in log_events(sidecar)
+
+
+def test_the_indexer_ends_with_a_killed_sidecar(sidecar):
+    publish(sidecar, Sender().started())
+    eventually((sidecar.data_dir / "index.db-wal").exists)
+    pid = sidecar.process.pid
+    children = Path(f"/proc/{pid}/task/{pid}/children")
+    if not children.exists():
+        missing("a list of child processes in /proc")
+    [indexer] = children.read_text().split()
+    handle = os.pidfd_open(int(indexer))
+    sidecar.kill()
+    # Sooner than it would leave for being idle.
+    assert select.select([handle], [], [], 5)[0]
+    os.close(handle)

@@ -137,8 +137,20 @@ class Sidecar(Section, frozen=True):
     max_live_workers: Annotated[int, Meta(ge=1)] = 20_000
 
 
+class Retention(Section, frozen=True):
+    days: Annotated[float, Meta(gt=0, le=100_000)] = 14
+    max_bytes: Annotated[int, Meta(ge=1 << 20, le=1 << 60)] = 2 << 30
+
+
+class Web(Section, frozen=True):
+    hosts: tuple[Annotated[str, Meta(pattern=r"^[a-z0-9._-]+$")], ...] = ()
+    embed_origins: tuple[Annotated[str, Meta(pattern=r"^https?://[a-z0-9.:\[\]_-]+$")], ...] = ()
+
+
 class Policy(Rules, frozen=True):
     sidecar: Sidecar = Sidecar()
+    retention: Retention = Retention()
+    web: Web = Web()
     redaction: Redaction = Redaction()
     workers: dict[str, WorkerRules] = field(default_factory=dict)
     tools: dict[str, Tool] = field(default_factory=dict)

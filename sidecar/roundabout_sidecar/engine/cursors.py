@@ -1,6 +1,7 @@
 """Cursors: a position, and the log that it is a position in."""
 
 import re
+from collections.abc import Mapping
 
 from roundabout_sidecar.core.errors import INVALID, Refused
 
@@ -11,12 +12,16 @@ def make(log_id: str, position: int) -> str:
     return f"{log_id}-{position}"
 
 
-def position_in(log_id: str, head: int, cursor: str) -> int | None:
-    """None for a cursor of another log, or of this one before it was restored from a backup."""
+def moved(cursor: str, position: int) -> str:
+    return make(cursor.partition("-")[0], position)
+
+
+def position_in(reach: Mapping[str, int], cursor: str) -> int | None:
+    """None for a cursor of another log. `reach` is how far each log id's positions hold here."""
     if cursor in ("", START):
         return 0
     parts = re.fullmatch(r"([0-9a-f]{16})-([0-9]{1,19})", cursor)
     if not parts:
         raise Refused(INVALID, f'not a cursor from a sidecar, nor "{START}"', "cursor")
     position = int(parts[2])
-    return position if parts[1] == log_id and position <= head else None
+    return position if position <= reach.get(parts[1], -1) else None

@@ -24,6 +24,7 @@ from roundabout_sidecar.engine.jobs import Job, Needs
 from roundabout_sidecar.engine.monitor import Monitors
 from roundabout_sidecar.engine.reads import Reads
 from roundabout_sidecar.engine.restore import restore
+from roundabout_sidecar.engine.retention import Retention
 from roundabout_sidecar.engine.runs import Runs
 from roundabout_sidecar.engine.search import Search
 from roundabout_sidecar.engine.stream import acks_job
@@ -54,7 +55,8 @@ async def open_engine(
         engine = Engine(writer, folder, lookups, readers, clock, environ)
         await writer.start()
         stack.push_async_callback(writer.stop)
-        stack.push_async_callback(_cancel, asyncio.create_task(engine.indexing.run()))
+        for work in (engine.indexing.run(), engine.retention.run()):
+            stack.push_async_callback(_cancel, asyncio.create_task(work))
         yield engine
 
 
@@ -86,6 +88,7 @@ class Engine:
         self.monitors = Monitors(writer, self.reads, clock)
         self.indexing = Indexing(writer, folder, readers)
         self.search = Search(writer, folder, readers, self.indexing)
+        self.retention = Retention(writer, folder, readers, self.indexing, clock)
 
     def observe(self, listener: Callable[[Sequence[Entry], float], None]) -> None:
         """Be told each commit's records, and the seconds that it took."""
@@ -181,6 +184,7 @@ class Engine:
         """Raises SetupError, and changes nothing, if the policy cannot be put into effect."""
         self._ingest.intake = Intake(policy, self._key, self._environ)
         self._writer.policy = policy
+        self.retention.wake()
         for stream in self.switchboard.streams.values():
             stream.send_welcome()
 

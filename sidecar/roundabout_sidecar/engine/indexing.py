@@ -5,8 +5,11 @@ import contextlib
 import logging
 import sqlite3
 import sys
+import time
 from asyncio.subprocess import DEVNULL, PIPE, Process
+from collections.abc import Callable
 
+from roundabout_sidecar.core.changes import Changes
 from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.store import index, projections
 from roundabout_sidecar.store.folder import DataFolder
@@ -18,6 +21,7 @@ log = logging.getLogger(__name__)
 _GATHER_SECONDS = 0.25
 _START_SECONDS = 1.0
 _RETRY_SECONDS = 10.0
+_LONGEST_BURST_SECONDS = 30
 # The most records that a search reads from the log, past the end of the index.
 TAIL_RECORDS = 1024
 
@@ -31,10 +35,16 @@ class Indexing:
         self._hurry = asyncio.Event()
         self._damage = ""
         self.paused = False
+        # Called when the index has stopped growing.
+        self.on_rest: Callable[[], None] = lambda: None
         self._process: Process | None = None
         self._ending: asyncio.Task[bytes] | None = None
         self._woken_at = writer.position
-        writer.listeners.append(lambda changes, _: self.wake() if changes.entries else None)
+        writer.listeners.append(self._note_commit)
+
+    def _note_commit(self, changes: Changes, seconds: float) -> None:
+        if changes.entries or not self._writer.storage_ok:
+            self.wake()
 
     def wake(self, *, hurry: bool = False, damage: str = "") -> None:
         self._damage = self._damage or damage
@@ -61,6 +71,7 @@ class Indexing:
                         _GATHER_SECONDS if self._process else _START_SECONDS
                     ):
                         await self._hurry.wait()
+                await self._let_a_burst_pass()
                 self._wanted.clear()
                 self._hurry.clear()
                 self._woken_at = self._writer.position
@@ -76,6 +87,13 @@ class Indexing:
         finally:
             await self._end_process()
 
+    async def _let_a_burst_pass(self) -> None:
+        """Even at low priority, a second busy process slows the first on shared cores."""
+        for _ in range(round(_LONGEST_BURST_SECONDS / _GATHER_SECONDS)):
+            if time.monotonic() - self._writer.last_backed_up > _GATHER_SECONDS:
+                return
+            await asyncio.sleep(_GATHER_SECONDS)
+
     async def _tend(self) -> bool:
         """Returns False if indexing has to wait for disk."""
         if self._damage:
@@ -84,14 +102,16 @@ class Indexing:
         if self._process and self._ending and self._ending.done():
             status, complaint = await self._process.wait(), self._ending.result()
             await self._end_process()
+            self.on_rest()
             if status:
                 lines = complaint.decode(errors="replace").splitlines()
                 raise ChildProcessError(lines[-1] if lines else f"exit status {status}")
         if not self._folder.has_room_to_index():
             if not self.paused:
                 log.warning("index_paused", extra={"reason": "the disk is nearly full"})
-            # Without room to take removed records out of it, the whole index goes.
-            if (await self.progress()).removals != (await self.goal()).removals:
+            # It goes if events need its room, or there is none to take removed records out of it.
+            outdated = (await self.progress()).removals != (await self.goal()).removals
+            if outdated or not self._writer.storage_ok:
                 await self._discard()
             return False
         if self._process and self._process.stdin:

@@ -10,18 +10,28 @@ from roundabout.v1.service_pb2 import MonitorResponse
 from roundabout_sidecar.core.changes import Changes, Entry
 from roundabout_sidecar.core.errors import UNAVAILABLE, Refused
 from roundabout_sidecar.core.policy import micros
-from roundabout_sidecar.core.selection import DETAILED
+from roundabout_sidecar.core.selection import DETAILED, SUMMARY
 from roundabout_sidecar.core.state import WorkerState
 from roundabout_sidecar.engine import cursors, lookup
 from roundabout_sidecar.engine.clock import Alarm, Clock
 from roundabout_sidecar.engine.feed import Feed, framed
 from roundabout_sidecar.engine.reads import Reads, viewpoint
 from roundabout_sidecar.engine.writer import Writer
-from roundabout_sidecar.store import projections, records
+from roundabout_sidecar.store import projections, records, trim
 from roundabout_sidecar.store.pool import Connection
 
 _SHORTEST_CHECK_IN = 50_000
 _UNSENT_REPLIES = 16
+_OTHER_LOG = service_pb2.Gap(
+    reason=service_pb2.GAP_REASON_OTHER_LOG, message="the cursor comes from another log"
+)
+_TRIMMED = service_pb2.Gap(
+    reason=service_pb2.GAP_REASON_TRIMMED, message="records after the cursor have been removed"
+)
+
+
+class _Overtaken(Exception):
+    """Retention has removed records that the monitor had yet to be sent."""
 
 
 class Monitor:
@@ -42,6 +52,7 @@ class Monitor:
         self._alarm: Alarm | None = None
         self._check_in_due = False
         self._checked_in_at = 0
+        self._removed_at_opening = 0
 
     def offer(self, entries: list[Entry]) -> None:
         if self._following:
@@ -65,9 +76,13 @@ class Monitor:
         if self._alarm:
             self._alarm.cancel()
 
+    async def start(self) -> None:
+        """Check the subscription and take its picture. Raises Refused."""
+        self._first_frames = deque(await self._opening(self._subscribe.cursor))
+
     async def frames(self) -> AsyncIterator[MonitorResponse]:
-        for frame in await self._opening():
-            yield frame
+        while self._first_frames:
+            yield self._first_frames.popleft()
         self._schedule_check_in()
         while True:
             self._ready.clear()
@@ -83,11 +98,20 @@ class Monitor:
                 self._schedule_check_in()
             if not self._feed:
                 await self._ready.wait()
-            elif taken := await self._feed.take():
-                frame = MonitorResponse(cursor=self._cursor())
-                frame.records.records.extend([record for _, record in taken])
-                self.view.selection.shape(frame.records.records)
-                yield frame
+            else:
+                for frame in await self._next_records():
+                    yield frame
+
+    async def _next_records(self) -> list[MonitorResponse]:
+        try:
+            taken = await self._feed.take()
+        except _Overtaken:
+            self._feed, self._following = Feed(self._backlog), False
+            return [MonitorResponse(gap=_TRIMMED), *await self._opening("")]
+        frame = MonitorResponse(cursor=self._cursor())
+        frame.records.records.extend([record for _, record in taken])
+        self.view.selection.shape(frame.records.records)
+        return [frame] if taken else []
 
     def _cursor(self) -> str:
         # With nothing waiting it has seen all there is for it, so a quiet cursor stays fresh.
@@ -97,17 +121,28 @@ class Monitor:
         return cursors.make(self._writer.log_id, position)
 
     async def _backlog(self, _: None, after: int, upto: int) -> records.Page:
-        return await self._reads.scan(self.view, after, upto)
+        page = await self._reads.scan(self.view, after, upto)
+        async with self._reads.readers.connection() as db:
+            if await self._last_removed(db) > max(after, self._removed_at_opening):
+                raise _Overtaken
+        return page
 
-    async def _opening(self) -> list[MonitorResponse]:
-        frames, cursor = [], self._subscribe.cursor
+    async def _last_removed(self, db: Connection) -> int:
+        detail = self.view.selection.verbosity != SUMMARY
+        return await trim.last_removed(db, self.view.run_ids, detail=detail)
+
+    async def _opening(self, cursor: str) -> list[MonitorResponse]:
+        frames: list[MonitorResponse] = []
         async with self._reads.readers.connection(snapshot=True) as db:
             counters = await projections.counters(db)
             named = await self._named(db)
-            after = cursors.position_in(counters.log_id, counters.position, cursor)
-            if gap := _gap(cursor, after, counters.trimmed):
-                frames.append(MonitorResponse(gap=gap))
-            if gap or not cursor or after is None:
+            after = cursors.position_in(counters.reach, cursor)
+            self._removed_at_opening = await self._last_removed(db)
+            if after is None:
+                frames.append(MonitorResponse(gap=_OTHER_LOG))
+            elif after < self._removed_at_opening and cursor not in ("", cursors.START):
+                frames.append(MonitorResponse(gap=_TRIMMED))
+            if frames or not cursor or after is None:
                 after = counters.position
                 for reports in list(framed(await self._picture(db, named))) or [[]]:
                     frames.append(MonitorResponse(picture=service_pb2.Picture(reports=reports)))
@@ -173,19 +208,6 @@ class Monitor:
             after, self._checked_in_at = self._checked_in_at, self._writer.position
             changed = await projections.changed_workers(db, view.owner, view.run_id, after)
         return [reads.report(state) for state in self._within_depth(changed)]
-
-
-def _gap(cursor: str, after: int | None, trimmed: int) -> service_pb2.Gap | None:
-    if after is None:
-        return service_pb2.Gap(
-            reason=service_pb2.GAP_REASON_OTHER_LOG, message="the cursor comes from another log"
-        )
-    if after < trimmed and cursor not in ("", cursors.START):
-        return service_pb2.Gap(
-            reason=service_pb2.GAP_REASON_TRIMMED,
-            message="records after the cursor have been removed",
-        )
-    return None
 
 
 class Monitors:

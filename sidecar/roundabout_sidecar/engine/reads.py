@@ -1,8 +1,8 @@
 """Answers from what has been committed. Nothing here looks at the writer's memory."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 
-from roundabout.v1 import event_pb2, service_pb2, state_pb2
+from roundabout.v1 import event_pb2, record_pb2, service_pb2, state_pb2
 from roundabout_sidecar.core.errors import INVALID, NOT_FOUND, Refused
 from roundabout_sidecar.core.previews import abridge
 from roundabout_sidecar.core.selection import (
@@ -75,6 +75,12 @@ class Reads:
                 raise Refused(NOT_FOUND, f"{state.run_id}/{state.id} has not started")
             return service_pb2.PeekResponse(report=await self.full_report(db, state))
 
+    async def record(self, position: int) -> record_pb2.Record:
+        async with self.readers.connection() as db:
+            for record in await records.at(db, [position]):
+                return record
+        raise Refused(NOT_FOUND, f"there is no record {position}; retention may have removed it")
+
     def report(self, state: WorkerState) -> state_pb2.Report:
         return state_pb2.Report(worker=worker_view(state, self._clock.now()))
 
@@ -89,11 +95,11 @@ class Reads:
 
     async def timeline(
         self, request: service_pb2.TimelineRequest
-    ) -> AsyncIterator[service_pb2.TimelineResponse]:
+    ) -> AsyncGenerator[service_pb2.TimelineResponse, None]:
         view = viewpoint(request.scope, request.filter, FULL)
         async with self.readers.connection() as db:
             counters = await projections.counters(db)
-        after = cursors.position_in(counters.log_id, counters.position, request.cursor)
+        after = cursors.position_in(counters.reach, request.cursor)
         if after is None:
             raise Refused(INVALID, "this cursor comes from another log", "cursor")
         while after < counters.position:

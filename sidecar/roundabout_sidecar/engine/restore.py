@@ -59,7 +59,7 @@ def _job(items: list[Record | Refused], writer: Writer) -> Job[list[Receipt]]:
     def one(world: World, item: Record | Refused) -> Receipt:
         if isinstance(item, Refused):
             return events.rejection(item)
-        if item.origin_log == writer.log_id and item.origin_position <= writer.position:
+        if item.origin_position <= writer.reach.get(item.origin_log, -1):
             return Receipt(status=events.DUPLICATE)
         try:
             return mirror.restore(world, item)

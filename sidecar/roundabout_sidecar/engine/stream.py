@@ -119,7 +119,7 @@ class Stream(Source):
             resumed.append((identity, each.attempt, standing, each.earlier))
             needs.workers |= needs_of(standing).workers | {identity}
             with contextlib.suppress(Refused):
-                after = cursors.position_in(self._writer.log_id, self._writer.position, each.cursor)
+                after = cursors.position_in(self._writer.reach, each.cursor)
                 self._resumed_at[identity] = after or 0
 
         def apply(world: World) -> None:

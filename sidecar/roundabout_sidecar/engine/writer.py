@@ -1,10 +1,11 @@
 """The one write path: jobs are applied to the world in groups, and each group is one commit."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 from roundabout_sidecar.core import links, review
@@ -23,8 +24,7 @@ from roundabout_sidecar.store.pool import Pool
 log = logging.getLogger(__name__)
 
 # A larger group commits more cheaply, and keeps an urgent job waiting longer.
-_GROUP_WEIGHT = 384
-_QUEUE_WEIGHT = 384
+_GROUP_WEIGHT = 768
 _PAUSE_AFTER_FAILURE = 1_000_000
 
 
@@ -38,9 +38,13 @@ class Writer:
         # The last position that has been committed and announced.
         self.position = 0
         self.failures = 0
+        # When, in real time, events last came faster than they could be committed.
+        self.last_backed_up = float("-inf")
         self.listeners: list[Callable[[Changes, float], None]] = []
         # The stream that carried a worker as of the last commit.
         self.link_of: Callable[[Identity], int] = lambda identity: 0
+        self._forks: dict[str, int] = {}
+        self._turn = asyncio.Lock()
         self._store = store
         self._lookups = lookups
         self._clock = clock
@@ -48,6 +52,7 @@ class Writer:
         self._bulk: deque[Job[Any]] = deque()
         self._queued_weight = 0
         self._bulk_is_owed = False
+        self._producers = 0
         self._work = asyncio.Event()
         self._room = asyncio.Event()
         self._alarm: Alarm | None = None
@@ -61,6 +66,10 @@ class Writer:
     @property
     def storage_ok(self) -> bool:
         return self._has_reserve and not self._failing
+
+    @property
+    def reach(self) -> dict[str, int]:
+        return {**self._forks, self.log_id: self.position}
 
     async def start(self) -> None:
         await self._load()
@@ -82,17 +91,48 @@ class Writer:
         self._queued_weight += job.weight
         self._work.set()
 
+    @contextlib.contextmanager
+    def expecting_more(self) -> Iterator[None]:
+        """Events are in hand and about to be submitted, so a group that has room waits for them."""
+        self._producers += 1
+        try:
+            yield
+        finally:
+            self._producers -= 1
+            self._work.set()
+
     async def wait_for_room(self) -> None:
-        while self._queued_weight >= _QUEUE_WEIGHT:
+        while self._queued_weight >= _GROUP_WEIGHT:
             self._room.clear()
             await self._room.wait()
+
+    @contextlib.asynccontextmanager
+    async def interlude(self) -> AsyncIterator[Log]:
+        """The log between two commits, for brief upkeep that leaves alone what is in memory."""
+        async with self._turn:
+            try:
+                yield self._store
+            except StorageError as error:
+                if error.out_of_space:
+                    self._note_reserve(False)
+                    self._store.folder.release_reserve()
+                raise
+            finally:
+                if not self._has_reserve:
+                    # With no disk to grow into, the WAL must be used again from its start.
+                    await self._store.checkpoint()
+            await self._store.limit_wal()
 
     async def _run(self) -> None:
         while self._urgent or self._bulk or not self._stopping:
             if not (self._urgent or self._bulk):
                 await self._work.wait()
+            while self._producers and not self._urgent and self._queued_weight < _GROUP_WEIGHT:
+                self._work.clear()
+                await self._work.wait()
             self._work.clear()
-            await self._commit(self._take_group())
+            async with self._turn:
+                await self._commit(self._take_group())
             self._set_alarm()
         if self._alarm:
             self._alarm.cancel()
@@ -106,6 +146,8 @@ class Writer:
         while self._bulk and weight < _GROUP_WEIGHT and not self._bulk_is_owed:
             group.append(self._bulk.popleft())
             weight += group[-1].weight
+        if weight >= _GROUP_WEIGHT // 2:
+            self.last_backed_up = time.monotonic()
         self._queued_weight -= weight
         self._room.set()
         return group
@@ -199,6 +241,7 @@ class Writer:
             counters = await projections.counters(db)
             loaded = await projections.load_live(db)
         self.log_id, self.position = counters.log_id, counters.position
+        self._forks = counters.forks
         now = self._clock.now()
         world = World(self.policy, now, counters.position, counters.last_run, counters.last_worker)
         jobs.admit_loaded(world, loaded)

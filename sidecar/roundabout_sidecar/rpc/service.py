@@ -88,6 +88,7 @@ class EventService(service_pb2_grpc.EventServiceServicer):
             if first is None or not first.HasField("subscribe"):
                 raise Refused(errors.INVALID, "the first frame must subscribe", "subscribe")
             with self._engine.monitors.open(first.subscribe) as monitor:
+                await monitor.start()
 
                 async def read() -> None:
                     async for frame in requests:

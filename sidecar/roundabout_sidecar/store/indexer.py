@@ -25,7 +25,7 @@ class IndexWriter:
         self._folder = folder
         self._shard_records = shard_records
         self._log = sqlite3.connect(f"{folder.database.resolve().as_uri()}?mode=ro", uri=True)
-        self._log_id, _, head = self._log_state()
+        self._log_id, removals, head = self._log_state()
         try:
             self._db = self._connect()
             progress = index.progress_of(self._db, self._log_id)
@@ -34,7 +34,7 @@ class IndexWriter:
                 raise
             progress = None
         if not progress or progress.through > head:
-            self._start_afresh()
+            self._start_afresh(removals)
 
     def close(self) -> None:
         self._log.close()
@@ -66,7 +66,7 @@ class IndexWriter:
         )
         return self._db
 
-    def _start_afresh(self) -> None:
+    def _start_afresh(self, removals: int) -> None:
         self._db.close()
         self._folder.discard_index()
         db = self._connect()
@@ -74,7 +74,7 @@ class IndexWriter:
             db.execute("CREATE TABLE meta (name TEXT PRIMARY KEY, value NOT NULL)")
             db.execute("CREATE TABLE shards (first INTEGER PRIMARY KEY, last, records)")
             db.execute(f"CREATE TABLE facts ({_FACT_COLUMNS}, PRIMARY KEY (position))")
-            meta = {**index.identity(self._log_id), "through": 0, "removals": 0}
+            meta = {**index.identity(self._log_id), "through": 0, "removals": removals}
             db.executemany("INSERT INTO meta VALUES (?, ?)", meta.items())
 
     @contextlib.contextmanager

@@ -21,6 +21,15 @@ _ROWS_A_STATEMENT = 1024
 
 _encode = msgspec.json.Encoder().encode
 _STATE = "CAST(? AS TEXT)"
+# A backup will give its next positions to other records than its original did, so it needs an id
+# of its own. It gets that when first served, since one backup may be restored many times.
+_FORK = """BEGIN IMMEDIATE;
+    INSERT INTO forks
+    SELECT value, coalesce((SELECT seq FROM sqlite_sequence WHERE name = 'records'), 0)
+    FROM meta WHERE name = 'log_id';
+    UPDATE meta SET value = lower(hex(randomblob(8))) WHERE name = 'log_id';
+    DELETE FROM meta WHERE name = 'copied';
+    COMMIT"""
 
 
 class StorageError(Exception):
@@ -69,6 +78,28 @@ class Log:
                 await self._db.rollback()
             raise StorageError(error) from error
 
+    async def maintain(self, script: str, outcome: str) -> int:
+        """Run a script as one commit, then a query for one number. Raises StorageError."""
+        try:
+            await self._db.executescript(f"BEGIN IMMEDIATE; {script}; COMMIT")
+            [(number,)] = await self._db.execute_fetchall(outcome)
+        except sqlite3.Error as error:
+            with contextlib.suppress(sqlite3.Error):
+                await self._db.rollback()
+            raise StorageError(error) from error
+        return int(number)
+
+    async def checkpoint(self, *, shorten_wal: bool = False) -> None:
+        """Waits for no reader. This is when the file shrinks, and when the WAL can start over."""
+        mode = "TRUNCATE" if shorten_wal else "PASSIVE"
+        try:
+            with contextlib.suppress(sqlite3.Error):
+                await self._db.executescript(
+                    f"PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint({mode})"
+                )
+        finally:
+            await self._db.execute_fetchall(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}")
+
     async def limit_wal(self) -> None:
         if self.folder.size_of("-wal") > self._wal_limit:
             with contextlib.suppress(sqlite3.Error):
@@ -85,7 +116,10 @@ class Log:
             keys = entry.position, run_key, worker_key, entry.previous
             records.append((*keys, wall, entry.type, body))
         await self._insert("INSERT INTO records", "?,?,?,?,?,?,?", records)
-        await self._insert("INSERT INTO origins", "?,?,?", changes.origins)
+        if changes.origins:
+            run_at = {entry.position: entry.run.state.key for entry in changes.entries}
+            origins = [(*origin, run_at[origin[2]]) for origin in changes.origins]
+            await self._insert("INSERT INTO origins", "?,?,?,?", origins)
 
         workers = []
         for worker in changes.workers:
@@ -112,7 +146,7 @@ class Log:
         await self._insert("REPLACE INTO owners", f"?,{_STATE}", owners)
         documents = [(*key, _encode(state)) for key, state in changes.documents.items()]
         await self._insert("REPLACE INTO documents", f"?,?,{_STATE}", documents)
-        await self._insert("REPLACE INTO keys", "?,?", changes.keys)
+        await self._insert("REPLACE INTO keys", "?,?,?", [(*key, wall) for key in changes.keys])
         deliveries = [(worker.state.key, entry.position) for worker, entry in changes.deliveries]
         await self._insert("INSERT INTO deliveries", "?,?", deliveries)
 
@@ -140,3 +174,5 @@ async def _prepare(db: aiosqlite.Connection, name: str) -> None:
         "PRAGMA temp_store = MEMORY;"
     )
     await schema.migrate(db, version)
+    if await db.execute_fetchall("SELECT 1 FROM meta WHERE name = 'copied'"):
+        await db.executescript(_FORK)

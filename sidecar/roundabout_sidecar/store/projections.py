@@ -27,8 +27,13 @@ class Counters(NamedTuple):
     position: int
     last_run: int
     last_worker: int
-    trimmed: int
     removals: int
+    forks: dict[str, int]
+
+    @property
+    def reach(self) -> dict[str, int]:
+        """For this log and each that it was restored from, how far its positions hold here."""
+        return {**self.forks, self.log_id: self.position}
 
 
 def decode(kind: type[T], joined: str | None) -> list[T]:
@@ -46,8 +51,11 @@ async def counters(db: Connection) -> Counters:
     last = "coalesce((SELECT seq FROM sqlite_sequence WHERE name = '{}'), 0)".format
     meta = "(SELECT value FROM meta WHERE name = '{}')".format
     columns = meta("log_id"), last("records"), last("runs"), last("workers")
-    removed = meta("trimmed"), meta("removals")
-    return Counters(*await db.row(f"SELECT {', '.join(columns + removed)}"))
+    *values, forks = await db.row(
+        f"SELECT {', '.join(columns)}, {meta('removals')},"
+        " json_group_object(log, position) FROM forks"
+    )
+    return Counters._make([*values, msgspec.json.decode(forks)])
 
 
 async def _with_ancestors(db: Connection, seed: str, **parameters: object) -> Loaded:

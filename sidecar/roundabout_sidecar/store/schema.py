@@ -10,8 +10,17 @@ APPLICATION_ID = int.from_bytes(b"RNDB")
 MIGRATIONS = (
     """
     CREATE TABLE meta (name TEXT PRIMARY KEY, value NOT NULL) WITHOUT ROWID;
-    -- trimmed is the highest position that has been removed; removals counts the commits that did so.
+    -- trimmed is the highest position that has been removed. removals rises with each removal.
     INSERT INTO meta VALUES ('log_id', lower(hex(randomblob(8)))), ('trimmed', 0), ('removals', 0);
+    -- The logs that this one was restored from, each with the last position that the two share.
+    CREATE TABLE forks (log TEXT PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID;
+    -- The highest position removed from runs of each id: as detail, and with the whole run.
+    -- An empty id stands for every run.
+    CREATE TABLE trims (
+        run_id TEXT, detail INTEGER, position INTEGER NOT NULL, PRIMARY KEY (run_id, detail)
+    ) WITHOUT ROWID;
+    -- Runs that have been removed, and still have rows in other tables.
+    CREATE TABLE leaving (run INTEGER PRIMARY KEY);
 
     -- body is a roundabout.v1.Record. worker is 0 for a record about a whole run.
     -- previous is that worker's record before this one. An index would do the same job, but would
@@ -51,11 +60,16 @@ MIGRATIONS = (
     CREATE TABLE documents (run INTEGER, name TEXT, state TEXT NOT NULL, PRIMARY KEY (run, name));
 
     -- Idempotency keys, request ids and command ids that have been used.
-    CREATE TABLE keys (key TEXT, worker INTEGER, PRIMARY KEY (key, worker)) WITHOUT ROWID;
+    CREATE TABLE keys (
+        key TEXT, worker INTEGER, stored_at INTEGER NOT NULL, PRIMARY KEY (key, worker)
+    ) WITHOUT ROWID;
+    CREATE INDEX keys_by_worker ON keys (worker, stored_at);
     -- Where each record that came from another log is in this one.
     CREATE TABLE origins (
-        log TEXT, position INTEGER, local INTEGER NOT NULL, PRIMARY KEY (log, position)
+        log TEXT, position INTEGER, local INTEGER NOT NULL, run INTEGER NOT NULL,
+        PRIMARY KEY (log, position)
     ) WITHOUT ROWID;
+    CREATE INDEX origins_by_run ON origins (run);
     -- Each worker's mailbox: the records that its subscription chose.
     CREATE TABLE deliveries (
         worker INTEGER, position INTEGER, PRIMARY KEY (worker, position)
@@ -64,12 +78,18 @@ MIGRATIONS = (
 )
 
 
+IDENTIFY = """SELECT user_version, application_id, (SELECT count(*) FROM sqlite_master)
+    FROM pragma_user_version, pragma_application_id"""
+
+
 async def checked_version(db: aiosqlite.Connection, name: str) -> int:
     """The database's version. Refuses, without writing, one that this release must not touch."""
-    [(version, application, tables)] = await db.execute_fetchall(
-        "SELECT user_version, application_id, (SELECT count(*) FROM sqlite_master)"
-        " FROM pragma_user_version, pragma_application_id"
-    )
+    [(version, application, tables)] = await db.execute_fetchall(IDENTIFY)
+    check(version, application, tables, name)
+    return int(version)
+
+
+def check(version: int, application: int, tables: int, name: str) -> None:
     if tables and application != APPLICATION_ID:
         raise SetupError(f"{name} is not a Roundabout database")
     if version > len(MIGRATIONS):
@@ -77,7 +97,6 @@ async def checked_version(db: aiosqlite.Connection, name: str) -> int:
             f"{name} was written by a newer Roundabout (format {version}; this one reads up to "
             f"{len(MIGRATIONS)}): upgrade, or use another --data-dir"
         )
-    return int(version)
 
 
 async def migrate(db: aiosqlite.Connection, version: int) -> None:

@@ -1,0 +1,194 @@
+"""Keeps the log within policy's age and size: detail goes first, then whole runs."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from roundabout_sidecar.core.errors import Refused
+from roundabout_sidecar.core.policy import micros
+from roundabout_sidecar.core.tree import NEVER
+from roundabout_sidecar.engine.clock import Alarm, Clock
+from roundabout_sidecar.engine.indexing import Indexing
+from roundabout_sidecar.engine.writer import Writer
+from roundabout_sidecar.store import trim
+from roundabout_sidecar.store.folder import DataFolder
+from roundabout_sidecar.store.log import StorageError
+from roundabout_sidecar.store.pool import Pool
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_INTERVAL = micros(3600)
+# Between passes that size calls for; and after one that failed, or could not free enough.
+_REST, _LONG_REST = micros(5), micros(60)
+# Going somewhat below the limit keeps passes few.
+_LOW_WATER = 0.9
+_RUNS_AT_ONCE = 50
+
+
+class Retention:
+    def __init__(
+        self, writer: Writer, folder: DataFolder, readers: Pool, indexing: Indexing, clock: Clock
+    ) -> None:
+        self._writer = writer
+        self._folder = folder
+        self._readers = readers
+        self._indexing = indexing
+        self._clock = clock
+        self._due = asyncio.Event()
+        self._resting = asyncio.Event()
+        self._alarm: Alarm | None = None
+        self._alarm_time = NEVER
+        self._rest_until = 0
+        self._blocked = False
+        # The index's size for each byte of the log, as of when it last held nothing removed.
+        self._index_share = 0.0
+        self._removed: Counter[str] = Counter()
+        writer.listeners.append(lambda changes, _: self._check_size())
+        indexing.on_rest = self._check_size
+
+    def wake(self) -> None:
+        self._resting.clear()
+        self._due.set()
+
+    async def settled(self) -> None:
+        """Returns once no pass is due or under way."""
+        await self._resting.wait()
+
+    async def run(self) -> None:
+        try:
+            while True:
+                self._due.clear()
+                wait, rest = _INTERVAL, _REST
+                try:
+                    await self._pass()
+                except Exception as error:
+                    expected = isinstance(error, StorageError | Refused)
+                    log.error(
+                        "retention_failed", extra={"error": str(error)}, exc_info=not expected
+                    )
+                    wait = rest = _LONG_REST
+                now = self._clock.now().steady
+                self._rest_until = now + (_LONG_REST if self._blocked else rest)
+                self._wake_at(now + wait)
+                if not self._due.is_set():
+                    self._resting.set()
+                await self._due.wait()
+        finally:
+            self._resting.clear()
+            if self._alarm:
+                self._alarm.cancel()
+
+    def _wake_at(self, when: int) -> None:
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm_time, self._alarm = when, self._clock.call_at(when, self.wake)
+
+    def _check_size(self) -> None:
+        if self._resting.is_set() and self._alarm_time > self._rest_until:
+            size = self._folder.size_of() + self._folder.size_of_index()
+            if size > self._writer.policy.retention.max_bytes:
+                self._wake_at(self._rest_until)
+
+    async def _pass(self) -> None:
+        limits = self._writer.policy.retention
+        cutoff = self._clock.now().wall - micros(limits.days * 86400)
+        size_before = await self._used()
+        if (await self._indexing.progress()).removals == (await self._indexing.goal()).removals:
+            self._index_share = self._folder.size_of_index() / size_before
+        # The index shrinks later, in step with the log.
+        allowed = limits.max_bytes / (1 + self._index_share)
+
+        await self._remove("age", cutoff, 0)
+        while await self._read(trim.any_command_ids, cutoff):
+            await self._step(trim.forget_command_ids, cutoff)
+        blocked = False
+        if await self._used() > allowed:
+            await self._remove("size", NEVER, allowed * _LOW_WATER)
+            blocked = await self._used() > allowed
+        if blocked and not self._blocked:
+            log.warning("retention_blocked", extra={"max_bytes": limits.max_bytes})
+        self._blocked = blocked
+        await self._give_back()
+
+    async def _remove(self, reason: str, before: int, target: float) -> None:
+        """Remove what was stored before that time, until the log is down to `target` bytes."""
+        size_before = await self._used()
+        try:
+            await self._clear_detached()
+            await self._remove_detail(before, target)
+            await self._remove_runs(before, target)
+        finally:
+            removed, self._removed = self._removed, Counter()
+            if removed.total():
+                self._indexing.wake()
+                counts = {name: removed[name] for name in ("records", "runs")}
+                freed = max(0, size_before - await self._used())
+                log.info("retention_removed", extra={"reason": reason, **counts, "bytes": freed})
+        if removed.total():
+            await self._step(trim.merge_old_marks)
+
+    async def _remove_detail(self, before: int, target: float) -> None:
+        after, head = 0, self._writer.position
+        while after < head and await self._used() > target:
+            if not (stretch := await self._read(trim.next_stretch, after, before)):
+                return
+            if stretch.has_detail:
+                count = await self._step(trim.remove_detail, after, stretch.upto, before)
+                self._removed["records"] += count
+            # A time in the future is from a wrong clock, and says nothing of later records.
+            if before <= stretch.last_stored_at <= self._clock.now().wall:
+                return
+            after = stretch.upto
+
+    async def _remove_runs(self, before: int, target: float) -> None:
+        if await self._used() <= target:
+            return
+        runs = await self._read(trim.quiet_runs, before)
+        # For size, one at a time: the next may be the one that need not go.
+        at_once = 1 if target else _RUNS_AT_ONCE
+        for start in range(0, len(runs), at_once):
+            async with self._writer.interlude() as store:
+                owners = self._writer.world.owners.values()
+                in_memory = {run.state.key for owner in owners for run in owner.runs.values()}
+                chosen = [run for run in runs[start : start + at_once] if run.key not in in_memory]
+                self._removed["runs"] += await trim.detach_runs(store, chosen)
+            await self._clear_detached()
+            if await self._used() <= target:
+                return
+
+    async def _clear_detached(self) -> None:
+        while await self._read(trim.any_detached):
+            self._removed["records"] += await self._step(trim.clear_detached)
+
+    async def _give_back(self) -> None:
+        _, free = await self._read(trim.bytes_used_and_free)
+        if free:
+            left = NEVER
+            # It stops falling at 0, or at once in a file that SQLite cannot shorten.
+            while left > (left := await self._step(trim.give_back)) > 0:
+                pass
+            async with self._writer.interlude() as store:
+                await store.checkpoint(shorten_wal=self._writer.storage_ok)
+
+    async def _used(self) -> int:
+        used, _ = await self._read(trim.bytes_used_and_free)
+        return used
+
+    async def _read(self, read: Callable[..., Awaitable[T]], *arguments: int) -> T:
+        async with self._readers.connection() as db:
+            return await read(db, *arguments)
+
+    async def _step(self, step: Callable[..., Awaitable[int]], *arguments: int) -> int:
+        try:
+            async with self._writer.interlude() as store:
+                return await step(store, *arguments)
+        except StorageError as error:
+            if not error.out_of_space:
+                raise
+        # The writer has let go of its reserve.
+        async with self._writer.interlude() as store:
+            return await step(store, *arguments)
