@@ -33,6 +33,17 @@ async def test_heartbeats_keep_a_quiet_worker_and_their_end_loses_it(daemon):
     assert (await refusal(stream.next("commands")))[1] == "no heartbeat came in time"
 
 
+async def test_a_frozen_worker_is_lost_even_while_a_write_to_it_is_blocked(daemon):
+    parent, child, frozen = Sender("parent"), Sender("child"), await daemon.work()
+    await frozen.store(parent.started(subscription={"verbosity": "VERBOSITY_FULL"}))
+    await daemon.store(child.started(parent_id="parent"))
+    for _ in range(4):
+        await daemon.store(*(child.note("x " * 30_000) for _ in range(100)))
+    await daemon.advance(21)
+    await daemon.store(child.note())
+    assert await daemon.state(parent) == "lost"
+
+
 async def test_after_the_grace_it_fails_and_a_late_result_corrects_that(daemon):
     child, stream = Sender("child"), await daemon.work()
     await stream.store(child.started(parent_id="parent"), child.tool_started())

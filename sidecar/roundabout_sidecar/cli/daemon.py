@@ -23,6 +23,7 @@ from roundabout_sidecar.metrics.collector import Metrics
 from roundabout_sidecar.metrics.server import start_ops
 from roundabout_sidecar.rpc.server import RpcServer
 from roundabout_sidecar.store.folder import DataFolder
+from roundabout_sidecar.web.listener import WebListener
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +69,10 @@ async def _serve(settings: Settings) -> None:
         metrics = _metrics_of(engine)
         grpc = settings.grpc.with_port(await _start_rpc(rpc, settings.grpc))
         stack.push_async_callback(rpc.stop)
+        web = WebListener(
+            settings.web.host, settings.web.port, engine, lambda: policy_file.policy.web
+        )
+        stack.push_async_callback(web.close)
         ops = await start_ops(settings.ops.host, settings.ops.port, metrics, lambda: ready)
         stack.push_async_callback(ops.close)
         stack.callback(asyncio.create_task(policy_file.follow(engine)).cancel)
@@ -75,6 +80,7 @@ async def _serve(settings: Settings) -> None:
         ready = True
         facts = {
             "grpc": str(grpc),
+            "web": str(settings.web.with_port(web.port)),
             "ops": str(settings.ops.with_port(ops.port)),
             "data_dir": str(folder.path.resolve()),
             "sqlite": sqlite3.sqlite_version,

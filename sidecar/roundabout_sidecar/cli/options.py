@@ -1,11 +1,14 @@
 """The arguments and options that several verbs share."""
 
+import re
 from typing import Annotated
 
 import typer
 
 from roundabout.v1 import record_pb2
 from roundabout_sidecar.cli.output import printable
+
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def checked_text(text: str) -> str:
@@ -42,6 +45,14 @@ Worker = Annotated[
     str,
     typer.Argument(callback=checked_text, help="RUN/WORKER, or a worker id that is unambiguous."),
 ]
+
+
+def milliseconds(span: str) -> int:
+    if not span:
+        return 0
+    if not (parts := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([smhdw])", span)):
+        raise typer.BadParameter(f"{span!r} is not a span such as 90m, 6h or 2d")
+    return max(1, round(float(parts[1]) * _UNIT_SECONDS[parts[2]] * 1000))
 
 
 def worker_ref(name: str, owner: str = "", run: str = "") -> record_pb2.WorkerRef:

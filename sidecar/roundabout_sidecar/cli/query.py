@@ -92,9 +92,7 @@ def _source(data_dir: Path, exports: list[str] | None) -> Source:
 def _time_before(span: str) -> int:
     if not span:
         return 0
-    from roundabout_sidecar.cli.runs import _milliseconds
-
-    return max(0, time.time_ns() // 1000 - _milliseconds(span) * 1000)
+    return max(0, time.time_ns() // 1000 - options.milliseconds(span) * 1000)
 
 
 def _first(limit: int, pages: Iterable[_Page]) -> Iterator[_Page]:

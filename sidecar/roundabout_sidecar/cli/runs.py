@@ -1,7 +1,6 @@
 """`roundabout runs`."""
 
 import json
-import re
 import time
 from collections.abc import Iterator
 from enum import StrEnum
@@ -19,7 +18,6 @@ from roundabout_sidecar.cli.tables import print_table
 from roundabout_sidecar.core.flat import json_line, plain
 from roundabout_sidecar.core.previews import shorten
 
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _TASK_CHARACTERS = 60
 _ROWS_SHOWN = 10
 
@@ -66,7 +64,7 @@ def runs(
         raise typer.BadParameter("name the RUN to change")
     listing = service_pb2.ListRunsRequest(
         owner=owner,
-        since_ms=_milliseconds(since),
+        since_ms=options.milliseconds(since),
         status=f"RUN_STATUS_{(status or 'unspecified').upper()}",  # type: ignore[arg-type]
         order=f"RUN_ORDER_{sort.replace('recent', 'unspecified').upper()}",  # type: ignore[arg-type]
         page_size=min(limit or 1000, 1000),
@@ -103,14 +101,6 @@ def list_runs(
         if not page.next_page_token:
             return
         request.page_token = page.next_page_token
-
-
-def _milliseconds(span: str) -> int:
-    if not span:
-        return 0
-    if not (parts := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([smhdw])", span)):
-        raise typer.BadParameter(f"{span!r} is not a span such as 90m, 6h or 2d")
-    return max(1, round(float(parts[1]) * _UNIT_SECONDS[parts[2]] * 1000))
 
 
 def _metadata(settings: list[str]) -> str:

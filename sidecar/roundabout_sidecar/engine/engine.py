@@ -127,8 +127,12 @@ class Engine:
         return await restore(self._writer, self._ingest.intake, request)
 
     async def command(self, request: service_pb2.CommandRequest) -> service_pb2.CommandResponse:
-        self._ingest.intake.admit_command(request)
+        await self._ingest.admit_request(self._ingest.intake.admit_command, request)
         request.command_id = request.command_id or secrets.token_hex(8)
+        with self._writer.making_way():
+            return await self._execute(request)
+
+    async def _execute(self, request: service_pb2.CommandRequest) -> service_pb2.CommandResponse:
         target = await self._target(request)
         needs = Needs(workers={target}, keys=[(commands.command_key(request.command_id), None)])
         if request.HasField("revoke"):
@@ -167,7 +171,7 @@ class Engine:
     async def revise(
         self, request: service_pb2.ReviseDocumentRequest
     ) -> service_pb2.ReviseDocumentResponse:
-        self._ingest.intake.admit_revision(request)
+        await self._ingest.admit_request(self._ingest.intake.admit_revision, request)
         async with self._lookups.connection() as db:
             run = await lookup.run(db, request.owner, request.run_id)
             proposals = await records.at(db, [request.proposal])

@@ -4,6 +4,9 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from google.protobuf.message import Message
 
 from roundabout.v1.event_pb2 import Event
 from roundabout.v1.service_pb2 import Receipt
@@ -17,6 +20,8 @@ from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.intake.intake import Intake
 from roundabout_sidecar.store import records
 from roundabout_sidecar.store.pool import Pool
+
+M = TypeVar("M", bound=Message)
 
 log = logging.getLogger(__name__)
 
@@ -156,18 +161,26 @@ class Ingest:
         slices: list[_Slice] = []
         for chunk, size in _sliced(given):
             items = await self.admit_aside(chunk) if size > 2 * _SLICE_BYTES else None
-            async with self._turn:
-                await self._writer.wait_for_room()
-                job = _Slice(items or self.admit(chunk), size, source, retry=retry and not slices)
-                self._writer.submit(job, urgent=False)
-                slices.append(job)
-                await asyncio.sleep(0)
+            with self._writer.expecting_more():
+                async with self._turn:
+                    await self._writer.wait_for_room()
+                    job = _Slice(items or self.admit(chunk), size, source, retry=retry)
+                    self._writer.submit(job, urgent=False)
+                    await asyncio.sleep(0)
+            slices.append(job)
+            retry = False
         return Batch(slices, self)
 
     async def admit_aside(self, chunk: list[Event]) -> list[Admitted | Refused]:
         """Admit on another thread, so that commands go on meanwhile."""
         async with self._thread_turn:
             return await asyncio.to_thread(self.admit, chunk)
+
+    async def admit_request(self, admit: Callable[[M], None], request: M) -> None:
+        if request.ByteSize() > _SLICE_BYTES:
+            await asyncio.to_thread(admit, request)
+        else:
+            admit(request)
 
     def admit(self, chunk: Iterable[Event]) -> list[Admitted | Refused]:
         items: list[Admitted | Refused] = []

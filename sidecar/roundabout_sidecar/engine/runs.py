@@ -1,6 +1,7 @@
 """Listing, reading and updating runs."""
 
 import logging
+from functools import partial
 
 from roundabout.v1 import record_pb2, service_pb2, state_pb2
 from roundabout_sidecar.core import runs
@@ -67,7 +68,7 @@ class Runs:
         return service_pb2.GetRunResponse(run=_view(row, whole=True), snapshot=snapshot)
 
     async def update(self, request: service_pb2.UpdateRunRequest) -> service_pb2.UpdateRunResponse:
-        admit_run_update(self._ingest.intake, request)
+        await self._ingest.admit_request(partial(admit_run_update, self._ingest.intake), request)
         change = record_pb2.RunChange(
             labels=request.labels, metadata_json=request.metadata_json, reason=request.reason
         )

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 from collections import deque
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import NamedTuple
 
 from roundabout.v1 import record_pb2, service_pb2, state_pb2
@@ -56,6 +56,8 @@ class Stream(Source):
         super().__init__(link)
         self.carried: dict[Identity, _Carried] = {}
         self.closed = False
+        # A silent peer may also have stopped reading, and then `frames` is never asked again.
+        self.on_silence: Callable[[], None] = lambda: None
         self._writer = writer
         self._ingest = ingest
         self._clock = clock
@@ -81,6 +83,8 @@ class Stream(Source):
         while len(self._batches) >= _UNANSWERED_BATCHES:
             self._room.clear()
             await self._room.wait()
+        if self.closed:
+            return
         self._receiving = True
         try:
             if frame.HasField("resume"):
@@ -144,6 +148,8 @@ class Stream(Source):
         self._missed_heartbeats += not self._receiving
         if self._missed_heartbeats > links.MISSED_HEARTBEATS:
             self.finish(Refused(UNAVAILABLE, "no heartbeat came in time"))
+            self.on_silence()
+            return
         interval = micros(self._writer.policy.sidecar.heartbeat_seconds)
         self.alarm = self._clock.call_at(self._clock.now().steady + interval, self._count_heartbeat)
 

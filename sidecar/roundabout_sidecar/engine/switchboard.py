@@ -37,6 +37,7 @@ class Switchboard:
             raise Refused(UNAVAILABLE, "the sidecar is stopping")
         stream = Stream(next(self._numbers), self._writer, self._ingest, self._clock)
         self.streams[stream.link] = stream
+        stream.on_silence = lambda: self._close(stream)
         try:
             yield stream
         finally:
@@ -52,6 +53,8 @@ class Switchboard:
             stream.finish(Refused(UNAVAILABLE, "the sidecar is stopping"))
 
     def _close(self, stream: Stream) -> None:
+        if stream.closed:
+            return
         stream.closed = True
         stream.alarm.cancel()
 

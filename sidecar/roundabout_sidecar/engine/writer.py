@@ -53,6 +53,7 @@ class Writer:
         self._queued_weight = 0
         self._bulk_is_owed = False
         self._producers = 0
+        self._way_made: set[asyncio.Event] = set()
         self._work = asyncio.Event()
         self._room = asyncio.Event()
         self._alarm: Alarm | None = None
@@ -101,7 +102,21 @@ class Writer:
             self._producers -= 1
             self._work.set()
 
+    @contextlib.contextmanager
+    def making_way(self) -> Iterator[None]:
+        """A command is on its way in, and takes many turns of the event loop: keep them short."""
+        passed = asyncio.Event()
+        self._way_made.add(passed)
+        try:
+            yield
+        finally:
+            self._way_made.remove(passed)
+            passed.set()
+
     async def wait_for_room(self) -> None:
+        # For one command only, so that a stream of them cannot shut events out.
+        if self._way_made:
+            await next(iter(self._way_made)).wait()
         while self._queued_weight >= _GROUP_WEIGHT:
             self._room.clear()
             await self._room.wait()
