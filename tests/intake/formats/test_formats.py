@@ -72,7 +72,7 @@ def test_each_list_of_messages_is_a_run():
 
 
 def test_trials_of_one_task_stay_apart():
-    found = read(*({"task_id": 7, "trial": trial, "traj": CHAT} for trial in (0, 1)))
+    found = read(*({"task_id": 7.0, "trial": n, "traj": CHAT} for n in (0, 1.0)))
     assert [(each.source_id, each.events[0].run_id) for each in found] == [("7", "7"), ("7", "7.1")]
 
 

@@ -28,10 +28,16 @@ def convert(document: list[Any] | dict[str, Any]) -> Recording:
 
 def _script(document: dict[str, Any]) -> Script:
     for key in _ID_KEYS:
-        if isinstance(given := document.get(key), str | int) and given != "":
+        if isinstance(given := _integral(document.get(key)), str | int) and given != "":
             # A benchmark runs each task several times.
-            return Script(document, given, document.get("trial") if key == "task_id" else None)
+            trial = _integral(document.get("trial")) if key == "task_id" else None
+            return Script(document, given, trial)
     return Script(document, None)
+
+
+def _integral(value: object) -> object:
+    """A data frame writes 39 as 39.0."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _has_tool_use_block(message: object) -> bool:
