@@ -1,0 +1,161 @@
+"""The Python SDK's driver, and a model for others. See docs/conformance.md."""
+
+import contextlib
+import json
+import sys
+import threading
+from collections import deque
+from typing import Any
+
+import roundabout
+
+Json = dict[str, Any]
+
+
+class Scripted(Exception):
+    """The error that a scenario asks for."""
+
+
+class Driver:
+    def __init__(self) -> None:
+        self._unread: deque[roundabout.Message] = deque()
+        self._asker: roundabout.Message | roundabout.Outcome | None = None
+
+    def serve(self) -> Json:
+        """Carries out commands up to an `end`, which it returns, or the end of the input."""
+        while line := sys.stdin.buffer.readline():
+            command: Json = json.loads(line, object_hook=_untag)
+            if (op := command.pop("op")) == "end":
+                return command
+            _reply(self._carry_out(op, command))
+        return {}
+
+    def _carry_out(self, op: str, fields: Json) -> Json:
+        try:
+            return getattr(self, op)(**fields) or {}
+        except roundabout.Cancelled:
+            return {"error": "cancelled"}
+        except roundabout.Denied as denied:
+            return {"error": "denied", "rule": denied.rule}
+        except roundabout.Expired:
+            return {"error": "expired"}
+        except roundabout.Refused as refused:
+            return {"error": "refused", "code": refused.code}
+        except Exception as error:
+            return {"error": repr(error)}
+
+    def worker(self, id: str, task: str, **options: Any) -> Json:
+        began = False
+        with (
+            contextlib.suppress(Scripted, roundabout.Cancelled),
+            roundabout.worker(task, worker_id=id, **options) as worker,
+        ):
+            began = True
+            _reply({"checkpoint": worker.last_checkpoint})
+            end = self.serve()
+            if "error" in end:
+                raise Scripted(end["error"])
+            if "value" in end:
+                worker.result(end["value"], partial=end.get("partial", False))
+        return {} if began else {"error": "cancelled"}
+
+    def progress(self, text: str, fraction: float | None = None, receipt: bool = False) -> Json:
+        sent = _current().progress(text, fraction=fraction)
+        return {"status": sent.wait(10).status} if receipt else {}
+
+    def checkpoint(self, value: object) -> None:
+        _current().checkpoint(value)
+
+    def usage(self, **usage: Any) -> None:
+        _current().usage(**usage)
+
+    def tool(
+        self, name: str, args: Json, result: object = None, error: str = "", **permit: Any
+    ) -> Json:
+        with contextlib.suppress(Scripted), _current().tool_call(name, args, **permit) as call:
+            if error:
+                raise Scripted(error)
+            call.result(result)
+        return {"ran": True}
+
+    def ask(self, text: str, **options: Any) -> Json:
+        return {"value": _current().ask(text, **options)}
+
+    def spawn(self, id: str, task: str, **options: Any) -> Json:
+        return {"env": _current().spawn(task, worker_id=id, **options).env(inherit=False)}
+
+    def message(self, kind: str) -> Json:
+        while True:
+            while not self._unread:
+                self._unread.extend(_current().messages(timeout=None))
+            if (message := self._unread.popleft()).kind == kind:
+                break
+        self._asker = message
+        if ended := message.outcome:
+            return {"worker_id": message.worker_id, "status": ended.status, "value": ended.value}
+        return {"worker_id": message.worker_id, "text": message.text}
+
+    def await_cancel(self) -> Json:
+        told = threading.Event()
+        _current().on_cancel(told.set)
+        told.wait()
+        try:
+            _current().progress("not cancelled after all")
+        except roundabout.Cancelled as cancel:
+            return {"reason": cancel.reason, "superseded": cancel.superseded}
+        return {"error": "a cancelled worker was allowed to report"}
+
+    def supervise(
+        self, target: str, timeout: float | None = None, decide: Json | None = None
+    ) -> Json:
+        def check_in(seen: roundabout.CheckIn) -> roundabout.Steer | roundabout.Cancel | None:
+            if not decide or seen.state == "not_started":
+                return None
+            verb, text = decide.popitem()
+            return roundabout.Steer(text) if verb == "steer" else roundabout.Cancel(text)
+
+        self._asker = outcome = roundabout.supervise(
+            target, timeout=timeout, on_checkin=check_in, check_in_seconds=0.1 if decide else None
+        )
+        return {
+            "status": outcome.status,
+            "value": outcome.value,
+            "message": outcome.message,
+            "question": outcome.request and outcome.request.text,
+        }
+
+    def answer(self, **how: Any) -> None:
+        assert self._asker, "nothing was asked"
+        if "deny" in how:
+            self._asker.deny(how["deny"])
+        elif "value" in how:
+            self._asker.answer(how["value"])
+        else:
+            self._asker.approve()
+
+    def cancel(self, target: str, reason: str) -> None:
+        roundabout.cancel(target, reason)
+
+    def steer(self, target: str, text: str) -> None:
+        roundabout.steer(target, text)
+
+    def flush(self, timeout: float) -> Json:
+        return {"flushed": roundabout.flush(timeout)}
+
+
+def _current() -> roundabout.Worker:
+    worker = roundabout.current()
+    assert worker, "no worker is open"
+    return worker
+
+
+def _untag(value: Json) -> Any:
+    return int(value["$int"]) if value.keys() == {"$int"} else value
+
+
+def _reply(reply: Json) -> None:
+    print(json.dumps(reply), flush=True)
+
+
+if __name__ == "__main__":
+    Driver().serve()

@@ -1,0 +1,67 @@
+"""The network between a client and its sidecar, which a scenario can break."""
+
+import contextlib
+import socket
+import threading
+from typing import Literal
+
+# Muted, the client is heard but hears nothing.
+Condition = Literal["online", "offline", "muted"]
+
+
+class Relay:
+    """Passes connections from a loopback port of its own to the sidecar's."""
+
+    def __init__(self, sidecar_address: str) -> None:
+        host, _, port = sidecar_address.rpartition(":")
+        self._sidecar = (host, int(port))
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self._condition: Condition = "online"
+        self._closed = False
+        self._lock = threading.Lock()
+        self._sockets: list[socket.socket] = []
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def set(self, condition: Condition) -> None:
+        with self._lock:
+            # A connection that has lost bytes is beyond repair.
+            if condition == "offline" or self._condition == "muted":
+                _hang_up(*self._sockets)
+            self._condition = condition
+
+    def close(self) -> None:
+        self.set("offline")
+        self._closed = True
+        # Not every system wakes accept() when its socket is closed.
+        socket.create_connection(self._listener.getsockname()).close()
+
+    def _accept(self) -> None:
+        with self._listener, contextlib.ExitStack() as opened:
+            while not self._closed:
+                client = opened.enter_context(self._listener.accept()[0])
+                try:
+                    with self._lock:
+                        if self._condition == "offline":
+                            raise ConnectionRefusedError
+                        sidecar = opened.enter_context(socket.create_connection(self._sidecar))
+                        self._sockets += client, sidecar
+                except OSError:
+                    client.close()
+                    continue
+                for route in (client, sidecar, False), (sidecar, client, True):
+                    threading.Thread(target=self._pass_on, args=route, daemon=True).start()
+
+    def _pass_on(self, source: socket.socket, sink: socket.socket, to_client: bool) -> None:
+        with contextlib.suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            while data := source.recv(1 << 16):
+                if not (to_client and self._condition == "muted"):
+                    sink.sendall(data)
+        _hang_up(source, sink)
+
+
+def _hang_up(*sockets: socket.socket) -> None:
+    for each in sockets:
+        with contextlib.suppress(OSError):
+            each.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,167 @@
+"""Plays a scenario: commands to drivers, mishaps to the sidecar, then a look at the log."""
+
+import json
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import grpc
+from google.protobuf.json_format import ParseDict
+
+from conformance.driver import PATIENCE_SECONDS, Driver
+from conformance.expectations import Failure, Json, brief, expand, matches, require, require_all
+from conformance.relay import Relay
+from roundabout.v1 import event_pb2, record_pb2, service_pb2, state_pb2
+from roundabout_sidecar.core.flat import flatten, json_line, plain
+from tests.support.process import SidecarProcess
+
+_FOLDER = Path(__file__).with_name("scenarios")
+SCENARIOS = sorted(path.stem for path in _FOLDER.glob("*.json"))
+
+_RUNNER_KEYS = ("driver", "reply", "wait")
+
+
+def load(name: str) -> Json:
+    scenario: Json = json.loads((_FOLDER / f"{name}.json").read_bytes())
+    return scenario
+
+
+def run(run_id: str, scenario: Json, command: Sequence[str], sidecar: SidecarProcess) -> None:
+    """Raises Failure at the first difference. The sidecar must not have seen this run id."""
+    stage = _Stage(run_id, command, sidecar, scenario.get("env", {}))
+    place = ""
+    try:
+        for number, written in enumerate(scenario["steps"], 1):
+            place = f"at step {number}, {brief(written, 150)}"
+            for step in expand([written]):
+                stage.play(step)
+        place = "after the last step"
+        stage.check(scenario)
+    except (Failure, grpc.RpcError) as failure:
+        raise Failure(f"{place}\n{failure}\n{stage.close()}".strip()) from None
+    finally:
+        stage.close()
+
+
+class _Stage:
+    def __init__(
+        self, run_id: str, command: Sequence[str], sidecar: SidecarProcess, env: dict[str, str]
+    ) -> None:
+        self._run_id = run_id
+        self._command = command
+        self._sidecar = sidecar
+        self._relay = Relay(sidecar.address)
+        self._drivers: dict[str, Driver] = {}
+        self._child_env: dict[str, str] = {}
+        self._closed = False
+        self._env = {
+            **{key: value for key, value in os.environ.items() if "ROUNDABOUT_" not in key},
+            "ROUNDABOUT_ADDRESS": self._relay.address,
+            "ROUNDABOUT_RUN_ID": run_id,
+            # Beyond the runner's patience, so that a needless wait at exit shows.
+            "ROUNDABOUT_EXIT_SECONDS": str(3 * PATIENCE_SECONDS),
+            **env,
+        }
+
+    def play(self, step: Json) -> None:
+        name = step.get("driver", "main")
+        match step.get("do"):
+            case None:
+                command = {key: value for key, value in step.items() if key not in _RUNNER_KEYS}
+                self._driver(name).send(command)
+                if step.get("wait", True):
+                    self._check_reply(name, step)
+            case "reply":
+                self._check_reply(name, step)
+            case "launch":
+                self._drivers[name] = Driver(self._command, self._env | self._child_env)
+            case "exit":
+                self._driver(name).finish()
+            case "crash":
+                self._drivers.pop(name).kill()
+            case "online" | "offline" | "muted" as condition:
+                self._relay.set(condition)
+            case "kill":
+                self._sidecar.kill()
+            case "start":
+                self._sidecar.start()
+            case "command":
+                self._issue(step["worker"], step["request"])
+            case "publish":
+                event = event_pb2.Event(run_id=self._run_id, worker_id=step["worker"])
+                ParseDict(step["event"], event)
+                self._sidecar.stub.Publish(service_pb2.PublishRequest(events=[event]))
+            case "await":
+                self._await(step["worker"], step["record"])
+            case unknown:
+                raise ValueError(f"there is no step {unknown!r}")
+
+    def check(self, scenario: Json) -> None:
+        for driver in self._drivers.values():
+            driver.finish()
+        for worker, expected in scenario.get("stored", {}).items():
+            own = [record for record in self._records(worker) if record.get("actor") == "worker"]
+            require_all(f"the events of {worker}", own, expand(expected))
+        for worker, expected in scenario.get("totals", {}).items():
+            require(f"the totals of {worker}", plain(self._peek(worker).worker.totals), expected)
+
+    def close(self) -> str:
+        """Leaves the sidecar running. Returns what the drivers wrote to stderr."""
+        if self._closed:
+            return ""
+        self._closed = True
+        logs = {name: driver.kill() for name, driver in self._drivers.items()}
+        self._relay.close()
+        if self._sidecar.process.poll() is not None:
+            self._sidecar.start()
+        return "\n".join(f"stderr of {name}:\n{log}" for name, log in logs.items() if log)
+
+    def _driver(self, name: str) -> Driver:
+        if name not in self._drivers:
+            self._drivers[name] = Driver(self._command, self._env)
+        return self._drivers[name]
+
+    def _check_reply(self, name: str, step: Json) -> None:
+        reply = self._driver(name).reply()
+        require("the reply", reply, {"error": None, **step.get("reply", {})})
+        self._child_env = reply.get("env", self._child_env)
+
+    def _ref(self, worker: str) -> record_pb2.WorkerRef:
+        return record_pb2.WorkerRef(run_id=self._run_id, worker_id=worker)
+
+    def _peek(self, worker: str) -> state_pb2.Report:
+        request = service_pb2.PeekRequest(worker=self._ref(worker))
+        report: state_pb2.Report = self._sidecar.stub.Peek(request).report
+        return report
+
+    def _issue(self, worker: str, fields: Json) -> None:
+        request = service_pb2.CommandRequest(target=self._ref(worker), actor="runner")
+        ParseDict(fields, request)
+        if request.HasField("answer"):
+            deadline = time.monotonic() + PATIENCE_SECONDS
+            while not (requests := self._peek(worker).worker.open_requests):
+                _pause(deadline, f"{worker} asked nothing")
+            request.answer.request_id = requests[0].request_id
+        self._sidecar.stub.Command(request)
+
+    def _await(self, worker: str, expected: Json) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not any(matches(record, expected) for record in self._records(worker)):
+            _pause(deadline, "no such record was stored")
+
+    def _records(self, worker: str) -> list[Json]:
+        """As `roundabout export` gives them."""
+        request = service_pb2.TimelineRequest(scope=service_pb2.Scope(run_id=self._run_id))
+        return [
+            json.loads(json_line(flatten(record)))
+            for page in self._sidecar.stub.Timeline(request)
+            for record in page.records
+            if record.worker_id == worker
+        ]
+
+
+def _pause(deadline: float, complaint: str) -> None:
+    if time.monotonic() > deadline:
+        raise Failure(f"{complaint} in {PATIENCE_SECONDS} s")
+    time.sleep(0.02)
