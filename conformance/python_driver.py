@@ -3,7 +3,6 @@
 import contextlib
 import json
 import sys
-import threading
 from collections import deque
 from typing import Any
 
@@ -96,14 +95,11 @@ class Driver:
         return {"worker_id": message.worker_id, "text": message.text}
 
     def await_cancel(self) -> Json:
-        told = threading.Event()
-        _current().on_cancel(told.set)
-        told.wait()
         try:
-            _current().progress("not cancelled after all")
+            while True:
+                self._unread.extend(_current().messages(timeout=None))
         except roundabout.Cancelled as cancel:
             return {"reason": cancel.reason, "superseded": cancel.superseded}
-        return {"error": "a cancelled worker was allowed to report"}
 
     def supervise(
         self, target: str, timeout: float | None = None, decide: Json | None = None
