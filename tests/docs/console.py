@@ -15,7 +15,7 @@ from tests.support.process import ROUNDABOUT
 
 ROOT = Path(__file__).parents[2]
 
-_PROGRAMS = {"roundabout": ROUNDABOUT, "python": [sys.executable]}
+_PROGRAMS = {"roundabout": ROUNDABOUT, "python": [sys.executable], "grpcurl": ["grpcurl"]}
 _VARYING = re.compile(
     r"\d{4}-\d\d-\d\d[ T][\d:.]+Z?|\S+ ago\b|@\d+|\b[0-9a-f]{16}\b|\b[0-9a-f]{8}-\d+"
 )
