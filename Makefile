@@ -20,12 +20,13 @@ demo: setup ## Supervise real workers with a real sidecar
 test: setup tools ## Run the tests, and name any that were skipped
 	.venv/bin/pytest -n 2 $(ARGS)
 
-lint: setup tools ## Check style, types, layers, the contract and generated code
+lint: setup tools ## Check style, types, layers, the contract, generated code and the console
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy clients/python sidecar benchmarks $(wildcard examples)
 	.venv/bin/lint-imports
 	scripts/check-proto
+	scripts/check-web
 
 format: setup ## Format the code and apply safe fixes
 	.venv/bin/ruff check --fix-only
