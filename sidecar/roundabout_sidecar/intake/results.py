@@ -9,7 +9,10 @@ _LABELS = (
     *("pid", "process", "elapsed", "duration", "took", "latency", "time", "timestamp", "_at"),
     *('"ts', "request_id", "request-id", "requestid", "trace_id", "traceid"),
 )
-_LABELLED_VALUE = r"""(?:[ _]?id|_?(?:[mnu]s|secs?|seconds|millis)|_s)?[\\"' :=#]{1,6}[a-z_-]{0,12}\d[\w.-]{0,64}"""
+_LABELLED_VALUE = (
+    r"(?:[ _]?id|_?(?:[mnu]s|secs?|seconds|millis)|_s)?"
+    r"""[\\"' :=#]{1,6}[a-z_-]{0,12}\d[\w.-]{0,64}"""
+)
 # For lower-case text. RE2 says in one pass which occur, and only those are then run by re, which
 # is quick when a pattern starts with a literal or a class, and linear when its repeats are bounded.
 _VOLATILE = (
