@@ -2,15 +2,18 @@
 
 import json
 import os
+import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import grpc
 from google.protobuf.json_format import ParseDict
 
 from conformance.driver import PATIENCE_SECONDS, Driver
 from conformance.expectations import Failure, Json, brief, expand, matches, require, require_all
+from conformance.jam import Jam
 from conformance.relay import Relay
 from roundabout.v1 import event_pb2, record_pb2, service_pb2, state_pb2
 from roundabout_sidecar.core.flat import flatten, json_line, plain
@@ -20,6 +23,7 @@ _FOLDER = Path(__file__).with_name("scenarios")
 SCENARIOS = sorted(path.stem for path in _FOLDER.glob("*.json"))
 
 _RUNNER_KEYS = ("driver", "reply", "wait")
+_Found = TypeVar("_Found")
 
 
 def load(name: str) -> Json:
@@ -54,6 +58,7 @@ class _Stage:
         self._relay = Relay(sidecar.address)
         self._drivers: dict[str, Driver] = {}
         self._child_env: dict[str, str] = {}
+        self._jam: Jam | None = None
         self._closed = False
         self._env = {
             **{key: value for key, value in os.environ.items() if "ROUNDABOUT_" not in key},
@@ -85,7 +90,13 @@ class _Stage:
             case "kill":
                 self._sidecar.kill()
             case "start":
-                self._sidecar.start()
+                self._start(step.get("policy", ""), step.get("empty", False))
+            case "jam":
+                self._jam = Jam(self._sidecar)
+            case "unjam":
+                assert self._jam, "unjam must follow jam"
+                _until(self._jam.has_refused, "nothing was sent to the jammed sidecar")
+                self._jam.release()
             case "command":
                 self._issue(step["worker"], step["request"])
             case "publish":
@@ -107,15 +118,24 @@ class _Stage:
             require(f"the totals of {worker}", plain(self._peek(worker).worker.totals), expected)
 
     def close(self) -> str:
-        """Leaves the sidecar running. Returns what the drivers wrote to stderr."""
+        """Leaves the sidecar running on default policy. Returns what the drivers wrote to stderr."""
         if self._closed:
             return ""
         self._closed = True
         logs = {name: driver.kill() for name, driver in self._drivers.items()}
         self._relay.close()
-        if self._sidecar.process.poll() is not None:
-            self._sidecar.start()
+        if self._jam:
+            self._jam.release()
+        if self._sidecar.process.poll() is not None or self._sidecar.config.read_text():
+            self._sidecar.kill()
+            self._start()
         return "\n".join(f"stderr of {name}:\n{log}" for name, log in logs.items() if log)
+
+    def _start(self, policy: str = "", empty: bool = False) -> None:
+        self._sidecar.config.write_text(policy)
+        if empty:
+            shutil.rmtree(self._sidecar.data_dir)
+        self._sidecar.start()
 
     def _driver(self, name: str) -> Driver:
         if name not in self._drivers:
@@ -139,16 +159,15 @@ class _Stage:
         request = service_pb2.CommandRequest(target=self._ref(worker), actor="runner")
         ParseDict(fields, request)
         if request.HasField("answer"):
-            deadline = time.monotonic() + PATIENCE_SECONDS
-            while not (requests := self._peek(worker).worker.open_requests):
-                _pause(deadline, f"{worker} asked nothing")
-            request.answer.request_id = requests[0].request_id
+            asked = _until(lambda: self._peek(worker).worker.open_requests, "nothing was asked")
+            request.answer.request_id = asked[0].request_id
         self._sidecar.stub.Command(request)
 
     def _await(self, worker: str, expected: Json) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while not any(matches(record, expected) for record in self._records(worker)):
-            _pause(deadline, "no such record was stored")
+        _until(
+            lambda: any(matches(record, expected) for record in self._records(worker)),
+            "no such record was stored",
+        )
 
     def _records(self, worker: str) -> list[Json]:
         """As `roundabout export` gives them."""
@@ -161,7 +180,10 @@ class _Stage:
         ]
 
 
-def _pause(deadline: float, complaint: str) -> None:
-    if time.monotonic() > deadline:
-        raise Failure(f"{complaint} in {PATIENCE_SECONDS} s")
-    time.sleep(0.02)
+def _until(look: Callable[[], _Found], complaint: str) -> _Found:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (found := look()):
+        if time.monotonic() > deadline:
+            raise Failure(f"{complaint} in {PATIENCE_SECONDS} s")
+        time.sleep(0.02)
+    return found
