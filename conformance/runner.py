@@ -118,7 +118,7 @@ class _Stage:
             require(f"the totals of {worker}", plain(self._peek(worker).worker.totals), expected)
 
     def close(self) -> str:
-        """Leaves the sidecar running on default policy. Returns what the drivers wrote to stderr."""
+        """Leaves the sidecar running on default policy. Returns the drivers' stderr."""
         if self._closed:
             return ""
         self._closed = True
