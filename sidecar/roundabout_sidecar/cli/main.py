@@ -15,6 +15,7 @@ _VERBS = {
     "serve": "serve",
     "demo": "demo",
     "ps": "ps",
+    "top": "top",
     "runs": "runs",
     "watch": "watch",
     "peek": "peek",

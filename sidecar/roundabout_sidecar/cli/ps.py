@@ -1,6 +1,5 @@
 """`roundabout ps`."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -13,7 +12,7 @@ from roundabout_sidecar.cli.client import connect, list_workers
 from roundabout_sidecar.cli.output import say, write_lines
 from roundabout_sidecar.cli.tables import print_table
 from roundabout_sidecar.core.flat import json_line, plain
-from roundabout_sidecar.core.previews import shorten
+from roundabout_sidecar.core.previews import dollars, shorten
 
 _TASK_CHARACTERS = 80
 _REQUEST_CHARACTERS = 300
@@ -37,7 +36,7 @@ def ps(
     if as_json:
         write_lines(json_line(plain(worker)) for worker in workers)
     elif workers:
-        print_table([_row(label, worker) for label, worker in _tree(workers)])
+        print_table([row(branches, worker) for branches, worker in wording.tree(workers)])
         if requests := list(_requests(workers)):
             say("", "Waiting for `roundabout answer REQUEST`:", *requests)
     else:
@@ -51,40 +50,27 @@ def _requests(workers: list[Worker]) -> Iterator[str]:
             yield f"  {wording.worker_name(worker.ref)}  {text}"
 
 
-def _tree(workers: list[Worker]) -> Iterator[tuple[str, Worker]]:
-    """Parents before their children. A worker whose parent is not listed is a root."""
-    listed = {(w.ref.owner, w.ref.run_id, w.ref.worker_id) for w in workers}
-    children = defaultdict(list)
-    for worker in workers:
-        children[worker.ref.owner, worker.ref.run_id, worker.parent_id].append(worker)
-
-    def below(parent: Worker, indent: str) -> Iterator[tuple[str, Worker]]:
-        family = children.get((parent.ref.owner, parent.ref.run_id, parent.ref.worker_id), [])
-        for child in family:
-            branch, trunk = ("└─ ", "   ") if child is family[-1] else ("├─ ", "│  ")
-            yield indent + branch + child.ref.worker_id, child
-            yield from below(child, indent + trunk)
-
-    for parent_key, family in children.items():
-        if parent_key not in listed:
-            for root in family:
-                yield wording.worker_name(root.ref), root
-                yield from below(root, "")
-
-
-def _row(label: str, worker: Worker) -> dict[str, str]:
+def row(branches: str, worker: Worker) -> dict[str, str]:
+    """A worker's cells, here and in `top`. `branches` comes from `wording.tree`."""
     calls = worker.open_calls
     more = f" +{len(calls) - 1}" if len(calls) > 1 else ""
     alerts = [alert.kind for alert in worker.alerts]
     if not worker.ended_at_us:
         alerts += map(wording.command_status, worker.commands)
     return {
-        "WORKER": label,
+        "WORKER": branches + worker.ref.worker_id if branches else wording.worker_name(worker.ref),
         "OWNER": worker.ref.owner,
         "STATE": wording.state(worker),
         "ALERTS": ", ".join(dict.fromkeys(alerts)) or "-",
         "OPEN CALL": wording.open_call(calls[0]) + more if calls else "-",
         "ELAPSED": wording.duration(worker.elapsed_us),
-        "COST": wording.cost(worker.subtree_totals),
+        "COST": _spend(worker),
         "TASK": shorten(worker.task, _TASK_CHARACTERS),
     }
+
+
+def _spend(worker: Worker) -> str:
+    cost = wording.cost(worker.subtree_totals)
+    if not worker.limits.HasField("cost_micro_usd"):
+        return cost
+    return f"{dollars(0) if cost == '-' else cost} of {dollars(worker.limits.cost_micro_usd)}"
