@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import sys
 import time
 
@@ -10,11 +11,17 @@ import roundabout
 RUN_ID = "demo"
 HEALTHY, HUNG, LOOPING = "healthy", "hung", "looping"
 _FREE_GIB = {"web-1": 41, "web-2": 38, "db-1": 12}
+# How many times slower than usual to work, for someone who is watching.
+SLOWNESS_VARIABLE = "DEMO_SLOWNESS"
+
+
+def _work_for(seconds: float) -> None:
+    time.sleep(seconds * int(os.environ[SLOWNESS_VARIABLE]))
 
 
 @roundabout.tool
 def disk_free(host: str) -> dict[str, int]:
-    time.sleep(1.6)
+    _work_for(1.6)
     return {"free_gib": _FREE_GIB[host]}
 
 
@@ -26,7 +33,7 @@ async def ssh_exec(host: str, command: str) -> None:
 
 @roundabout.tool
 def http_get(path: str) -> str:
-    time.sleep(0.3)
+    _work_for(0.3)
     raise ConnectionError("503 Service Unavailable")
 
 
