@@ -1,0 +1,213 @@
+package roundabout
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"example.com/roundabout/internal/pb"
+	"example.com/roundabout/internal/values"
+)
+
+// Action is what a tool does to the world.
+type Action int32
+
+// The zero Action says nothing.
+const (
+	ActionRead    = Action(pb.ActionType_ACTION_TYPE_READ)
+	ActionWrite   = Action(pb.ActionType_ACTION_TYPE_WRITE)
+	ActionExecute = Action(pb.ActionType_ACTION_TYPE_EXECUTE)
+)
+
+// Approval is who must agree to a call.
+type Approval int32
+
+// The zero Approval leaves it to the sidecar's guards.
+const (
+	// BySupervisor needs an ancestor or a monitor.
+	BySupervisor = Approval(pb.Approval_APPROVAL_SUPERVISOR)
+	// ByPerson needs someone who is not a worker.
+	ByPerson = Approval(pb.Approval_APPROVAL_PERSON)
+)
+
+// Permit makes a call ask the sidecar first, even where policy would let it go ahead.
+type Permit struct {
+	Approval Approval
+	// These are held until the call ends, so that parallel workers cannot overspend together.
+	ReserveUSD    float64
+	ReserveTokens int
+}
+
+// ToolSpec describes a tool. Only Name is needed.
+type ToolSpec struct {
+	Name   string
+	Action Action
+	// StuckAfter is when an open call counts as stuck. It does not interrupt the call.
+	StuckAfter time.Duration
+	// Polling means that the tool is meant to be called again and again.
+	Polling bool
+	// Preview names the only top-level arguments that summaries may show.
+	Preview []string
+	Permit  *Permit
+}
+
+// Tool wraps fn so that each call is recorded, with its arguments and its result, error or panic.
+// With no worker in the context it is a plain call. fn is not called if its permit is refused, or
+// if the context or the worker has been cancelled.
+func Tool[In, Out any](spec ToolSpec, fn func(context.Context, In) (Out, error)) func(context.Context, In) (Out, error) {
+	name, traits := values.Name(spec.Name), spec.traits()
+	return func(ctx context.Context, in In) (out Out, err error) {
+		w := FromContext(ctx)
+		if w == nil {
+			return fn(ctx, in)
+		}
+		if name == "" {
+			return out, fmt.Errorf("roundabout: ToolSpec.Name is empty")
+		}
+		start := &pb.ToolStarted{CallId: w.newCallID(), Tool: name, ArgsJson: values.Detail(in), Traits: traits}
+		if err := w.admit(ctx, start, spec.Permit); err != nil {
+			return out, err
+		}
+		w.report(&pb.Progress{Detail: &pb.Progress_ToolStarted{ToolStarted: start}})
+		began := time.Now()
+		watch(func() error { out, err = fn(ctx, in); return err }, func(failed *failure) {
+			if took := microsecondsSince(began); failed != nil {
+				w.report(toolFailed(start, failed, took))
+			} else {
+				end := &pb.ToolCompleted{CallId: start.CallId, Tool: name, ResultJson: values.Detail(out), DurationUs: took}
+				w.report(&pb.Progress{Detail: &pb.Progress_ToolCompleted{ToolCompleted: end}})
+			}
+		})
+		return out, err
+	}
+}
+
+func (s ToolSpec) traits() *pb.ToolTraits {
+	if s.Action == 0 && s.StuckAfter == 0 && !s.Polling && s.Preview == nil {
+		return nil
+	}
+	traits := &pb.ToolTraits{ActionType: pb.ActionType(s.Action), TimeoutMs: milliseconds(s.StuckAfter), Polling: s.Polling}
+	for _, field := range s.Preview {
+		traits.PreviewFields = append(traits.PreviewFields, values.Name(field))
+	}
+	return traits
+}
+
+func toolFailed(start *pb.ToolStarted, failed *failure, took int64) *pb.Progress {
+	return &pb.Progress{Detail: &pb.Progress_ToolFailed{ToolFailed: &pb.ToolFailed{
+		CallId: start.CallId, Tool: start.Tool, DurationUs: took,
+		ErrorType: failed.kind, Message: failed.message, Traceback: failed.stack,
+	}}}
+}
+
+// Usage is what a model call used. The four token counts are disjoint: InputTokens leaves out
+// what was read from or written to a cache.
+type Usage struct {
+	Model                                                        string
+	InputTokens, CacheReadTokens, CacheWriteTokens, OutputTokens int
+	// CostUSD may be nil, for the sidecar to price the call from policy.
+	CostUSD *float64
+}
+
+// Usage reports a model call after the fact. It counts as one turn.
+func (w *Worker) Usage(usage Usage) Receipt {
+	return w.report(modelEnded(&pb.ModelEnded{Usage: w.usage(usage)}))
+}
+
+// ModelSpec describes a model call.
+type ModelSpec struct {
+	Model string
+	// Step is what the call is for, such as "plan". Cost is reported by step.
+	Step string
+	// Prompt is stored if given.
+	Prompt string
+	Permit *Permit
+}
+
+// CallModel records fn as a model call, which counts as one turn. fn fills in the usage, which is
+// reported even if it fails. It is refused as a Tool is.
+func CallModel[T any](ctx context.Context, spec ModelSpec, fn func(context.Context, *Usage) (T, error)) (reply T, err error) {
+	w, usage := FromContext(ctx), Usage{Model: spec.Model}
+	if w == nil {
+		return fn(ctx, &usage)
+	}
+	start := &pb.ModelStarted{CallId: w.newCallID(), Model: values.Name(spec.Model), Prompt: values.Text(spec.Prompt)}
+	if err := w.admit(ctx, &pb.ToolStarted{CallId: start.CallId}, spec.Permit); err != nil {
+		return reply, err
+	}
+	w.report(&pb.Progress{Detail: &pb.Progress_ModelStarted{ModelStarted: start}})
+	began := time.Now()
+	watch(func() error { reply, err = fn(ctx, &usage); return err }, func(failed *failure) {
+		usage.Model = cmp.Or(usage.Model, spec.Model)
+		end := &pb.ModelEnded{CallId: start.CallId, Usage: w.usage(usage), Step: values.Name(spec.Step), DurationUs: microsecondsSince(began)}
+		if failed != nil {
+			end.Error = failed.kind + ": " + failed.message
+		}
+		w.report(modelEnded(end))
+	})
+	return reply, err
+}
+
+func modelEnded(end *pb.ModelEnded) *pb.Progress {
+	return &pb.Progress{Detail: &pb.Progress_ModelEnded{ModelEnded: end}}
+}
+
+// usage keeps figures low enough that sums stay within 64 bits.
+func (w *Worker) usage(usage Usage) *pb.Usage {
+	tokens := func(count int) int64 {
+		if !w.plausible("token count", float64(count), 1e11) {
+			return 0
+		}
+		return int64(count)
+	}
+	message := &pb.Usage{
+		Model: values.Name(usage.Model), InputTokens: tokens(usage.InputTokens), OutputTokens: tokens(usage.OutputTokens),
+		CacheReadTokens: tokens(usage.CacheReadTokens), CacheWriteTokens: tokens(usage.CacheWriteTokens),
+	}
+	if usage.CostUSD != nil && w.plausible("cost", *usage.CostUSD, 1e5) {
+		message.CostMicroUsd = new(microUSD(*usage.CostUSD))
+	}
+	return message
+}
+
+// admit returns nil if the call may go ahead. A call that names no tool is a model call.
+func (w *Worker) admit(ctx context.Context, call *pb.ToolStarted, wanted *Permit) error {
+	if err := w.interruption(ctx); err != nil {
+		return err
+	}
+	if wanted == nil {
+		if !w.mustAsk(call.Tool) {
+			return nil
+		}
+		wanted = &Permit{}
+	}
+	if !(0 <= wanted.ReserveUSD && wanted.ReserveUSD <= 1e9) {
+		return fmt.Errorf("roundabout: Permit.ReserveUSD must be from 0 to 1e9, not %v", wanted.ReserveUSD)
+	}
+	what, release := "the call of "+call.Tool, toolFailed(call, &failure{kind: "NotRun", message: "its permit came too late"}, 0)
+	if call.Tool == "" {
+		free := &pb.Usage{CostMicroUsd: new(int64(0))}
+		what, release = "the model call", modelEnded(&pb.ModelEnded{CallId: call.CallId, Usage: free, Error: "NotRun: its permit came too late"})
+	}
+	_, err := w.request(ctx, what, release, &pb.Request{Kind: &pb.Request_Permit{Permit: &pb.Permit{
+		CallId: call.CallId, Tool: call.Tool, ArgsJson: call.ArgsJson, Traits: call.Traits, Approval: pb.Approval(wanted.Approval),
+		ReserveMicroUsd: microUSD(wanted.ReserveUSD), ReserveTokens: int64(wanted.ReserveTokens),
+	}}})
+	return err
+}
+
+func (w *Worker) mustAsk(tool string) bool {
+	w.client.mu.Lock()
+	defer w.client.mu.Unlock()
+	granted := w.grants == nil || slices.Contains(w.grants, tool)
+	return w.permitAll || tool != "" && (!granted || w.client.protocol.Guarded[tool])
+}
+
+func (w *Worker) newCallID() string {
+	return w.attempt.ID[:8] + "-" + strconv.FormatUint(w.calls.Add(1), 10)
+}
+
+func microsecondsSince(began time.Time) int64 { return max(1, time.Since(began).Microseconds()) }

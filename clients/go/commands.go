@@ -1,0 +1,181 @@
+package roundabout
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"example.com/roundabout/internal/pb"
+	"example.com/roundabout/internal/values"
+)
+
+const (
+	// How long a supervisor waits for a sidecar, and for one that has already answered its wait.
+	patience       = 5 * time.Second
+	outagePatience = time.Minute
+	retryPause     = 100 * time.Millisecond
+)
+
+// Peek returns how a worker stands now.
+func (c *Client) Peek(ctx context.Context, target Ref) (Report, error) {
+	report, err := c.peek(ctx, c.resolve(ctx, target), patience)
+	if err != nil {
+		return Report{}, err
+	}
+	return reportOf(report.Worker), nil
+}
+
+// Cancel tells a worker and its descendants to stop. Like the other commands, it returns once the
+// sidecar has stored it, and is issued as the worker that ctx carries, if any.
+func (c *Client) Cancel(ctx context.Context, target Ref, reason string) error {
+	_, err := c.command(ctx, c.resolve(ctx, target), cancelCommand(reason), patience, false)
+	return err
+}
+
+// Steer sends a message for the worker's next turn.
+func (c *Client) Steer(ctx context.Context, target Ref, text string) error {
+	_, err := c.command(ctx, c.resolve(ctx, target), steerCommand(text), patience, false)
+	return err
+}
+
+// Answer answers a question or a call for help. The first answer wins; others are refused.
+func (c *Client) Answer(ctx context.Context, request *Request, value any) error {
+	return c.settle(ctx, request, &pb.Answer{Verdict: pb.Verdict_VERDICT_ANSWERED, ValueJson: values.Whole(value)}, "")
+}
+
+// Approve lets a call go ahead. The error is ErrDenied if a guard has denied it all the same.
+// A worker cannot approve its own call, or one that needs a person.
+func (c *Client) Approve(ctx context.Context, request *Request) error {
+	return c.settle(ctx, request, &pb.Answer{Verdict: pb.Verdict_VERDICT_GRANTED}, "")
+}
+
+// Deny refuses a call, or declines to answer.
+func (c *Client) Deny(ctx context.Context, request *Request, reason string) error {
+	return c.settle(ctx, request, &pb.Answer{Verdict: pb.Verdict_VERDICT_DENIED}, reason)
+}
+
+func cancelCommand(reason string) *pb.CommandRequest {
+	return &pb.CommandRequest{Reason: values.Text(reason), Kind: &pb.CommandRequest_Cancel{Cancel: &pb.Cancel{}}}
+}
+
+func steerCommand(text string) *pb.CommandRequest {
+	return &pb.CommandRequest{Kind: &pb.CommandRequest_Steer{Steer: &pb.Steer{Text: values.Text(text)}}}
+}
+
+func (c *Client) settle(ctx context.Context, request *Request, answer *pb.Answer, reason string) error {
+	if request == nil {
+		return errors.New("roundabout: there is no request to settle")
+	}
+	answer.RequestId = values.Text(request.ID)
+	granting := answer.Verdict == pb.Verdict_VERDICT_GRANTED
+	onlyAsAncestor := granting && (request.NeedsPerson || request.Worker.WorkerID == "" || FromContext(ctx).is(request.Worker))
+	command := &pb.CommandRequest{Reason: values.Text(reason), Kind: &pb.CommandRequest_Answer{Answer: answer}}
+	response, err := c.command(ctx, request.Worker, command, patience, onlyAsAncestor)
+	if granting && response.GetVerdict() == pb.Verdict_VERDICT_DENIED {
+		return fmt.Errorf("%w: a guard refused the call after all", ErrDenied)
+	}
+	return err
+}
+
+func (w *Worker) is(ref Ref) bool {
+	return w != nil && w.ref.WorkerID == ref.WorkerID && w.ref.RunID == cmp.Or(ref.RunID, w.ref.RunID) &&
+		(w.ref.Owner == "" || ref.Owner == "" || w.ref.Owner == ref.Owner)
+}
+
+func (c *Client) command(ctx context.Context, target Ref, request *pb.CommandRequest, patience time.Duration, onlyAsAncestor bool) (*pb.CommandResponse, error) {
+	request.CommandId = randomID("") // It makes retries safe.
+	if target.WorkerID != "" {
+		request.Target = target.proto()
+	} else if request.GetAnswer() == nil {
+		// The sidecar would take it to mean a whole run or owner.
+		return nil, errors.New("roundabout: the target has no WorkerID")
+	}
+	if me := FromContext(ctx); me != nil {
+		request.Actor, request.Issuer = me.ref.WorkerID, me.ref.proto()
+	}
+	service := pb.NewEventServiceClient(c.conn)
+	response, err := call(ctx, c, service.Command, request, patience)
+	if request.Issuer != nil && !onlyAsAncestor && isRefusal(err, "forbidden") {
+		// Outside its own subtree a worker acts as any supervisor does, on its process's rights.
+		request.Issuer = nil
+		return call(ctx, c, service.Command, request, patience)
+	}
+	return response, err
+}
+
+// resolve takes a worker's bare id to mean the one in its own run, if there is one.
+func (c *Client) resolve(ctx context.Context, target Ref) Ref {
+	if me := FromContext(ctx); me != nil && target.RunID == "" {
+		nearby := Ref{cmp.Or(target.Owner, me.ref.Owner), me.ref.RunID, target.WorkerID}
+		if _, err := c.peek(ctx, nearby, patience); !isRefusal(err, "not_found") {
+			return nearby
+		}
+	}
+	return target
+}
+
+func (c *Client) peek(ctx context.Context, target Ref, patience time.Duration) (*pb.Report, error) {
+	response, err := call(ctx, c, pb.NewEventServiceClient(c.conn).Peek, &pb.PeekRequest{Worker: target.proto()}, patience)
+	return response.GetReport(), err
+}
+
+// call makes a unary call, again and again while the sidecar is unavailable and patience lasts.
+func call[In, Out any](ctx context.Context, c *Client, method func(context.Context, In, ...grpc.CallOption) (*Out, error), request In, patience time.Duration) (*Out, error) {
+	limited, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for {
+		var trailer metadata.MD
+		response, err := method(limited, request, grpc.WaitForReady(true), grpc.Trailer(&trailer))
+		if err == nil {
+			return response, nil
+		}
+		if status.Code(err) != codes.Unavailable || !pause(limited) {
+			return nil, c.explain(ctx, err, trailer)
+		}
+	}
+}
+
+func pause(ctx context.Context) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(retryPause):
+		return true
+	}
+}
+
+// explain turns gRPC's error into one of ours.
+func (c *Client) explain(ctx context.Context, err error, trailer metadata.MD) error {
+	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+		<-ctx.Done() // gRPC may notice the deadline a moment before the context does.
+	}
+	switch problem, refusal := status.Convert(err), trailer.Get("roundabout-refusal"); {
+	case len(refusal) > 0:
+		return &RefusedError{refusal[0], problem.Message()}
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case c.hungUp():
+		return ErrClosed
+	case problem.Code() == codes.Unauthenticated, problem.Code() == codes.PermissionDenied:
+		return &RefusedError{"forbidden", problem.Message()}
+	case problem.Code() == codes.ResourceExhausted:
+		return &RefusedError{"limit", problem.Message()}
+	case problem.Code() == codes.InvalidArgument:
+		return &RefusedError{"invalid", problem.Message()}
+	default:
+		return fmt.Errorf("%w at %s: %s", ErrUnreachable, c.config.Address, problem.Message())
+	}
+}
+
+func isRefusal(err error, codes ...string) bool {
+	refused, ok := errors.AsType[*RefusedError](err)
+	return ok && slices.Contains(codes, refused.Code)
+}

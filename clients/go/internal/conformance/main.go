@@ -1,0 +1,295 @@
+// Conformance is the Go client's driver for the suite described in docs/conformance.md.
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"math/big"
+	"os"
+	"strings"
+	"time"
+
+	"example.com/roundabout"
+)
+
+type command struct {
+	Op, ID, Task, Name, Text, Model, Kind, Target, Reason, Approval string
+
+	Labels                   map[string]string
+	Grants, Options          []string
+	Value, Args, Result      json.RawMessage
+	Error, Deny              *string
+	Partial, Receipt, Permit bool
+	Fraction, Timeout        *float64
+	Decide                   *struct{ Steer, Cancel string }
+
+	BudgetUSD        *float64 `json:"budget_usd"`
+	CostUSD          *float64 `json:"cost_usd"`
+	ReserveUSD       *float64 `json:"reserve_usd"`
+	MaxCalls         *int     `json:"max_calls"`
+	InputTokens      int      `json:"input_tokens"`
+	OutputTokens     int      `json:"output_tokens"`
+	CacheReadTokens  int      `json:"cache_read_tokens"`
+	CacheWriteTokens int      `json:"cache_write_tokens"`
+}
+
+type reply map[string]any
+
+type driver struct {
+	client  *roundabout.Client
+	in      *json.Decoder
+	request *roundabout.Request
+	unread  map[*roundabout.Worker][]roundabout.Message
+}
+
+func main() {
+	client, err := roundabout.NewClient(roundabout.Config{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer client.Close(context.Background())
+	d := driver{client: client, in: json.NewDecoder(os.Stdin), unread: map[*roundabout.Worker][]roundabout.Message{}}
+	d.serve(context.Background())
+}
+
+// serve carries out commands, and returns the "end" that stops it.
+func (d *driver) serve(ctx context.Context) command {
+	for {
+		var c command
+		if err := d.in.Decode(&c); err == io.EOF || c.Op == "end" {
+			return c
+		} else if err != nil {
+			log.Fatal(err)
+		}
+		result, err := d.do(ctx, c)
+		if err != nil {
+			result = failure(err)
+		}
+		write(result)
+	}
+}
+
+func (d *driver) do(ctx context.Context, c command) (reply, error) {
+	switch w := roundabout.FromContext(ctx); c.Op {
+	case "worker":
+		return d.worker(ctx, c)
+	case "progress":
+		return progress(w, c), nil
+	case "checkpoint":
+		w.Checkpoint(native(c.Value))
+		return reply{}, nil
+	case "usage":
+		w.Usage(roundabout.Usage{
+			Model: c.Model, InputTokens: c.InputTokens, OutputTokens: c.OutputTokens,
+			CacheReadTokens: c.CacheReadTokens, CacheWriteTokens: c.CacheWriteTokens, CostUSD: c.CostUSD,
+		})
+		return reply{}, nil
+	case "tool":
+		return tool(ctx, c)
+	case "ask":
+		value, err := w.Ask(ctx, roundabout.Question{Text: c.Text, Options: c.Options, Timeout: c.timeout()})
+		return reply{"value": value}, err
+	case "spawn":
+		return spawn(ctx, w, c)
+	case "message":
+		return d.message(ctx, w, c.Kind)
+	case "await_cancel":
+		<-ctx.Done()
+		if cancel, ok := errors.AsType[*roundabout.CancelledError](context.Cause(ctx)); ok {
+			return reply{"reason": cancel.Reason, "superseded": cancel.Superseded}, nil
+		}
+		return nil, context.Cause(ctx)
+	case "supervise":
+		return d.supervise(ctx, c)
+	case "answer":
+		if c.Deny != nil {
+			return reply{}, d.client.Deny(ctx, d.request, *c.Deny)
+		} else if c.Value != nil {
+			return reply{}, d.client.Answer(ctx, d.request, native(c.Value))
+		}
+		return reply{}, d.client.Approve(ctx, d.request)
+	case "cancel":
+		return reply{}, d.client.Cancel(ctx, roundabout.ParseRef(c.Target), c.Reason)
+	case "steer":
+		return reply{}, d.client.Steer(ctx, roundabout.ParseRef(c.Target), c.Text)
+	case "flush":
+		ctx, cancel := context.WithTimeout(context.Background(), c.timeout())
+		defer cancel()
+		return reply{"flushed": d.client.Flush(ctx) == nil}, nil
+	}
+	return nil, fmt.Errorf("unknown op %q", c.Op)
+}
+
+func (d *driver) worker(ctx context.Context, c command) (reply, error) {
+	began := false
+	_, err := roundabout.Run(ctx, d.client, c.spec(), func(ctx context.Context) (any, error) {
+		began = true
+		w := roundabout.FromContext(ctx)
+		write(reply{"checkpoint": w.LastCheckpoint()})
+		end := d.serve(ctx)
+		if end.Partial {
+			w.MarkPartial()
+		}
+		return native(end.Value), end.err()
+	})
+	if began {
+		return reply{}, nil
+	}
+	return nil, err
+}
+
+func progress(w *roundabout.Worker, c command) reply {
+	var receipt roundabout.Receipt
+	if c.Fraction != nil {
+		receipt = w.Progress(c.Text, *c.Fraction)
+	} else {
+		receipt = w.Note(c.Text)
+	}
+	if !c.Receipt {
+		return reply{}
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	return reply{"status": receipt.Wait(ctx)}
+}
+
+func tool(ctx context.Context, c command) (reply, error) {
+	spec, ran := roundabout.ToolSpec{Name: c.Name}, false
+	if c.Permit || c.Approval != "" || c.ReserveUSD != nil {
+		approvals := map[string]roundabout.Approval{"supervisor": roundabout.BySupervisor, "person": roundabout.ByPerson}
+		spec.Permit = &roundabout.Permit{Approval: approvals[c.Approval], ReserveUSD: *cmp.Or(c.ReserveUSD, new(0.0))}
+	}
+	_, err := roundabout.Tool(spec, func(context.Context, any) (any, error) {
+		ran = true
+		return native(c.Result), c.err()
+	})(ctx, native(c.Args))
+	if ran {
+		return reply{"ran": true}, nil
+	}
+	return nil, err
+}
+
+func spawn(ctx context.Context, w *roundabout.Worker, c command) (reply, error) {
+	child, err := w.Spawn(ctx, c.spec())
+	if err != nil {
+		return nil, err
+	}
+	env := map[string]string{}
+	for _, variable := range child.Env() {
+		name, value, _ := strings.Cut(variable, "=")
+		env[name] = value
+	}
+	return reply{"env": env}, nil
+}
+
+func (d *driver) message(ctx context.Context, w *roundabout.Worker, kind string) (_ reply, err error) {
+	for {
+		if len(d.unread[w]) == 0 {
+			if d.unread[w], err = w.Receive(ctx); err != nil {
+				return nil, err
+			}
+		}
+		m := d.unread[w][0]
+		if d.unread[w] = d.unread[w][1:]; m.Kind != kind {
+			continue
+		}
+		if m.Outcome != nil {
+			return reply{"worker_id": m.Worker.WorkerID, "status": m.Outcome.Status, "value": m.Outcome.Value}, nil
+		}
+		d.request = cmp.Or(m.Request, d.request)
+		return reply{"worker_id": m.Worker.WorkerID, "text": m.Text}, nil
+	}
+}
+
+func (d *driver) supervise(ctx context.Context, c command) (reply, error) {
+	if c.Timeout != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, c.timeout())
+		defer cancel()
+	}
+	options := roundabout.Supervision{Interval: 100 * time.Millisecond}
+	if c.Decide != nil {
+		options.OnCheckIn = func(report roundabout.Report) (decision roundabout.Decision) {
+			if report.State != "not_started" && c.Decide != nil {
+				decision, c.Decide = roundabout.Decision{Steer: c.Decide.Steer, Cancel: c.Decide.Cancel}, nil
+			}
+			return decision
+		}
+	}
+	outcome, err := d.client.Supervise(ctx, roundabout.ParseRef(c.Target), options)
+	if outcome.Status == "" {
+		return nil, err
+	}
+	result := reply{"status": outcome.Status, "value": outcome.Value, "message": outcome.Message, "question": nil}
+	if outcome.Request != nil {
+		d.request, result["question"] = outcome.Request, outcome.Request.Text
+	}
+	return result, nil
+}
+
+func (c command) spec() roundabout.Spec {
+	return roundabout.Spec{
+		WorkerID: c.ID, Task: c.Task, Name: c.Name, Labels: c.Labels, Grants: c.Grants,
+		Limits: roundabout.Limits{BudgetUSD: c.BudgetUSD, Calls: c.MaxCalls},
+	}
+}
+
+func (c command) timeout() time.Duration {
+	return time.Duration(*cmp.Or(c.Timeout, new(0.0)) * float64(time.Second))
+}
+
+func (c command) err() error {
+	if c.Error == nil {
+		return nil
+	}
+	return errors.New(*c.Error)
+}
+
+func native(text json.RawMessage) (value any) {
+	if err := roundabout.Value(text).Decode(&value); err != nil {
+		log.Fatal(err)
+	}
+	return withBigInts(value)
+}
+
+func withBigInts(value any) any {
+	switch it := value.(type) {
+	case []any:
+		for i := range it {
+			it[i] = withBigInts(it[i])
+		}
+	case map[string]any:
+		if digits, ok := it["$int"].(string); ok {
+			number, _ := new(big.Int).SetString(digits, 10)
+			return number
+		}
+		for key := range it {
+			it[key] = withBigInts(it[key])
+		}
+	}
+	return value
+}
+
+func failure(err error) reply {
+	if denied, ok := errors.AsType[*roundabout.DeniedError](err); ok {
+		return reply{"error": "denied", "rule": denied.Rule}
+	} else if refused, ok := errors.AsType[*roundabout.RefusedError](err); ok {
+		return reply{"error": "refused", "code": refused.Code}
+	} else if _, ok := errors.AsType[*roundabout.CancelledError](err); ok {
+		return reply{"error": "cancelled"}
+	} else if errors.Is(err, roundabout.ErrExpired) {
+		return reply{"error": "expired"}
+	}
+	return reply{"error": err.Error()}
+}
+
+func write(result reply) {
+	if err := json.NewEncoder(os.Stdout).Encode(result); err != nil {
+		log.Fatal(err)
+	}
+}

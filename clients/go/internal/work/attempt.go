@@ -1,0 +1,98 @@
+package work
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"example.com/roundabout/internal/pb"
+)
+
+// Listener hears what the sidecar says about one attempt. It must not block.
+type Listener interface {
+	// OnCommand is called once a command, though an answer may repeat. It reports whether that
+	// applied the command.
+	OnCommand(*pb.Command) bool
+	OnTerms(*pb.Terms)
+	OnDelivery(*pb.Record)
+	// OnReceipt says that one of the attempt's entries may have its Receipt, or have been shed.
+	OnReceipt()
+}
+
+// Attempt is one go at running a worker in this process.
+type Attempt struct {
+	Ref      *pb.WorkerRef
+	ID       string
+	Listener Listener
+	// Closed means that it will emit nothing more, and Idle that its last event was Idle.
+	Closed, Idle bool
+
+	lastSeq        uint64
+	unreceipted    int
+	endingReplaced bool
+	commands       map[string]pb.CommandState
+	cursor         string
+
+	// What stands, of the events that have receipts.
+	started, idle *Entry
+	openCalls     map[string]*Entry
+	requests      map[string]*Entry
+	earlier       pb.Omitted
+}
+
+// NewAttempt returns an attempt that has emitted nothing.
+func NewAttempt(ref *pb.WorkerRef, id string, listener Listener) *Attempt {
+	return &Attempt{
+		Ref: ref, ID: id, Listener: listener,
+		commands:  map[string]pb.CommandState{},
+		openCalls: map[string]*Entry{},
+		requests:  map[string]*Entry{},
+	}
+}
+
+func (a *Attempt) resumable() bool { return a.started != nil }
+
+func (a *Attempt) stored(e *Entry) {
+	if a.idle != nil {
+		tally(&a.earlier, a.idle)
+		a.idle = nil
+	}
+	switch id, starts, ends := e.call(); {
+	case starts:
+		a.openCalls[id] = e
+	case e.isStarted():
+		a.started = e
+	case e.progress().GetIdle() != nil:
+		a.idle = e
+	case a.requests[e.event.GetRequest().GetRequestId()] == e:
+	default:
+		if start := a.openCalls[id]; ends && start != nil {
+			delete(a.openCalls, id)
+			tally(&a.earlier, start)
+		}
+		tally(&a.earlier, e)
+	}
+}
+
+// resumed describes the attempt to a new stream. Where the standing events do not fit, payloads
+// give way, and then the newest calls.
+func (a *Attempt) resumed(room int) *pb.ResumedWorker {
+	standing := slices.AppendSeq([]*Entry{a.started, a.idle}, maps.Values(a.openCalls))
+	standing = slices.AppendSeq(standing, maps.Values(a.requests))
+	standing = slices.DeleteFunc(standing, func(e *Entry) bool { return e == nil || !e.Stored() })
+	slices.SortFunc(standing, func(x, y *Entry) int { return cmp.Compare(x.event.Seq, y.event.Seq) })
+	tight := sizeOf(standing) > room
+	worker := &pb.ResumedWorker{Worker: a.Ref, Attempt: a.ID, Cursor: a.cursor, Earlier: proto.CloneOf(&a.earlier)}
+	for _, e := range standing {
+		if tight {
+			e.strip()
+		}
+		room -= e.size
+		if _, starts, _ := e.call(); room >= 0 || !starts {
+			worker.Standing = append(worker.Standing, e.event)
+		}
+	}
+	return worker
+}

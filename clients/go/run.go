@@ -1,0 +1,144 @@
+package roundabout
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"example.com/roundabout/internal/pb"
+	"example.com/roundabout/internal/values"
+	"example.com/roundabout/internal/work"
+)
+
+const openTimeout = 500 * time.Millisecond
+
+// Run calls fn as a worker, whose ending is the value or error that fn returns. A panic is
+// reported and carries on. If ctx carries a worker, the new one is its child.
+//
+// When the worker is told to stop, its context is cancelled with a *CancelledError as the cause.
+// Run then returns an error that wraps it, and a value returned without an error is partial work.
+//
+// Run waits up to half a second to learn of the last checkpoint and of a standing cancel, in which
+// case fn is not called.
+func Run[T any](ctx context.Context, client *Client, spec Spec, fn func(context.Context) (T, error)) (value T, err error) {
+	w, err := client.open(ctx, spec)
+	if err != nil {
+		return value, err
+	}
+	watch(func() error {
+		if err = context.Cause(w.ctx); err == nil {
+			value, err = fn(w.ctx)
+		}
+		return err
+	}, func(failed *failure) { err = w.end(value, err, failed) })
+	return value, err
+}
+
+// watch calls fn and then ended, even if fn panics or exits its goroutine.
+func watch(fn func() error, ended func(*failure)) {
+	failed := &failure{kind: "Goexit", message: "the goroutine exited"}
+	defer func() {
+		if cause := recover(); cause != nil {
+			failed = &failure{"panic", values.Describe(cause), values.Text(string(debug.Stack()))}
+			defer panic(cause)
+		}
+		ended(failed)
+	}()
+	if err := fn(); err != nil {
+		failed = failureOf(err)
+	} else {
+		failed = nil
+	}
+}
+
+func (c *Client) open(ctx context.Context, spec Spec) (*Worker, error) {
+	grants, err := spec.inherit(FromContext(ctx))
+	started, invalid := spec.started()
+	if err = errors.Join(err, invalid); err != nil {
+		return nil, fmt.Errorf("roundabout: %w", err)
+	}
+	w := &Worker{
+		client: c, ref: Ref{spec.Owner, spec.RunID, spec.WorkerID}, grants: grants,
+		awaited: map[string]*awaited{}, childGrants: map[string][]string{},
+	}
+	w.changed.L = &c.mu
+	w.attempt = work.NewAttempt(w.ref.proto(), randomID(""), listener{w})
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return nil, ErrClosed
+	}
+	w.ctx, w.stop = context.WithCancelCause(context.WithValue(ctx, workerKey{}, w))
+	if !c.protocol.HasWork() {
+		nudge(c.redial)
+	}
+	entry := w.emit(work.Progress(&pb.Progress{Detail: &pb.Progress_Started{Started: started}}))
+	patience, cancel := context.WithTimeout(ctx, openTimeout)
+	defer cancel()
+	if !await(patience, &w.changed, func() bool { return entry.Receipt != nil || c.unresponsive }) && ctx.Err() == nil {
+		c.unresponsive = true
+	}
+	return w, nil
+}
+
+// end reports the worker's ending, and returns the error for Run to return.
+func (w *Worker) end(value any, err error, failed *failure) error {
+	var result string
+	if _, empty := value.(struct{}); failed == nil && value != nil && !empty {
+		result = values.Whole(value)
+	}
+	if len(result) > values.MaxWholeBytes {
+		err = tooLarge("result", w, result)
+		result, failed = "", &failure{kind: "ResultTooLarge", message: err.Error()}
+	}
+	cause := context.Cause(w.ctx)
+	cancel, told := errors.AsType[*CancelledError](cause)
+	if told && !errors.Is(err, cause) {
+		err = errors.Join(cause, err)
+	} else if !told && err != nil {
+		// A child's cancel that was passed up.
+		cancel, told = errors.AsType[*CancelledError](err)
+	}
+	_, canRetry := errors.AsType[retryable](err)
+	stopped := cause != nil && errors.Is(err, context.Canceled)
+
+	w.client.mu.Lock()
+	defer w.client.mu.Unlock()
+	defer w.stop(ErrFinished)
+	switch {
+	case told && (failed == nil || failed.stack == ""):
+		w.fail(&pb.Failed{ErrorType: "Cancelled", Message: cmp.Or(values.Text(cancel.Reason), "cancelled"), Cancelled: true, PartialJson: result})
+	case failed != nil:
+		w.fail(&pb.Failed{ErrorType: failed.kind, Message: failed.message, Traceback: failed.stack, Retryable: canRetry, Cancelled: told || stopped})
+	case w.attempt.Idle:
+		w.client.protocol.Release(w.attempt)
+	case w.emit(&pb.Event{Kind: &pb.Event_Result{Result: &pb.Result{ValueJson: result, Partial: w.partial}}}) == nil:
+		return ErrClosed
+	}
+	return err
+}
+
+// fail needs the lock.
+func (w *Worker) fail(failed *pb.Failed) {
+	failed.PartialJson = cmp.Or(failed.PartialJson, w.checkpoint)
+	w.emit(&pb.Event{Kind: &pb.Event_Failed{Failed: failed}})
+}
+
+// interrupt ends a worker whose client is closing. It needs the lock.
+func (w *Worker) interrupt() {
+	if w.attempt.Idle {
+		w.client.protocol.Release(w.attempt)
+	} else {
+		w.fail(&pb.Failed{ErrorType: "ProcessExit", Message: "The client was closed", Retryable: true})
+	}
+	w.stop(ErrClosed)
+}
+
+func tooLarge(what string, w *Worker, encoded string) error {
+	return fmt.Errorf("%w: the %s of %s is %d bytes of JSON, and the limit is %d KiB; store it elsewhere and pass a reference",
+		ErrTooLarge, what, w.ref.WorkerID, len(encoded), values.MaxWholeBytes>>10)
+}

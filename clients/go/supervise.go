@@ -1,0 +1,230 @@
+package roundabout
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"example.com/roundabout/internal/pb"
+)
+
+// Supervision holds the options of Supervise.
+type Supervision struct {
+	// OnCheckIn is called on a timer, and at once when an alert is raised on the worker.
+	OnCheckIn func(Report) Decision
+	// Interval is that timer's. Zero means policy's, which is 5 seconds by default.
+	Interval time.Duration
+	// Skip has the ids of requests to leave to someone else.
+	Skip []string
+}
+
+// Decision is the reply to a check-in. The zero Decision keeps waiting.
+type Decision struct {
+	// Steer, if not empty, is a message for the worker's next turn.
+	Steer string
+	// Cancel, if not empty, is the reason to cancel it. The wait lasts until it stops or the
+	// cancel is overdue.
+	Cancel string
+	// Leave ends the wait with StatusLeftEarly.
+	Leave bool
+}
+
+// Supervise waits until a worker ends, or it or a descendant has a request. One that has not
+// started is waited for. The wait carries on across a restart of the sidecar.
+//
+// When ctx ends, the worker is left alone, and the error is the context's cause. After a deadline
+// the Outcome is also set, with StatusTimedOut.
+func (c *Client) Supervise(ctx context.Context, target Ref, options Supervision) (Outcome, error) {
+	if target.WorkerID == "" {
+		return Outcome{}, errors.New("roundabout: the target has no WorkerID")
+	}
+	s := &supervisor{Supervision: options, client: c, target: c.resolve(ctx, target), giveUpAt: time.Now().Add(patience)}
+	if FromContext(ctx).is(s.target) {
+		return Outcome{}, fmt.Errorf("roundabout: %s cannot wait for itself", s.target)
+	}
+	err := s.run(ctx)
+	if s.outcome != nil {
+		return *s.outcome, nil
+	}
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return Outcome{Worker: s.target, Status: StatusTimedOut, Message: "the supervisor stopped waiting"}, context.Cause(ctx)
+	}
+	return Outcome{}, err
+}
+
+type supervisor struct {
+	Supervision
+	client    *Client
+	target    Ref
+	giveUpAt  time.Time
+	cancelled bool
+	outcome   *Outcome
+}
+
+// run needs no cursor: each stream opens with a picture, which has the ending and open requests.
+func (s *supervisor) run(ctx context.Context) error {
+	for {
+		if again, err := s.follow(ctx); !again || time.Now().After(s.giveUpAt) {
+			return err
+		}
+		if !pause(ctx) {
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// follow reads one Monitor stream until there is an outcome, and says whether another might help.
+func (s *supervisor) follow(ctx context.Context) (again bool, err error) {
+	streaming, cancel := context.WithCancel(ctx)
+	defer cancel()
+	silence := time.AfterFunc(time.Until(s.giveUpAt)+time.Second, cancel)
+	defer silence.Stop()
+	stream, err := pb.NewEventServiceClient(s.client.conn).Monitor(streaming)
+	if err != nil {
+		return status.Code(err) == codes.Unavailable, s.client.explain(ctx, err, nil)
+	}
+	_ = stream.Send(s.subscription()) // Recv reports its error.
+	for heard := false; s.outcome == nil; heard = true {
+		frame, err := stream.Recv()
+		if err != nil {
+			if heard {
+				s.giveUpAt = time.Now().Add(outagePatience)
+			}
+			return err == io.EOF || status.Code(err) == codes.Unavailable, s.client.explain(ctx, err, stream.Trailer())
+		}
+		silence.Stop()
+		if err := s.take(ctx, frame); err != nil {
+			return false, err
+		}
+	}
+	return false, nil
+}
+
+func (s *supervisor) subscription() *pb.MonitorRequest {
+	subscribe := &pb.Subscribe{
+		Scope: &pb.Scope{Workers: []*pb.WorkerRef{s.target.proto()}},
+		// Requests pass at any depth, so the descendants' other records need never be sent.
+		Filter: &pb.Filter{Depth: new(int32(0)), IncludeTypes: []string{
+			"worker_started", "worker_complete", "worker_failed", "worker_request", "alert", "alert_escalated", "command_overdue",
+		}},
+		CheckInMs: -1,
+	}
+	if s.OnCheckIn != nil {
+		subscribe.CheckInMs = milliseconds(s.Interval)
+	}
+	return &pb.MonitorRequest{Frame: &pb.MonitorRequest_Subscribe{Subscribe: subscribe}}
+}
+
+func (s *supervisor) take(ctx context.Context, frame *pb.MonitorResponse) error {
+	var askers []Ref
+	checkIn := frame.GetCheckIn() != nil
+	for _, report := range frame.GetPicture().GetReports() {
+		worker := report.GetWorker()
+		if s.names(refOf(worker.GetRef())) {
+			s.see(report)
+			checkIn = len(worker.Alerts) > 0
+		}
+		if len(worker.GetOpenRequests()) > 0 {
+			askers = append(askers, refOf(worker.Ref))
+		}
+	}
+	for _, record := range frame.GetRecords().GetRecords() {
+		switch {
+		case record.Type == "worker_request":
+			askers = append(askers, refOf(record))
+		case !s.names(refOf(record)) || s.outcome != nil:
+		case record.Ending != nil:
+			s.outcome = new(outcomeOf(record))
+		case record.Type != "worker_started":
+			checkIn = true
+		}
+	}
+	for _, asker := range askers {
+		if err := s.findRequest(ctx, asker); err != nil {
+			return err
+		}
+	}
+	if checkIn && s.outcome == nil && s.OnCheckIn != nil {
+		return s.checkIn(ctx)
+	}
+	return nil
+}
+
+// names reports whether a worker is the target. From then on a bare id means that worker.
+func (s *supervisor) names(ref Ref) bool {
+	if (Ref{cmp.Or(s.target.Owner, ref.Owner), cmp.Or(s.target.RunID, ref.RunID), s.target.WorkerID}) != ref {
+		return false
+	}
+	s.target = ref
+	return true
+}
+
+func (s *supervisor) see(report *pb.Report) {
+	worker := report.Worker
+	if worker.Ending != nil {
+		// The record is missing once the log has been trimmed.
+		s.outcome = new(outcomeOf(cmp.Or(report.Ending, &pb.Record{Ending: worker.Ending})))
+		s.outcome.Worker = refOf(worker.Ref)
+	} else if s.cancelled && slices.ContainsFunc(worker.Commands, (*pb.CommandStatus).GetOverdue) {
+		s.outcome = &Outcome{Worker: s.target, Status: StatusCancelled, Message: "it has not stopped yet"}
+	}
+}
+
+// findRequest asks how the asker stands now, since its request may have been settled meanwhile.
+func (s *supervisor) findRequest(ctx context.Context, asker Ref) error {
+	if s.outcome != nil || FromContext(ctx).is(asker) {
+		return nil
+	}
+	report, err := s.client.peek(ctx, asker, outagePatience)
+	for _, open := range report.GetWorker().GetOpenRequests() {
+		if !slices.Contains(s.Skip, open.RequestId) {
+			s.outcome = &Outcome{Worker: s.target, Status: StatusQuestion, Request: requestOf(asker, open)}
+			break
+		}
+	}
+	return unlessGone(err)
+}
+
+// checkIn takes a fresh look, since frames grow stale while a slow callback runs.
+func (s *supervisor) checkIn(ctx context.Context) error {
+	report, err := s.client.peek(ctx, s.target, outagePatience)
+	if isRefusal(err, "not_found") {
+		report = &pb.Report{Worker: &pb.Worker{Ref: s.target.proto()}}
+	} else if err != nil {
+		return err
+	}
+	if s.see(report); s.outcome != nil {
+		return nil
+	}
+	decision := s.OnCheckIn(reportOf(report.Worker))
+	if decision.Steer != "" {
+		if _, err := s.client.command(ctx, s.target, steerCommand(decision.Steer), outagePatience, false); unlessGone(err) != nil {
+			return err
+		}
+	}
+	if decision.Cancel != "" {
+		_, err := s.client.command(ctx, s.target, cancelCommand(decision.Cancel), outagePatience, false)
+		if s.cancelled = s.cancelled || err == nil; unlessGone(err) != nil {
+			return err
+		}
+	}
+	if decision.Leave {
+		s.outcome = &Outcome{Worker: s.target, Status: StatusLeftEarly, Message: "the supervisor stopped waiting"}
+	}
+	return nil
+}
+
+// unlessGone allows for a worker that has not started yet, or has just finished.
+func unlessGone(err error) error {
+	if isRefusal(err, "not_found", "finished") {
+		return nil
+	}
+	return err
+}
