@@ -1,0 +1,91 @@
+// One attempt's events: how they are numbered, and what stands once they are receipted.
+
+import { create } from "@bufbuild/protobuf";
+import { type Entry, isCallEnd, isCallStart, tally } from "./entry.js";
+import { randomId } from "./options.js";
+import * as pb from "./proto.js";
+
+/** Hears what the sidecar says about one attempt. It must run none of the user's code. */
+export interface Listener {
+  /** Called once a command, but an answer may repeat. Returns whether that applied it. */
+  onCommand(command: pb.Command): boolean;
+  onTerms(terms: pb.Terms): void;
+  onDelivery(record: pb.Record): void;
+  /** A stream has broken, or could not be opened. */
+  onOutage(): void;
+}
+
+export class Attempt {
+  readonly id = randomId();
+  lastSeq = 0;
+  unreceipted = 0;
+  idle = false;
+  /** It will emit nothing more. */
+  closed = false;
+  endingReplaced = false;
+  /** Of the last delivery. */
+  cursor = "";
+  /** The furthest state acknowledged, by command id. */
+  readonly commands = new Map<string, pb.CommandState>();
+  /** Those that wait for an answer, by id. Each has its entry once it is stored. */
+  readonly requests = new Map<string, Entry | undefined>();
+  readonly #openCalls = new Map<string, Entry>();
+  readonly #earlier = create(pb.OmittedSchema);
+  #started?: Entry;
+  #idle?: Entry;
+
+  constructor(
+    readonly ref: pb.WorkerRef,
+    readonly listener: Listener,
+  ) {}
+
+  get resumable(): boolean {
+    return this.#started !== undefined;
+  }
+
+  stopResuming(): void {
+    this.#started = undefined;
+  }
+
+  stored(entry: Entry): void {
+    const { body } = entry;
+    if (this.#idle) tally(this.#earlier, this.#idle);
+    this.#idle = undefined;
+    if (isCallStart(body)) {
+      this.#openCalls.set(body.value.callId, entry);
+    } else if (body.case === "started") {
+      this.#started = entry;
+    } else if (body.case === "idle") {
+      this.#idle = entry;
+    } else if (body.case === "request" && this.requests.has(body.value.requestId)) {
+      this.requests.set(body.value.requestId, entry);
+    } else {
+      if (isCallEnd(body) && this.#openCalls.delete(body.value.callId)) this.#earlier.events++;
+      tally(this.#earlier, entry);
+    }
+  }
+
+  /** Where the standing events do not fit, payloads give way, and then the newest calls. */
+  toResumed(roomBytes: number): pb.ResumedWorker {
+    let standing = [
+      this.#started,
+      ...this.#openCalls.values(),
+      ...this.requests.values(),
+      this.#idle,
+    ]
+      .filter((entry) => entry !== undefined)
+      .sort((a, b) => a.seq - b.seq);
+    if (standing.reduce((bytes, entry) => bytes + entry.size, 0) > roomBytes) {
+      standing = standing
+        .map((entry) => entry.withoutPayloads())
+        .filter((entry) => (roomBytes -= entry.size) >= 0 || !isCallStart(entry.body));
+    }
+    return create(pb.ResumedWorkerSchema, {
+      worker: this.ref,
+      attempt: this.id,
+      standing: standing.map((entry) => entry.toEvent()),
+      earlier: this.#earlier,
+      cursor: this.cursor,
+    });
+  }
+}

@@ -1,0 +1,236 @@
+// Tool calls and model calls: a start, then exactly one end.
+
+import { create } from "@bufbuild/protobuf";
+import {
+  checkChoice,
+  checkCount,
+  checkDollars,
+  checkDuration,
+  checkNames,
+  invalid,
+} from "./options.js";
+import * as pb from "./proto.js";
+import { acting, type Reporter } from "./reporter.js";
+import { obtain } from "./requests.js";
+import {
+  type ErrorFields,
+  errorFields,
+  toCount,
+  toJson,
+  toMicroUsd,
+  toName,
+  toText,
+} from "./values.js";
+
+export interface PermitOptions {
+  /** Ask the sidecar before each call. The other options here imply it. */
+  permit?: boolean;
+  /** Who must agree: an ancestor or a monitor, or someone who is not a worker. */
+  approval?: "supervisor" | "person";
+  /** Held from the budget until the call ends. */
+  reserveUsd?: number;
+  reserveTokens?: number;
+}
+
+export interface ToolOptions extends PermitOptions {
+  action?: "read" | "write" | "execute";
+  /** After this long a call counts as stuck. It does not interrupt the call. */
+  timeoutMs?: number;
+  /** The tool is meant to be called again and again. */
+  polling?: boolean;
+  /** The only arguments that summaries may show. */
+  preview?: readonly string[];
+}
+
+export interface ToolCallOptions extends ToolOptions {
+  /** The file that the call reads or writes. */
+  path?: string;
+  turn?: number;
+  /** Changes when what the agent knows changes. The same call is then no repeat. */
+  contextDigest?: string;
+}
+
+export interface ToolCall {
+  /** What the call cost, if the tool charges. */
+  costUsd?: number;
+  bytesWritten?: number;
+  /** Records the call as failed, for a tool that reports failure without throwing. */
+  fail(error: unknown): void;
+}
+
+export interface ModelCallOptions extends PermitOptions {
+  /** What the call is for, such as "plan". */
+  step?: string;
+  /** Stored only if you pass it. */
+  prompt?: string;
+}
+
+export interface ModelCall {
+  /** Sets what the call used, replacing any earlier figures. */
+  usage(usage: Usage): void;
+  /** Replies are stored only if you do this. */
+  reply(text: string): void;
+}
+
+export interface Usage {
+  model?: string;
+  /** Input that did not touch a cache, unless `inclusive` is set. */
+  inputTokens?: number | null;
+  outputTokens?: number | null;
+  cacheReadTokens?: number | null;
+  cacheWriteTokens?: number | null;
+  /** `inputTokens` includes the two cache counts, as OpenAI reports it. */
+  inclusive?: boolean;
+  /** If absent, the sidecar prices the call from policy. */
+  costUsd?: number | null;
+}
+
+/** Wraps a function so that its calls inside a worker are recorded. Elsewhere it just runs. */
+export function tool<This, Args extends unknown[], Result>(
+  name: string,
+  run: (this: This, ...args: Args) => Result,
+  options: ToolOptions & {
+    /** Names for the function's parameters, under which its arguments are recorded. */
+    params?: readonly string[];
+  } = {},
+): (this: This, ...args: Args) => Promise<Awaited<Result>> {
+  if (typeof run !== "function") throw invalid("a tool", "a function", run);
+  const plan = planTool(name, options);
+  const params = options.params && checkNames(options.params, "params");
+  const recorded = (args: Args) => {
+    if (params) return Object.fromEntries(args.map((arg, i) => [params[i] ?? i, arg]));
+    return args.length > 1 ? args : (args[0] ?? {});
+  };
+  return async function (...args): Promise<Awaited<Result>> {
+    const reporter = acting.getStore();
+    const call = () => run.apply(this, args);
+    return await (reporter ? callTool(reporter, plan, recorded(args), call) : call());
+  };
+}
+
+export function planTool(name: string, options: ToolCallOptions) {
+  const { READ: read, WRITE: write, EXECUTE: execute } = pb.ActionType;
+  const { action, timeoutMs, polling, preview } = options;
+  const traits = create(pb.ToolTraitsSchema, {
+    actionType: checkChoice(action, "action", { read, write, execute }),
+    timeoutMs: checkDuration(timeoutMs, "timeoutMs"),
+    polling: Boolean(polling),
+    previewFields: checkNames(preview ?? [], "preview"),
+  });
+  return {
+    tool: toName(name) || "unnamed",
+    traits: action || timeoutMs || polling || preview ? traits : undefined,
+    wanted: checkPermit(options),
+    path: toText(options.path),
+    turn: Number(toCount(options.turn, "turn", 2 ** 32 - 1)),
+    contextDigest: toName(options.contextDigest),
+  };
+}
+
+export async function callTool<Result>(
+  reporter: Reporter,
+  { tool, traits, wanted, path, turn, contextDigest }: ReturnType<typeof planTool>,
+  args: unknown,
+  run: (call: ToolCall) => Result,
+): Promise<Awaited<Result>> {
+  const callId = reporter.newCallId();
+  const argsJson = toJson(args);
+  reporter.link.poll();
+  reporter.throwIfCancelled();
+  if (wanted || reporter.needsPermit(tool)) {
+    const permit = { ...wanted, callId, tool, argsJson, contextDigest, traits };
+    await obtain(reporter, create(pb.PermitSchema, permit));
+  }
+  reporter.emit({
+    case: "toolStarted",
+    value: { callId, tool, argsJson, contextDigest, traits, path, turn },
+  });
+  const began = performance.now();
+  let failure: ErrorFields | undefined;
+  let result: Awaited<Result> | undefined;
+  const call: ToolCall = { fail: (error) => void (failure = errorFields(error)) };
+  try {
+    return (result = await run(call));
+  } catch (error) {
+    call.fail(error);
+    throw error;
+  } finally {
+    const durationUs = microsecondsSince(began);
+    const end = {
+      callId,
+      tool,
+      durationUs,
+      resultJson: toJson(result),
+      costMicroUsd: toMicroUsd(call.costUsd),
+    };
+    reporter.emit(
+      failure
+        ? { case: "toolFailed", value: Object.assign(end, failure) }
+        : {
+            case: "toolCompleted",
+            value: Object.assign(end, { bytesWritten: toCount(call.bytesWritten, "bytesWritten") }),
+          },
+    );
+  }
+}
+
+export async function callModel<Result>(
+  reporter: Reporter,
+  name: string,
+  options: ModelCallOptions,
+  run: (call: ModelCall) => Result,
+): Promise<Awaited<Result>> {
+  const wanted = checkPermit(options);
+  const callId = reporter.newCallId();
+  const model = toName(name);
+  reporter.link.poll();
+  reporter.throwIfCancelled();
+  if (wanted || reporter.needsPermit("")) {
+    await obtain(reporter, create(pb.PermitSchema, { ...wanted, callId }));
+  }
+  reporter.emit({ case: "modelStarted", value: { callId, model, prompt: toText(options.prompt) } });
+  const began = performance.now();
+  const end = create(pb.ModelEndedSchema, { callId, step: toName(options.step), usage: { model } });
+  try {
+    return await run({
+      usage: (usage) => void (end.usage = usageMessage(usage, model)),
+      reply: (text) => void (end.reply = toText(text)),
+    });
+  } catch (error) {
+    const { errorType, message } = errorFields(error);
+    end.error = `${errorType}: ${message}`;
+    throw error;
+  } finally {
+    reporter.emit({ case: "modelEnded", value: { ...end, durationUs: microsecondsSince(began) } });
+  }
+}
+
+export function usageMessage(usage: Usage | undefined, model = ""): pb.Usage {
+  const given = toCount(usage?.inputTokens, "inputTokens");
+  const cacheReadTokens = toCount(usage?.cacheReadTokens, "cacheReadTokens");
+  const cacheWriteTokens = toCount(usage?.cacheWriteTokens, "cacheWriteTokens");
+  const uncached = usage?.inclusive ? given - cacheReadTokens - cacheWriteTokens : given;
+  return create(pb.UsageSchema, {
+    model: toName(usage?.model ?? model),
+    inputTokens: uncached > 0 ? uncached : 0n,
+    cacheReadTokens,
+    cacheWriteTokens,
+    outputTokens: toCount(usage?.outputTokens, "outputTokens"),
+    costMicroUsd: toMicroUsd(usage?.costUsd),
+  });
+}
+
+/** What the code wants of a permit, if it wants one. */
+function checkPermit({ permit, approval, reserveUsd, reserveTokens }: PermitOptions) {
+  if (!permit && (approval ?? reserveUsd ?? reserveTokens) === undefined) return undefined;
+  const { SUPERVISOR: supervisor, PERSON: person } = pb.Approval;
+  return {
+    approval: checkChoice(approval, "approval", { supervisor, person }),
+    reserveMicroUsd: checkDollars(reserveUsd, "reserveUsd"),
+    reserveTokens: checkCount(reserveTokens, "reserveTokens"),
+  };
+}
+
+function microsecondsSince(began: number): bigint {
+  return BigInt(Math.ceil((performance.now() - began) * 1000) || 1);
+}

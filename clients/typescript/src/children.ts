@@ -1,0 +1,79 @@
+import { Denied } from "./errors.js";
+import {
+  checkAssignment,
+  checkId,
+  type Identity,
+  type Limits,
+  limitsFrom,
+  randomId,
+  type SpawnOptions,
+} from "./options.js";
+import * as pb from "./proto.js";
+import { narrowest, type Reporter } from "./reporter.js";
+
+/** A worker that has been announced, for this or another process to run. */
+export interface Child extends Identity {
+  /** Whether `limits` and `grants` are the sidecar's word, or only what was asked for. */
+  readonly confirmed: boolean;
+  readonly limits: Limits;
+  /** Undefined means any tool. */
+  readonly grants?: readonly string[];
+  /** This process's environment, plus the child's variables. `inherit: false` gives those alone. */
+  env(options?: { inherit?: boolean }): Record<string, string | undefined>;
+}
+
+export async function spawn(
+  reporter: Reporter,
+  task: string,
+  options: SpawnOptions,
+): Promise<Child> {
+  const { owner, runId, workerId: parentId } = reporter.identity;
+  const workerId = checkId(options.workerId, "workerId") ?? randomId("w-");
+  if (workerId === parentId) throw new TypeError(`${workerId} cannot be its own parent`);
+  const asked = checkAssignment(task, options);
+  reporter.throwIfCancelled();
+
+  const child = {
+    owner,
+    runId,
+    workerId,
+    parentId,
+    confirmed: false,
+    limits: limitsFrom(asked.limits),
+    grants: narrowest(reporter.grants, asked.grants?.names),
+    env: ({ inherit = true } = {}): Record<string, string | undefined> => ({
+      ...(inherit ? process.env : {}),
+      ROUNDABOUT_ADDRESS: reporter.link.address,
+      ROUNDABOUT_OWNER: owner,
+      ROUNDABOUT_RUN_ID: runId,
+      ROUNDABOUT_PARENT_ID: parentId,
+      ROUNDABOUT_WORKER_ID: workerId,
+      ROUNDABOUT_GRANTS: child.grants ? JSON.stringify(child.grants) : "",
+    }),
+  };
+  const receipt = reporter.report(
+    { case: "spawned", value: { childId: workerId, ...asked } },
+    (reply) => {
+      if (!reply?.terms) return;
+      child.confirmed = true;
+      child.limits = limitsFrom(reply.terms.limits);
+      child.grants = reply.terms.grants?.names;
+    },
+  );
+  await reporter.untilHeard(() => receipt.settled);
+  if (receipt.settled && !receipt.ok) {
+    throw new Denied(
+      `the spawn of ${workerId} was denied: ${receipt.reason}`,
+      ruleOf(receipt.reply?.refusal),
+    );
+  }
+  if (child.grants) reporter.spawned.set(workerId, child.grants);
+  return child;
+}
+
+function ruleOf(refusal?: pb.Refusal): string {
+  if (!refusal?.code) return "finished";
+  if (refusal.code === pb.RefusalCode.LIMIT && refusal.field.endsWith("cost_micro_usd"))
+    return "budget.cost";
+  return pb.RefusalCodeSchema.value[refusal.code]?.localName.toLowerCase() ?? "rejected";
+}

@@ -1,0 +1,54 @@
+/** The worker was told to stop. It is also the `reason` of the worker's signal. */
+export class Cancelled extends Error {
+  override readonly name = "Cancelled";
+
+  constructor(
+    readonly reason = "",
+    readonly actor = "",
+    /** A newer attempt at the same worker has taken over. */
+    readonly superseded = false,
+  ) {
+    super(reason || "cancelled");
+  }
+}
+
+/** A call, a question or a spawn was refused. */
+export class Denied extends Error {
+  override readonly name = "Denied";
+
+  constructor(
+    message: string,
+    /** The guard, such as "grant" or "budget.cost". Empty when `actor` said no. */
+    readonly rule = "",
+    readonly actor = "",
+  ) {
+    super(message);
+  }
+}
+
+/** Nobody answered in time. */
+export class Expired extends Error {
+  override readonly name = "Expired";
+}
+
+/** The sidecar refused a supervisor's command or read. */
+export class Refused extends Error {
+  override readonly name = "Refused";
+
+  constructor(
+    message: string,
+    /** Such as "not_found", "finished", "settled" or "forbidden". */
+    readonly code: string,
+  ) {
+    super(message);
+  }
+}
+
+/** A supervisor could not reach the sidecar. */
+export class Unreachable extends Error {
+  override readonly name = "Unreachable";
+}
+
+export function warn(message: string): void {
+  process.emitWarning(message, "RoundaboutWarning");
+}

@@ -1,0 +1,248 @@
+// The client's side of the Work stream, with no I/O or clock. Its driver calls connect(), passes
+// responses to receive(), sends whatever nextFrame() returns, and calls disconnect() when the
+// stream breaks. Times are monotonic milliseconds.
+
+import { create } from "@bufbuild/protobuf";
+import type { Attempt } from "./attempt.js";
+import { type BodyInit, Entry, isCallStart, isEnding, type OnReceipt, toBody } from "./entry.js";
+import { BATCH_EVENTS, Outbox, WINDOW_BATCHES } from "./outbox.js";
+import * as pb from "./proto.js";
+
+export const LINGER_MS = 5;
+// Someone is waiting for the receipts of these.
+const URGENT = new Set(["started", "spawned", "request"]);
+const RESUME_BYTES = 12 << 20;
+const EVENT_BYTES = (16 << 20) - (256 << 10);
+
+export function backoffMs(failures: number): number {
+  return Math.min(1000, 50 * 2 ** failures);
+}
+
+export class WorkProtocol {
+  readonly outbox: Outbox;
+  /** The tools for which policy demands a permit. */
+  guarded = new Set<string>();
+  /** RETRY_LATER rounds since the sidecar last took an event. */
+  retries = 0;
+  // By run and worker id, since the sidecar may choose the owner.
+  readonly #attempts = new Map<string, Set<Attempt>>();
+  #welcomed = false;
+  #acks: pb.Ack[] = [];
+  #batchDueAt = 0;
+  // After a RETRY_LATER: how many batches are still to be refused, and when to resend.
+  #refusalsDue = 0;
+  #retryAt?: number;
+  #warnedOfShedding = false;
+
+  constructor(
+    capacityBytes: number,
+    private readonly warn: (message: string) => void,
+  ) {
+    this.outbox = new Outbox(capacityBytes);
+  }
+
+  /** Those that are live or have events without a receipt. */
+  get attempts(): Attempt[] {
+    return [...this.#attempts.values()].flatMap((namesakes) => [...namesakes]);
+  }
+
+  get hasWork(): boolean {
+    return this.#attempts.size > 0;
+  }
+
+  emit(attempt: Attempt, init: BodyInit, timeMs: number, now: number, onReceipt?: OnReceipt): void {
+    if (attempt.closed) return;
+    const { outbox } = this;
+    const body = toBody(init);
+    if (!attempt.lastSeq) {
+      const key = keyOf(attempt.ref);
+      this.#attempts.set(key, (this.#attempts.get(key) ?? new Set<Attempt>()).add(attempt));
+    }
+    attempt.closed = isEnding(body);
+    attempt.idle = body.case === "idle";
+    if (body.case === "request") attempt.requests.set(body.value.requestId, undefined);
+    const entry = new Entry(attempt, ++attempt.lastSeq, timeMs, body, onReceipt);
+    // Each field fits in a message, but several together might not, and would block the stream.
+    outbox.add(entry.size <= EVENT_BYTES ? entry : entry.withoutPayloads());
+
+    // A call may block the event loop, so its start does not linger unless the stream is busy.
+    const mayBlock = isCallStart(body) && outbox.inFlight.length < WINDOW_BATCHES / 2;
+    if (mayBlock || URGENT.has(body.case) || outbox.queued.length === BATCH_EVENTS) this.hurry();
+    else if (outbox.queued.length === 1) this.#batchDueAt = now + LINGER_MS;
+    if (outbox.overfull) this.#shed();
+  }
+
+  hurry(): void {
+    this.#batchDueAt = 0;
+  }
+
+  applied(attempt: Attempt, commandId: string): void {
+    const state = pb.CommandState.APPLIED;
+    attempt.commands.set(commandId, state);
+    this.#acks.push(create(pb.AckSchema, { worker: attempt.ref, commandId, state }));
+  }
+
+  /** Stops standing by a request. Returns whether the sidecar will never hear of it. */
+  withdraw(attempt: Attempt, requestId: string): boolean {
+    const unsent = !attempt.requests.get(requestId) && this.outbox.withdraw(requestId);
+    attempt.requests.delete(requestId);
+    this.#forgetIfDone(attempt);
+    return unsent;
+  }
+
+  /** Lets go of an attempt without ending it. */
+  close(attempt: Attempt): void {
+    attempt.closed = true;
+    this.#forgetIfDone(attempt);
+  }
+
+  /** The first frame of a new stream. */
+  connect(): pb.WorkRequest {
+    const resumable = this.attempts.filter((attempt) => attempt.resumable);
+    const workers = resumable.map((attempt) => attempt.toResumed(RESUME_BYTES / resumable.length));
+    return create(pb.WorkRequestSchema, { resume: { workers } });
+  }
+
+  disconnect(): void {
+    this.outbox.rewind();
+    this.#welcomed = false;
+    this.#refusalsDue = 0;
+    this.#retryAt = undefined;
+    // The commands will come again, and be acknowledged again.
+    this.#acks = [];
+  }
+
+  get nextFrameAt(): number {
+    if (!this.#welcomed) return Infinity;
+    return this.#acks.length ? 0 : this.#nextBatchAt;
+  }
+
+  get #nextBatchAt(): number {
+    if (this.#refusalsDue || !this.outbox.canSend) return Infinity;
+    return this.#retryAt ?? this.#batchDueAt;
+  }
+
+  nextFrame(now: number): pb.WorkRequest | undefined {
+    if (now < this.nextFrameAt) return undefined;
+    const frame = create(pb.WorkRequestSchema, { acks: this.#acks.splice(0) });
+    if (now >= this.#nextBatchAt) {
+      frame.retry = this.#retryAt !== undefined;
+      frame.events = this.outbox.takeBatch().map((entry) => entry.toEvent());
+      this.#retryAt = undefined;
+    }
+    return frame;
+  }
+
+  receive(response: pb.WorkResponse, now: number): void {
+    if (response.welcome) {
+      this.#welcomed = true;
+      this.guarded = new Set(response.welcome.tools.filter((t) => t.permit).map((t) => t.name));
+    }
+    for (const command of response.commands) this.#onCommand(command);
+    for (const terms of response.terms) {
+      for (const attempt of this.#addressed(terms.worker)) {
+        if (terms.attempt === attempt.id) this.#onTerms(attempt, terms);
+      }
+    }
+    for (const { receipts } of response.receipts) this.#onReceipts(receipts, now);
+    for (const { recipient, record, cursor } of response.deliveries) {
+      for (const attempt of this.#addressed(recipient)) {
+        if (!record || !attempt.resumable || attempt.closed) continue;
+        attempt.cursor = cursor;
+        attempt.listener.onDelivery(record);
+      }
+    }
+  }
+
+  #addressed(ref?: pb.WorkerRef): Attempt[] {
+    if (!ref) return [];
+    const namesakes = [...(this.#attempts.get(keyOf(ref)) ?? [])];
+    const exact = namesakes.filter((each) => (each.ref.owner || "default") === ref.owner);
+    return exact.length ? exact : namesakes.filter((each) => !each.ref.owner);
+  }
+
+  #onCommand(command: pb.Command): void {
+    const { worker, commandId } = command;
+    for (const attempt of this.#addressed(worker)) {
+      const state =
+        attempt.commands.get(commandId) ??
+        (attempt.listener.onCommand(command) ? pb.CommandState.APPLIED : pb.CommandState.DELIVERED);
+      // There may be an answer for every call, and a repeated one does no harm.
+      if (command.kind.case !== "answer") attempt.commands.set(commandId, state);
+      this.#acks.push(create(pb.AckSchema, { worker, commandId, state }));
+    }
+  }
+
+  #onTerms(attempt: Attempt, terms: pb.Terms): void {
+    if (terms.superseded) attempt.stopResuming();
+    attempt.listener.onTerms(terms);
+  }
+
+  #onReceipts(receipts: pb.Receipt[], now: number): void {
+    if (this.#refusalsDue) {
+      this.#refusalsDue--;
+    } else {
+      const refused = receipts.findIndex(({ status }) => status === pb.ReceiptStatus.RETRY_LATER);
+      const settled = this.outbox.settle(refused < 0 ? receipts.length : refused);
+      if (settled.length) this.retries = 0;
+      receipts.forEach((receipt, index) => {
+        if (settled[index]) this.#onReceipt(settled[index], receipt, now);
+      });
+      for (const { attempt } of settled) this.#forgetIfDone(attempt);
+      if (refused < 0) return;
+      this.#refusalsDue = this.outbox.inFlight.length - 1;
+    }
+    if (!this.#refusalsDue) {
+      this.outbox.rewind();
+      this.#retryAt = now + backoffMs(this.retries++);
+    }
+  }
+
+  #onReceipt(entry: Entry, receipt: pb.Receipt, now: number): void {
+    const { attempt } = entry;
+    if (receipt.status === pb.ReceiptStatus.SUPERSEDED) {
+      this.#onTerms(attempt, create(pb.TermsSchema, { superseded: true }));
+    } else if (receipt.status === pb.ReceiptStatus.REJECTED) {
+      this.#onRejected(entry, receipt.refusal, now);
+    } else {
+      attempt.stored(entry);
+    }
+    if (entry.body.case === "started" && receipt.terms) this.#onTerms(attempt, receipt.terms);
+    entry.onReceipt?.(receipt);
+  }
+
+  #onRejected(
+    { attempt, body, timeMs }: Entry,
+    refusal: pb.Refusal | undefined,
+    now: number,
+  ): void {
+    const message = [refusal?.field, refusal?.message].filter(Boolean).join(": ");
+    this.warn(`The sidecar rejected the ${body.case} event of ${attempt.ref.workerId}: ${message}`);
+    if (!isEnding(body) || !attempt.resumable || attempt.endingReplaced) return;
+    if (refusal?.code === pb.RefusalCode.FINISHED) return;
+    // Otherwise the worker would seem to run for ever.
+    attempt.closed = false;
+    attempt.endingReplaced = true;
+    const cancelled = body.case === "failed" && body.value.cancelled;
+    const value = { errorType: "EndingRejected", message, cancelled };
+    this.emit(attempt, { case: "failed", value }, timeMs, now);
+  }
+
+  #forgetIfDone(attempt: Attempt): void {
+    if (!attempt.closed || attempt.unreceipted) return;
+    const namesakes = this.#attempts.get(keyOf(attempt.ref));
+    namesakes?.delete(attempt);
+    if (!namesakes?.size) this.#attempts.delete(keyOf(attempt.ref));
+  }
+
+  #shed(): void {
+    this.outbox.shed();
+    for (const attempt of this.attempts) this.#forgetIfDone(attempt);
+    if (!this.#warnedOfShedding) this.warn("The event buffer is full; dropping the oldest detail");
+    this.#warnedOfShedding = true;
+  }
+}
+
+function keyOf(ref: pb.WorkerRef): string {
+  return `${ref.runId}/${ref.workerId}`;
+}

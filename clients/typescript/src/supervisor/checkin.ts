@@ -1,0 +1,95 @@
+import { create } from "@bufbuild/protobuf";
+import * as pb from "../proto.js";
+import type { Speaker } from "./connection.js";
+import { OpenRequest } from "./request.js";
+import { label, type Ref, toRef } from "./targets.js";
+import { fit, inline, RENDER_CHARS } from "./text.js";
+
+export interface Totals {
+  /** What is known. It is a lower bound while `unpricedTurns` is above 0. */
+  costUsd: number;
+  unpricedTurns: number;
+  tokens: number;
+  turns: number;
+  calls: number;
+  failedCalls: number;
+}
+
+/** How a worker stands now. */
+export interface CheckIn extends Ref {
+  reason: "timer" | "alert" | "peek";
+  state: "not_started" | Lowercase<Exclude<keyof typeof pb.WorkerState, "UNSPECIFIED">>;
+  elapsedMs: number;
+  note: string;
+  fraction?: number;
+  /** Oldest first. Each has a tool or a model. */
+  openCalls: { tool: string; model: string; preview: string; ageMs: number }[];
+  alerts: pb.Alert[];
+  requests: OpenRequest[];
+  /** Its last 20 records. */
+  activity: pb.Record[];
+  totals: Totals;
+  subtreeTotals: Totals;
+  render(maxChars?: number): string;
+}
+
+export function toCheckIn(
+  ref: Ref,
+  report: pb.Report | undefined,
+  reason: CheckIn["reason"],
+  speaker: Speaker,
+): CheckIn {
+  const worker = report?.worker ?? create(pb.WorkerSchema);
+  const named = toRef(worker.ref ?? ref);
+  const state = worker.state
+    ? pb.WorkerStateSchema.value[worker.state]?.localName.toLowerCase()
+    : undefined;
+  const checkIn: CheckIn = {
+    ...named,
+    reason,
+    state: (state ?? "not_started") as CheckIn["state"],
+    elapsedMs: Number(worker.elapsedUs) / 1000,
+    note: worker.note,
+    fraction: worker.fraction,
+    openCalls: worker.openCalls.map(({ tool, model, preview, ageUs }) => ({
+      tool,
+      model,
+      preview,
+      ageMs: Number(ageUs) / 1000,
+    })),
+    alerts: worker.alerts,
+    requests: worker.openRequests.map((request) => new OpenRequest(named, request, speaker)),
+    activity: report?.activity ?? [],
+    totals: toTotals(worker.totals),
+    subtreeTotals: toTotals(worker.subtreeTotals),
+    render: (maxChars = RENDER_CHARS) => fit(describe(checkIn).map(inline), maxChars),
+  };
+  return checkIn;
+}
+
+function toTotals(totals = create(pb.TotalsSchema)): Totals {
+  return {
+    costUsd: Number(totals.costMicroUsd) / 1e6,
+    unpricedTurns: Number(totals.unpricedTurns),
+    tokens: Number(
+      totals.inputTokens + totals.cacheReadTokens + totals.cacheWriteTokens + totals.outputTokens,
+    ),
+    turns: Number(totals.turns),
+    calls: Number(totals.calls),
+    failedCalls: Number(totals.failedCalls),
+  };
+}
+
+function describe(checkIn: CheckIn): string[] {
+  const seconds = (ms: number) => `${(ms / 1000).toFixed(1)} s`;
+  const { calls, turns, costUsd } = checkIn.subtreeTotals;
+  return [
+    `${label(checkIn)} ${checkIn.state} after ${seconds(checkIn.elapsedMs)}: ${calls} calls, ${turns} turns, $${costUsd}`,
+    ...checkIn.alerts.map(({ kind, message }) => `Alert (${kind}): ${message}`),
+    ...checkIn.requests.map((request) => request.render()),
+    ...checkIn.openCalls.map(
+      ({ tool, model, preview, ageMs }) => `In ${tool || model} for ${seconds(ageMs)}: ${preview}`,
+    ),
+    ...(checkIn.note ? [`Note: ${checkIn.note}`] : []),
+  ];
+}

@@ -1,0 +1,323 @@
+// One wait on some workers, from the subscription to their outcomes.
+
+import { create } from "@bufbuild/protobuf";
+import { Bell } from "../bell.js";
+import { Unreachable } from "../errors.js";
+import { checkDuration, checkWait, invalid } from "../options.js";
+import * as pb from "../proto.js";
+import { toJson, toText } from "../values.js";
+import { type CheckIn, toCheckIn } from "./checkin.js";
+import { type CommandOptions, speakerOf } from "./commands.js";
+import { connected, type Connection, unlessGone } from "./connection.js";
+import { Outcome, type Status } from "./outcome.js";
+import { OpenRequest } from "./request.js";
+import { label, names, type Ref, type Target, toRef } from "./targets.js";
+
+/** To exit is to stop waiting. The worker is then cancelled, unless it is kept. */
+export type Decision =
+  | "wait"
+  | "peek"
+  | "cancel"
+  | "exit"
+  | { steer: string }
+  | { cancel: string }
+  | { exit: string; keep?: boolean };
+
+export interface SuperviseOptions extends CommandOptions {
+  /** By default there is no limit. 0 looks once. */
+  timeoutMs?: number;
+  cancelOnTimeout?: boolean;
+  /** Called for each worker on a timer, and at once on an alert. Returning nothing means "wait". */
+  onCheckIn?:
+    | ((checkIn: CheckIn) => Decision | undefined | Promise<Decision | undefined>)
+    | ((checkIn: CheckIn) => void);
+  /** By default, policy's interval. */
+  checkInMs?: number;
+  /** Ids of requests to leave to someone else. */
+  skip?: readonly string[];
+  /** Ends the wait, and leaves the workers alone. */
+  signal?: AbortSignal;
+}
+
+// Requests pass at any depth, so the descendants' other records need never be sent.
+const TYPES = [
+  "worker_complete",
+  "worker_failed",
+  "worker_started",
+  "worker_request",
+  "alert",
+  "alert_escalated",
+  "command_overdue",
+];
+const LAST_LOOK_MS = 1000;
+// Time enough for a child that was just launched to appear.
+const QUIET_MS = 500;
+
+/** Waits until each target has ended, or one of them or its descendants asks something. */
+export function supervise(target: Target, options?: SuperviseOptions): Promise<Outcome>;
+export function supervise(
+  targets: readonly Target[],
+  options?: SuperviseOptions,
+): Promise<Outcome[]>;
+export async function supervise(
+  given: Target | readonly Target[],
+  options: SuperviseOptions = {},
+): Promise<Outcome | Outcome[] | undefined> {
+  const refs = [given].flat().map((target) => toRef(target, options.owner));
+  if (!refs.length) return [];
+  const outcomes = await connected(speakerOf(options), (connection) =>
+    new Watch(connection, options).run(refs),
+  );
+  return Array.isArray(given) ? outcomes : outcomes[0];
+}
+
+interface Watched {
+  ref: Ref;
+  parentId?: string;
+  report?: pb.Report;
+  outcome?: Outcome;
+  checkInDue?: CheckIn["reason"];
+  cancelledByUs?: boolean;
+}
+
+class Watch {
+  readonly #all: Watched[] = [];
+  readonly #askers: Ref[] = [];
+  readonly #deadline: number;
+  #pictured = false;
+  #outOfReach = false;
+  #callId?: string;
+
+  constructor(
+    private readonly connection: Connection,
+    private readonly options: SuperviseOptions,
+  ) {
+    this.#deadline = performance.now() + checkWait(options.timeoutMs ?? Infinity);
+  }
+
+  async run(refs: Ref[]): Promise<Outcome[]> {
+    const { me } = this.connection;
+    const { signal } = this.options;
+    for (const given of refs) {
+      const ref = toRef(await this.connection.resolve(given));
+      if (me && names(ref, me.identity))
+        throw new TypeError(`${label(ref)} cannot wait for itself`);
+      this.#all.push({ ref });
+    }
+    // The worker's own bell rings when it is cancelled.
+    const bell = me?.bell ?? new Bell();
+    const frames: pb.MonitorResponse[] = [];
+    const failures: unknown[] = [];
+    const into =
+      <T>(queue: T[]) =>
+      (item: T) => {
+        queue.push(item);
+        bell.ring();
+      };
+    this.connection.monitor(this.#subscription(), into(frames)).catch(into(failures));
+    signal?.addEventListener("abort", bell.ring);
+    const quiet = setTimeout(() => this.#showWaiting(), QUIET_MS);
+    try {
+      while (this.#waiting.length) {
+        // Even a timeout of 0 gets one look at how things stand.
+        await bell.until(
+          () => frames.length || failures.length || signal?.aborted || me?.cancel,
+          this.#pictured ? this.#deadline - performance.now() : Infinity,
+        );
+        me?.throwIfCancelled();
+        signal?.throwIfAborted();
+        if (failures.length && !frames.length) throw failures[0];
+        for (const frame of frames.splice(0)) await this.#take(frame);
+        if (this.#pictured) await this.#decide();
+      }
+    } finally {
+      clearTimeout(quiet);
+      signal?.removeEventListener("abort", bell.ring);
+      if (this.#callId) me?.emit({ case: "toolCompleted", value: { callId: this.#callId } });
+    }
+    return this.#all.flatMap((each) => each.outcome ?? []);
+  }
+
+  #subscription(): pb.Subscribe {
+    const { onCheckIn, checkInMs } = this.options;
+    return create(pb.SubscribeSchema, {
+      scope: { workers: this.#all.map((each) => each.ref) },
+      filter: { depth: 0, includeTypes: TYPES },
+      checkInMs: onCheckIn ? checkDuration(checkInMs, "checkInMs") : -1n,
+    });
+  }
+
+  /** The sidecar knows that a parent is waiting. A wait on anyone else is shown as an open call. */
+  #showWaiting(): void {
+    const { me } = this.connection;
+    if (!me) return;
+    const { runId, workerId } = me.identity;
+    if (this.#waiting.some((each) => each.ref.runId === runId && each.parentId === workerId))
+      return;
+    const callId = (this.#callId = me.newCallId());
+    const argsJson = toJson({ workers: this.#waiting.map((each) => label(each.ref)) });
+    const traits = { polling: true, timeoutMs: 10n ** 12n };
+    me.emit({ case: "toolStarted", value: { callId, tool: "supervise", argsJson, traits } });
+  }
+
+  get #waiting(): Watched[] {
+    return this.#all.filter((each) => !each.outcome);
+  }
+
+  #named(ref?: Ref): Watched[] {
+    if (!ref) return [];
+    const found = this.#waiting.filter((each) => names(each.ref, ref));
+    // From now on a bare id means this worker, whatever other runs appear.
+    for (const each of found) each.ref = toRef(ref);
+    return found;
+  }
+
+  async #take({ frame }: pb.MonitorResponse): Promise<void> {
+    if (frame.case === "picture") {
+      for (const report of frame.value.reports) {
+        const { worker } = report;
+        if (worker?.ref && worker.openRequests.length) this.#askers.push(worker.ref);
+        for (const each of this.#named(worker?.ref)) {
+          this.#see(each, report);
+          if (worker?.alerts.length) each.checkInDue = "alert";
+        }
+      }
+      this.#pictured ||= frame.value.complete;
+    } else if (frame.case === "checkIn") {
+      for (const each of this.#all) each.checkInDue ??= "timer";
+      for (const report of frame.value.reports) {
+        for (const each of this.#named(report.worker?.ref)) this.#see(each, report);
+      }
+    } else if (frame.case === "records") {
+      for (const record of frame.value.records) await this.#takeRecord(record);
+    }
+  }
+
+  async #takeRecord(record: pb.Record): Promise<void> {
+    if (record.type === "worker_request") this.#askers.push(toRef(record));
+    for (const each of this.#named(record)) {
+      if (record.ending) each.outcome = Outcome.fromRecord(record);
+      else if (record.type === "worker_started") each.parentId = record.ancestors[0];
+      else if (record.type === "command_overdue") await this.#look(each);
+      else if (record.body.case === "alert") each.checkInDue = "alert";
+    }
+  }
+
+  #see(each: Watched, report: pb.Report): void {
+    const { ending, commands = [], parentId } = report.worker ?? {};
+    each.report = report;
+    each.parentId = parentId;
+    if (ending) {
+      // The record is missing once the log has been trimmed.
+      each.outcome = Outcome.fromRecord(
+        report.ending ?? create(pb.RecordSchema, { ...each.ref, ending }),
+      );
+    } else if (each.cancelledByUs && commands.some((command) => command.overdue)) {
+      each.outcome = new Outcome(each.ref, "cancelled", "it has not stopped yet");
+    }
+  }
+
+  async #look(each: Watched, patienceMs?: number): Promise<void> {
+    const report = await unlessGone(this.connection.peek(each.ref, patienceMs));
+    if (report) this.#see(each, report);
+  }
+
+  async #decide(): Promise<void> {
+    const { timeoutMs = 0, cancelOnTimeout = false } = this.options;
+    for (const asker of this.#askers.splice(0)) await unlessGone(this.#findRequest(asker));
+    const asked = this.#all.some((each) => each.outcome?.request);
+    for (const each of this.#waiting) {
+      if (asked) {
+        await this.#leave(each, "left_early", "another worker has a question", false);
+      } else if (performance.now() >= this.#deadline) {
+        await this.#leave(
+          each,
+          "timed_out",
+          `the supervisor stopped waiting after ${timeoutMs} ms`,
+          cancelOnTimeout,
+        );
+      } else if (each.checkInDue) {
+        await this.#checkIn(each, each.checkInDue);
+      }
+    }
+  }
+
+  /** Asks how the asker stands now, since its request may have been settled meanwhile. */
+  async #findRequest(asker: Ref): Promise<void> {
+    const { connection, options } = this;
+    if (connection.me && names(connection.me.identity, asker)) return;
+    let { worker } = await connection.peek(asker);
+    const open = worker?.openRequests.find(({ requestId }) => !options.skip?.includes(requestId));
+    if (!open) return;
+    let nearest = this.#named(asker);
+    while (!nearest.length && worker?.parentId) {
+      const parent = { ...toRef(asker), workerId: worker.parentId };
+      nearest = this.#named(parent);
+      if (!nearest.length) ({ worker } = await connection.peek(parent));
+    }
+    for (const each of nearest) {
+      each.outcome = new Outcome(
+        each.ref,
+        "question",
+        "",
+        new OpenRequest(asker, open, connection),
+      );
+    }
+  }
+
+  async #checkIn(each: Watched, reason: CheckIn["reason"]): Promise<void> {
+    const { connection, options } = this;
+    each.checkInDue = undefined;
+    if (!options.onCheckIn) return;
+    if (reason !== "timer") await this.#look(each);
+    if (each.outcome) return;
+    const decision =
+      (await options.onCheckIn(toCheckIn(each.ref, each.report, reason, connection))) ?? "wait";
+    const order = typeof decision === "string" ? { [decision]: "" } : decision;
+    if ("peek" in order) {
+      if (reason !== "peek") await this.#checkIn(each, "peek");
+    } else if ("steer" in order) {
+      await unlessGone(
+        connection.command(each.ref, { case: "steer", value: { text: toText(order.steer) } }),
+      );
+    } else if ("cancel" in order) {
+      await this.#cancel(each, order.cancel || "the supervisor cancelled it");
+      await this.#look(each);
+    } else if ("exit" in order) {
+      await this.#leave(
+        each,
+        "left_early",
+        order.exit || "the supervisor stopped waiting",
+        !order.keep,
+      );
+    } else if (decision !== "wait") {
+      throw invalid(
+        "a decision",
+        '"wait", "peek", "cancel", "exit", {steer}, {cancel} or {exit}',
+        decision,
+      );
+    }
+  }
+
+  async #leave(each: Watched, status: Status, why: string, cancel: boolean): Promise<void> {
+    try {
+      // An outage delays the return by one look, however many workers there are.
+      if (!this.#outOfReach) await this.#look(each, LAST_LOOK_MS);
+    } catch (error) {
+      if (!(error instanceof Unreachable)) throw error;
+      this.#outOfReach = true;
+    }
+    // If the cancel finds nobody, the worker may have finished in this very moment.
+    if (cancel && !each.outcome && !(await this.#cancel(each, why))) await this.#look(each);
+    const fate = each.cancelledByUs ? "has been told to stop" : "was left as it is";
+    each.outcome ??= new Outcome(each.ref, status, `${why}. The worker ${fate}.`);
+  }
+
+  async #cancel(each: Watched, why: string): Promise<boolean> {
+    const done = await unlessGone(
+      this.connection.command(each.ref, { case: "cancel", value: {} }, why),
+    );
+    each.cancelledByUs ||= Boolean(done);
+    return Boolean(done);
+  }
+}

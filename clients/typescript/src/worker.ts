@@ -1,0 +1,300 @@
+// A worker, as its own code sees it.
+
+import { create } from "@bufbuild/protobuf";
+import {
+  callModel,
+  callTool,
+  type ModelCall,
+  type ModelCallOptions,
+  planTool,
+  type ToolCall,
+  type ToolCallOptions,
+  type Usage,
+  usageMessage,
+} from "./calls.js";
+import { type Child, spawn } from "./children.js";
+import { Cancelled, warn } from "./errors.js";
+import { type Message, takeMessage } from "./messages.js";
+import {
+  checkAssignment,
+  checkDuration,
+  checkNames,
+  checkSubscription,
+  checkWait,
+  identify,
+  type Identity,
+  inheritedGrants,
+  invalid,
+  type SpawnOptions,
+  type WorkerOptions,
+} from "./options.js";
+import { currentLink } from "./process.js";
+import * as pb from "./proto.js";
+import { OpenReceipt, type Receipt } from "./receipt.js";
+import { acting, type Grants, narrowest, Reporter } from "./reporter.js";
+import { ask } from "./requests.js";
+import {
+  type ErrorFields,
+  errorFields,
+  exceeds,
+  fromJson,
+  toName,
+  toNumber,
+  toText,
+  toWholeJson,
+} from "./values.js";
+
+// The sidecar refuses a larger result or checkpoint.
+const MAX_CONSUMED_BYTES = 768 << 10;
+
+type Work<Given, Result> = (given: Given) => Result;
+type OptionsAndWork<Options, Given, Result> =
+  [work: Work<Given, Result>] | [options: Options, work: Work<Given, Result>];
+
+const workers = new WeakMap<Reporter, Worker>();
+const partial = new WeakSet<Worker>();
+
+/** The innermost worker that this code is running in, if any. */
+export function current(): Worker | undefined {
+  const reporter = acting.getStore();
+  return reporter && workers.get(reporter);
+}
+
+/**
+ * Runs a function as a worker. Inside another worker, it is that one's child.
+ *
+ * What the function returns is the result, and what it throws is the failure; either is passed on.
+ * If the worker is cancelled, this rejects with Cancelled once the function is done.
+ */
+export async function worker<Result>(
+  task: string,
+  ...rest: OptionsAndWork<WorkerOptions, Worker, Result>
+): Promise<Awaited<Result>> {
+  const [options, work] = split(rest);
+  const assignment = checkAssignment(task, options);
+  const subscription = options.subscribe && checkSubscription(options.subscribe);
+  const enclosing = acting.getStore();
+  const link = currentLink();
+  const identity = identify(options, enclosing?.identity);
+  const grants = narrowest(assignment.grants?.names, grantsFromAbove(identity, enclosing));
+  const reporter = new Reporter(link, identity, grants);
+  const self = new Worker(reporter);
+  workers.set(reporter, self);
+
+  const letGo = link.hold();
+  let result: Awaited<Result>;
+  try {
+    await reporter.open({
+      case: "started",
+      value: { ...assignment, parentId: identity.parentId, subscription },
+    });
+    reporter.throwIfCancelled();
+    result = await acting.run(reporter, work, self);
+  } catch (error) {
+    // After a cancel, an error is most likely what the signal brought about.
+    const cancel = reporter.cancel ?? (error instanceof Cancelled ? error : undefined);
+    fail(reporter, cancel ?? error);
+    if (cancel && cancel !== error) cancel.cause ??= error;
+    throw cancel ?? error;
+  } finally {
+    letGo();
+  }
+  finish(reporter, result, partial.has(self));
+  return result;
+}
+
+function split<Options, Given, Result>(
+  rest: OptionsAndWork<Options, Given, Result>,
+): [Partial<Options>, Work<Given, Result>] {
+  const [options, work] = rest.length === 1 ? [undefined, rest[0]] : rest;
+  if (typeof work !== "function") throw invalid("the last argument", "a function", work);
+  return [options ?? {}, work];
+}
+
+function grantsFromAbove({ workerId, parentId }: Identity, enclosing?: Reporter): Grants {
+  if (!enclosing) return inheritedGrants(parentId);
+  return parentId ? narrowest(enclosing.grants, enclosing.spawned.get(workerId)) : undefined;
+}
+
+function finish(reporter: Reporter, result: unknown, partial: boolean): void {
+  const valueJson = result === undefined ? "" : toWholeJson(result);
+  const problem = oversize(reporter, "result", valueJson);
+  const { cancel } = reporter;
+  if (cancel) {
+    fail(reporter, cancel, problem ? "" : valueJson);
+    throw cancel;
+  }
+  if (problem) {
+    fail(reporter, Object.assign(new Error(problem), { name: "ResultTooLarge" }));
+    return;
+  }
+  if (valueJson || !reporter.attempt.idle)
+    reporter.emit({ case: "result", value: { valueJson, partial } });
+  reporter.release();
+}
+
+function fail(reporter: Reporter, error: unknown, partialJson = ""): void {
+  const cancelled = error instanceof Cancelled;
+  const fields: ErrorFields = errorFields(error);
+  const value = {
+    ...fields,
+    traceback: cancelled ? "" : fields.traceback,
+    cancelled,
+    retryable: error instanceof Error && "retryable" in error && error.retryable === true,
+    partialJson: partialJson || reporter.checkpointJson,
+  };
+  reporter.emit({ case: "failed", value });
+  reporter.release();
+}
+
+/** Warns of and returns what is wrong, if the sidecar would refuse this payload. */
+function oversize({ identity }: Reporter, what: string, json: string): string | undefined {
+  if (!exceeds(json, MAX_CONSUMED_BYTES)) return undefined;
+  const problem =
+    `The ${what} of ${identity.workerId} was not sent: it is ${Buffer.byteLength(json)} bytes of ` +
+    `JSON, and the limit is ${MAX_CONSUMED_BYTES >> 10} KiB. Store it elsewhere and pass a reference.`;
+  warn(problem);
+  return problem;
+}
+
+/** The methods that return a Receipt never throw or wait. Those that wait reject on a cancel. */
+export class Worker implements Identity {
+  readonly owner: string;
+  readonly runId: string;
+  readonly workerId: string;
+  readonly parentId: string;
+  readonly #reporter: Reporter;
+
+  constructor(reporter: Reporter) {
+    ({
+      owner: this.owner,
+      runId: this.runId,
+      workerId: this.workerId,
+      parentId: this.parentId,
+    } = reporter.identity);
+    this.#reporter = reporter;
+  }
+
+  /** Aborts when the worker is cancelled or superseded, with a Cancelled as its reason. */
+  get signal(): AbortSignal {
+    return this.#reporter.signal;
+  }
+
+  /** What this or an earlier attempt last gave checkpoint(). */
+  get lastCheckpoint(): unknown {
+    return fromJson(this.#reporter.checkpointJson);
+  }
+
+  /** How many messages were lost because too many were left unread. */
+  get droppedMessages(): number {
+    return this.#reporter.inbox.dropped;
+  }
+
+  /** Says how the work is going. `fraction` is how much is done, from 0 to 1. */
+  progress(text: string, options?: { fraction?: number }): Receipt {
+    const value = { text: toText(text), fraction: toNumber(options?.fraction, "fraction", 1) };
+    return this.#reporter.report({ case: "note", value });
+  }
+
+  /** Saves state for the next attempt. It is also the partial work, should this one fail. */
+  checkpoint(state: unknown, text = ""): Receipt {
+    const reporter = this.#reporter;
+    const checkpointJson = toWholeJson(state);
+    const problem = oversize(reporter, "checkpoint", checkpointJson);
+    if (problem) {
+      this.progress(text);
+      return new OpenReceipt(reporter.bell).reject(problem);
+    }
+    reporter.checkpointJson = checkpointJson;
+    return reporter.report({ case: "note", value: { text: toText(text), checkpointJson } });
+  }
+
+  /** Reports a model call that has finished. Inside modelCall(), use that call's usage(). */
+  usage(usage: Usage, options?: { step?: string }): Receipt {
+    const value = { usage: usageMessage(usage), step: toName(options?.step) };
+    return this.#reporter.report({ case: "modelEnded", value });
+  }
+
+  /** Idle until its next event. Return nothing now, and a later attempt can carry on. */
+  suspend(reason = ""): Receipt {
+    return this.#reporter.report({ case: "idle", value: { reason: toText(reason) } });
+  }
+
+  /** Says that what the worker returns will be only part of the task. */
+  markPartial(): void {
+    partial.add(this);
+  }
+
+  /** Records a function as one tool call, for where tool() does not fit. */
+  async toolCall<Result>(
+    name: string,
+    args: unknown,
+    ...rest: OptionsAndWork<ToolCallOptions, ToolCall, Result>
+  ): Promise<Awaited<Result>> {
+    const [options, work] = split(rest);
+    return await callTool(this.#reporter, planTool(name, options), args, work);
+  }
+
+  /** Records a function as one model call. */
+  async modelCall<Result>(
+    model: string,
+    ...rest: OptionsAndWork<ModelCallOptions, ModelCall, Result>
+  ): Promise<Awaited<Result>> {
+    return await callModel(this.#reporter, model, ...split(rest));
+  }
+
+  /** Asks the nearest ancestor or a monitor. Rejects with Denied or Expired if no answer comes. */
+  async ask(
+    text: string,
+    { options = [], timeoutMs }: { options?: readonly string[]; timeoutMs?: number } = {},
+  ): Promise<unknown> {
+    const value = create(pb.QuestionSchema, {
+      text: toText(text),
+      options: checkNames(options, "options", 64, 64 << 10),
+    });
+    return await ask(
+      this.#reporter,
+      { case: "question", value },
+      checkDuration(timeoutMs, "timeoutMs"),
+    );
+  }
+
+  /** Like ask(), for a worker that cannot go on by itself. */
+  async askForHelp(text: string, { timeoutMs }: { timeoutMs?: number } = {}): Promise<unknown> {
+    const value = create(pb.HelpSchema, { text: toText(text) });
+    return await ask(
+      this.#reporter,
+      { case: "help", value },
+      checkDuration(timeoutMs, "timeoutMs"),
+    );
+  }
+
+  /** Announces a child, and sets its budget aside. Rejects with Denied if the sidecar refuses. */
+  spawn(task: string, options: SpawnOptions = {}): Promise<Child> {
+    return spawn(this.#reporter, task, options);
+  }
+
+  /** Takes what is new, without waiting. */
+  takeMessages(): Message[] {
+    this.#reporter.link.poll();
+    const messages = [];
+    for (let message; (message = takeMessage(this.#reporter));) messages.push(message);
+    return messages;
+  }
+
+  /** Yields each message once, until the worker ends or none has come for `timeoutMs`. */
+  async *messages({ timeoutMs = Infinity } = {}): AsyncGenerator<Message, void> {
+    const reporter = this.#reporter;
+    for (;;) {
+      const deadline = performance.now() + checkWait(timeoutMs);
+      let message;
+      // Another reader may take the message that woke this one.
+      do {
+        await reporter.until(() => reporter.inbox.size, deadline - performance.now());
+        if (reporter.attempt.closed) return;
+      } while (!(message = takeMessage(reporter)) && performance.now() < deadline);
+      if (!message) return;
+      yield message;
+    }
+  }
+}
