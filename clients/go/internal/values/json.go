@@ -72,7 +72,9 @@ func (e *encoder) run(value any) string {
 func (e *encoder) raw(text string) { e.out = append(e.out, text...) }
 
 func (e *encoder) text(text string) {
-	if e.cutStrings {
+	if len(e.out) > maxJSONBytes {
+		text = "<too large>" // One long string may be shared a million times.
+	} else if e.cutStrings {
 		text = cut(text)
 	}
 	e.out = appendQuoted(e.out, text)

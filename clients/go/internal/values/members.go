@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 )
@@ -20,7 +21,7 @@ func mapMembers(v reflect.Value) []member {
 	for key, value := range v.Seq2() {
 		name := keyName(key)
 		for taken[name] {
-			name += "_"
+			name += "_" + strconv.Itoa(len(members))
 		}
 		taken[name] = true
 		members = append(members, member{name, value})
