@@ -34,10 +34,12 @@ async def test_check_ins_are_pushed_for_named_workers_and_never_stored(daemon):
 
 async def test_a_wide_check_in_reports_only_changes(daemon):
     still, moving = Sender("still"), Sender("moving")
-    await daemon.store(still.started(), moving.started())
+    await daemon.store(
+        still.started(), Sender("parent").started(), moving.started(parent_id="parent")
+    )
     monitor = await daemon.monitor()
     await daemon.store(moving.note())
-    for expected in (["moving"], []):
+    for expected in (["parent", "moving"], []):
         await daemon.advance(5)
         reports = (await monitor.next("check_in")).reports
         assert [report.worker.ref.worker_id for report in reports] == expected

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from roundabout_sidecar.cli.output import printable, say
 
-_STATE_STYLES = {
+STATE_STYLES = {
     "running": "green",
     "waiting": "cyan",
     "lost": "bold red",
@@ -25,7 +25,7 @@ def print_table(rows: list[dict[str, str]]) -> None:
     widths = {column: max(cell_len(row[column]) for row in (header, *rows)) for column in header}
     console = Console()
     for row in (header, *rows):
-        styles = {"STATE": _STATE_STYLES.get(row.get("STATE", ""), ""), "ALERTS": "bold yellow"}
+        styles = {"STATE": STATE_STYLES.get(row.get("STATE", ""), ""), "ALERTS": "bold yellow"}
         line = Text(style="bold" if row is header else "")
         for column, width in widths.items():
             cell = row[column]

@@ -20,7 +20,6 @@ _RECONNECT_SECONDS = 0.2
 _FAREWELL_SECONDS = 5
 
 _Key = tuple[str, str, str]
-_Outbox = queue.SimpleQueue[MonitorRequest | None]
 
 
 def _key(worker: Worker) -> _Key:
@@ -44,7 +43,6 @@ class Board:
         self._picture: list[Report] = []
         # Bounded, so that a terminal that stops taking output holds the stream back.
         self._inbox: queue.Queue[tuple[float, MonitorResponse | grpc.RpcError]] = queue.Queue(256)
-        self._outbox = _Outbox()
 
     def listen(
         self, sidecar: EventServiceStub, scope: service_pb2.Scope, stop: threading.Event
@@ -54,14 +52,12 @@ class Board:
             scope=scope, filter=event_pb2.Filter(exclude_types=["*"]), check_in_ms=_CHECK_IN_MS
         )
         while True:
-            self._outbox = outbox = _opened_with(MonitorRequest(subscribe=subscription))
+            opening = iter([MonitorRequest(subscribe=subscription)])
             try:
-                for frame in sidecar.Monitor(iter(outbox.get, None), wait_for_ready=True):
+                for frame in sidecar.Monitor(opening, wait_for_ready=True):
                     self._inbox.put((time.monotonic(), frame))
             except grpc.RpcError as error:
                 self._inbox.put((time.monotonic(), error))
-            finally:
-                outbox.put(None)
             if stop.wait(_RECONNECT_SECONDS):
                 return
 
@@ -105,38 +101,18 @@ class Board:
             reports = [report for report in self._picture if not report.worker.ended_at_us]
             self._workers, self._heard_at, self._leaving, self._picture = {}, {}, set(), []
             self.ready, self.lost_at = True, None
-        elif frame.reply.HasField("peek"):
-            reports = [frame.reply.peek.report]
-        moved = [report.worker for report in reports if self._store(report.worker, at)]
-        if frame.HasField("check_in"):
-            self._refresh_ancestors(moved, at)
+        for report in reports:
+            self._store(report.worker, at)
         return bool(reports) or frame.picture.complete
 
-    def _store(self, worker: Worker, at: float) -> bool:
-        """Says whether the change matters to the worker's ancestors."""
+    def _store(self, worker: Worker, at: float) -> None:
         key = _key(worker)
-        before = self._workers.get(key, Worker())
         # A part of a frame would keep the whole frame in memory.
         self._workers[key], self._heard_at[key] = _copy(worker), at
         if worker.ended_at_us:
             self._leaving.add(key)
         else:
             self._leaving.discard(key)
-        spent = wording.cost(before.totals) != wording.cost(worker.totals)
-        return spent or before.state != worker.state
-
-    def _refresh_ancestors(self, workers: list[Worker], at: float) -> None:
-        """A check-in leaves out a parent whose spend or state changed only through a child."""
-        seen: set[_Key] = set()
-        for worker in workers:
-            while (key := (*_key(worker)[:2], worker.parent_id)) in self._workers:
-                if key in seen:
-                    break
-                seen.add(key)
-                worker = self._workers[key]
-                if self._heard_at[key] < at and not worker.ended_at_us:
-                    peek = service_pb2.PeekRequest(worker=worker.ref)
-                    self._outbox.put(MonitorRequest(decision=service_pb2.Decision(peek=peek)))
 
 
 @contextmanager
@@ -147,12 +123,6 @@ def following(sidecar: EventServiceStub, scope: service_pb2.Scope) -> Iterator[B
         yield board
     finally:
         stop.set()
-
-
-def _opened_with(request: MonitorRequest) -> _Outbox:
-    outbox = _Outbox()
-    outbox.put(request)
-    return outbox
 
 
 def _copy(worker: Worker) -> Worker:

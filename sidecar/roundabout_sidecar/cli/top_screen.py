@@ -11,7 +11,7 @@ from rich.text import Text
 from roundabout.v1.state_pb2 import Worker
 from roundabout_sidecar.cli import ps, wording
 from roundabout_sidecar.cli.output import printable
-from roundabout_sidecar.cli.tables import _STATE_STYLES
+from roundabout_sidecar.cli.tables import STATE_STYLES
 from roundabout_sidecar.cli.top_board import Board, needs_attention
 
 _GAP = 2
@@ -137,7 +137,7 @@ def _fitted(widths: dict[str, int], room: int) -> dict[str, int]:
 
 def _styles(row: dict[str, str]) -> dict[str, str]:
     alerts = "" if row["ALERTS"] == "-" else "bold yellow"
-    return {"STATE": _STATE_STYLES.get(row["STATE"], ""), "ALERTS": alerts}
+    return {"STATE": STATE_STYLES.get(row["STATE"], ""), "ALERTS": alerts}
 
 
 def _line(row: dict[str, str], widths: dict[str, int], styles: dict[str, str]) -> Text:

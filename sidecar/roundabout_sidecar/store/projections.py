@@ -179,7 +179,11 @@ async def subtrees(db: Connection, root_keys: Iterable[int]) -> list[WorkerState
 
 
 async def changed_workers(db: Connection, owner: str, run_id: str, after: int) -> list[WorkerState]:
+    """Those with a record after that position, and their ancestors, whose totals move with them."""
     condition = f"""key IN (
-        SELECT worker FROM records
-        WHERE position > :after AND {scope_condition("run", owner, run_id)})"""
+        WITH RECURSIVE line(key) AS (
+          SELECT worker FROM records
+          WHERE position > :after AND {scope_condition("run", owner, run_id)}
+          UNION SELECT parent FROM line JOIN workers USING (key))
+        SELECT key FROM line)"""
     return await _workers(db, condition, owner=owner, run_id=run_id, after=after)
