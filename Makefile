@@ -1,5 +1,6 @@
 # Each target works from a fresh clone with Python 3.11 or newer, and installs what it needs into
 # .tools and .venv. PYTHON picks the interpreter. ARGS goes to the demo, pytest or the benchmark.
+# The TypeScript and Go clients need Node 20 or newer and Go, and are skipped without them.
 
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 
@@ -18,15 +19,17 @@ demo: setup ## Supervise real workers with a real sidecar
 	@.venv/bin/roundabout demo $(ARGS)
 
 test: setup tools ## Run the tests, and name any that were skipped
+	$(if $(ARGS),,scripts/clients test)
 	.venv/bin/pytest -n 2 $(ARGS)
 
-lint: setup tools ## Check style, types, layers, the contract, generated code and the console
+lint: setup tools ## Check style, types, layers, the contract, generated code, console and clients
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
-	.venv/bin/mypy clients/python sidecar benchmarks $(wildcard examples)
+	.venv/bin/mypy clients/python sidecar benchmarks conformance examples
 	.venv/bin/lint-imports
 	scripts/check-proto
 	scripts/check-web
+	scripts/clients lint
 
 format: setup ## Format the code and apply safe fixes
 	.venv/bin/ruff check --fix-only
@@ -35,5 +38,6 @@ format: setup ## Format the code and apply safe fixes
 bench: setup ## Measure speed and footprint against the targets
 	@.venv/bin/python -m benchmarks $(ARGS)
 
-generate: setup ## Regenerate the protocol code from proto/
+generate: setup tools ## Regenerate the protocol code from proto/
 	scripts/generate
+	scripts/clients generate
