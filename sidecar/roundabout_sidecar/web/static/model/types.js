@@ -1,0 +1,96 @@
+// The parts of the API's JSON that the console reads.
+
+/**
+ * @typedef {{run?: string, owner?: string}} Scope
+ * @typedef {{owner: string, run_id: string, worker_id: string}} Ref
+ * @typedef {{element: HTMLElement, draw: () => void}} View
+ */
+
+/**
+ * Past these keys, a record has only those of its type that are not empty.
+ * @typedef {Ref & {position: number, type: string, time: string, [key: string]: any}} LogRecord
+ */
+
+/**
+ * @typedef {object} Totals
+ * @property {number} cost_micro_usd
+ * @property {number} unpriced_turns
+ * @property {number} input_tokens
+ * @property {number} cache_read_tokens
+ * @property {number} cache_write_tokens
+ * @property {number} output_tokens
+ * @property {number} turns
+ * @property {number} calls
+ * @property {number} failed_calls
+ */
+
+/**
+ * @typedef {object} Alert
+ * @property {string} kind
+ * @property {string} rule
+ * @property {string} message
+ * @property {string} action
+ * @property {string} raised_at
+ */
+
+/**
+ * @typedef {object} OpenRequest
+ * @property {string} request_id
+ * @property {"question" | "help" | "permit"} request
+ * @property {string} text
+ * @property {string[]} options
+ * @property {string} tool_name
+ * @property {string} asked_at
+ * @property {string | null} expires_at
+ */
+
+/**
+ * @typedef {object} OpenCall
+ * @property {string} call_id
+ * @property {string} tool_name
+ * @property {string} model
+ * @property {string} preview
+ * @property {number} age_us
+ */
+
+/**
+ * @typedef {object} WorkerFields
+ * @property {string} parent_id
+ * @property {string} name
+ * @property {string} task
+ * @property {string} state
+ * @property {string} note
+ * @property {number | null} fraction
+ * @property {number} attempts
+ * @property {number} elapsed_us
+ * @property {string | null} started_at
+ * @property {{[key: string]: string}} labels
+ * @property {OpenCall[]} open_calls
+ * @property {OpenRequest[]} open_requests
+ * @property {Alert[]} alerts
+ * @property {{command_id: string, command: string, state: string, overdue: boolean}[]} commands
+ * @property {Totals} totals
+ * @property {Totals} subtree_totals
+ * @property {{[limit: string]: number | null} | null} limits
+ * @property {{outcome: string} | null} ending
+ *
+ * @typedef {Ref & WorkerFields} Worker
+ * @typedef {{worker: Worker, activity: LogRecord[], ending: LogRecord | null}} Report
+ */
+
+/**
+ * @typedef {object} Run
+ * @property {string} owner
+ * @property {string} run_id
+ * @property {string} status
+ * @property {string} task
+ * @property {{[key: string]: string}} labels
+ * @property {string} opened_at
+ * @property {string} active_at
+ * @property {number} workers
+ * @property {number} live_workers
+ * @property {number} failed_workers
+ * @property {Totals} totals
+ */
+
+export {};

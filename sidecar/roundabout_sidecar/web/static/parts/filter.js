@@ -1,0 +1,22 @@
+import { h } from "../lib/dom.js";
+import { go, here, query } from "../lib/router.js";
+
+/** A box that narrows a list as one types. @param {string} label */
+export function filterBox(label) {
+  const element = h("input", { type: "search", placeholder: label, "aria-label": label });
+  element.addEventListener("input", () =>
+    go(here({ filter: element.value, page: "" }), { replace: true }),
+  );
+
+  /** @template Item @param {Item[]} items @param {(item: Item) => string} textOf */
+  function apply(items, textOf) {
+    if (element.value !== query("filter")) element.value = query("filter");
+    const wanted = element.value.toLowerCase().split(" ").filter(Boolean);
+    if (!wanted.length) return items;
+    return items.filter((item) => {
+      const text = textOf(item).toLowerCase();
+      return wanted.every((word) => text.includes(word));
+    });
+  }
+  return { element, apply };
+}
