@@ -22,7 +22,8 @@ type command struct {
 
 	Labels                   map[string]string
 	Grants, Options          []string
-	Value, Args, Result      json.RawMessage
+	Value                    json.RawMessage
+	Args, Result             any
 	Error, Deny              *string
 	Partial, Receipt, Permit bool
 	Fraction, Timeout        *float64
@@ -54,6 +55,7 @@ func main() {
 	}
 	defer client.Close(context.Background())
 	d := driver{client: client, in: json.NewDecoder(os.Stdin), unread: map[*roundabout.Worker][]roundabout.Message{}}
+	d.in.UseNumber()
 	d.serve(context.Background())
 }
 
@@ -166,8 +168,8 @@ func tool(ctx context.Context, c command) (reply, error) {
 	}
 	_, err := roundabout.Tool(spec, func(context.Context, any) (any, error) {
 		ran = true
-		return native(c.Result), c.err()
-	})(ctx, native(c.Args))
+		return withBigInts(c.Result), c.err()
+	})(ctx, withBigInts(c.Args))
 	if ran {
 		return reply{"ran": true}, nil
 	}

@@ -32,7 +32,7 @@ func mapMembers(v reflect.Value) []member {
 
 func keyName(key reflect.Value) string {
 	if key.Kind() == reflect.String {
-		return strings.ToValidUTF8(key.String(), "\uFFFD")
+		return wellFormed(key.String())
 	}
 	// No depth is left for a key's own members, since it may lead back to the map.
 	e := encoder{depth: maxDepth}

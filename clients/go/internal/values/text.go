@@ -21,6 +21,13 @@ func Text(text string) string {
 	if len(text) > maxTextBytes {
 		text = cut(text)
 	}
+	return wellFormed(text)
+}
+
+func wellFormed(text string) string {
+	if utf8.ValidString(text) { // Much the faster of the two.
+		return text
+	}
 	return strings.ToValidUTF8(text, "\uFFFD")
 }
 
@@ -53,7 +60,7 @@ func cut(text string) string {
 
 func appendQuoted(out []byte, text string) []byte {
 	out = append(out, '"')
-	text = strings.ToValidUTF8(text, "\uFFFD")
+	text = wellFormed(text)
 	start := 0
 	for i := range len(text) {
 		c := text[i]
