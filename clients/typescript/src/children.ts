@@ -75,5 +75,5 @@ function ruleOf(refusal?: pb.Refusal): string {
   if (!refusal?.code) return "finished";
   if (refusal.code === pb.RefusalCode.LIMIT && refusal.field.endsWith("cost_micro_usd"))
     return "budget.cost";
-  return pb.RefusalCodeSchema.value[refusal.code]?.localName.toLowerCase() ?? "rejected";
+  return pb.wordFor(pb.RefusalCodeSchema, refusal.code) ?? "rejected";
 }

@@ -41,9 +41,7 @@ export function toCheckIn(
 ): CheckIn {
   const worker = report?.worker ?? create(pb.WorkerSchema);
   const named = toRef(worker.ref ?? ref);
-  const state = worker.state
-    ? pb.WorkerStateSchema.value[worker.state]?.localName.toLowerCase()
-    : undefined;
+  const state = pb.wordFor(pb.WorkerStateSchema, worker.state);
   const checkIn: CheckIn = {
     ...named,
     reason,
