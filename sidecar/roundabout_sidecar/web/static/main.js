@@ -32,6 +32,7 @@ function show() {
     current = { key, leaving, view: makeView(section, run, leaving.signal) };
     document.title = `${run || { runs: "Runs", search: "Search" }[section] || "Live"} · Roundabout`;
     byId("view").replaceChildren(current.view.element);
+    scrollTo(0, 0);
     byId("view").focus({ preventScroll: true });
     markCurrent(byId("sections"), (link) => link.pathname === `/${section}`);
   }

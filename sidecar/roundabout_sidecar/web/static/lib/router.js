@@ -22,8 +22,7 @@ export function onNavigate(listener) {
 
 /** @param {string} address @param {{replace?: boolean}} [how] */
 export function go(address, { replace = false } = {}) {
-  const { href, pathname } = new URL(address, location.href);
-  if (pathname !== location.pathname) scrollTo(0, 0);
+  const { href } = new URL(address, location.href);
   history[replace || href === location.href ? "replaceState" : "pushState"](null, "", href);
   changed();
 }

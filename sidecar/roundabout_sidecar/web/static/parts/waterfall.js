@@ -65,7 +65,7 @@ function row({ call: { name, preview, worker, model } }) {
     "span",
     "label",
     h("span", "name", name),
-    h("span", "preview", preview === name ? "" : preview),
+    h("span", "preview", preview === name ? "" : preview?.replace(`${name}: `, "")),
   );
   const cells = [status, label, h("span", "who", worker), h("span", "track", bar), took];
   const element = h("a", { class: "fall-row", "data-row": "call" }, ...cells);

@@ -152,5 +152,10 @@ function figuresOf(workers) {
 
 /** @param {string[]} figure */
 function figure([name, value, remark]) {
-  return h("div", "", h("dt", "", name), h("dd", "", value, " ", h("small", "", remark)));
+  return h(
+    "div",
+    "",
+    h("dt", "", name),
+    h("dd", "", value, " ", remark && h("small", "", `(${remark})`)),
+  );
 }
