@@ -56,8 +56,8 @@ async def test_busy_waiting_and_idle_workers_are_not_stuck(daemon):
     await daemon.store(parent.started(), parent.tool_started(tool="delegate"))
     await daemon.store(busy.started(parent_id="parent"), idle.progress(idle={}))
     await daemon.store(asker.tool_started(), asker.request(question={"text": "which?"}))
-    for _ in range(5):
-        await daemon.store(busy.tool_started())
+    for page in range(5):
+        await daemon.store(busy.tool_started(args={"page": page}))
         await daemon.advance(20)
         await daemon.store(busy.tool_completed())
     states = [await daemon.state(each) for each in (busy, parent, asker, idle)]

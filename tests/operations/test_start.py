@@ -90,6 +90,7 @@ def test_a_unix_socket_is_private_exclusive_and_reused_after_a_crash(unstarted):
     sidecar.address = f"unix:{sidecar.data_dir}/grpc.sock"
     sidecar.start()
     other = ("--data-dir", sidecar.config.parent / "other", "--ops", free_address())
+    other += ("--web", free_address())
     assert f"cannot listen on {sidecar.address}" in refusal(sidecar, *other)
     assert publish(sidecar, Sender().started()) == [STORED]
 

@@ -1,7 +1,10 @@
 """A real `roundabout serve` process on loopback."""
 
+import contextlib
+import itertools
 import json
 import os
+import random
 import shutil
 import signal
 import socket
@@ -18,10 +21,22 @@ from roundabout.v1 import service_pb2_grpc
 ROUNDABOUT = [sys.executable, "-m", "roundabout_sidecar"]
 
 
+def _ports():
+    """Below the range that the system hands out, so that none is taken while a sidecar restarts."""
+    share = os.environ.get("PYTEST_XDIST_WORKER", "gw7").removeprefix("gw")
+    first = 12_000 + int(share) % 8 * 2_500
+    return itertools.cycle(random.sample(range(first, first + 2_500), 2_500))
+
+
+_PORTS = _ports()
+
+
 def free_address():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+    while True:
+        port = next(_PORTS)
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            return f"127.0.0.1:{port}"
 
 
 def eventually(check, timeout=20):
