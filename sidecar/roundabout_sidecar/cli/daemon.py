@@ -14,6 +14,7 @@ from pathlib import Path
 
 from roundabout_sidecar.cli import logs
 from roundabout_sidecar.cli.addresses import Address
+from roundabout_sidecar.cli.membership import Membership
 from roundabout_sidecar.cli.policy_file import PolicyFile
 from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.core.errors import Refused, SetupError
@@ -36,6 +37,7 @@ class Settings:
     ops: Address
     config: Path | None
     drain_seconds: float
+    fleet: Membership | None
 
 
 def run(settings: Settings) -> None:
@@ -64,6 +66,9 @@ async def _serve(settings: Settings) -> None:
             )
         except Refused as unreadable:
             raise SetupError(f"cannot open {folder.database}: {unreadable}") from None
+        if settings.fleet:
+            member = await settings.fleet.join(engine)
+            stack.push_async_callback(member.leave, settings.drain_seconds)
         rpc = RpcServer(engine)
         ready = False
         metrics = _metrics_of(engine)

@@ -32,11 +32,34 @@ def serve(
             help="How long connected workers get to finish once told to stop.",
         ),
     ] = 5,
+    nats: Annotated[
+        str,
+        typer.Option(
+            envvar="ROUNDABOUT_NATS",
+            show_default=False,
+            help="Join a fleet through these NATS servers: URLs, separated by commas.",
+        ),
+    ] = "",
+    nats_replicas: Annotated[
+        int,
+        typer.Option(
+            envvar="ROUNDABOUT_NATS_REPLICAS", min=1, max=5, help="For streams that it creates."
+        ),
+    ] = 1,
+    console: Annotated[
+        str,
+        typer.Option(
+            envvar="ROUNDABOUT_CONSOLE",
+            show_default=False,
+            help="Keep every record in the fleet of these owners, separated by commas, or of '*'.",
+        ),
+    ] = "",
 ) -> None:
     """Run the sidecar."""
     # Imported here so that --help does not load the whole daemon.
     from roundabout_sidecar.cli import daemon
     from roundabout_sidecar.cli.addresses import Address
+    from roundabout_sidecar.cli.membership import Membership
 
     daemon.run(
         daemon.Settings(
@@ -46,5 +69,6 @@ def serve(
             Address.parse("--ops", ops),
             config,
             drain_seconds,
+            Membership.parse(nats, nats_replicas, console),
         )
     )

@@ -14,7 +14,8 @@ def check(world: World, worker: Worker, cause: int = 0) -> None:
     line = (*reversed(worker.ancestors), worker)
     daily = world.policy.daily_cost_for(worker.state.owner) if world.policy.owners else None
     for node in line:
-        if daily is not None or node.state.alerts or node.state.limits != NO_LIMITS:
+        watched = daily is not None or node.state.alerts or node.state.limits != NO_LIMITS
+        if watched and not node.state.foreign:
             _check_day(world, node, daily, cause)
             _check_subtree(world, node, cause)
             _check_priced(

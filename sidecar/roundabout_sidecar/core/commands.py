@@ -103,8 +103,10 @@ def cancel(world: World, top: Worker, command: record_pb2.Command, cause: int = 
     reached = []
     for worker in top.subtree():
         if not worker.state.cancel and (worker.state.live or worker is top):
-            entry = inbox.issue(world, worker, command, cause=cause)
-            cause = cause or entry.position
+            # Each node cancels its own workers, once it sees the record of the first.
+            if not (worker.state.foreign and (cause or worker is not top)):
+                entry = inbox.issue(world, worker, command, cause=cause)
+                cause = cause or entry.position
             reached.append(worker)
     return reached
 
@@ -163,5 +165,13 @@ def _answer(
     if by_worker and answer.verdict == yes and request.approval == event_pb2.APPROVAL_PERSON:
         raise Refused(FORBIDDEN, f"only a person may approve this call of {request.tool}")
     answer.rule, answer.expires_at_us = "", 0
-    requests.settle(world, worker, command)
+    if worker.state.foreign:
+        # Only its home can settle it, and there another answer may have come first.
+        requests.take(worker, answer)
+        command.worker.CopyFrom(worker.ref())
+        world.append(
+            worker, "command", actor=command.actor, cause=request.position, command=command
+        )
+    else:
+        requests.settle(world, worker, command)
     return worker

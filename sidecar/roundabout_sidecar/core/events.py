@@ -52,7 +52,8 @@ def apply(world: World, admitted: Admitted, link: int = 0) -> Receipt:
     worker = world.worker(admitted.sender)
     state, attempt, seq, key = worker.state, event.attempt, event.seq, event.idempotency_key
     repeated = bool(key) and (event_key(key), state.key) in world.keys
-    other_attempt = bool(attempt) and attempt != state.attempt
+    # An attempt that was at home on another node begins anew here.
+    other_attempt = bool(attempt) and (attempt != state.attempt or state.foreign)
     if state.attempt and not attempt:
         # A helper process is reporting; the worker stays with the stream of its own attempt.
         link = 0
@@ -123,7 +124,7 @@ def resume(
     if attempt in state.past_attempts:
         world.changes.terms.append((link, terms.superseded(worker, attempt)))
         return
-    if attempt == state.attempt:
+    if attempt == state.attempt and not state.foreign:
         starts.revive(world, worker)
         worker.calm_until = world.now.steady + min(_CATCH_UP, links.silence_allowed(world.policy))
     elif standing:

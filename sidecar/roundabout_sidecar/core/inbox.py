@@ -14,9 +14,9 @@ APPLIED = record_pb2.COMMAND_STATE_APPLIED
 
 def own_command(world: World, reason: str = "") -> record_pb2.Command:
     """The start of a command from the sidecar itself."""
-    return record_pb2.Command(
-        command_id=f"sidecar-{world.position + 1}", actor=SIDECAR, reason=reason
-    )
+    # With the time in it, the id is unique in a fleet too.
+    command_id = f"sidecar-{world.position + 1}-{world.now.wall:x}"
+    return record_pb2.Command(command_id=command_id, actor=SIDECAR, reason=reason)
 
 
 def issue(
@@ -32,16 +32,21 @@ def issue(
     entry = world.append(
         worker, record_type, actor=command.actor, cause=cause, tool=tool, command=command
     )
+    entry.record.command.worker.CopyFrom(worker.ref())
+    keep(world, worker, entry)
+    return entry
+
+
+def keep(world: World, worker: Worker, entry: Entry) -> None:
     addressed = entry.record.command
-    addressed.worker.CopyFrom(worker.ref())
     kind = addressed.WhichOneof("kind") or ""
     kept = Command(
-        command.command_id,
+        addressed.command_id,
         kind,
         entry.position,
         addressed.SerializeToString(),
         issued=world.now.steady,
-        quiet=record_type == "permit",
+        quiet=entry.type == "permit",
     )
     state = worker.state
     if kind == "cancel":
@@ -51,10 +56,9 @@ def issue(
     elif state.live and addressed.answer.verdict != record_pb2.VERDICT_WITHDRAWN:
         state.inbox[kept.id] = kept
     else:
-        return entry
+        return
     if worker.link:
         world.changes.commands.append((worker.link, addressed))
-    return entry
 
 
 def drop(worker: Worker, *kinds: str) -> None:

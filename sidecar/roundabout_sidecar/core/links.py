@@ -40,6 +40,6 @@ def detach(world: World, worker: Worker, link: int) -> None:
 def await_return(world: World, worker: Worker) -> None:
     """After the sidecar's own outage, give a worker time to come back before judging it."""
     worker.calm_until = world.now.steady + silence_allowed(world.policy)
-    if not worker.link:
+    if not (worker.link or worker.state.foreign):
         worker.lost_from = worker.calm_until
     world.unreviewed[worker] = None

@@ -1,6 +1,6 @@
 """Questions, calls for help and permits, from asking to the one answer."""
 
-from roundabout.v1 import record_pb2
+from roundabout.v1 import event_pb2, record_pb2
 from roundabout_sidecar.core import guards, inbox
 from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.changes import Entry
@@ -32,21 +32,11 @@ def ask(world: World, worker: Worker, admitted: Admitted) -> tuple[Entry, str]:
     if len(state.requests) >= MAX_OPEN_REQUESTS:
         raise Refused(LIMIT, f"a worker may have {MAX_OPEN_REQUESTS} open requests")
 
-    timeout = asked.timeout_ms * 1000 or micros(worker.rules.control.request_seconds)
-    request = Request(
-        kind=asked.WhichOneof("kind") or "",
-        position=0,
-        text=shorten(asked.question.text or asked.help.text, _TEXT_CHARS),
-        options=list(asked.question.options),
-        asked_at=world.now.wall,
-        expires=world.now.steady + timeout,
-    )
+    request = describe(world, worker, asked)
     waits, objection = True, None
     if request.kind == "permit":
-        request.tool, request.call_id = asked.permit.tool, asked.permit.call_id
         request.fingerprint = admitted.fingerprint
         request.hold = guards.hold_for(world, asked.permit)
-        request.approval = guards.approval_for(world, asked.permit)
         # Nobody is troubled for an approval that the guards would overrule.
         objection = guards.objection(world, worker, request)
         waits = bool(request.approval) and not objection
@@ -54,11 +44,8 @@ def ask(world: World, worker: Worker, admitted: Admitted) -> tuple[Entry, str]:
     record_type = "worker_request" if waits else "worker_permit"
     entry = record_event(world, worker, admitted, record_type, tool=request.tool)
     request.position = entry.position
-    request.text = request.text or preview(entry.record)
     if waits:
-        state.requests[asked.request_id] = request
-        world.remember(request_key(asked.request_id), state.key)
-        _hand_up(world, worker, request, entry)
+        hold_open(world, worker, asked.request_id, request, entry)
     else:
         command = inbox.own_command(world)
         command.answer.request_id = asked.request_id
@@ -69,7 +56,33 @@ def ask(world: World, worker: Worker, admitted: Admitted) -> tuple[Entry, str]:
     return entry, objection.rule if objection else ""
 
 
-def _hand_up(world: World, worker: Worker, request: Request, entry: Entry) -> None:
+def describe(world: World, worker: Worker, asked: event_pb2.Request) -> Request:
+    timeout = asked.timeout_ms * 1000 or micros(worker.rules.control.request_seconds)
+    request = Request(
+        kind=asked.WhichOneof("kind") or "",
+        position=0,
+        text=shorten(asked.question.text or asked.help.text, _TEXT_CHARS),
+        options=list(asked.question.options),
+        asked_at=world.now.wall,
+        expires=world.now.steady + timeout,
+    )
+    if request.kind == "permit":
+        request.tool, request.call_id = asked.permit.tool, asked.permit.call_id
+        request.approval = guards.approval_for(world, asked.permit)
+    return request
+
+
+def hold_open(
+    world: World, worker: Worker, request_id: str, request: Request, entry: Entry
+) -> None:
+    request.position = entry.position
+    request.text = request.text or preview(entry.record)
+    worker.state.requests[request_id] = request
+    world.remember(request_key(request_id), worker.state.key)
+    hand_up(world, worker, request, entry)
+
+
+def hand_up(world: World, worker: Worker, request: Request, entry: Entry) -> None:
     holder = next((each for each in worker.ancestors if not each.state.ending), None)
     request.holder = holder.state.id if holder else ""
     if holder:
@@ -99,20 +112,30 @@ def _grant_or_deny(
 def settle(world: World, worker: Worker, command: record_pb2.Command) -> None:
     """Answer an open request."""
     state, answer = worker.state, command.answer
-    request = state.requests.pop(answer.request_id)
+    request = state.requests[answer.request_id]
     if request.hold and answer.verdict == record_pb2.VERDICT_GRANTED:
         # The budget may have gone while the approval was awaited.
         objection = guards.objection(world, worker, request)
         _grant_or_deny(world, worker, request, command, objection)
-    state.settled[answer.request_id] = answer.verdict
-    if len(state.settled) > _VERDICTS_KEPT:
-        del state.settled[next(iter(state.settled))]
+    take(worker, answer)
     entry = inbox.issue(
         world, worker, command, cause=request.position, record_type="answer", tool=request.tool
     )
+    tell_holder(world, worker, request, entry)
+    restart_stuck_clocks(world, state, every_call=True)
+
+
+def take(worker: Worker, answer: record_pb2.Answer) -> Request | None:
+    state = worker.state
+    state.settled[answer.request_id] = answer.verdict
+    if len(state.settled) > _VERDICTS_KEPT:
+        del state.settled[next(iter(state.settled))]
+    return state.requests.pop(answer.request_id, None)
+
+
+def tell_holder(world: World, worker: Worker, request: Request, entry: Entry) -> None:
     if request.holder:
         world.deliver(worker.run.workers[request.holder], entry)
-    restart_stuck_clocks(world, state, every_call=True)
 
 
 def close(
@@ -133,7 +156,7 @@ def forward_from(world: World, ended: Worker) -> None:
     """Pass the requests that an ended worker held to the next ancestor."""
     for worker in ended.subtree():
         for request_id, request in worker.state.requests.items():
-            if request.holder == ended.state.id:
+            if request.holder == ended.state.id and not worker.state.foreign:
                 entry = world.append(
                     worker,
                     "request_forwarded",
@@ -141,7 +164,7 @@ def forward_from(world: World, ended: Worker) -> None:
                     cause=request.position,
                     request=request_view(request_id, request, world.now),
                 )
-                _hand_up(world, worker, request, entry)
+                hand_up(world, worker, request, entry)
 
 
 def restart_stuck_clocks(world: World, state: WorkerState, *, every_call: bool) -> None:

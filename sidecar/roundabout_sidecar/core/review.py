@@ -41,7 +41,9 @@ class _Review:
     def run(self) -> None:
         state, worker = self.state, self.worker
         if state.foreign:
-            if state.live:
+            if state.live and state.home and not state.idle:
+                self.check_lost("node", "its sidecar has gone silent")
+            elif state.live:
                 self.check_presence()
             self.world.wake_by(worker, self.next)
             return
@@ -78,16 +80,20 @@ class _Review:
     def check_presence(self) -> None:
         state, worker, rules = self.state, self.worker, self.worker.rules.lost
         if state.streamed and not state.idle:
-            if not self.passed(worker.lost_from):
-                return
-            message = "its stream or heartbeats stopped before it reported an ending"
-            ladder.raise_alert(self.world, worker, "lost", "stream", f"{worker} is lost: {message}")
-            if self.passed(worker.lost_from + micros(rules.grace_seconds)):
-                self.give_up(record_pb2.OUTCOME_LOST, message)
+            self.check_lost(
+                "stream", "its stream or heartbeats stopped before it reported an ending"
+            )
         elif not (state.live_children or state.requests):
             silence = micros(rules.idle_seconds if state.idle else rules.abandoned_seconds)
             if self.passed(max(state.active + silence, worker.calm_until)):
                 self.give_up(record_pb2.OUTCOME_ABANDONED, f"nothing heard for {span(silence)}")
+
+    def check_lost(self, rule: str, message: str) -> None:
+        worker = self.worker
+        if self.passed(worker.lost_from):
+            ladder.raise_alert(self.world, worker, "lost", rule, f"{worker} is lost: {message}")
+            if self.passed(worker.lost_from + micros(worker.rules.lost.grace_seconds)):
+                self.give_up(record_pb2.OUTCOME_LOST, message)
 
     def give_up(self, outcome: endings.Outcome, message: str) -> None:
         if self.state.cancel:

@@ -115,6 +115,18 @@ def check_parent(child: Worker, parent: Worker, field: str) -> None:
         raise Refused(LIMIT, f"a tree may be {MAX_DEPTH} workers deep", field)
 
 
+def retire_attempt(world: World, worker: Worker) -> None:
+    state = worker.state
+    if state.attempt:
+        state.past_attempts[state.attempt] = state.seq
+        if len(state.past_attempts) >= _ATTEMPTS_KEPT:
+            del state.past_attempts[next(iter(state.past_attempts))]
+        if worker.link:
+            world.changes.terms.append((worker.link, terms.superseded(worker, state.attempt)))
+    links.move(world, worker, 0)
+    worker.lost_from, worker.calm_until = NEVER, 0
+
+
 def _begin_attempt(world: World, worker: Worker, event: event_pb2.Event) -> None:
     state = worker.state
     if not state.live:
@@ -125,14 +137,9 @@ def _begin_attempt(world: World, worker: Worker, event: event_pb2.Event) -> None
     state.foreign = False
     if state.attempts:
         state.inferred_ending = 0
-    if state.attempt:
-        state.past_attempts[state.attempt] = state.seq
-        if len(state.past_attempts) >= _ATTEMPTS_KEPT:
-            del state.past_attempts[next(iter(state.past_attempts))]
-        if worker.link:
-            world.changes.terms.append((worker.link, terms.superseded(worker, state.attempt)))
-    links.move(world, worker, 0)
-    worker.lost_from, worker.calm_until = NEVER, 0
+    retire_attempt(world, worker)
+    state.past_attempts.pop(event.attempt, None)
+    state.home, state.homed_at = "", world.now.wall
     state.attempts += 1
     state.attempt, state.seq, state.streamed, state.ending = event.attempt, 0, False, None
     state.started = state.active = world.now.steady

@@ -201,6 +201,12 @@ class WorkerState(Stored):
     streamed: bool = False
     # Its records come from another log, so it is not this sidecar's to judge.
     foreign: bool = False
+    # In a fleet, the log id of the node that a foreign attempt reports to; and when the current
+    # attempt reached its home, wherever that is.
+    home: str = ""
+    homed_at: int = 0
+    # The parts of `totals` that other logs have reported, by log id.
+    spent_elsewhere: dict[str, Totals] = {}
     # Of the current attempt; of the spawn while it is pending.
     started: int = 0
     started_at: int = 0

@@ -15,3 +15,6 @@ class Vitals:
     storage_ok: bool
     database_bytes: int
     wal_bytes: int
+    # None outside a fleet.
+    unforwarded: int | None = None
+    fleet_connected: bool | None = None

@@ -113,15 +113,19 @@ class World:
         """Add a record about a worker, and deliver it to those in its line who subscribe to it."""
         entry = self._entry(worker.run, worker, kind, tool, actor, fields)
         self.touch(worker)
-        about_its_own_doings = actor == WORKER or "command" in fields or "status" in fields
-        if not about_its_own_doings and worker.selection.wants(kind, tool):
+        if worker.ancestors or actor != WORKER:
+            own = actor == WORKER or "command" in fields or "status" in fields
+            self.route(worker, entry, news=not own)
+        return entry
+
+    def route(self, worker: Worker, entry: Entry, *, news: bool) -> None:
+        """A worker's own events, and commands to it, are no `news` to the worker itself."""
+        kind, tool = entry.type, entry.tool
+        if news and worker.selection.wants(kind, tool):
             self.deliver(worker, entry)
-        if not worker.ancestors:
-            return entry
         for depth, ancestor in enumerate(worker.ancestors, 1):
             if ancestor.selection.wants(kind, tool) and ancestor.selection.reaches(depth):
                 self.deliver(ancestor, entry)
-        return entry
 
     def append_to_run(self, run: Run, kind: str, /, *, actor: str, **fields: Any) -> Entry:
         """Add a record about a whole run, and deliver a revision to the workers at its top."""

@@ -13,11 +13,12 @@ from roundabout_sidecar.core.changes import Changes, Entry
 from roundabout_sidecar.core.errors import INVALID, Refused
 from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.core.state import LIVE_STATES
-from roundabout_sidecar.core.tree import Identity
+from roundabout_sidecar.core.tree import NEVER, Identity
 from roundabout_sidecar.core.vitals import Vitals
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.engine import lookup
 from roundabout_sidecar.engine.clock import Clock
+from roundabout_sidecar.engine.exchange import Exchange
 from roundabout_sidecar.engine.indexing import Indexing
 from roundabout_sidecar.engine.ingest import Ingest, Source
 from roundabout_sidecar.engine.jobs import Job, Needs
@@ -86,16 +87,24 @@ class Engine:
         self.runs = Runs(writer, self._ingest, self.reads, clock)
         self.switchboard = Switchboard(writer, self._ingest, clock)
         self.monitors = Monitors(writer, self.reads, clock)
+        self.exchange = Exchange(writer, readers, self.monitors)
         self.indexing = Indexing(writer, folder, readers)
         self.search = Search(writer, folder, readers, self.indexing)
         self.retention = Retention(writer, folder, readers, self.indexing, clock)
+        self.retention.keep_after = lambda: min(self.exchange.forwarded.values(), default=NEVER)
 
     def observe(self, listener: Callable[[Sequence[Entry], float], None]) -> None:
-        """Be told each commit's records, and the seconds that it took."""
+        """Be told each commit's records, and the seconds that it took.
+
+        Another log's records are left out, except on a console, so that none is counted twice.
+        """
 
         def tell(changes: Changes, seconds: float) -> None:
             if changes.to_store:
-                listener(changes.entries, seconds)
+                entries = changes.entries
+                if changes.origins and not self.exchange.console_owners:
+                    entries = [entry for entry in entries if not entry.record.origin_log]
+                listener(entries, seconds)
 
         self._writer.listeners.append(tell)
 
@@ -213,6 +222,7 @@ class Engine:
     def vitals(self) -> Vitals:
         writer = self._writer
         live = [worker.state for worker in writer.world.workers.values() if worker.state.live]
+        live = [state for state in live if self.exchange.console_owners or not state.foreign]
         states = Counter(state.status for state in live)
         return Vitals(
             workers={name: states[name] for name in LIVE_STATES},
@@ -227,5 +237,7 @@ class Engine:
             commit_failures=writer.failures,
             storage_ok=writer.storage_ok,
             database_bytes=self._folder.size_of(),
+            unforwarded=self.exchange.unforwarded,
+            fleet_connected=self.exchange.connected,
             wal_bytes=self._folder.size_of("-wal"),
         )

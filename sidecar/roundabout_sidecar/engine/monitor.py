@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 
 from roundabout.v1 import service_pb2, state_pb2
 from roundabout.v1.service_pb2 import MonitorResponse
@@ -215,6 +215,7 @@ class Monitors:
 
     def __init__(self, writer: Writer, reads: Reads, clock: Clock) -> None:
         self.all: set[Monitor] = set()
+        self.on_open: Callable[[], None] = lambda: None
         self._writer = writer
         self._reads = reads
         self._clock = clock
@@ -229,6 +230,7 @@ class Monitors:
         self.all.add(monitor)
         for run_id in run_ids:
             self._by_run.setdefault(run_id, set()).add(monitor)
+        self.on_open()
         try:
             yield monitor
         finally:
@@ -238,6 +240,10 @@ class Monitors:
                 self._by_run[run_id].remove(monitor)
                 if not self._by_run[run_id]:
                     del self._by_run[run_id]
+
+    @property
+    def run_ids(self) -> set[str]:
+        return {run_id for run_id in self._by_run if run_id}
 
     def stop(self) -> None:
         for monitor in self.all:

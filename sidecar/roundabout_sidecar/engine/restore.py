@@ -46,16 +46,18 @@ def _admit(intake: Intake, chunk: Iterable[Record]) -> list[Record | Refused]:
     return items
 
 
-def _job(items: list[Record | Refused], writer: Writer) -> Job[list[Receipt]]:
+def needs_of(records: Iterable[Record]) -> Needs:
     needs = Needs()
-    for record in items:
-        if isinstance(record, Record):
-            place = record.owner, record.run_id
-            needs.workers |= {(*place, record.worker_id), (*place, mirror.relative_of(record))}
-            needs.origins.update(mirror.origins_named_by(record))
-            if name := mirror.document_of(record):
-                needs.documents.add((*place, name))
+    for record in records:
+        place = record.owner, record.run_id
+        needs.workers |= {(*place, record.worker_id), (*place, mirror.relative_of(record))}
+        needs.origins.update(mirror.origins_named_by(record))
+        if name := mirror.document_of(record):
+            needs.documents.add((*place, name))
+    return needs
 
+
+def _job(items: list[Record | Refused], writer: Writer) -> Job[list[Receipt]]:
     def one(world: World, item: Record | Refused) -> Receipt:
         if isinstance(item, Refused):
             return events.rejection(item)
@@ -66,6 +68,9 @@ def _job(items: list[Record | Refused], writer: Writer) -> Job[list[Receipt]]:
         except Refused as refused:
             return events.rejection(refused)
 
-    job = Job(lambda world: [one(world, item) for item in items], needs)
+    job = Job(
+        lambda world: [one(world, item) for item in items],
+        needs_of(item for item in items if isinstance(item, Record)),
+    )
     job.weight = len(items)
     return job

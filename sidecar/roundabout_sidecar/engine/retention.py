@@ -38,6 +38,8 @@ class Retention:
         self._readers = readers
         self._indexing = indexing
         self._clock = clock
+        # In a fleet the log is the outbox, and what has yet to be forwarded stays.
+        self.keep_after: Callable[[], int] = lambda: NEVER
         self._due = asyncio.Event()
         self._resting = asyncio.Event()
         self._alarm: Alarm | None = None
@@ -132,12 +134,12 @@ class Retention:
             await self._step(trim.merge_old_marks)
 
     async def _remove_detail(self, before: int, target: float) -> None:
-        after, head = 0, self._writer.position
+        after, head = 0, min(self._writer.position, self.keep_after())
         while after < head and await self._used() > target:
             if not (stretch := await self._read(trim.next_stretch, after, before)):
                 return
             if stretch.has_detail:
-                count = await self._step(trim.remove_detail, after, stretch.upto, before)
+                count = await self._step(trim.remove_detail, after, min(stretch.upto, head), before)
                 self._removed["records"] += count
             # A time in the future is from a wrong clock, and says nothing of later records.
             if before <= stretch.last_stored_at <= self._clock.now().wall:
@@ -147,7 +149,8 @@ class Retention:
     async def _remove_runs(self, before: int, target: float) -> None:
         if await self._used() <= target:
             return
-        runs = await self._read(trim.quiet_runs, before)
+        quiet = await self._read(trim.quiet_runs, before)
+        runs = [run for run in quiet if run.latest <= self.keep_after()]
         # For size, one at a time: the next may be the one that need not go.
         at_once = 1 if target else _RUNS_AT_ONCE
         for start in range(0, len(runs), at_once):

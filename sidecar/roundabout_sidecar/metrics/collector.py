@@ -85,6 +85,9 @@ def _about_sidecar(tally: Tally, vitals: Vitals) -> Iterator[Metric]:
     yield _gauge("storage_ok", "1 while storage takes writes, else 0.", vitals.storage_ok)
     yield _gauge("database_bytes", "Size of the database file.", vitals.database_bytes)
     yield _gauge("wal_bytes", "Size of the write-ahead log.", vitals.wal_bytes)
+    if vitals.unforwarded is not None:
+        yield _gauge("unforwarded_records", "Records yet to reach the fleet.", vitals.unforwarded)
+        yield _gauge("fleet_connected", "1 while NATS is connected.", bool(vitals.fleet_connected))
 
 
 def _from_zero(known: Sequence[str], counts: Mapping[str, int]) -> dict[str, int]:

@@ -100,6 +100,15 @@ class Log:
         finally:
             await self._db.execute_fetchall(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}")
 
+    async def set_mark(self, name: str, value: int) -> None:
+        try:
+            await self._db.execute_fetchall("REPLACE INTO meta VALUES (?, ?)", (name, value))
+            await self._db.commit()
+        except sqlite3.Error as error:
+            with contextlib.suppress(sqlite3.Error):
+                await self._db.rollback()
+            raise StorageError(error) from error
+
     async def limit_wal(self) -> None:
         if self.folder.size_of("-wal") > self._wal_limit:
             with contextlib.suppress(sqlite3.Error):

@@ -178,12 +178,18 @@ async def subtrees(db: Connection, root_keys: Iterable[int]) -> list[WorkerState
     return await _workers(db, condition, roots=json_list(root_keys))
 
 
-async def changed_workers(db: Connection, owner: str, run_id: str, after: int) -> list[WorkerState]:
-    """Those with a record after that position, and their ancestors, whose totals move with them."""
+async def changed_workers(
+    db: Connection, owner: str, run_id: str, after: int, upto: int = 2**63 - 1
+) -> list[WorkerState]:
+    """Those with a record in that stretch, and their ancestors, whose totals move with them."""
     condition = f"""key IN (
         WITH RECURSIVE line(key) AS (
-          SELECT worker FROM records
-          WHERE position > :after AND {scope_condition("run", owner, run_id)}
+          SELECT worker FROM records WHERE position > :after AND position <= :upto
+          AND {scope_condition("run", owner, run_id)}
           UNION SELECT parent FROM line JOIN workers USING (key))
         SELECT key FROM line)"""
-    return await _workers(db, condition, owner=owner, run_id=run_id, after=after)
+    return await _workers(db, condition, owner=owner, run_id=run_id, after=after, upto=upto)
+
+
+async def mark(db: Connection, name: str) -> int:
+    return int(await db.value("SELECT total(value) FROM meta WHERE name = :name", name=name))

@@ -1,0 +1,1 @@
+"""The fleet edge: forwards and follows records over NATS JetStream."""

@@ -1,0 +1,107 @@
+"""Reads one subject of a stream, in order, into the engine."""
+
+import contextlib
+import logging
+import time
+
+import nats.errors
+from google.protobuf.message import DecodeError
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js import JetStreamContext
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
+
+from roundabout_sidecar.engine.exchange import Exchange, Parcel
+from roundabout_sidecar.fleet import wire
+
+log = logging.getLogger(__name__)
+
+_WAIT_SECONDS = 3
+_FORGOTTEN_SECONDS = 30
+_MESSAGES_AT_ONCE = 16
+_SAVE_SECONDS = 1.0
+
+
+class OutOfStep(Exception):
+    """A delivery went missing."""
+
+
+class Follower:
+    """Its consumer is throw-away: it keeps its own place, and the engine drops what it has seen."""
+
+    def __init__(
+        self, client: Client, exchange: Exchange, lane: wire.Lane, subject: str, *, durable: bool
+    ) -> None:
+        self._jetstream = client.jetstream(timeout=_WAIT_SECONDS)
+        self._exchange = exchange
+        self._lane = lane
+        self._subject = subject
+        self._mark = f"followed_{subject}" if durable else ""
+        self._reached = 0
+        self._saved_at = 0.0
+
+    async def run(self) -> None:
+        """Raises when the consumer is gone or out of step. Run again, it carries on."""
+        stream = self._lane.stream
+        if self._mark and not self._reached:
+            self._reached = await self._exchange.mark(self._mark)
+        if (
+            self._reached
+            and self._reached > (await self._jetstream.stream_info(stream)).state.last_seq
+        ):
+            # The stream has been made anew.
+            self._reached = 0
+        config = ConsumerConfig(
+            filter_subject=self._subject,
+            deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
+            opt_start_seq=self._reached + 1,
+            ack_policy=AckPolicy.NONE,
+            inactive_threshold=_FORGOTTEN_SECONDS,
+            mem_storage=True,
+            num_replicas=1,
+        )
+        name = (await self._jetstream.add_consumer(stream, config)).name
+        subscription = await self._jetstream.pull_subscribe_bind(name, stream)
+        try:
+            await self._consume(subscription)
+        finally:
+            with contextlib.suppress(nats.errors.Error):
+                await subscription.unsubscribe()
+
+    async def _consume(self, subscription: JetStreamContext.PullSubscription) -> None:
+        delivered = pending = 0
+        while True:
+            try:
+                # Asked for more than there is, a fetch would linger for the rest.
+                batch = min(max(pending, 1), _MESSAGES_AT_ONCE)
+                messages = await subscription.fetch(batch, timeout=_WAIT_SECONDS)
+            except TimeoutError:
+                pending = 0
+                info = await subscription.consumer_info()
+                sent = info.delivered.consumer_seq if info.delivered else 0
+                if sent > delivered + subscription.pending_msgs:
+                    raise OutOfStep from None
+                continue
+            for delivered, message in enumerate(messages, delivered + 1):  # noqa: B020
+                if message.metadata.sequence.consumer != delivered:
+                    raise OutOfStep
+            if parcels := [p for p in map(_parcel, messages) if p and self._is_news(p)]:
+                await self._exchange.take(parcels, urgent=self._lane.control)
+            last = messages[-1].metadata
+            self._reached, pending = last.sequence.stream, last.num_pending
+            if self._mark and time.monotonic() - self._saved_at > _SAVE_SECONDS:
+                self._saved_at = time.monotonic()
+                await self._exchange.set_mark(self._mark, self._reached)
+
+    def _is_news(self, parcel: Parcel) -> bool:
+        # A console gets its own owners' runs whole, by the other lane.
+        elsewhere = self._lane.control and parcel.owner in self._exchange.console_owners
+        return parcel.origin != self._exchange.log_id and not elsewhere
+
+
+def _parcel(message: Msg) -> Parcel | None:
+    try:
+        return wire.decode(message.data)
+    except (ValueError, DecodeError):
+        log.error("fleet_message_skipped", extra={"subject": message.subject})
+        return None

@@ -1,0 +1,158 @@
+"""This sidecar's membership of a fleet: one connection, and the tasks that keep trying over it."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+
+import nats.errors
+from nats.aio.client import Client
+from nats.js.api import StreamConfig
+from nats.js.errors import NotFoundError
+
+from roundabout_sidecar.core.errors import Refused
+from roundabout_sidecar.engine.exchange import Exchange
+from roundabout_sidecar.fleet import wire
+from roundabout_sidecar.fleet.follower import Follower, OutOfStep
+from roundabout_sidecar.fleet.forwarder import Forwarder
+from roundabout_sidecar.fleet.leases import Leases
+from roundabout_sidecar.store.log import StorageError
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 0.25
+_QUIET_SECONDS = 10
+# A run is followed for this long after it was last of interest, in case another worker comes.
+_LINGER_SECONDS = 30
+_KEPT_SECONDS = 7 * 86400
+_EXPECTED = (nats.errors.Error, OSError, OutOfStep, Refused, StorageError)
+
+
+class Member:
+    def __init__(
+        self, exchange: Exchange, urls: Sequence[str], replicas: int, console: Sequence[str]
+    ) -> None:
+        """`console` lists the owners whose every record this node keeps; "*" stands for all."""
+        self._exchange = exchange
+        self._urls = list(urls)
+        self._replicas = replicas
+        self._console = ["*"] if "*" in console else list(dict.fromkeys(console))
+        self._client = Client()
+        self._forwarders = [Forwarder(self._client, exchange, lane) for lane in wire.LANES]
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._streams_exist = False
+        self._complained_at = float("-inf")
+        exchange.console_owners, exchange.connected = self._console, False
+
+    async def start(self) -> None:
+        """Returns at once: workers are served whether or not NATS can be reached."""
+        for forwarder in self._forwarders:
+            await forwarder.load()
+        self._spawn(self._join())
+
+    async def leave(self, seconds: float) -> None:
+        """Forward what is left, for at most that long."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self._exchange.unforwarded:
+                    await asyncio.sleep(0.02)
+        for task in list(self._tasks):
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        left = self._exchange.unforwarded
+        (log.warning if left else log.info)("fleet_left", extra={"unforwarded": left})
+        for forwarder in self._forwarders:
+            with contextlib.suppress(StorageError):
+                await forwarder.save()
+        with contextlib.suppress(Exception):
+            await asyncio.wait_for(self._client.close(), 1)
+
+    def _spawn(self, work: Awaitable[None]) -> asyncio.Task[None]:
+        task = asyncio.ensure_future(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _join(self) -> None:
+        await self._client.connect(
+            self._urls,
+            name=f"roundabout-{self._exchange.log_id}",
+            max_reconnect_attempts=-1,
+            reconnect_time_wait=1,
+            ping_interval=2,
+            error_cb=self._complain,
+            disconnected_cb=self._note_connection,
+            reconnected_cb=self._note_connection,
+        )
+        await self._note_connection()
+        self._spawn(self._keep(Leases(self._client, self._exchange).run, needs_streams=False))
+        for forwarder in self._forwarders:
+            self._spawn(self._keep(forwarder.run))
+        for owner in self._console:
+            self._follow(wire.LOG, wire.LOG.subject(owner, "*"))
+        if "*" not in self._console:
+            await self._follow_runs()
+
+    async def _follow_runs(self) -> None:
+        changed = self._exchange.changed()
+        following: dict[str, asyncio.Task[None]] = {}
+        wanted_at: dict[str, float] = {}
+        while True:
+            changed.clear()
+            now = time.monotonic()
+            for run_id in self._exchange.runs_of_interest():
+                wanted_at[run_id] = now
+                if run_id not in following:
+                    following[run_id] = self._follow(
+                        wire.CONTROL, wire.CONTROL.subject("*", run_id)
+                    )
+            for run_id in [each for each, at in wanted_at.items() if now - at > _LINGER_SECONDS]:
+                following.pop(run_id).cancel()
+                del wanted_at[run_id]
+            await asyncio.sleep(0.02)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), _LINGER_SECONDS if following else None)
+
+    def _follow(self, lane: wire.Lane, subject: str) -> asyncio.Task[None]:
+        follower = Follower(self._client, self._exchange, lane, subject, durable=lane is wire.LOG)
+        return self._spawn(self._keep(follower.run))
+
+    async def _keep(self, work: Callable[[], Awaitable[None]], needs_streams: bool = True) -> None:
+        while True:
+            try:
+                if self._client.is_connected:
+                    if needs_streams and not self._streams_exist:
+                        await self._create_streams()
+                    await work()
+            except Exception as error:
+                self._streams_exist = False
+                await self._complain(error)
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _create_streams(self) -> None:
+        """Streams that exist are left as their operator made them."""
+        jetstream = self._client.jetstream(timeout=2)
+        for lane in wire.LANES:
+            try:
+                await jetstream.stream_info(lane.stream)
+            except NotFoundError:
+                config = StreamConfig(
+                    name=lane.stream,
+                    subjects=[lane.subject("*", "*")],
+                    max_age=_KEPT_SECONDS,
+                    num_replicas=self._replicas,
+                )
+                await jetstream.add_stream(config)
+        self._streams_exist = True
+
+    async def _note_connection(self) -> None:
+        connected = self._exchange.connected = self._client.is_connected
+        log.info("fleet_connected" if connected else "fleet_disconnected")
+
+    async def _complain(self, error: Exception) -> None:
+        unexpected = not isinstance(error, _EXPECTED)
+        if unexpected or time.monotonic() - self._complained_at > _QUIET_SECONDS:
+            self._complained_at = time.monotonic()
+            cause = {"error": str(error) or type(error).__name__}
+            log.warning("fleet_trouble", extra=cause, exc_info=error if unexpected else None)

@@ -1,0 +1,80 @@
+"""Streams, subjects and messages. Nodes of different releases share these, so they only grow."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from roundabout.v1.record_pb2 import Record
+from roundabout_sidecar.core.previews import abridge
+from roundabout_sidecar.core.state import Totals
+from roundabout_sidecar.engine.exchange import Parcel
+
+
+class Lane(NamedTuple):
+    name: str
+    stream: str
+    control: bool
+
+    def subject(self, owner: str, run_id: str) -> str:
+        # A dot separates a subject's tokens, and no id holds a tilde.
+        return f"roundabout.{self.name}.{owner.replace('.', '~')}.{run_id.replace('.', '~')}"
+
+
+# Control records travel twice, so that they never wait behind detail and a console gets one order.
+CONTROL = Lane("control", "ROUNDABOUT_CONTROL", control=True)
+LOG = Lane("log", "ROUNDABOUT_LOG", control=False)
+LANES = (CONTROL, LOG)
+
+# Room for the envelope, and for the framing of each item in it.
+_ENVELOPE_BYTES = 4096
+_TOTALS_A_MESSAGE = 1000
+
+
+class _Message(msgspec.Struct, omit_defaults=True):
+    origin: str
+    owner: str
+    run_id: str
+    records: list[bytes] = []
+    totals: dict[str, Totals] = {}
+
+
+def lease_subject(log_id: str) -> str:
+    return f"roundabout.lease.{log_id}"
+
+
+def encode(parcel: Parcel, max_bytes: int) -> Iterator[bytes]:
+    """One message or more, to be published in order."""
+    head = parcel.origin, parcel.owner, parcel.run_id
+    totals = list(parcel.totals.items())
+    while len(totals) > _TOTALS_A_MESSAGE:
+        yield msgspec.msgpack.encode(_Message(*head, totals=dict(totals[-_TOTALS_A_MESSAGE:])))
+        del totals[-_TOTALS_A_MESSAGE:]
+    message, room = _Message(*head, totals=dict(totals)), max_bytes - _ENVELOPE_BYTES
+    size = len(msgspec.msgpack.encode(message)) if totals else 0
+    for record in parcel.records:
+        body = _fitted(record, room)
+        if size + len(body) > room and (message.records or message.totals):
+            yield msgspec.msgpack.encode(message)
+            message, size = _Message(*head), 0
+        message.records.append(body)
+        size += len(body) + 8
+    yield msgspec.msgpack.encode(message)
+
+
+def _fitted(record: Record, room: int) -> bytes:
+    """Only a server with less than the default max_payload makes this cut anything."""
+    body = record.SerializeToString()
+    if len(body) > room:
+        body = abridge(record).SerializeToString()
+    if len(body) > room:
+        record.ClearField(record.WhichOneof("body") or "preview")
+        record.cuts.add(field="body", size_bytes=len(body))
+        body = record.SerializeToString()
+    return body
+
+
+def decode(data: bytes) -> Parcel:
+    message = msgspec.msgpack.decode(data, type=_Message)
+    records = list(map(Record.FromString, message.records))
+    return Parcel(message.origin, message.owner, message.run_id, records, message.totals)
