@@ -30,11 +30,54 @@ def default_address() -> str:
 
 
 def open_channel(address: str | None = None) -> grpc.Channel:
-    """A channel that connects on first use, and sends ROUNDABOUT_TOKEN with every call."""
-    channel = grpc.insecure_channel(address or default_address(), _OPTIONS)
+    """A channel that connects on first use, and sends ROUNDABOUT_TOKEN with every call.
+
+    Raises ValueError if the ROUNDABOUT_TLS variables cannot be used.
+    """
+    address = address or default_address()
+    if credentials := _tls():
+        channel = grpc.secure_channel(address, credentials, _OPTIONS)
+    else:
+        channel = grpc.insecure_channel(address, _OPTIONS)
     if token := os.environ.get("ROUNDABOUT_TOKEN", "").strip():
         return grpc.intercept_channel(channel, _Bearer(token))
     return channel
+
+
+def _tls() -> grpc.ChannelCredentials | None:
+    cert, key = _pem("ROUNDABOUT_TLS_CERT"), _pem("ROUNDABOUT_TLS_KEY")
+    if bool(cert) != bool(key):
+        raise ValueError("set both ROUNDABOUT_TLS_CERT and ROUNDABOUT_TLS_KEY")
+    if os.environ.get("ROUNDABOUT_TLS_CA") == "system":
+        return grpc.ssl_channel_credentials(_system_roots(), key, cert)
+    if roots := _pem("ROUNDABOUT_TLS_CA"):
+        return grpc.ssl_channel_credentials(roots, key, cert)
+    if cert:
+        raise ValueError("ROUNDABOUT_TLS_CERT needs ROUNDABOUT_TLS_CA to turn TLS on")
+    return None
+
+
+def _pem(variable: str) -> bytes | None:
+    if not (path := os.environ.get(variable)):
+        return None
+    try:
+        with open(path, "rb") as file:
+            pem = file.read()
+    except OSError as error:
+        raise ValueError(f"{variable}: cannot read {path}: {error.strerror}") from None
+    if b"-----BEGIN " not in pem:
+        raise ValueError(f"{variable}: {path} is not a PEM file")
+    return pem
+
+
+def _system_roots() -> bytes | None:
+    """None, where the system has no such file, means the roots that come with gRPC."""
+    import ssl
+
+    if not (path := ssl.get_default_verify_paths().cafile):
+        return None
+    with open(path, "rb") as file:
+        return file.read()
 
 
 class _Bearer(

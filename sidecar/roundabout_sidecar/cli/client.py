@@ -21,7 +21,11 @@ CALL_SECONDS = 30
 def connect(address: str) -> Iterator[EventServiceStub]:
     """A call that fails inside the block leaves it as a SetupError."""
     address = address or default_address()
-    with open_channel(address) as channel:
+    try:
+        channel = open_channel(address)
+    except ValueError as error:
+        raise SetupError(str(error)) from None
+    with channel:
         try:
             yield EventServiceStub(channel)
         except grpc.RpcError as error:
@@ -69,6 +73,10 @@ def _explain(error: grpc.RpcError, address: str) -> str:
     code = error.code()
     if any(trailer.key == "roundabout-refusal" for trailer in error.trailing_metadata() or ()):
         return error.details() or code.name
+    if code == grpc.StatusCode.UNAUTHENTICATED:
+        return f"{address}: {error.details()}"
+    if code == grpc.StatusCode.UNAVAILABLE and os.environ.get("ROUNDABOUT_TLS_CA"):
+        return f"no TLS connection to {address}: {error.details()}"
     if code == grpc.StatusCode.UNAVAILABLE:
         return (
             f"no sidecar at {address}; start one with `roundabout serve`, "

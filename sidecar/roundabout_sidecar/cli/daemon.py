@@ -16,6 +16,8 @@ from roundabout_sidecar.cli import logs
 from roundabout_sidecar.cli.addresses import Address
 from roundabout_sidecar.cli.membership import Membership
 from roundabout_sidecar.cli.policy_file import PolicyFile
+from roundabout_sidecar.cli.tls import Tls
+from roundabout_sidecar.cli.token_file import TokenFile
 from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.core.errors import Refused, SetupError
 from roundabout_sidecar.engine.clock import SystemClock
@@ -38,6 +40,8 @@ class Settings:
     config: Path | None
     drain_seconds: float
     fleet: Membership | None
+    tokens: TokenFile
+    tls: Tls | None
 
 
 def run(settings: Settings) -> None:
@@ -56,7 +60,12 @@ async def _serve(settings: Settings) -> None:
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, signals.put_nowait, None)
-    loop.add_signal_handler(signal.SIGHUP, policy_file.ask_reload)
+
+    def reload() -> None:
+        policy_file.ask_reload()
+        settings.tokens.ask_reload()
+
+    loop.add_signal_handler(signal.SIGHUP, reload)
 
     async with contextlib.AsyncExitStack() as stack:
         folder = _claim(settings, stack)
@@ -69,18 +78,25 @@ async def _serve(settings: Settings) -> None:
         if settings.fleet:
             member = await settings.fleet.join(engine)
             stack.push_async_callback(member.leave, settings.drain_seconds)
-        rpc = RpcServer(engine)
+        keyring, tls = settings.tokens.keyring, settings.tls
+        rpc = RpcServer(engine, keyring)
         ready = False
         metrics = _metrics_of(engine)
-        grpc = settings.grpc.with_port(await _start_rpc(rpc, settings.grpc))
+        grpc = settings.grpc.with_port(await _start_rpc(rpc, settings.grpc, tls))
         stack.push_async_callback(rpc.stop)
         web = WebListener(
-            settings.web.host, settings.web.port, engine, lambda: policy_file.policy.web
+            settings.web.host,
+            settings.web.port,
+            engine,
+            lambda: policy_file.policy.web,
+            keyring,
+            tls.web if tls else None,
         )
         stack.push_async_callback(web.close)
         ops = await start_ops(settings.ops.host, settings.ops.port, metrics, lambda: ready)
         stack.push_async_callback(ops.close)
         stack.callback(asyncio.create_task(policy_file.follow(engine)).cancel)
+        stack.callback(asyncio.create_task(settings.tokens.follow()).cancel)
 
         ready = True
         facts = {
@@ -123,11 +139,11 @@ def _metrics_of(engine: Engine) -> Metrics:
     return metrics
 
 
-async def _start_rpc(rpc: RpcServer, address: Address) -> int:
+async def _start_rpc(rpc: RpcServer, address: Address, tls: Tls | None) -> int:
     # A Unix socket takes its permissions from the umask.
     umask = os.umask(0o077)
     try:
-        return await rpc.start(str(address))
+        return await rpc.start(str(address), tls.grpc if tls else None)
     except RuntimeError:
         raise address.cannot_listen("gRPC could not bind it") from None
     finally:

@@ -1,5 +1,6 @@
 """`roundabout serve`: the daemon's flags."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -23,6 +24,31 @@ def serve(
     ] = "127.0.0.1:7413",
     config: Annotated[
         Path | None, typer.Option(envvar="ROUNDABOUT_CONFIG", help="The policy file (TOML).")
+    ] = None,
+    tokens: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="ROUNDABOUT_TOKENS_FILE",
+            help="A file of lines: NAME ROLE TOKEN and, optionally, OWNER.",
+        ),
+    ] = None,
+    tls_cert: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="ROUNDABOUT_TLS_SERVER_CERT",
+            help="Serve gRPC and web over TLS with this certificate (PEM).",
+        ),
+    ] = None,
+    tls_key: Annotated[
+        Path | None,
+        typer.Option(envvar="ROUNDABOUT_TLS_SERVER_KEY", help="The certificate's key (PEM)."),
+    ] = None,
+    tls_client_ca: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="ROUNDABOUT_TLS_CLIENT_CA",
+            help="Admit only clients with a certificate from this authority (PEM).",
+        ),
     ] = None,
     drain_seconds: Annotated[
         float,
@@ -60,15 +86,21 @@ def serve(
     from roundabout_sidecar.cli import daemon
     from roundabout_sidecar.cli.addresses import Address
     from roundabout_sidecar.cli.membership import Membership
+    from roundabout_sidecar.cli.tls import Tls
+    from roundabout_sidecar.cli.token_file import TOKENS_VARIABLE, TokenFile
 
+    token_file = TokenFile(tokens, os.environ.get(TOKENS_VARIABLE, ""))
+    unguarded = not token_file.keyring.required
     daemon.run(
         daemon.Settings(
             data_dir,
-            Address.parse("--grpc", grpc, unix=True, loopback_only=True),
-            Address.parse("--web", web, loopback_only=True),
+            Address.parse("--grpc", grpc, unix=True, loopback_only=unguarded),
+            Address.parse("--web", web, loopback_only=unguarded),
             Address.parse("--ops", ops),
             config,
             drain_seconds,
             Membership.parse(nats, nats_replicas, console),
+            token_file,
+            Tls.load(tls_cert, tls_key, tls_client_ca),
         )
     )

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import secrets
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import TypeVar
 
 from roundabout.v1 import service_pb2
 from roundabout_sidecar.core import budgets, commands, documents, inbox, terms
+from roundabout_sidecar.core.access import Caller
 from roundabout_sidecar.core.changes import Changes, Entry
 from roundabout_sidecar.core.errors import INVALID, Refused
 from roundabout_sidecar.core.policy import Policy
@@ -80,7 +82,8 @@ class Engine:
         self._folder = folder
         self._lookups = lookups
         self._environ = environ
-        self._key = folder.fingerprint_key()
+        shared_key = os.fsencode(environ.get("ROUNDABOUT_FINGERPRINT_KEY", "").strip())
+        self._key = shared_key or folder.fingerprint_key()
         self._ingest = Ingest(writer, readers, Intake(writer.policy, self._key, environ))
         writer.key_id = self._ingest.intake.key_id
         self.reads = Reads(readers, clock)
@@ -108,7 +111,10 @@ class Engine:
 
         self._writer.listeners.append(tell)
 
-    async def publish(self, request: service_pb2.PublishRequest) -> service_pb2.PublishResponse:
+    async def publish(
+        self, request: service_pb2.PublishRequest, owner: str = ""
+    ) -> service_pb2.PublishResponse:
+        """With an owner, the events of any other are rejected."""
         response = service_pb2.PublishResponse()
         workers: set[Identity] = set()
         if request.acks:
@@ -116,7 +122,7 @@ class Engine:
             workers |= job.needs.workers
             await self._urgently(job)
         if request.events:
-            batch = await self._ingest.submit(request.events, Source())
+            batch = await self._ingest.submit(request.events, Source(owner=owner))
             response.receipts.extend(await batch.receipts())
             workers |= batch.commanded
 
@@ -164,12 +170,16 @@ class Engine:
                 raise Refused(INVALID, "name a worker, a run or an owner", "target")
         return state.owner, state.run_id, state.id
 
-    async def decide(self, decision: service_pb2.Decision) -> service_pb2.DecisionReply:
+    async def decide(
+        self, decision: service_pb2.Decision, caller: Caller
+    ) -> service_pb2.DecisionReply:
         reply = service_pb2.DecisionReply(decision_id=decision.decision_id)
         try:
             if decision.HasField("peek"):
+                caller.admit(decision.peek)
                 reply.peek.CopyFrom(await self.reads.peek(decision.peek))
             elif decision.HasField("command"):
+                caller.admit(decision.command)
                 reply.command.CopyFrom(await self.command(decision.command))
             else:
                 raise Refused(INVALID, "set peek or command", "decision")

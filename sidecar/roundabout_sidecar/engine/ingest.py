@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 from roundabout.v1.event_pb2 import Event
 from roundabout.v1.service_pb2 import Receipt
 from roundabout_sidecar.core import events, inbox
+from roundabout_sidecar.core.access import other_owner
 from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.errors import INVALID, UNAVAILABLE, Refused
 from roundabout_sidecar.core.tree import Identity
@@ -37,10 +38,22 @@ _BEHIND_A_REFUSAL = Refused(UNAVAILABLE, "an earlier event must be sent again fi
 class Source:
     """Where events come from in order: a stream, or one Publish."""
 
-    def __init__(self, link: int = 0) -> None:
+    def __init__(self, link: int = 0, owner: str = "") -> None:
         self.link = link
+        # The only owner that it may speak for, or empty for any.
+        self.owner = owner
         # After one event is told to retry, so is each later one, or it would overtake.
         self.stalled = False
+
+    def confine(self, items: list[Admitted | Refused]) -> list[Admitted | Refused]:
+        if not self.owner:
+            return items
+        return [
+            other_owner(self.owner)
+            if isinstance(item, Admitted) and item.sender[0] != self.owner
+            else item
+            for item in items
+        ]
 
 
 def needs_of(items: Iterable[Admitted | Refused]) -> Needs:
@@ -164,7 +177,8 @@ class Ingest:
             with self._writer.expecting_more():
                 async with self._turn:
                     await self._writer.wait_for_room()
-                    job = _Slice(items or self.admit(chunk), size, source, retry=retry)
+                    items = source.confine(items or self.admit(chunk))
+                    job = _Slice(items, size, source, retry=retry)
                     self._writer.submit(job, urgent=False)
                     await asyncio.sleep(0)
             slices.append(job)

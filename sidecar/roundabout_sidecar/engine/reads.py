@@ -75,10 +75,11 @@ class Reads:
                 raise Refused(NOT_FOUND, f"{state.run_id}/{state.id} has not started")
             return service_pb2.PeekResponse(report=await self.full_report(db, state))
 
-    async def record(self, position: int) -> record_pb2.Record:
+    async def record(self, position: int, owner: str = "") -> record_pb2.Record:
         async with self.readers.connection() as db:
             for record in await records.at(db, [position]):
-                return record
+                if owner in ("", record.owner):
+                    return record
         raise Refused(NOT_FOUND, f"there is no record {position}; retention may have removed it")
 
     def report(self, state: WorkerState) -> state_pb2.Report:

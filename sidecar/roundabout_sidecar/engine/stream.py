@@ -52,8 +52,8 @@ class _Carried(NamedTuple):
 
 
 class Stream(Source):
-    def __init__(self, link: int, writer: Writer, ingest: Ingest, clock: Clock) -> None:
-        super().__init__(link)
+    def __init__(self, link: int, owner: str, writer: Writer, ingest: Ingest, clock: Clock) -> None:
+        super().__init__(link, owner)
         self.carried: dict[Identity, _Carried] = {}
         self.closed = False
         # A silent peer may also have stopped reading, and then `frames` is never asked again.

@@ -32,10 +32,10 @@ class Switchboard:
         writer.listeners.append(self._route)
 
     @contextlib.contextmanager
-    def open(self) -> Iterator[Stream]:
+    def open(self, owner: str = "") -> Iterator[Stream]:
         if self._stopping:
             raise Refused(UNAVAILABLE, "the sidecar is stopping")
-        stream = Stream(next(self._numbers), self._writer, self._ingest, self._clock)
+        stream = Stream(next(self._numbers), owner, self._writer, self._ingest, self._clock)
         self.streams[stream.link] = stream
         stream.on_silence = lambda: self._close(stream)
         try:

@@ -5,7 +5,9 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from roundabout.v1 import service_pb2, service_pb2_grpc
+from roundabout_sidecar.core.keyring import Keyring
 from roundabout_sidecar.engine.engine import Engine
+from roundabout_sidecar.rpc.guard import Guard
 from roundabout_sidecar.rpc.service import EventService
 
 MAX_MESSAGE_BYTES = 16 << 20
@@ -22,18 +24,21 @@ _OPTIONS = (
 
 
 class RpcServer:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, keyring: Keyring | None = None) -> None:
         self._engine = engine
-        self._server = grpc.aio.server(options=_OPTIONS)
+        self._server = grpc.aio.server(options=_OPTIONS, interceptors=[Guard(keyring or Keyring())])
         self._health = health.aio.HealthServicer()
         service_pb2_grpc.add_EventServiceServicer_to_server(EventService(engine), self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         names = [_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(names, self._server)
 
-    async def start(self, address: str) -> int:
+    async def start(self, address: str, tls: grpc.ServerCredentials | None = None) -> int:
         """Returns the port, which matters when the address asks for any."""
-        port = self._server.add_insecure_port(address)
+        if tls:
+            port = self._server.add_secure_port(address, tls)
+        else:
+            port = self._server.add_insecure_port(address)
         await self._health.set(_SERVICE, health_pb2.HealthCheckResponse.SERVING)
         await self._server.start()
         return port

@@ -1,40 +1,18 @@
-"""EventService: each RPC hands over to the engine, and refusals become gRPC statuses."""
+"""EventService: each RPC hands over to the engine, once the guard has admitted its request."""
 
 import asyncio
-import contextlib
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
 import grpc
 
-from roundabout.v1 import service_pb2, service_pb2_grpc, state_pb2
+from roundabout.v1 import service_pb2, service_pb2_grpc
 from roundabout_sidecar.core import errors
+from roundabout_sidecar.core.access import current_caller
 from roundabout_sidecar.core.errors import Refused
 from roundabout_sidecar.engine.engine import Engine
-
-Context = grpc.aio.ServicerContext[Any, Any]
-
-_STATUSES = {
-    errors.INVALID: grpc.StatusCode.INVALID_ARGUMENT,
-    errors.LIMIT: grpc.StatusCode.RESOURCE_EXHAUSTED,
-    errors.NOT_FOUND: grpc.StatusCode.NOT_FOUND,
-    errors.AMBIGUOUS: grpc.StatusCode.INVALID_ARGUMENT,
-    errors.FINISHED: grpc.StatusCode.FAILED_PRECONDITION,
-    errors.CYCLE: grpc.StatusCode.FAILED_PRECONDITION,
-    errors.SETTLED: grpc.StatusCode.ALREADY_EXISTS,
-    errors.STALE_REVISION: grpc.StatusCode.ABORTED,
-    errors.FORBIDDEN: grpc.StatusCode.PERMISSION_DENIED,
-    errors.UNAVAILABLE: grpc.StatusCode.UNAVAILABLE,
-}
-
-
-@contextlib.asynccontextmanager
-async def _refusing(context: Context) -> AsyncIterator[None]:
-    try:
-        yield
-    except Refused as refused:
-        name = state_pb2.RefusalCode.Name(refused.code).removeprefix("REFUSAL_CODE_").lower()
-        await context.abort(_STATUSES[refused.code], str(refused), (("roundabout-refusal", name),))
+from roundabout_sidecar.rpc.guard import send
+from roundabout_sidecar.rpc.statuses import Context
 
 
 async def _duplex(
@@ -56,7 +34,7 @@ async def _duplex(
     reading.add_done_callback(stop_if_failed)
     try:
         async for frame in downwards:
-            await context.write(frame)
+            await send(context, frame)
     except grpc.aio.InternalError:
         pass  # The client went away during a write.
     finally:
@@ -70,103 +48,91 @@ class EventService(service_pb2_grpc.EventServiceServicer):
     async def Work(  # type: ignore[override]
         self, requests: AsyncIterator[service_pb2.WorkRequest], context: Context
     ) -> None:
-        async with _refusing(context):
-            with self._engine.switchboard.open() as stream:
+        with self._engine.switchboard.open(current_caller.get().owner) as stream:
 
-                async def read() -> None:
-                    async for frame in requests:
-                        await stream.receive(frame)
-                    stream.finish()
+            async def read() -> None:
+                async for frame in requests:
+                    await stream.receive(frame)
+                stream.finish()
 
-                await _duplex(context, read(), stream.frames(), stream.finish)
+            await _duplex(context, read(), stream.frames(), stream.finish)
 
     async def Monitor(  # type: ignore[override]
         self, requests: AsyncIterator[service_pb2.MonitorRequest], context: Context
     ) -> None:
-        async with _refusing(context):
-            first = await anext(requests, None)
-            if first is None or not first.HasField("subscribe"):
-                raise Refused(errors.INVALID, "the first frame must subscribe", "subscribe")
-            with self._engine.monitors.open(first.subscribe) as monitor:
-                await monitor.start()
+        first = await anext(requests, None)
+        if first is None or not first.HasField("subscribe"):
+            raise Refused(errors.INVALID, "the first frame must subscribe", "subscribe")
+        with self._engine.monitors.open(first.subscribe) as monitor:
+            await monitor.start()
 
-                async def read() -> None:
-                    async for frame in requests:
-                        if not frame.HasField("decision"):
-                            raise Refused(errors.INVALID, "later frames must decide", "decision")
-                        await monitor.reply(await self._engine.decide(frame.decision))
+            async def read() -> None:
+                async for frame in requests:
+                    if not frame.HasField("decision"):
+                        raise Refused(errors.INVALID, "later frames must decide", "decision")
+                    await monitor.reply(
+                        await self._engine.decide(frame.decision, current_caller.get())
+                    )
 
-                await _duplex(context, read(), monitor.frames(), monitor.finish)
+            await _duplex(context, read(), monitor.frames(), monitor.finish)
 
     async def Timeline(  # type: ignore[override]
         self, request: service_pb2.TimelineRequest, context: Context
     ) -> None:
-        async with _refusing(context):
-            async for page in self._engine.reads.timeline(request):
-                await context.write(page)
+        async for page in self._engine.reads.timeline(request):
+            await send(context, page)
 
     async def Publish(
         self, request: service_pb2.PublishRequest, context: Context
     ) -> service_pb2.PublishResponse:
-        async with _refusing(context):
-            return await self._engine.publish(request)
+        return await self._engine.publish(request, current_caller.get().owner)
 
     async def Command(
         self, request: service_pb2.CommandRequest, context: Context
     ) -> service_pb2.CommandResponse:
-        async with _refusing(context):
-            return await self._engine.command(request)
+        return await self._engine.command(request)
 
     async def ListWorkers(
         self, request: service_pb2.ListWorkersRequest, context: Context
     ) -> service_pb2.ListWorkersResponse:
-        async with _refusing(context):
-            return await self._engine.reads.list_workers(request)
+        return await self._engine.reads.list_workers(request)
 
     async def Peek(
         self, request: service_pb2.PeekRequest, context: Context
     ) -> service_pb2.PeekResponse:
-        async with _refusing(context):
-            return await self._engine.reads.peek(request)
+        return await self._engine.reads.peek(request)
 
     async def GetDocument(
         self, request: service_pb2.GetDocumentRequest, context: Context
     ) -> service_pb2.GetDocumentResponse:
-        async with _refusing(context):
-            return await self._engine.reads.document(request)
+        return await self._engine.reads.document(request)
 
     async def ReviseDocument(
         self, request: service_pb2.ReviseDocumentRequest, context: Context
     ) -> service_pb2.ReviseDocumentResponse:
-        async with _refusing(context):
-            return await self._engine.revise(request)
+        return await self._engine.revise(request)
 
     async def Search(
         self, request: service_pb2.SearchRequest, context: Context
     ) -> service_pb2.SearchResponse:
-        async with _refusing(context):
-            return await self._engine.search.find(request)
+        return await self._engine.search.find(request)
 
     async def Restore(
         self, request: service_pb2.RestoreRequest, context: Context
     ) -> service_pb2.RestoreResponse:
-        async with _refusing(context):
-            return await self._engine.restore(request)
+        return await self._engine.restore(request)
 
     async def ListRuns(
         self, request: service_pb2.ListRunsRequest, context: Context
     ) -> service_pb2.ListRunsResponse:
-        async with _refusing(context):
-            return await self._engine.runs.list(request)
+        return await self._engine.runs.list(request)
 
     async def GetRun(
         self, request: service_pb2.GetRunRequest, context: Context
     ) -> service_pb2.GetRunResponse:
-        async with _refusing(context):
-            return await self._engine.runs.get(request)
+        return await self._engine.runs.get(request)
 
     async def UpdateRun(
         self, request: service_pb2.UpdateRunRequest, context: Context
     ) -> service_pb2.UpdateRunResponse:
-        async with _refusing(context):
-            return await self._engine.runs.update(request)
+        return await self._engine.runs.update(request)

@@ -7,6 +7,7 @@ import msgspec
 from aiohttp import web
 
 from roundabout.v1 import record_pb2, service_pb2, state_pb2
+from roundabout_sidecar.core.access import current_caller
 from roundabout_sidecar.core.errors import INVALID, Refused
 from roundabout_sidecar.core.flat import Json, plain
 from roundabout_sidecar.engine.engine import Engine
@@ -54,7 +55,7 @@ class Api:
     async def workers(self, request: web.Request) -> web.Response:
         given = Parameters(request)
         asked = service_pb2.ListWorkersRequest(
-            owner=given.text("owner"),
+            owner=given.owner(),
             run_id=given.text("run"),
             include_finished=given.text("finished") in ("1", "true"),
             page_size=given.number("page_size") or 0,
@@ -65,7 +66,7 @@ class Api:
     async def runs(self, request: web.Request) -> web.Response:
         given = Parameters(request)
         asked = service_pb2.ListRunsRequest(
-            owner=given.text("owner"),
+            owner=given.owner(),
             since_ms=given.number("since_ms", most=10**15) or 0,
             status=given.choice("status", state_pb2.RunStatus),
             order=given.choice("order", service_pb2.RunOrder),
@@ -76,7 +77,7 @@ class Api:
 
     async def run(self, request: web.Request) -> web.Response:
         given = Parameters(request)
-        asked = service_pb2.GetRunRequest(owner=given.text("owner"), run_id=given.text("run"))
+        asked = service_pb2.GetRunRequest(owner=given.owner(), run_id=given.text("run"))
         return reply(plain(await self._engine.runs.get(asked)))
 
     async def records(self, request: web.Request) -> web.Response:
@@ -98,7 +99,7 @@ class Api:
     async def peek(self, request: web.Request) -> web.Response:
         given = Parameters(request)
         ref = record_pb2.WorkerRef(
-            owner=given.text("owner"), run_id=given.text("run"), worker_id=given.text("worker")
+            owner=given.owner(), run_id=given.text("run"), worker_id=given.text("worker")
         )
         peeked = await self._engine.reads.peek(service_pb2.PeekRequest(worker=ref))
         return reply(plain(peeked.report))
@@ -106,19 +107,20 @@ class Api:
     async def document(self, request: web.Request) -> web.Response:
         given = Parameters(request)
         asked = service_pb2.GetDocumentRequest(
-            owner=given.text("owner"), run_id=given.text("run"), document=given.text("document")
+            owner=given.owner(), run_id=given.text("run"), document=given.text("document")
         )
         return reply(plain((await self._engine.reads.document(asked)).document))
 
     async def record(self, request: web.Request) -> web.Response:
-        position = Parameters(request).number("position", most=10**18) or 0
-        return reply(web_record(await self._engine.reads.record(position)))
+        given = Parameters(request)
+        position = given.number("position", most=10**18) or 0
+        return reply(web_record(await self._engine.reads.record(position, given.owner())))
 
     async def search(self, request: web.Request) -> web.Response:
         given = Parameters(request)
         asked = service_pb2.SearchRequest(
             text=given.text("text"),
-            owner=given.text("owner"),
+            owner=given.owner(),
             run_id=given.text("run"),
             page_size=given.number("page_size") or 0,
             page_token=given.text("page_token"),
@@ -148,4 +150,5 @@ class Api:
             asked.steer.text = given.text
         else:
             getattr(asked, given.command).SetInParent()
+        current_caller.get().admit(asked)
         return reply(plain(await self._engine.command(asked)))

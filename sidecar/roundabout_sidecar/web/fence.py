@@ -25,16 +25,18 @@ _HEADERS = {
 
 
 class Fence:
-    def __init__(self, bound_host: str, rules: Callable[[], Web]) -> None:
+    def __init__(self, bound_host: str, rules: Callable[[], Web], *, any_host: bool) -> None:
         self._bound_host = bound_host
         self._rules = rules
+        self._any_host = any_host
 
     @web.middleware
     async def check(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         # A name that an attacker controls can be pointed at loopback, and is then "same origin".
         host = request.headers.get("Host", "").lower()
         name = (host if host.endswith("]") else host.rsplit(":", 1)[0]).strip("[]")
-        if name not in (*_LOCAL_NAMES, self._bound_host, *self._rules().hosts):
+        known = (*_LOCAL_NAMES, self._bound_host, *self._rules().hosts)
+        if not self._any_host and name not in known:
             raise Refused(FORBIDDEN, "this host name is not listed in web.hosts")
         if request.path.startswith("/api/") and not self._is_embedder(request):
             origin = request.headers.get("Origin")

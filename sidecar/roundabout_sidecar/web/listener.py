@@ -6,18 +6,30 @@ Most sidecars are never looked at, and aiohttp would add a fifth to their memory
 import asyncio
 import importlib
 import socket
+import ssl
 from collections.abc import Awaitable, Callable
 
+from roundabout_sidecar.core.keyring import Keyring
 from roundabout_sidecar.core.policy import Web
 from roundabout_sidecar.engine.engine import Engine
 
 
 class WebListener:
-    def __init__(self, host: str, port: int, engine: Engine, rules: Callable[[], Web]) -> None:
+    def __init__(
+        self,
+        host: str,
+        port: int,
+        engine: Engine,
+        rules: Callable[[], Web],
+        keyring: Keyring | None = None,
+        tls: ssl.SSLContext | None = None,
+    ) -> None:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self._socket = socket.create_server((host, port), family=family)
         self.port: int = self._socket.getsockname()[1]
         self._stop: Callable[[], Awaitable[None]] | None = None
+        self._keyring = keyring or Keyring()
+        self._tls = tls
         self._waiting = asyncio.create_task(self._serve_on_demand(host, engine, rules))
 
     async def _serve_on_demand(self, host: str, engine: Engine, rules: Callable[[], Web]) -> None:
@@ -31,7 +43,8 @@ class WebListener:
         await asyncio.to_thread(importlib.import_module, "aiohttp.web")
         from roundabout_sidecar.web import server
 
-        self._stop = await server.start(self._socket, host, engine, rules)
+        app = server.application(host, engine, rules, self._keyring)
+        self._stop = await server.start(app, self._socket, self._tls)
 
     async def close(self) -> None:
         self._waiting.cancel()

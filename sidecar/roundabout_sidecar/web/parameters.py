@@ -6,6 +6,7 @@ from typing import Any
 from aiohttp import web
 
 from roundabout.v1 import event_pb2, record_pb2, service_pb2
+from roundabout_sidecar.core.access import current_caller
 from roundabout_sidecar.core.errors import INVALID, Refused
 
 
@@ -13,6 +14,11 @@ class Parameters:
     def __init__(self, request: web.Request) -> None:
         self._query = request.query
         self._path = request.match_info
+        self._caller = current_caller.get()
+
+    def owner(self) -> str:
+        """The one asked for, which for a bound token can only be its own."""
+        return self._caller.owner_meant_by(self.text("owner"))
 
     def text(self, name: str) -> str:
         value = self._path.get(name) or self._query.get(name, "")
@@ -41,7 +47,7 @@ class Parameters:
         return values.get(value, 0)
 
     def scope(self) -> service_pb2.Scope:
-        scope = service_pb2.Scope(owner=self.text("owner"), run_id=self.text("run"))
+        scope = service_pb2.Scope(owner=self.owner(), run_id=self.text("run"))
         for name in self.texts("worker"):
             run_id, _, worker_id = name.rpartition("/")
             scope.workers.append(record_pb2.WorkerRef(run_id=run_id, worker_id=worker_id))

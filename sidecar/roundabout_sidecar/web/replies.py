@@ -5,6 +5,7 @@ from aiohttp.typedefs import Handler
 
 from roundabout_sidecar.core import errors
 from roundabout_sidecar.core.flat import Json, json_line, plain
+from roundabout_sidecar.core.keyring import Unauthenticated
 
 _STATUSES = {
     errors.INVALID: 400,
@@ -25,5 +26,9 @@ def reply(document: Json, status: int = 200) -> web.Response:
 async def refusals_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
+    except Unauthenticated as refused:
+        response = reply({"error": plain(refused.to_proto())}, 401)
+        response.headers["WWW-Authenticate"] = "Bearer"
+        return response
     except errors.Refused as refused:
         return reply({"error": plain(refused.to_proto())}, _STATUSES.get(refused.code, _CONFLICT))

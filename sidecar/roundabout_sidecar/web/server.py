@@ -1,30 +1,42 @@
 """Puts the routes together."""
 
 import socket
+import ssl
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
+from roundabout_sidecar.core.keyring import Keyring
 from roundabout_sidecar.core.policy import Web
 from roundabout_sidecar.engine.engine import Engine
 from roundabout_sidecar.web import api, events, pages
 from roundabout_sidecar.web.fence import Fence
+from roundabout_sidecar.web.guard import Guard
 from roundabout_sidecar.web.replies import refusals_as_json
 
 _LARGEST_BODY = 1 << 20
 
 
-async def start(
-    listening: socket.socket, host: str, engine: Engine, rules: Callable[[], Web]
-) -> Callable[[], Awaitable[None]]:
-    """Returns the function that stops it."""
-    fence = Fence(host, rules)
+def application(
+    host: str, engine: Engine, rules: Callable[[], Web], keyring: Keyring
+) -> web.Application:
+    # A page under a name that was pointed here has no token, so with tokens any name is safe.
+    fence = Fence(host, rules, any_host=keyring.required)
+    files = pages.routes()
+    guard = Guard(keyring, files)
     app = web.Application(
-        middlewares=[refusals_as_json, fence.check], client_max_size=_LARGEST_BODY
+        middlewares=[refusals_as_json, fence.check, guard.check], client_max_size=_LARGEST_BODY
     )
     app.on_response_prepare.append(fence.add_headers)
-    app.add_routes([*api.Api(engine).routes(), *events.routes(engine), *pages.routes()])
+    app.add_routes([*api.Api(engine).routes(), *events.routes(engine), *guard.routes(), *files])
+    return app
+
+
+async def start(
+    app: web.Application, listening: socket.socket, tls: ssl.SSLContext | None
+) -> Callable[[], Awaitable[None]]:
+    """Returns the function that stops it."""
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.5)
     await runner.setup()
-    await web.SockSite(runner, listening).start()
+    await web.SockSite(runner, listening, ssl_context=tls).start()
     return runner.cleanup

@@ -5,6 +5,7 @@ import { onNavigate, pathParts, query } from "./lib/router.js";
 import { startClocks } from "./parts/clock.js";
 import { showDetails } from "./parts/details.js";
 import { listenForKeys } from "./parts/keys.js";
+import { signedIn } from "./parts/session.js";
 import { offerThemes } from "./parts/theme.js";
 import { liveView } from "./views/live.js";
 import { runView } from "./views/run.js";
@@ -41,7 +42,9 @@ function show() {
 }
 
 offerThemes();
-listenForKeys();
-startClocks();
-onNavigate(show);
-show();
+if (await signedIn()) {
+  listenForKeys();
+  startClocks();
+  onNavigate(show);
+  show();
+}

@@ -9,6 +9,8 @@ async function send(url, options) {
     throw new Error("The sidecar cannot be reached.");
   });
   if (response.ok) return response;
+  // The page opens with the sign-in form when its session has ended.
+  if (response.status === 401) location.reload();
   const refusal = await response.json().catch(() => null);
   throw new Error(
     refusal?.error?.message ?? `The sidecar answered with status ${response.status}.`,

@@ -1,5 +1,6 @@
 // The page's one event stream, which resumes from its cursor.
 
+import { checkSession } from "../parts/session.js";
 import { byId } from "./dom.js";
 import { address } from "./router.js";
 
@@ -64,7 +65,10 @@ export function follow(scope, listener, signal) {
     source = new EventSource(
       address("/api/events", { ...scope, cursor, check_in_ms: CHECK_IN_MS }),
     );
-    source.onerror = reconnect;
+    source.onerror = () => {
+      reconnect();
+      checkSession();
+    };
     source.onopen = () => {
       byId("offline").hidden = true;
       if (cursor) listener.resumed();

@@ -1,0 +1,100 @@
+"""Every call passes here first. An RPC that has no row is refused."""
+
+import asyncio
+import contextlib
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+import grpc
+from google.protobuf.message import Message
+
+from roundabout_sidecar.core.access import Caller, Operation, current_caller
+from roundabout_sidecar.core.keyring import Keyring, Unauthenticated, bearer
+from roundabout_sidecar.rpc.statuses import Context, refusing
+
+_EVENTS = "/roundabout.v1.EventService/"
+_REFLECTION = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
+_OPEN = {"/grpc.health.v1.Health/Check", "/grpc.health.v1.Health/Watch"}
+# The least that each needs. Caller.admit asks for more where a request's contents call for it.
+_OPERATIONS = {
+    _EVENTS + "Work": Operation.PUBLISH,
+    _EVENTS + "Publish": Operation.PUBLISH,
+    _EVENTS + "UpdateRun": Operation.PUBLISH,
+    _EVENTS + "ReviseDocument": Operation.PUBLISH,
+    _EVENTS + "Command": Operation.DIRECT,
+    _EVENTS + "Restore": Operation.RESTORE,
+    _EVENTS + "Monitor": Operation.READ,
+    _EVENTS + "ListWorkers": Operation.READ,
+    _EVENTS + "Peek": Operation.READ,
+    _EVENTS + "Timeline": Operation.READ,
+    _EVENTS + "Search": Operation.READ,
+    _EVENTS + "ListRuns": Operation.READ,
+    _EVENTS + "GetRun": Operation.READ,
+    _EVENTS + "GetDocument": Operation.READ,
+    _REFLECTION: Operation.READ,
+}
+
+
+class Guard(grpc.aio.ServerInterceptor):
+    def __init__(self, keyring: Keyring) -> None:
+        self._keyring = keyring
+
+    async def intercept_service(
+        self, continuation: Callable[[Any], Awaitable[Any]], details: Any
+    ) -> Any:
+        handler = await continuation(details)
+        if handler is None or details.method in _OPEN:
+            return handler
+        streams = handler.request_streaming, handler.response_streaming
+        shape = "_".join("stream" if each else "unary" for each in streams)
+        serve = getattr(handler, shape)
+        digest = bearer(dict(details.invocation_metadata or ()).get("authorization", ""))
+
+        async def guarded(request: Any, context: Context) -> Message | None:
+            async with refusing(context), self._until_revoked(digest):
+                caller = Caller(self._keyring.identify(digest))
+                caller.require(_OPERATIONS.get(details.method))
+                current_caller.set(caller)
+                # Other services' messages name no owner. What they publish, they admit themselves.
+                if details.method.startswith(_EVENTS):
+                    if handler.request_streaming:
+                        request = _admitted(caller, request)
+                    else:
+                        caller.admit(request)
+                return await _answer(caller, serve(request, context), context)
+
+        return handler._replace(**{shape: guarded})
+
+    @contextlib.asynccontextmanager
+    async def _until_revoked(self, digest: bytes) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(None) as limit:
+                with self._keyring.watching(digest, lambda: limit.reschedule(0)):
+                    yield
+        except TimeoutError:
+            if limit.expired():
+                raise Unauthenticated("the token has been revoked") from None
+            raise
+
+
+async def _admitted(caller: Caller, requests: AsyncIterator[Message]) -> AsyncIterator[Message]:
+    async for request in requests:
+        caller.admit(request)
+        yield request
+
+
+async def _answer(caller: Caller, serving: Any, context: Context) -> Message | None:
+    if inspect.isasyncgen(serving):
+        async for frame in serving:
+            await send(context, frame)
+        return None
+    reply: Message | None = await serving
+    if reply is not None:
+        caller.translate(reply)
+    return reply
+
+
+async def send(context: Context, frame: Message) -> None:
+    current_caller.get().translate(frame)
+    await context.write(frame)
