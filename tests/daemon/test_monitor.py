@@ -45,6 +45,15 @@ async def test_a_wide_check_in_reports_only_changes(daemon):
         assert [report.worker.ref.worker_id for report in reports] == expected
 
 
+async def test_the_first_check_in_after_a_resume_covers_the_time_away(daemon):
+    cursor = (await daemon.monitor()).cursor
+    await daemon.store(Sender().started())
+    monitor = await daemon.monitor(cursor=cursor)
+    await monitor.take(1)
+    await daemon.advance(5)
+    assert len((await monitor.next("check_in")).reports) == 1
+
+
 async def tree_and_strangers(daemon):
     root, child, leaf = map(Sender, ["root", "child", "leaf"])
     await daemon.store(

@@ -148,7 +148,7 @@ class Monitor:
                     frames.append(MonitorResponse(picture=service_pb2.Picture(reports=reports)))
                 frames[-1].picture.complete = True
                 frames[-1].cursor = cursors.make(counters.log_id, after)
-        self._checked_in_at = counters.position
+        self._checked_in_at = after
         self._feed.follow(None, after, self._writer.position)
         self._following = True
         return frames
