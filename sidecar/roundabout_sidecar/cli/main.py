@@ -14,6 +14,8 @@ from roundabout_sidecar.core.errors import SetupError
 _VERBS = {
     "serve": "serve",
     "demo": "demo",
+    "run": "run",
+    "mcp": "mcp",
     "ps": "ps",
     "top": "top",
     "runs": "runs",

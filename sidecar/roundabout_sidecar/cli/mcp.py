@@ -1,0 +1,172 @@
+"""`roundabout mcp`."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, Any
+
+import typer
+
+import roundabout
+from roundabout_sidecar.cli import options, wrapping
+from roundabout_sidecar.cli.mcp_calls import Calls
+from roundabout_sidecar.cli.process_group import ProcessGroup, in_background, write_all
+
+_POLL_SECONDS = 0.02
+_QUIET_SECONDS = 1
+
+
+def mcp(
+    server: wrapping.Command,
+    task: wrapping.Task = "",
+    name: wrapping.Name = "",
+    run: wrapping.Run = "",
+    worker_id: wrapping.WorkerId = "",
+    parent: wrapping.Parent = "",
+    owner: wrapping.Owner = "",
+    labels: wrapping.Labels = None,
+    grants: Annotated[
+        list[str] | None,
+        typer.Option("--grant", help="Allow only this tool or grant set. May be repeated."),
+    ] = None,
+    max_calls: Annotated[int | None, typer.Option(min=0, help="The budget of tool calls.")] = None,
+    timeout: wrapping.Timeout = "",
+    grace: wrapping.Grace = 1.5,
+    address: options.Address = "",
+) -> None:
+    """Record and guard the tool calls of a stdio MCP server: roundabout mcp -- SERVER."""
+    seconds = wrapping.seconds(timeout)
+    worker = wrapping.new_worker(
+        server,
+        task=task,
+        name=name,
+        run=run,
+        worker_id=worker_id,
+        parent=parent,
+        owner=owner,
+        labels=labels,
+        timeout=seconds,
+        address=address,
+        grants=grants,
+        max_calls=max_calls,
+    )
+    wrapping.become(worker, lambda: _Proxy(worker, server, seconds, grace).serve(), quiet=False)
+
+
+class _Outlet:
+    """Writes whole lines in order, on its own thread, so that a full pipe holds up nothing else."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.sent = 0
+        self._descriptor = descriptor
+        self._writer = ThreadPoolExecutor(1)
+        self._closed = False
+
+    def send(self, line: bytes) -> "asyncio.Future[None]":
+        self.sent += 1
+        return asyncio.wrap_future(self._writer.submit(self._write, line))
+
+    def close(self) -> None:
+        """Takes effect after the lines that are queued."""
+        self._writer.submit(self._close)
+
+    def flush(self) -> None:
+        self._writer.submit(self._write, b"").result()
+
+    def _write(self, line: bytes) -> None:
+        if not self._closed:
+            write_all(self._descriptor, line)
+
+    def _close(self) -> None:
+        self._closed = True
+        os.close(self._descriptor)
+
+
+class _Proxy:
+    """The main thread minds the server, a thread reads each side, and a loop follows the calls."""
+
+    def __init__(
+        self, worker: roundabout.Worker, server: list[str], timeout: float | None, grace: float
+    ) -> None:
+        self._worker = worker
+        self._timeout = timeout
+        self._grace = grace
+        self._ended = False
+        (stdin, requests), (self._responses, stdout) = os.pipe(), os.pipe()
+        environment = wrapping.environment_under(worker)
+        self._server = ProcessGroup(server, environment, {0: stdin, 1: stdout}, grace)
+        os.close(stdin)
+        os.close(stdout)
+        self._to_server, self._to_client = _Outlet(requests), _Outlet(1)
+        self._calls = Calls(worker, self._to_server.send, self._to_client.send)
+        self._loop = asyncio.new_event_loop()
+
+    def serve(self) -> int:
+        in_background(self._loop.run_forever)
+        self._worker.on_cancel(lambda: self._on_loop(self._cancel()))
+        if self._timeout:
+            in_background(self._on_loop, self._expire(self._timeout))
+        in_background(self._serve_client)
+        reader = in_background(self._relay, self._responses, self._calls.from_server)
+        status = self._server.wait(self._on_signal)
+        # Wait out a slow client, but not something that the server left holding its stdout.
+        sent = None
+        while reader.is_alive() and sent != self._to_client.sent:
+            sent = self._to_client.sent
+            self._to_client.flush()
+            reader.join(_QUIET_SECONDS)
+        self._on_loop(self._finish(status))
+        self._to_client.flush()
+        return status
+
+    def _on_signal(self, number: int | None) -> None:
+        # The client's next step is a SIGKILL, which could not be passed on.
+        if number == signal.SIGTERM:
+            self._server.stop()
+
+    def _serve_client(self) -> None:
+        self._relay(0, self._calls.from_client)
+        deadline = time.monotonic() + self._grace
+        while self._calls.awaiting_permits() and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        self._loop.call_soon_threadsafe(self._to_server.close)
+        self._server.stop(after=self._grace)
+
+    def _relay(self, source: int, handle: Callable[[bytes], Coroutine[Any, Any, None]]) -> None:
+        os.set_blocking(source, True)
+        with contextlib.suppress(OSError), open(source, "rb", closefd=False) as lines:
+            for line in lines:
+                self._on_loop(handle(line))
+
+    def _on_loop(self, work: Coroutine[Any, Any, None]) -> None:
+        asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    async def _cancel(self) -> None:
+        try:
+            # Any report now raises the cancel, which holds the reason.
+            self._worker.progress("refusing further calls")
+        except roundabout.Cancelled as cancel:
+            await self._calls.refuse_all(str(cancel))
+        self._end(lambda: self._worker.fail("cancelled"))
+
+    async def _expire(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        await self._calls.refuse_all(f"its deadline of {seconds:g} s has passed")
+        await asyncio.sleep(wrapping.VERDICT_SECONDS)
+        self._end(lambda: wrapping.report_timeout(self._worker, seconds))
+
+    async def _finish(self, status: int) -> None:
+        await self._calls.close("the server exited")
+        # SIGTERM and SIGKILL are steps of an ordinary shutdown.
+        shut_down = self._server.stopped and -status in (signal.SIGTERM, signal.SIGKILL)
+        self._end(lambda: wrapping.report_status(self._worker, 0 if shut_down else status))
+
+    def _end(self, report: Callable[[], object]) -> None:
+        if not self._ended:
+            self._ended = True
+            with contextlib.suppress(roundabout.Cancelled):
+                report()

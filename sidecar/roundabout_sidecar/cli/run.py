@@ -1,0 +1,98 @@
+"""`roundabout run`."""
+
+import contextlib
+import math
+import threading
+import time
+
+import roundabout
+from roundabout_sidecar.cli import options, wrapping
+from roundabout_sidecar.cli.process_group import ProcessGroup
+from roundabout_sidecar.cli.run_streams import Streams
+
+_BRISK_NOTES = 60
+_BRISK_SECONDS = 1
+_STEADY_SECONDS = 10
+# How long a slow reader of our output may hold up the exit of a command that was stopped.
+_DRAIN_SECONDS = 2
+
+
+def run(
+    command: wrapping.Command,
+    task: wrapping.Task = "",
+    name: wrapping.Name = "",
+    run: wrapping.Run = "",
+    worker_id: wrapping.WorkerId = "",
+    parent: wrapping.Parent = "",
+    owner: wrapping.Owner = "",
+    labels: wrapping.Labels = None,
+    timeout: wrapping.Timeout = "",
+    grace: wrapping.Grace = 5,
+    address: options.Address = "",
+) -> None:
+    """Run any command as a worker: roundabout run -- make test."""
+    seconds = wrapping.seconds(timeout)
+    worker = wrapping.new_worker(
+        command,
+        task=task,
+        name=name,
+        run=run,
+        worker_id=worker_id,
+        parent=parent,
+        owner=owner,
+        labels=labels,
+        timeout=seconds,
+        address=address,
+    )
+    wrapping.become(worker, lambda: _supervise(worker, command, seconds, grace), quiet=True)
+
+
+class _Notes:
+    """Reports output at a pace that slackens, so that a long flood does not fill the log."""
+
+    def __init__(self, worker: roundabout.Worker, streams: Streams) -> None:
+        self._worker = worker
+        self._streams = streams
+        self._sent = 0
+        self._due = 0.0
+
+    def send_if_due(self) -> None:
+        if time.monotonic() >= self._due:
+            self.send()
+
+    def send(self) -> None:
+        if text := self._streams.activity():
+            self._sent += 1
+            pause = _BRISK_SECONDS if self._sent < _BRISK_NOTES else _STEADY_SECONDS
+            self._due = time.monotonic() + pause
+            with contextlib.suppress(roundabout.Cancelled):
+                self._worker.progress(text)
+
+
+def _supervise(
+    worker: roundabout.Worker, command: list[str], timeout: float | None, grace: float
+) -> int:
+    streams = Streams()
+    environment = wrapping.environment_under(worker)
+    group = ProcessGroup(
+        command, environment, streams.for_command, grace, streams.controlling_terminal
+    )
+    notes, cancelled = _Notes(worker, streams), threading.Event()
+    worker.on_cancel(group.stop)
+    worker.on_cancel(cancelled.set)
+    if timeout:
+        group.stop(after=timeout)
+
+    def on_wake(number: int | None) -> None:
+        streams.on_signal(number)
+        notes.send_if_due()
+
+    with streams.relayed():
+        status = group.wait(on_wake)
+        streams.drain(_DRAIN_SECONDS if group.stopped else math.inf)
+    notes.send()
+    if group.stopped and not cancelled.wait(wrapping.VERDICT_SECONDS):
+        wrapping.report_timeout(worker, timeout)
+    else:
+        wrapping.report_status(worker, status)
+    return status

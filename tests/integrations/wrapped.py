@@ -1,0 +1,71 @@
+"""For the tests of `run` and `mcp`: a sidecar that a module shares, and its records."""
+
+import contextlib
+import subprocess
+import uuid
+
+import pytest
+
+from roundabout.v1 import record_pb2, service_pb2
+from tests.support.process import ROUNDABOUT, SidecarProcess, eventually, free_address
+
+POLICY = """
+[workers.looper]
+loop.ladder = ["block"]
+
+[workers.hanger]
+stuck.tool_seconds = 0.5
+stuck.silent_seconds = 0.5
+
+[tools.deploy]
+approval = "person"
+"""
+
+
+class Wrapped:
+    """One worker, `w`, in a run of its own."""
+
+    def __init__(self, sidecar, stack):
+        self.sidecar = sidecar
+        self.run_id = uuid.uuid4().hex
+        self.env = sidecar.env | {"ROUNDABOUT_RUN_ID": self.run_id, "ROUNDABOUT_WORKER_ID": "w"}
+        self._stack = stack
+
+    def without_sidecar(self):
+        self.env["ROUNDABOUT_ADDRESS"] = free_address()
+
+    def launch(self, *arguments, **options):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        process = subprocess.Popen([*ROUNDABOUT, *arguments], **{"env": self.env} | pipes | options)
+        self._stack.enter_context(process)
+        self._stack.callback(process.terminate)
+        return process
+
+    def cancel(self):
+        target = record_pb2.WorkerRef(run_id=self.run_id, worker_id="w")
+        request = service_pb2.CommandRequest(target=target, cancel={}, reason="enough")
+        self.sidecar.stub.Command(request)
+
+    def records(self, *types):
+        records = self.sidecar.export("--run", self.run_id)
+        return [record for record in records if not types or record["type"] in types]
+
+    def state(self):
+        request = service_pb2.ListWorkersRequest(run_id=self.run_id, include_finished=True)
+        return next(iter(self.sidecar.stub.ListWorkers(request).workers), None)
+
+    def shows(self, text):
+        eventually(lambda: text in str(self.state()))
+
+
+@pytest.fixture(scope="module")
+def shared_sidecar(tmp_path_factory):
+    sidecar = SidecarProcess(tmp_path_factory.mktemp("sidecar"), POLICY)
+    yield sidecar.start()
+    sidecar.kill()
+
+
+@pytest.fixture
+def wrapped(shared_sidecar):
+    with contextlib.ExitStack() as stack:
+        yield Wrapped(shared_sidecar, stack)
