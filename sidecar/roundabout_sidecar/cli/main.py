@@ -33,6 +33,7 @@ _VERBS = {
     "export": "export",
     "import": "import_",
     "replay": "replay",
+    "hooks": "hooks",
     "config": "config",
 }
 _INTERRUPTED = 130

@@ -6,6 +6,7 @@ from grpc_reflection.v1alpha import reflection
 
 from roundabout.v1 import service_pb2, service_pb2_grpc
 from roundabout_sidecar.engine.engine import Engine
+from roundabout_sidecar.rpc.otlp import TraceService
 from roundabout_sidecar.rpc.service import EventService
 
 MAX_MESSAGE_BYTES = 16 << 20
@@ -28,6 +29,8 @@ class RpcServer:
         self._health = health.aio.HealthServicer()
         service_pb2_grpc.add_EventServiceServicer_to_server(EventService(engine), self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        self._traces = TraceService(engine)
+        self._server.add_generic_rpc_handlers([self._traces.handler()])
         names = [_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(names, self._server)
 
@@ -45,3 +48,4 @@ class RpcServer:
         self._engine.switchboard.stop()
         self._engine.monitors.stop()
         await self._server.stop(grace=1)
+        await self._traces.close()

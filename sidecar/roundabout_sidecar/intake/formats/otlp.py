@@ -44,8 +44,8 @@ class _Status(msgspec.Struct):
 
 
 class _Span(msgspec.Struct, rename="camel"):
-    trace_id: str
-    span_id: str
+    trace_id: str = ""
+    span_id: str = ""
     parent_span_id: str | None = None
     name: str | None = None
     start_time_unix_nano: _Nanoseconds | None = None
@@ -70,9 +70,29 @@ class _Export(msgspec.Struct, rename="camel"):
 
 def read_spans(document: object) -> list[Span]:
     """Raises FormatError."""
+    return [_span(span) for span in _listed(document)]
+
+
+def read_export(document: object) -> tuple[list[Span], list[str]]:
+    """The good spans, and what is wrong with each of the others. Raises FormatError."""
+    spans, faults = [], []
+    for given in _listed(document):
+        try:
+            span = _span(given)
+        except FormatError as error:
+            faults.append(str(error))
+            continue
+        if span.trace_id.strip("0") and span.span_id.strip("0"):
+            spans.append(span)
+        else:
+            faults.append("traceId and spanId may not be all zeros")
+    return spans, faults
+
+
+def _listed(document: object) -> list[_Span]:
     export = checked(document, _Export, "OTLP JSON")
     return [
-        _span(span)
+        span
         for resource in export.resource_spans or export.batches or []
         for scope in resource.scope_spans or resource.instrumentation_library_spans or []
         for span in scope.spans or []

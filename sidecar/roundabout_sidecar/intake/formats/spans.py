@@ -4,7 +4,7 @@
 may come in any order and more than once. `trace_events` finds the workers in a whole trace.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any, Literal
@@ -50,6 +50,8 @@ _CACHE_WRITE = (
     "gen_ai.usage.cache_creation_input_tokens",
     "llm.token_count.prompt_details.cache_write",
 )
+_IDENTIFYING = (*_KIND, *_AGENT, *_CONVERSATION, *_TOOL, *_MODEL, *_INPUT, *_OUTPUT)
+_DETAILS = (*_ARGUMENTS, *_RESULT, *_CACHE_READ, *_CACHE_WRITE, "llm.cost.total", "error.type")
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,13 @@ class Span:
     def has_usage(self) -> bool:
         return bool(self.count(*_INPUT) or self.count(*_OUTPUT))
 
+    def trimmed(self, *, details: bool) -> "Span":
+        """With only the attributes that place it in a tree, and those that its events need."""
+        keys = _IDENTIFYING + _DETAILS if details else _IDENTIFYING
+        return replace(
+            self, attributes={k: self.attributes[k] for k in keys if k in self.attributes}
+        )
+
     def first(self, *keys: str) -> Any:
         return next((self.attributes[k] for k in keys if self.attributes.get(k) is not None), None)
 
@@ -115,11 +124,18 @@ def span_events(span: Span, worker_id: str) -> list[Event]:
     return list(events)
 
 
-def trace_events(spans: Iterable[Span]) -> list[Event]:
-    """One trace's events in order of time. Work that is under no agent goes to `main`."""
+def span_id_of(event: Event) -> str:
+    return event.idempotency_key.split(":")[1]
+
+
+def trace_events(spans: Iterable[Span], counted: Container[str] = ()) -> list[Event]:
+    """One trace's events in order of time. Work that is under no agent goes to `main`.
+
+    Of two spans for one call, one that has been `counted` already is the one that stands.
+    """
     by_id = {span.span_id: span for span in sorted(spans, key=lambda s: (s.start_us, s.span_id))}
     above = {span.span_id: _known_above(span, by_id) for span in by_id.values() if span.kind}
-    repeats = _repeats(by_id, above)
+    repeats = _repeats(by_id, above, counted)
     agents = {
         span_id: [span.span_id for span in chain if span.kind == "agent"]
         for span_id, chain in above.items()
@@ -161,18 +177,21 @@ def _known_above(span: Span, by_id: Mapping[str, Span]) -> list[Span]:
     return chain
 
 
-def _repeats(by_id: Mapping[str, Span], above: Mapping[str, list[Span]]) -> set[str]:
+def _repeats(
+    by_id: Mapping[str, Span], above: Mapping[str, list[Span]], counted: Container[str]
+) -> set[str]:
     """A framework and the client beneath it may each report the same call."""
     repeats: set[str] = set()
     for span_id, chain in above.items():
         span = by_id[span_id]
         wrappers = list(takewhile(lambda outer: outer.kind == "model", chain))
-        if span.kind == "model" and span.has_usage:
+        paid = any(outer.has_usage and outer.span_id in counted for outer in wrappers)
+        if span.kind == "model" and span.has_usage and not paid:
             repeats.update(wrapper.span_id for wrapper in wrappers)
         elif (span.kind == "model" and wrappers) or (
             span.kind == "tool" and chain and (chain[0].kind, chain[0].tool) == ("tool", span.tool)
         ):
-            repeats.add(span_id)
+            repeats.add(chain[0].span_id if span_id in counted else span_id)
     return repeats
 
 

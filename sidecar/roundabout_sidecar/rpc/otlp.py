@@ -1,0 +1,38 @@
+"""OTLP's TraceService. It deals in bytes, so that nothing is loaded until spans come."""
+
+from typing import TYPE_CHECKING
+
+import grpc
+
+from roundabout_sidecar.engine.engine import Engine
+from roundabout_sidecar.rpc.service import Context, _refusing
+
+if TYPE_CHECKING:
+    from roundabout_sidecar.intake.receiver import Receiver
+
+_SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
+
+
+class TraceService:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._receiver: Receiver | None = None
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        return grpc.method_handlers_generic_handler(
+            _SERVICE, {"Export": grpc.unary_unary_rpc_method_handler(self._export)}
+        )
+
+    async def close(self) -> None:
+        if self._receiver:
+            await self._receiver.close()
+
+    async def _export(self, body: bytes, context: Context) -> bytes:
+        from roundabout_sidecar.intake.receiver import MissingExtra, Receiver
+
+        self._receiver = self._receiver or Receiver(self._engine.publish)
+        try:
+            async with _refusing(context):
+                return await self._receiver.export(body, as_json=False)
+        except MissingExtra as missing:
+            await context.abort(grpc.StatusCode.UNIMPLEMENTED, str(missing))

@@ -1,0 +1,58 @@
+"""OTLP over HTTP, in protobuf or JSON."""
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from roundabout.v1 import event_pb2
+from roundabout_sidecar.core import errors
+from roundabout_sidecar.engine.engine import Engine
+from roundabout_sidecar.intake.receiver import MissingExtra, Receiver
+from roundabout_sidecar.web.programs import body_of
+from roundabout_sidecar.web.replies import reply
+
+_PATH = "/v1/traces"
+_JSON, _PROTOBUF = "application/json", "application/x-protobuf"
+_STATUSES = {errors.FORBIDDEN: 403, errors.UNAVAILABLE: 503}
+
+
+def add_to(app: web.Application, engine: Engine) -> None:
+    receiver = Receiver(engine.publish)
+
+    async def export(request: web.Request) -> web.Response:
+        kind = request.content_type
+        if kind not in (_JSON, _PROTOBUF):
+            return _failure(kind, 415, f"the content type must be {_PROTOBUF} or {_JSON}")
+        try:
+            body = await receiver.export(await body_of(request), as_json=kind == _JSON)
+        except errors.Refused as refused:
+            return _failure(kind, _STATUSES.get(refused.code, 400), str(refused))
+        except web.HTTPRequestEntityTooLarge as error:
+            return _failure(kind, error.status, error.text or "")
+        except MissingExtra as missing:
+            return _failure(kind, 501, str(missing))
+        return web.Response(body=body, content_type=kind)
+
+    app.add_routes([web.post(_PATH, export)])
+    app.on_cleanup.append(lambda _: receiver.close())
+
+
+def admitting_protobuf(check: Middleware) -> Middleware:
+    """Every check holds for exports too, but for the content type, which they check themselves."""
+
+    @web.middleware
+    async def checked(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path != _PATH:
+            return await check(request, handler)
+        headers = request.headers.copy()
+        headers["Content-Type"] = _JSON
+        return await check(request.clone(headers=headers), lambda _: handler(request))
+
+    return checked
+
+
+def _failure(kind: str, status: int, message: str) -> web.Response:
+    if kind != _PROTOBUF:
+        return reply({"message": message}, status)
+    # Like google.rpc.Status, which is not a dependency, Failed has its message in field 2.
+    body = event_pb2.Failed(message=message).SerializeToString()
+    return web.Response(body=body, status=status, content_type=kind)
