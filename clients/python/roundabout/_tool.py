@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar, cast, overload
 
@@ -17,6 +18,10 @@ from roundabout.v1 import event_pb2
 Function = TypeVar("Function", bound=Callable[..., Any])
 Call = TypeVar("Call", bound=ToolCall)
 Namer = Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]
+
+_MARK = "_roundabout_tool"
+# What agent frameworks pass to a tool. It is no argument of the call, and holds the whole run.
+_FRAMEWORK_CONTEXT = re.compile(r"\b(RunContext|RunContextWrapper|ToolContext|ToolRuntime)\b")
 
 
 class _Settings(NamedTuple):
@@ -162,7 +167,14 @@ def _wrap(function: Callable[..., Any], name: str, settings: _Settings) -> Calla
         return value
 
     is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-    return functools.wraps(function)(call_async if is_async else call_sync)
+    wrapper = functools.wraps(function)(call_async if is_async else call_sync)
+    setattr(wrapper, _MARK, True)
+    return wrapper
+
+
+def records_itself(function: object) -> bool:
+    """Whether @tool made this function, or one that it wraps."""
+    return hasattr(function, _MARK)
 
 
 def _size_of(content: object) -> int:
@@ -179,14 +191,15 @@ def _argument_namer(function: Callable[..., Any]) -> Namer:
         parameters = []
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
-    receiver = names[0] if names and names[0] in ("self", "cls") else None
+    hidden = [name for name in names[:1] if name in ("self", "cls")]
+    hidden += [p.name for p in parameters if _FRAMEWORK_CONTEXT.search(str(p.annotation))]
 
     def name_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         named = dict(zip(names, args, strict=False), **kwargs)
         if len(args) > len(names):
             named[rest] = args[len(names) :]
-        if receiver:
-            named.pop(receiver, None)
+        for name in hidden:
+            named.pop(name, None)
         return named
 
     return name_arguments

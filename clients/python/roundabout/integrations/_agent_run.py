@@ -1,0 +1,211 @@
+"""One run of a framework's agent as a worker, opened and ended from separate hooks."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Hashable, Iterator, Mapping, Sequence
+from contextvars import copy_context
+from typing import Any, TypedDict
+
+from roundabout import _options
+from roundabout._calls import ToolCall
+from roundabout._cancel import Cancelled
+from roundabout._feedback import Denied, Expired
+from roundabout._tool import records_itself
+from roundabout._waiting import until
+from roundabout._worker import Worker, _current, worker
+
+_MOST_PAUSED = 10_000
+# The ids of idle workers, by what their framework knows the pause by.
+_paused: OrderedDict[Hashable, dict[str, Any]] = OrderedDict()
+
+
+class Options(TypedDict, total=False):
+    """As for roundabout.worker()."""
+
+    name: str
+    worker_id: str
+    run_id: str
+    owner: str
+    labels: Mapping[str, str]
+    budget_usd: float
+    max_tokens: int
+    max_turns: int
+    max_calls: int
+    timeout: float
+    grants: Sequence[str]
+
+
+def checked(options: Options) -> Options:
+    """Raises for a bad option now, rather than in the middle of a run."""
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    # With an id of its own, the trial leaves ROUNDABOUT_WORKER_ID for the real worker.
+    trial: Options = {"worker_id": _options.random_id("w-"), **options}
+    worker("", **trial)
+    return options
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        install = f"pip install 'roundabout-sidecar[{extra}]'"
+        raise ImportError(f"{error}. This integration needs an extra: {install}") from error
+
+
+def _ids_from(origin: str) -> dict[str, Any]:
+    """The ids that would otherwise be random."""
+    if not origin:
+        return {}
+    digest = hashlib.sha256(origin.encode(errors="replace")).hexdigest()[:16]
+    ids = {}
+    if not (_current.get() or _options.open_run.get() or os.environ.get("ROUNDABOUT_RUN_ID")):
+        ids["run_id"] = f"r-{digest}"
+    if _current.get() or not os.environ.get("ROUNDABOUT_WORKER_ID"):
+        ids["worker_id"] = f"w-{digest}"
+    return ids
+
+
+class Refused(Exception):
+    """A tool call that was not allowed to run or to finish. Its text is for the model."""
+
+
+class AgentRun:
+    def __init__(
+        self, task: str, name: str, options: Options, resumes: Hashable | None, origin: str = ""
+    ) -> None:
+        """`resumes` is the key of a pause in this process. `origin` is the framework's id for
+        where the work began, which gives the same worker in any process."""
+        settings = {"name": name, **_ids_from(origin), **options, **_paused.pop(resumes, {})}
+        self.worker: Worker = worker(task, **settings)
+        self._reporter = self.worker._reporter
+        self._lock = threading.Lock()
+        self._opened = self._ended = False
+
+    def open(self) -> None:
+        """Parallel hooks may all call this. It does not make the worker the current one."""
+        with self._lock:
+            if not (self._opened or self._ended):
+                try:
+                    copy_context().run(self.worker.__enter__)
+                finally:
+                    self._opened = True
+
+    async def open_async(self) -> None:
+        if not self._opened:
+            await asyncio.to_thread(self.open)
+
+    def finish(self, value: object) -> None:
+        with contextlib.suppress(Cancelled):
+            self.worker.result(value)
+        self.end()
+
+    def pause(self, key: Hashable | None) -> None:
+        """Leaves the worker idle, for the run that resumes `key` to carry on."""
+        if key is not None:
+            _paused[key] = {"run_id": self.worker.run_id, "worker_id": self.worker.worker_id}
+            if len(_paused) > _MOST_PAUSED:
+                _paused.popitem(last=False)
+        with contextlib.suppress(Cancelled):
+            self.worker.suspend("waiting to be resumed")
+        self.end()
+
+    def end(self, error: BaseException | None = None) -> None:
+        # The framework's run is over, so a cancel has nothing left to stop.
+        with self._lock, contextlib.suppress(Cancelled):
+            if not self._ended:
+                self._ended = True
+                self.worker.__exit__(None, error, None)
+
+    def check(self) -> None:
+        self._reporter.cancellation.check()
+
+    def steers(self) -> str:
+        """Takes what supervisors have said since the last turn."""
+        return "\n".join(str(each) for each in self.worker.messages() if each.kind == "steer")
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        before = _current.get()
+        _current.set(self.worker)
+        try:
+            yield
+        finally:
+            _current.set(before)
+
+    @contextlib.asynccontextmanager
+    async def interruptible(self) -> AsyncIterator[None]:
+        """A cancel raises Cancelled from the block at once, whichever task it runs in."""
+        task = asyncio.current_task()
+        assert task is not None
+
+        async def interrupt() -> bool:
+            await self._reporter.bell.run_async(until(lambda: self.worker.cancelled, None))
+            return task.cancel()
+
+        self.check()
+        watcher = asyncio.create_task(interrupt())
+        try:
+            with self.current():
+                yield
+        except asyncio.CancelledError:
+            if watcher.done() and task.cancelling() == 1:
+                self.check()
+            raise
+        finally:
+            if not watcher.cancel():
+                task.uncancel()
+        self.check()
+
+    @contextlib.contextmanager
+    def tool(
+        self, name: str, args: object, function: object, pauses: tuple[type[Exception], ...] = ()
+    ) -> Iterator[ToolCall]:
+        """Records a call, unless @tool will. `pauses` are exceptions that mean no failure."""
+        call = self.worker.tool_call(name, args)
+        with self.current(), self._refusals(name):
+            if records_itself(function):
+                yield call
+            else:
+                with _ending(call.__enter__(), pauses):
+                    yield call
+
+    @contextlib.asynccontextmanager
+    async def tool_async(
+        self, name: str, args: object, function: object, pauses: tuple[type[Exception], ...] = ()
+    ) -> AsyncIterator[ToolCall]:
+        call = self.worker.tool_call(name, args)
+        async with self.interruptible():
+            with self._refusals(name):
+                if records_itself(function):
+                    yield call
+                else:
+                    with _ending(await call.__aenter__(), pauses):
+                        yield call
+
+    @contextlib.contextmanager
+    def _refusals(self, tool: str) -> Iterator[None]:
+        try:
+            yield
+        except (Denied, Expired) as refusal:
+            raise Refused(f"The supervisor refused {tool}: {refusal}") from refusal
+        except Cancelled as cancel:
+            if self.worker.cancelled:
+                raise
+            # Only a sub-agent was cancelled, and its caller carries on.
+            raise Refused(f"The supervisor cancelled {tool}: {cancel}") from cancel
+
+
+@contextlib.contextmanager
+def _ending(call: ToolCall, pauses: tuple[type[Exception], ...]) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        call.__exit__(None, None if isinstance(error, pauses) else error, None)
+        raise
+    call.__exit__(None, None, None)

@@ -1,0 +1,232 @@
+"""Supervises the OpenAI Agents SDK: call `supervise()` once, and use `Runner` as before."""
+
+import asyncio
+import copy
+import dataclasses
+import functools
+import inspect
+import json
+from collections.abc import Callable
+from contextvars import ContextVar, copy_context
+from typing import Any, Unpack
+
+from roundabout._calls import ModelCall
+from roundabout.integrations._agent_run import AgentRun, Options, Refused, checked, needs_extra
+
+with needs_extra("openai-agents"):
+    from agents import (
+        Agent,
+        AgentBase,
+        FunctionTool,
+        ModelResponse,
+        RunConfig,
+        RunHooks,
+        RunResult,
+        RunResultStreaming,
+        RunState,
+        Tool,
+        ToolApprovalItem,
+    )
+    from agents.run import AgentRunner, CallModelData, ModelInputData, set_default_agent_runner
+
+__all__ = ["supervise"]
+
+_active: ContextVar[AgentRun | None] = ContextVar("roundabout.openai_agents", default=None)
+_get_all_tools = AgentBase.get_all_tools
+
+
+def supervise(**options: Unpack[Options]) -> None:
+    """Makes every run in this process a worker. The options, those of roundabout.worker(),
+    are for outermost runs: an agent that one of them calls is its child."""
+    set_default_agent_runner(_Runner(checked(options)))
+    # Run hooks can neither refuse a call nor see it fail, so the tools themselves are wrapped.
+    AgentBase.get_all_tools = _get_supervised_tools  # type: ignore[method-assign]
+
+
+class _Runner(AgentRunner):
+    def __init__(self, options: Options) -> None:
+        self._options = options
+
+    async def run(self, starting_agent: Agent[Any], input: Any, **kwargs: Any) -> RunResult:
+        hooks = self._prepare(starting_agent, input, kwargs)
+        outer = _active.set(hooks.run)
+        try:
+            await hooks.run.open_async()
+            async with hooks.run.interruptible():
+                result = await super().run(starting_agent, input, **kwargs)
+        except BaseException as error:
+            hooks.fail(error)
+            raise
+        finally:
+            _active.reset(outer)
+        hooks.finish(result)
+        return result
+
+    def run_streamed(
+        self, starting_agent: Agent[Any], input: Any, **kwargs: Any
+    ) -> RunResultStreaming:
+        hooks = self._prepare(starting_agent, input, kwargs)
+        with hooks.run.current():
+            context = copy_context()
+        context.run(_active.set, hooks.run)
+        try:
+            hooks.run.open()
+            start = super().run_streamed
+            result = context.run(lambda: start(starting_agent, input, **kwargs))
+        except BaseException as error:
+            hooks.fail(error)
+            raise
+
+        def end(task: asyncio.Task[Any]) -> None:
+            if error := asyncio.CancelledError() if task.cancelled() else task.exception():
+                hooks.fail(error)
+            elif result.final_output is None and not result.interruptions:
+                hooks.fail(RuntimeError("the stream ended with no final output"))
+            else:
+                hooks.finish(result)
+
+        assert result.run_loop_task is not None
+        result.run_loop_task.add_done_callback(end)
+        return result
+
+    def _prepare(self, agent: Agent[Any], given: Any, kwargs: dict[str, Any]) -> "_Hooks":
+        """Makes the run, and adds its hooks and its steering to the caller's arguments."""
+        resumes = None
+        if isinstance(given, RunState):
+            resumes, given = (
+                _pause_key(agent.name, given.get_interruptions()),
+                given._original_input,
+            )
+        run = AgentRun(_task(given), agent.name, {} if _active.get() else self._options, resumes)
+        config = kwargs.get("run_config") or RunConfig()
+        config = RunConfig(**config) if isinstance(config, dict) else config
+        steering = _Steering(run, config.call_model_input_filter)
+        kwargs["run_config"] = dataclasses.replace(config, call_model_input_filter=steering)
+        hooks = kwargs["hooks"] = _Hooks(run, agent.name, kwargs.get("hooks") or RunHooks(), config)
+        return hooks
+
+
+class _Steering:
+    """The SDK keeps nothing that a filter adds, so steers go with every later turn."""
+
+    def __init__(self, run: AgentRun, first: Callable[..., Any] | None) -> None:
+        self._run = run
+        # A sub-agent inherits its caller's configuration, but not its steers.
+        self._first: Callable[..., Any] | None = (
+            first._first if isinstance(first, _Steering) else first
+        )
+        self._heard: list[str] = []
+
+    async def __call__(self, data: CallModelData[Any]) -> ModelInputData:
+        filtered = self._first(data) if self._first else data.model_data
+        given: ModelInputData = await filtered if inspect.isawaitable(filtered) else filtered
+        if steers := self._run.steers():
+            self._heard.append(steers)
+        if not self._heard:
+            return given
+        instructions = "\n\n".join(filter(None, [given.instructions, *self._heard]))
+        return ModelInputData(given.input, instructions)
+
+
+class _Hooks(RunHooks[Any]):
+    """Reports model calls, and passes every hook on to the caller's own."""
+
+    def __init__(self, run: AgentRun, agent: str, theirs: RunHooks[Any], config: RunConfig) -> None:
+        self.run = run
+        self._agent = agent
+        self._theirs = theirs
+        self._model = config.model
+        self._call: ModelCall | None = None
+        for hook in vars(RunHooks.__origin__).keys() - vars(_Hooks).keys():  # type: ignore[attr-defined]
+            if hook.startswith("on_"):
+                setattr(self, hook, getattr(theirs, hook))
+
+    async def on_llm_start(self, context: Any, agent: Agent[Any], *args: Any) -> None:
+        await self._theirs.on_llm_start(context, agent, *args)
+        model = self._model or agent.model
+        name = model if isinstance(model, str) else getattr(model, "model", "")
+        self._end_call(None)
+        self._call = await self.run.worker.model_call(name, step=agent.name).__aenter__()
+
+    async def on_llm_end(self, context: Any, agent: Agent[Any], response: ModelResponse) -> None:
+        if self._call:
+            cache = response.usage.input_tokens_details
+            self._call.usage(
+                input_tokens=response.usage.input_tokens,
+                output_tokens=response.usage.output_tokens,
+                cache_read_tokens=cache.cached_tokens,
+                cache_write_tokens=getattr(cache, "cache_write_tokens", None),
+                inclusive=True,
+            )
+        self._end_call(None)
+        await self._theirs.on_llm_end(context, agent, response)
+        self.run.check()
+
+    def finish(self, result: RunResult | RunResultStreaming) -> None:
+        self._end_call(None)
+        if result.interruptions:
+            self.run.pause(_pause_key(self._agent, result.interruptions))
+        else:
+            self.run.finish(result.final_output)
+
+    def fail(self, error: BaseException) -> None:
+        self._end_call(error)
+        self.run.end(error)
+
+    def _end_call(self, error: BaseException | None) -> None:
+        call, self._call = self._call, None
+        if call:
+            call.__exit__(None, error, None)
+
+
+async def _get_supervised_tools(self: AgentBase[Any], run_context: Any) -> list[Tool]:
+    tools = await _get_all_tools(self, run_context)
+    return [_supervised(tool) if isinstance(tool, FunctionTool) else tool for tool in tools]
+
+
+def _supervised(original: FunctionTool) -> FunctionTool:
+    tool = copy.copy(original)
+    # Beneath the SDK's error handling, which turns each exception into one fixed string.
+    holder: object = tool.on_invoke_tool
+    holder, slot = (
+        (holder, "_invoke_tool_impl")
+        if hasattr(holder, "_invoke_tool_impl")
+        else (tool, "on_invoke_tool")
+    )
+    invoke = getattr(holder, slot)
+    function = getattr(original, "__wrapped__", None)
+
+    @functools.wraps(invoke)
+    async def supervised(context: Any, arguments: str) -> Any:
+        if (run := _active.get()) is None:
+            return await invoke(context, arguments)
+        try:
+            async with run.tool_async(tool.qualified_name, _decoded(arguments), function) as call:
+                value = await invoke(context, arguments)
+                call.result(value)
+        except Refused as refusal:
+            return str(refusal)
+        return value
+
+    setattr(holder, slot, supervised)
+    return tool
+
+
+def _decoded(arguments: str) -> object:
+    try:
+        return json.loads(arguments or "{}")
+    except ValueError:
+        return arguments
+
+
+def _task(given: Any) -> str:
+    if isinstance(given, str):
+        return given
+    asked = (m for m in reversed(given) if isinstance(m, dict) and m.get("role") == "user")
+    content = next(asked, {}).get("content") or ""
+    return content if isinstance(content, str) else " ".join(p.get("text", "") for p in content)
+
+
+def _pause_key(agent: str, waiting: list[ToolApprovalItem]) -> tuple[str, ...]:
+    """A sub-agent and its caller wait on the same calls, so the key names the agent too."""
+    return agent, *sorted(item.call_id or "" for item in waiting)

@@ -1,0 +1,142 @@
+"""Supervises Pydantic AI agents: `Agent(model, capabilities=[Roundabout()])`."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Self, Unpack
+
+from roundabout.integrations._agent_run import AgentRun, Options, Refused, checked, needs_extra
+
+with needs_extra("pydantic-ai"):
+    from pydantic_ai import AgentRunResult, DeferredToolRequests, RunContext
+    from pydantic_ai.capabilities import (
+        AbstractCapability,
+        WrapModelRequestHandler,
+        WrapRunHandler,
+        WrapToolExecuteHandler,
+    )
+    from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ToolFailed
+    from pydantic_ai.messages import (
+        ModelMessage,
+        ModelRequest,
+        ModelResponse,
+        ToolCallPart,
+        ToolReturnPart,
+        UserPromptPart,
+    )
+    from pydantic_ai.models import ModelRequestContext
+    from pydantic_ai.tools import ToolDefinition
+
+__all__ = ["Roundabout"]
+
+
+class Roundabout(AbstractCapability[Any]):
+    """Makes each run of the agent a worker. It takes the options of roundabout.worker()."""
+
+    # Set on each run's own copy.
+    _run: AgentRun
+
+    def __init__(self, **options: Unpack[Options]) -> None:
+        self._options = checked(options)
+
+    async def for_run(self, ctx: RunContext[Any]) -> Self:
+        return copy.copy(self)
+
+    async def wrap_run(
+        self, ctx: RunContext[Any], *, handler: WrapRunHandler
+    ) -> AgentRunResult[Any]:
+        name = (ctx.agent.name if ctx.agent else None) or ""
+        resumes = _pause_key(ctx.messages)
+        run = self._run = AgentRun(_task(ctx), name, self._options, resumes, _origin(ctx))
+        try:
+            await run.open_async()
+            with run.current():
+                result = await handler()
+        except BaseException as error:
+            run.end(error)
+            raise
+        if isinstance(result.output, DeferredToolRequests):
+            run.pause(_pause_key(result.all_messages()))
+        else:
+            run.finish(result.output)
+        return result
+
+    async def process_history(
+        self, ctx: RunContext[Any], messages: list[ModelMessage]
+    ) -> list[ModelMessage]:
+        if isinstance(request := messages[-1], ModelRequest) and (steers := self._run.steers()):
+            request = copy.copy(request)
+            request.parts = [*request.parts, UserPromptPart(steers)]
+            return [*messages[:-1], request]
+        return messages
+
+    async def wrap_model_request(
+        self,
+        ctx: RunContext[Any],
+        *,
+        request_context: ModelRequestContext,
+        handler: WrapModelRequestHandler,
+    ) -> ModelResponse:
+        model = request_context.model.model_name
+        async with self._run.interruptible(), self._run.worker.model_call(model) as call:
+            response = await handler(request_context)
+            call.usage(
+                model=response.model_name,
+                input_tokens=response.usage.input_tokens,
+                output_tokens=response.usage.output_tokens,
+                cache_read_tokens=response.usage.cache_read_tokens,
+                cache_write_tokens=response.usage.cache_write_tokens,
+                inclusive=True,
+            )
+        return response
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: dict[str, Any],
+        handler: WrapToolExecuteHandler,
+    ) -> Any:
+        name, pauses = call.tool_name, (ApprovalRequired, CallDeferred)
+        try:
+            async with self._run.tool_async(name, args, _function(ctx, name), pauses) as recorded:
+                value = await handler(args)
+                recorded.result(value)
+        except Refused as refusal:
+            raise ToolFailed(str(refusal)) from refusal
+        return value
+
+
+def _task(ctx: RunContext[Any]) -> str:
+    """The prompt. A resumed run has none, and takes the last in its history."""
+    parts = (part for message in reversed(ctx.messages) for part in message.parts)
+    prompt = ctx.prompt or next((p.content for p in parts if isinstance(p, UserPromptPart)), "")
+    if isinstance(prompt, str):
+        return prompt
+    return " ".join(each for each in prompt if isinstance(each, str))
+
+
+def _pause_key(messages: Sequence[ModelMessage]) -> str | None:
+    """The id of the run that the history ends with."""
+    return next((m.run_id for m in reversed(messages) if isinstance(m, ModelResponse)), None)
+
+
+def _origin(ctx: RunContext[Any]) -> str:
+    """The id of the run that was given the prompt: this one, unless it resumes tool calls."""
+    replies = [message for message in ctx.messages if isinstance(message, ModelResponse)]
+    if ctx.prompt is None and replies and replies[-1].tool_calls:
+        for message in reversed(ctx.messages):
+            kinds = set(map(type, message.parts))
+            if UserPromptPart in kinds and ToolReturnPart not in kinds:
+                return message.run_id or ""
+    return ctx.run_id or ""
+
+
+def _function(ctx: RunContext[Any], name: str) -> object:
+    """The Python function behind a tool, if there is one."""
+    tool: object = ctx.tool_manager and (ctx.tool_manager.tools or {}).get(name)
+    while source := getattr(tool, "source_tool", None):
+        tool = source
+    schema = getattr(getattr(tool, "call_func", None), "__self__", None)
+    return getattr(schema, "function", None)
