@@ -10,8 +10,8 @@ import pytest
 from roundabout.v1 import service_pb2 as pb
 from roundabout_sidecar.core.errors import UNAVAILABLE, Refused
 from roundabout_sidecar.core.policy import Web
+from roundabout_sidecar.engine.receiver import Receiver
 from roundabout_sidecar.intake.formats.spans import Span
-from roundabout_sidecar.intake.receiver import Receiver
 from roundabout_sidecar.intake.traces import QUIET_SECONDS, WaitingRoom
 from roundabout_sidecar.web import server
 

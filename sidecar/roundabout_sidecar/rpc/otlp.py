@@ -8,7 +8,7 @@ from roundabout_sidecar.engine.engine import Engine
 from roundabout_sidecar.rpc.service import Context, _refusing
 
 if TYPE_CHECKING:
-    from roundabout_sidecar.intake.receiver import Receiver
+    from roundabout_sidecar.engine.receiver import Receiver
 
 _SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
 
@@ -28,7 +28,7 @@ class TraceService:
             await self._receiver.close()
 
     async def _export(self, body: bytes, context: Context) -> bytes:
-        from roundabout_sidecar.intake.receiver import MissingExtra, Receiver
+        from roundabout_sidecar.engine.receiver import MissingExtra, Receiver
 
         self._receiver = self._receiver or Receiver(self._engine.publish)
         try:

@@ -10,6 +10,8 @@ from roundabout_sidecar.core.policy import Web
 
 EVENTS_PATH = "/api/events"
 TICKER_PATH = "/ticker.js"
+# It checks its own content types, none of which a form can send.
+TRACES_PATH = "/v1/traces"
 
 _LOCAL_NAMES = ("localhost", "127.0.0.1", "::1")
 _HEADERS = {
@@ -45,7 +47,8 @@ class Fence:
                     FORBIDDEN, "other sites may only read events, if in web.embed_origins"
                 )
         # No form can send this type, so not even an old browser can be tricked into a command.
-        if request.method == "POST" and request.content_type != "application/json":
+        needs_json = request.method == "POST" and request.path != TRACES_PATH
+        if needs_json and request.content_type != "application/json":
             raise Refused(INVALID, "the content type must be application/json")
         return await handler(request)
 

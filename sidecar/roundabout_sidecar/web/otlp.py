@@ -1,16 +1,15 @@
 """OTLP over HTTP, in protobuf or JSON."""
 
 from aiohttp import web
-from aiohttp.typedefs import Handler, Middleware
 
 from roundabout.v1 import event_pb2
 from roundabout_sidecar.core import errors
 from roundabout_sidecar.engine.engine import Engine
-from roundabout_sidecar.intake.receiver import MissingExtra, Receiver
+from roundabout_sidecar.engine.receiver import MissingExtra, Receiver
+from roundabout_sidecar.web.fence import TRACES_PATH
 from roundabout_sidecar.web.programs import body_of
 from roundabout_sidecar.web.replies import reply
 
-_PATH = "/v1/traces"
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
 _STATUSES = {errors.FORBIDDEN: 403, errors.UNAVAILABLE: 503}
 
@@ -32,22 +31,8 @@ def add_to(app: web.Application, engine: Engine) -> None:
             return _failure(kind, 501, str(missing))
         return web.Response(body=body, content_type=kind)
 
-    app.add_routes([web.post(_PATH, export)])
+    app.add_routes([web.post(TRACES_PATH, export)])
     app.on_cleanup.append(lambda _: receiver.close())
-
-
-def admitting_protobuf(check: Middleware) -> Middleware:
-    """Every check holds for exports too, but for the content type, which they check themselves."""
-
-    @web.middleware
-    async def checked(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path != _PATH:
-            return await check(request, handler)
-        headers = request.headers.copy()
-        headers["Content-Type"] = _JSON
-        return await check(request.clone(headers=headers), lambda _: handler(request))
-
-    return checked
 
 
 def _failure(kind: str, status: int, message: str) -> web.Response:

@@ -20,7 +20,7 @@ async def start(
     """Returns the function that stops it."""
     fence = Fence(host, rules)
     app = web.Application(
-        middlewares=[refusals_as_json, otlp.admitting_protobuf(fence.check)],
+        middlewares=[refusals_as_json, fence.check],
         client_max_size=_LARGEST_BODY,
     )
     app.on_response_prepare.append(fence.add_headers)
