@@ -9,7 +9,7 @@ from aiohttp import web
 from roundabout_sidecar.core.keyring import Keyring
 from roundabout_sidecar.core.policy import Web
 from roundabout_sidecar.engine.engine import Engine
-from roundabout_sidecar.web import api, events, pages
+from roundabout_sidecar.web import api, events, hooks, otlp, pages
 from roundabout_sidecar.web.fence import Fence
 from roundabout_sidecar.web.guard import Guard
 from roundabout_sidecar.web.replies import refusals_as_json
@@ -29,6 +29,8 @@ def application(
     )
     app.on_response_prepare.append(fence.add_headers)
     app.add_routes([*api.Api(engine).routes(), *events.routes(engine), *guard.routes(), *files])
+    app.add_routes(hooks.routes(engine))
+    otlp.add_to(app, engine)
     return app
 
 
