@@ -1,0 +1,20 @@
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: roundabout
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: roundabout}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: {roundabout/client: "true"}
+      ports:
+        - port: grpc
+        - port: web
+    - from:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: monitoring}
+      ports:
+        - port: roundabout-ops

@@ -1,0 +1,2 @@
+resources: [../../../deploy/kubernetes/shared]
+components: [../../../deploy/kubernetes/tls]
