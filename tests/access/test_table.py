@@ -5,6 +5,9 @@ import itertools
 
 import grpc
 import pytest
+from google.protobuf import json_format
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceServiceStub
 
 from roundabout.v1 import service_pb2 as pb
 from roundabout.v1.service_pb2_grpc import EventServiceStub
@@ -48,6 +51,18 @@ def decision(**kind):
 def record(owner):
     origin = {"origin_log": "a" * 16, "origin_position": next(_numbers)}
     return {"owner": owner or "acme", "run_id": "old", "type": "run_opened", "run": {}, **origin}
+
+
+def hook(_):
+    return {"hook_event_name": "UserPromptSubmit", "session_id": "r2", "prompt": "go"}
+
+
+def traces(_):
+    number = next(_numbers)
+    span = {"traceId": f"{number:032x}", "spanId": f"{number:016x}", "name": "invoke_agent"}
+    span["startTimeUnixNano"] = span["endTimeUnixNano"] = str(10**18)
+    span["attributes"] = [{"key": "gen_ai.operation.name", "value": {"stringValue": span["name"]}}]
+    return {"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}
 
 
 # The RPC, who may call it, and a request that names an owner.
@@ -94,6 +109,8 @@ ROUTES = [
 OWNERLESS_ROUTES = [
     ("GET /api/session", READERS, None),
     ("POST /api/session", READERS, lambda _: {}),
+    ("POST /hooks/claude-code", WRITERS, hook),
+    ("POST /v1/traces", WRITERS, traces),
     ("DELETE /api/session", OPEN, None),
     ("OPTIONS /api/events", OPEN, None),
 ]
@@ -177,6 +194,38 @@ async def test_a_route_by_role_and_owner(daemon, guarded, row):
         return call_route(guarded, route, body, owner, token)
 
     await check_row(daemon, guarded, call, allowed, names_owner=row in ROUTES)
+
+
+async def export(guarded, token):
+    request = json_format.ParseDict(traces(""), otlp.ExportTraceServiceRequest())
+    span = request.resource_spans[0].scope_spans[0].spans[0]
+    # OTLP's JSON has ids in hex, which protobuf has read as base64.
+    span.trace_id, span.span_id = span.trace_id[-16:], span.span_id[-8:]
+    try:
+        return "OK", str(
+            await TraceServiceStub(guarded.channel).Export(request, metadata=metadata(token))
+        )
+    except grpc.RpcError as error:
+        return error.code().name, error.details()
+
+
+async def test_the_trace_service_by_role(daemon, guarded):
+    await check_row(
+        daemon, guarded, lambda _, token: export(guarded, token), WRITERS, names_owner=False
+    )
+
+
+async def test_hooks_and_traces_belong_to_the_tokens_owner(daemon, guarded):
+    token = guarded.tokens["worker", "acme"]
+    known = len(await daemon.records())
+    await export(guarded, token)
+    await call_route(guarded, "POST /v1/traces", traces, "", token)
+    await call_route(guarded, "POST /hooks/claude-code", hook, "", token)
+    runs = {(each.owner, each.run_id) for each in (await daemon.records())[known:]}
+    assert [owner for owner, _ in runs] == ["acme"] * 3
+    await daemon.cancel({"owner": "acme", "run_id": "r2"})
+    _, told = await call_route(guarded, "POST /hooks/claude-code", hook, "", token)
+    assert "stopReason" in told
 
 
 async def test_every_rpc_and_route_has_a_row(daemon, guarded):

@@ -114,7 +114,9 @@ class Engine:
     async def publish(
         self, request: service_pb2.PublishRequest, owner: str = ""
     ) -> service_pb2.PublishResponse:
-        """With an owner, the events of any other are rejected."""
+        """With an owner, events that name none are its own, and any other's are rejected."""
+        for event in request.events if owner else ():
+            event.owner = event.owner or owner
         response = service_pb2.PublishResponse()
         workers: set[Identity] = set()
         if request.acks:

@@ -104,6 +104,25 @@ class Receiver:
         return receipts
 
 
+class Receivers:
+    """One for each owner, since spans wait to be stored until after their caller has gone."""
+
+    def __init__(
+        self, publish: Callable[[PublishRequest, str], Awaitable[PublishResponse]]
+    ) -> None:
+        self._publish = publish
+        self._by_owner: dict[str, Receiver] = {}
+
+    def of(self, owner: str) -> Receiver:
+        if owner not in self._by_owner:
+            self._by_owner[owner] = Receiver(lambda request: self._publish(request, owner))
+        return self._by_owner[owner]
+
+    async def close(self) -> None:
+        for receiver in list(self._by_owner.values()):
+            await receiver.close()
+
+
 def _read(body: bytes, as_json: bool) -> tuple[list[Span], list[str]]:
     try:
         return read_export(DECODER.decode(body.decode()) if as_json else _from_protobuf(body))

@@ -15,6 +15,7 @@ from roundabout_sidecar.rpc.statuses import Context, refusing
 
 _EVENTS = "/roundabout.v1.EventService/"
 _REFLECTION = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
+_TRACES = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 _OPEN = {"/grpc.health.v1.Health/Check", "/grpc.health.v1.Health/Watch"}
 # The least that each needs. Caller.admit asks for more where a request's contents call for it.
 _OPERATIONS = {
@@ -32,6 +33,7 @@ _OPERATIONS = {
     _EVENTS + "ListRuns": Operation.READ,
     _EVENTS + "GetRun": Operation.READ,
     _EVENTS + "GetDocument": Operation.READ,
+    _TRACES: Operation.PUBLISH,
     _REFLECTION: Operation.READ,
 }
 
@@ -51,12 +53,12 @@ class Guard(grpc.aio.ServerInterceptor):
         serve = getattr(handler, shape)
         digest = bearer(dict(details.invocation_metadata or ()).get("authorization", ""))
 
-        async def guarded(request: Any, context: Context) -> Message | None:
+        async def guarded(request: Any, context: Context) -> Any:
             async with refusing(context), self._until_revoked(digest):
                 caller = Caller(self._keyring.identify(digest))
                 caller.require(_OPERATIONS.get(details.method))
                 current_caller.set(caller)
-                # Other services' messages name no owner. What they publish, they admit themselves.
+                # Other services' messages name no owner. They publish as the caller's.
                 if details.method.startswith(_EVENTS):
                     if handler.request_streaming:
                         request = _admitted(caller, request)
@@ -84,13 +86,13 @@ async def _admitted(caller: Caller, requests: AsyncIterator[Message]) -> AsyncIt
         yield request
 
 
-async def _answer(caller: Caller, serving: Any, context: Context) -> Message | None:
+async def _answer(caller: Caller, serving: Any, context: Context) -> Any:
     if inspect.isasyncgen(serving):
         async for frame in serving:
             await send(context, frame)
         return None
-    reply: Message | None = await serving
-    if reply is not None:
+    reply = await serving
+    if isinstance(reply, Message):
         caller.translate(reply)
     return reply
 

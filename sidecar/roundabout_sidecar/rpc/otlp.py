@@ -4,11 +4,12 @@ from typing import TYPE_CHECKING
 
 import grpc
 
+from roundabout_sidecar.core.access import current_caller
 from roundabout_sidecar.engine.engine import Engine
-from roundabout_sidecar.rpc.service import Context, _refusing
+from roundabout_sidecar.rpc.statuses import Context
 
 if TYPE_CHECKING:
-    from roundabout_sidecar.engine.receiver import Receiver
+    from roundabout_sidecar.engine.receiver import Receivers
 
 _SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
 
@@ -16,7 +17,7 @@ _SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
 class TraceService:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._receiver: Receiver | None = None
+        self._receivers: Receivers | None = None
 
     def handler(self) -> grpc.GenericRpcHandler:
         return grpc.method_handlers_generic_handler(
@@ -24,15 +25,14 @@ class TraceService:
         )
 
     async def close(self) -> None:
-        if self._receiver:
-            await self._receiver.close()
+        if self._receivers:
+            await self._receivers.close()
 
     async def _export(self, body: bytes, context: Context) -> bytes:
-        from roundabout_sidecar.engine.receiver import MissingExtra, Receiver
+        from roundabout_sidecar.engine.receiver import MissingExtra, Receivers
 
-        self._receiver = self._receiver or Receiver(self._engine.publish)
+        self._receivers = self._receivers or Receivers(self._engine.publish)
         try:
-            async with _refusing(context):
-                return await self._receiver.export(body, as_json=False)
+            return await self._receivers.of(current_caller.get().owner).export(body, as_json=False)
         except MissingExtra as missing:
             await context.abort(grpc.StatusCode.UNIMPLEMENTED, str(missing))

@@ -9,7 +9,7 @@ from aiohttp.typedefs import Handler
 
 from roundabout_sidecar.core.access import Caller, Operation, current_caller
 from roundabout_sidecar.core.keyring import Keyring, Unauthenticated, bearer
-from roundabout_sidecar.web.fence import EVENTS_PATH
+from roundabout_sidecar.web.fence import EVENTS_PATH, TRACES_PATH
 from roundabout_sidecar.web.replies import reply
 
 _SESSION_PATH = "/api/session"
@@ -28,6 +28,8 @@ _OPERATIONS = {
     ("GET", "/api/records/{position}"): Operation.READ,
     ("GET", "/api/search"): Operation.READ,
     ("POST", "/api/commands"): Operation.COMMAND,
+    ("POST", "/hooks/claude-code"): Operation.PUBLISH,
+    ("POST", TRACES_PATH): Operation.PUBLISH,
 }
 
 

@@ -11,6 +11,7 @@ from roundabout.v1 import record_pb2, service_pb2
 from roundabout.v1.event_pb2 import Event
 from roundabout.v1.state_pb2 import Worker
 from roundabout_sidecar.core import errors, inbox
+from roundabout_sidecar.core.access import current_caller
 from roundabout_sidecar.core.errors import Refused
 from roundabout_sidecar.core.events import REJECTED, RETRY_LATER
 from roundabout_sidecar.core.tree import DEFAULT_OWNER
@@ -45,6 +46,7 @@ class _Exchange:
     def __init__(self, engine: Engine, hook: hooks.Hook) -> None:
         self._engine = engine
         self._hook = hook
+        self._owner = current_caller.get().owner or DEFAULT_OWNER
         self._commands: list[record_pb2.Command] = []
 
     async def run(self) -> dict[str, Any]:
@@ -56,7 +58,7 @@ class _Exchange:
         if events and hook.agent_id:
             events[:0] = hooks.opening(hook, MAIN_WORKER, await self._peek(MAIN_WORKER))
         if hook.leaves_no_agents:
-            asked = service_pb2.ListWorkersRequest(owner=DEFAULT_OWNER, run_id=hook.run_id)
+            asked = service_pb2.ListWorkersRequest(owner=self._owner, run_id=hook.run_id)
             live = await self._engine.reads.list_workers(asked)
             events += hooks.agents_left(hook, live.workers)
 
@@ -122,7 +124,9 @@ class _Exchange:
         self, events: list[Event], *, sure: bool = True
     ) -> list[service_pb2.Receipt]:
         """Raises Refused if storage is in trouble, unless the reply must go out regardless."""
-        response = await self._engine.publish(service_pb2.PublishRequest(events=events))
+        response = await self._engine.publish(
+            service_pb2.PublishRequest(events=events), self._owner
+        )
         for receipt in response.receipts:
             if sure and receipt.status == RETRY_LATER:
                 raise Refused(errors.UNAVAILABLE, receipt.refusal.message)
@@ -132,7 +136,7 @@ class _Exchange:
 
     async def _peek(self, worker_id: str) -> Worker | None:
         run_id = self._hook.run_id
-        ref = record_pb2.WorkerRef(owner=DEFAULT_OWNER, run_id=run_id, worker_id=worker_id)
+        ref = record_pb2.WorkerRef(owner=self._owner, run_id=run_id, worker_id=worker_id)
         try:
             peeked = await self._engine.reads.peek(service_pb2.PeekRequest(worker=ref))
         except Refused as refused:

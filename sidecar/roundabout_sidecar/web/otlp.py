@@ -4,8 +4,9 @@ from aiohttp import web
 
 from roundabout.v1 import event_pb2
 from roundabout_sidecar.core import errors
+from roundabout_sidecar.core.access import current_caller
 from roundabout_sidecar.engine.engine import Engine
-from roundabout_sidecar.engine.receiver import MissingExtra, Receiver
+from roundabout_sidecar.engine.receiver import MissingExtra, Receivers
 from roundabout_sidecar.web.fence import TRACES_PATH
 from roundabout_sidecar.web.programs import body_of
 from roundabout_sidecar.web.replies import reply
@@ -15,12 +16,13 @@ _STATUSES = {errors.FORBIDDEN: 403, errors.UNAVAILABLE: 503}
 
 
 def add_to(app: web.Application, engine: Engine) -> None:
-    receiver = Receiver(engine.publish)
+    receivers = Receivers(engine.publish)
 
     async def export(request: web.Request) -> web.Response:
         kind = request.content_type
         if kind not in (_JSON, _PROTOBUF):
             return _failure(kind, 415, f"the content type must be {_PROTOBUF} or {_JSON}")
+        receiver = receivers.of(current_caller.get().owner)
         try:
             body = await receiver.export(await body_of(request), as_json=kind == _JSON)
         except errors.Refused as refused:
@@ -32,7 +34,7 @@ def add_to(app: web.Application, engine: Engine) -> None:
         return web.Response(body=body, content_type=kind)
 
     app.add_routes([web.post(TRACES_PATH, export)])
-    app.on_cleanup.append(lambda _: receiver.close())
+    app.on_cleanup.append(lambda _: receivers.close())
 
 
 def _failure(kind: str, status: int, message: str) -> web.Response:
