@@ -28,7 +28,7 @@ class WebListener:
         self._socket = socket.create_server((host, port), family=family)
         self.port: int = self._socket.getsockname()[1]
         self._stop: Callable[[], Awaitable[None]] | None = None
-        self._keyring = keyring or Keyring()
+        self._keyring = keyring
         self._tls = tls
         self._waiting = asyncio.create_task(self._serve_on_demand(host, engine, rules))
 
@@ -43,8 +43,7 @@ class WebListener:
         await asyncio.to_thread(importlib.import_module, "aiohttp.web")
         from roundabout_sidecar.web import server
 
-        app = server.application(host, engine, rules, self._keyring)
-        self._stop = await server.start(app, self._socket, self._tls)
+        self._stop = await server.start(self._socket, host, engine, rules, self._keyring, self._tls)
 
     async def close(self) -> None:
         self._waiting.cancel()

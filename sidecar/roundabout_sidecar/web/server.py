@@ -35,9 +35,15 @@ def application(
 
 
 async def start(
-    app: web.Application, listening: socket.socket, tls: ssl.SSLContext | None
+    listening: socket.socket,
+    host: str,
+    engine: Engine,
+    rules: Callable[[], Web],
+    keyring: Keyring | None = None,
+    tls: ssl.SSLContext | None = None,
 ) -> Callable[[], Awaitable[None]]:
     """Returns the function that stops it."""
+    app = application(host, engine, rules, keyring or Keyring())
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.5)
     await runner.setup()
     await web.SockSite(runner, listening, ssl_context=tls).start()
