@@ -72,6 +72,10 @@ def _about_ours(world: World, worker: Worker, entry: Entry) -> bool:
     record, state = entry.record, worker.state
     if record.type == "command":
         _obey(world, worker, entry)
+    elif record.type == "command_applied":
+        # By an earlier attempt, on another node.
+        if applied := state.inbox.pop(record.status.command_id, None):
+            _hold_back(world, worker, applied.id)
     elif record.ending.inferred and record.event.attempt == state.attempt and state.live:
         # It took our silence for death.
         world.append(worker, "worker_revived", cause=entry.position)
@@ -91,10 +95,33 @@ def _obey(world: World, worker: Worker, entry: Entry) -> None:
             inbox.keep(world, worker, entry)
             commands.cancel(world, worker, command, entry.position)
         case "revoke" if state.cancel:
-            state.cancel = None
+            _revoke(world, worker, entry)
             inbox.keep(world, worker, entry)
         case "steer":
             inbox.keep(world, worker, entry)
+
+
+def _revoke(world: World, top: Worker, entry: Entry) -> None:
+    """Its issuer may not have known of the workers here that the cancel reached."""
+    if not (revoked := top.state.cancel):
+        return
+    for worker in top.subtree():
+        if worker.state.cancel and worker.state.cancel.id == revoked.id:
+            worker.state.cancel = None
+            world.touch(worker)
+            _hold_back(world, worker, revoked.id)
+            if worker is not top and not worker.state.foreign:
+                inbox.issue(world, worker, entry.record.command, cause=entry.position)
+
+
+def _hold_back(world: World, worker: Worker, command_id: str) -> None:
+    """A node that is catching up does not push a command that is already a thing of the past."""
+    past = command_id, worker.ref()
+    world.changes.commands[:] = [
+        (link, command)
+        for link, command in world.changes.commands
+        if (command.command_id, command.worker) != past
+    ]
 
 
 def _about_theirs(world: World, worker: Worker, relative: Worker | None, entry: Entry) -> bool:
@@ -120,9 +147,10 @@ def _about_theirs(world: World, worker: Worker, relative: Worker | None, entry: 
         _follow_alert(world, worker, record)
     elif _is_command(record):
         _follow_command(world, worker, entry)
-    elif record.type == "request_forwarded":
-        if request := state.requests.get(record.request.request_id):
-            requests.hand_up(world, worker, request, entry)
+    elif record.type == "request_forwarded" and (
+        request := state.requests.get(record.request.request_id)
+    ):
+        requests.hand_up(world, worker, request, entry)
     return True
 
 
@@ -183,7 +211,7 @@ def _follow_command(world: World, worker: Worker, entry: Entry) -> None:
         inbox.keep(world, worker, entry)
         commands.cancel(world, worker, command, entry.position)
     elif command.HasField("revoke"):
-        state.cancel = None
+        _revoke(world, worker, entry)
     elif state.cancel and status.command_id == state.cancel.id:
         state.cancel.state, state.cancel.overdue = status.state, status.overdue
     elif kept := state.inbox.get(status.command_id):

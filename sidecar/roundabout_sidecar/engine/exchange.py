@@ -44,6 +44,7 @@ class Exchange:
         # By lane, the position up to which this log has been forwarded.
         self.forwarded: dict[str, int] = {}
         self.last_control = 0
+        self._last_own = 0
         self._writer = writer
         self._readers = readers
         self._monitors = monitors
@@ -68,6 +69,7 @@ class Exchange:
     def changed(self) -> asyncio.Event:
         """An event that is set by each commit and each new monitor."""
         if not self._listeners:
+            self._last_own = self.position
             self._writer.listeners.append(self._note_commit)
             self._monitors.on_open = self._tell
         event = asyncio.Event()
@@ -76,6 +78,9 @@ class Exchange:
 
     def _note_commit(self, changes: Changes, seconds: float) -> None:
         for entry in reversed(changes.entries):
+            if entry.record.origin_log:
+                continue
+            self._last_own = max(self._last_own, entry.position)
             if entry.type not in _NOT_CONTROL:
                 self.last_control = entry.position
                 break
@@ -86,12 +91,18 @@ class Exchange:
         for listener in self._listeners:
             listener()
 
-    def runs_of_interest(self) -> set[str]:
-        """The runs that have a live worker, here or elsewhere, or a monitor here."""
-        owners = [
-            o for name, o in self._writer.world.owners.items() if name not in self.console_owners
-        ]
-        return {run_id for owner in owners for run_id in owner.runs} | self._monitors.run_ids
+    def runs_of_interest(self) -> set[tuple[str, str]]:
+        """By owner and id, the runs that have a live worker, here or elsewhere, or a monitor here.
+
+        A monitor may not know its run's owner, for which "*" then stands.
+        """
+        live = {
+            (name, run_id)
+            for name, owner in self._writer.world.owners.items()
+            if name not in self.console_owners
+            for run_id in owner.runs
+        }
+        return live | {("*", run_id) for run_id in self._monitors.run_ids}
 
     def nodes_depended_on(self) -> set[str]:
         states = (worker.state for worker in self._writer.world.workers.values())
@@ -99,6 +110,9 @@ class Exchange:
 
     async def outgoing(self, after: int, *, control: bool) -> tuple[list[Parcel], int]:
         """This node's next records, a parcel for each run, and the position that they reach."""
+        if after >= self._last_own:
+            # Spares a console from reading back all that it has just taken in.
+            return [], self.position
         changed: list[WorkerState] = []
         async with self._readers.connection() as db:
             skip = _NOT_CONTROL if control else ()

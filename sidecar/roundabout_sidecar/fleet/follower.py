@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 _WAIT_SECONDS = 3
 _FORGOTTEN_SECONDS = 30
 _MESSAGES_AT_ONCE = 16
+# A backlog of control is applied in one step, so that a cancel meets its revoke before its worker.
+_BACKLOG_BYTES = 1 << 20
 _SAVE_SECONDS = 1.0
 
 
@@ -70,6 +72,9 @@ class Follower:
 
     async def _consume(self, subscription: JetStreamContext.PullSubscription) -> None:
         delivered = pending = 0
+        backlog: list[Msg] = []
+        # Bounded by what was waiting at first, or a busy run would keep its own cancel waiting.
+        goal = 0
         while True:
             try:
                 # Asked for more than there is, a fetch would linger for the rest.
@@ -81,17 +86,26 @@ class Follower:
                 sent = info.delivered.consumer_seq if info.delivered else 0
                 if sent > delivered + subscription.pending_msgs:
                     raise OutOfStep from None
-                continue
+                messages = []
             for delivered, message in enumerate(messages, delivered + 1):  # noqa: B020
                 if message.metadata.sequence.consumer != delivered:
                     raise OutOfStep
-            if parcels := [p for p in map(_parcel, messages) if p and self._is_news(p)]:
-                await self._exchange.take(parcels, urgent=self._lane.control)
-            last = messages[-1].metadata
-            self._reached, pending = last.sequence.stream, last.num_pending
-            if self._mark and time.monotonic() - self._saved_at > _SAVE_SECONDS:
-                self._saved_at = time.monotonic()
-                await self._exchange.set_mark(self._mark, self._reached)
+                pending = message.metadata.num_pending
+            if not backlog:
+                goal = delivered + pending
+            backlog += messages
+            has_room = sum(len(message.data) for message in backlog) < _BACKLOG_BYTES
+            if backlog and not (self._lane.control and pending and delivered < goal and has_room):
+                await self._take(backlog)
+                backlog = []
+
+    async def _take(self, messages: list[Msg]) -> None:
+        if parcels := [p for p in map(_parcel, messages) if p and self._is_news(p)]:
+            await self._exchange.take(parcels, urgent=self._lane.control)
+        self._reached = messages[-1].metadata.sequence.stream
+        if self._mark and time.monotonic() - self._saved_at > _SAVE_SECONDS:
+            self._saved_at = time.monotonic()
+            await self._exchange.set_mark(self._mark, self._reached)
 
     def _is_news(self, parcel: Parcel) -> bool:
         # A console gets its own owners' runs whole, by the other lane.

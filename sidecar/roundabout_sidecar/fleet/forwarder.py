@@ -17,10 +17,8 @@ _SAVE_SECONDS = 1.0
 
 
 class Forwarder:
-    def __init__(self, client: Client, exchange: Exchange, lane: wire.Lane) -> None:
+    def __init__(self, exchange: Exchange, lane: wire.Lane) -> None:
         self.lane = lane
-        self._client = client
-        self._jetstream = client.jetstream(timeout=_ACK_SECONDS)
         self._exchange = exchange
         self._changed = exchange.changed()
         self._mark = f"forwarded_{lane.name}"
@@ -40,7 +38,7 @@ class Forwarder:
             self._saved, self._saved_at = self._reached, time.monotonic()
             await self._exchange.set_mark(self._mark, self._reached)
 
-    async def run(self) -> None:
+    async def run(self, client: Client) -> None:
         """Raises if a message goes unacknowledged. Run again, it sends that one again."""
         exchange = self._exchange
         while True:
@@ -50,7 +48,7 @@ class Forwarder:
                 parcels, reached = await exchange.outgoing(self._reached, control=self.lane.control)
                 # Runs are independent. Within one, each message waits for the last one's ack.
                 outcomes = await asyncio.gather(
-                    *map(self._publish, parcels), return_exceptions=True
+                    *(self._publish(client, parcel) for parcel in parcels), return_exceptions=True
                 )
                 for failure in filter(None, outcomes):
                     raise failure
@@ -70,7 +68,8 @@ class Forwarder:
             self._changed.clear()
             await self._changed.wait()
 
-    async def _publish(self, parcel: Parcel) -> None:
+    async def _publish(self, client: Client, parcel: Parcel) -> None:
         subject = self.lane.subject(parcel.owner, parcel.run_id)
-        for message in wire.encode(parcel, self._client.max_payload):
-            await self._jetstream.publish(subject, message, stream=self.lane.stream)
+        jetstream = client.jetstream(timeout=_ACK_SECONDS)
+        for message in wire.encode(parcel, client.max_payload):
+            await jetstream.publish(subject, message, stream=self.lane.stream)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -22,6 +23,7 @@ from roundabout_sidecar.store.log import StorageError
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.25
+_REJOIN_SECONDS = 1
 _QUIET_SECONDS = 10
 # A run is followed for this long after it was last of interest, in case another worker comes.
 _LINGER_SECONDS = 30
@@ -39,7 +41,7 @@ class Member:
         self._replicas = replicas
         self._console = ["*"] if "*" in console else list(dict.fromkeys(console))
         self._client = Client()
-        self._forwarders = [Forwarder(self._client, exchange, lane) for lane in wire.LANES]
+        self._forwarders = [Forwarder(exchange, lane) for lane in wire.LANES]
         self._tasks: set[asyncio.Task[None]] = set()
         self._streams_exist = False
         self._complained_at = float("-inf")
@@ -49,7 +51,7 @@ class Member:
         """Returns at once: workers are served whether or not NATS can be reached."""
         for forwarder in self._forwarders:
             await forwarder.load()
-        self._spawn(self._join())
+        self._membership = asyncio.create_task(self._stay_joined())
 
     async def leave(self, seconds: float) -> None:
         """Forward what is left, for at most that long."""
@@ -57,22 +59,44 @@ class Member:
             async with asyncio.timeout(seconds):
                 while self._exchange.unforwarded:
                     await asyncio.sleep(0.02)
-        for task in list(self._tasks):
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._membership.cancel()
+        await self._end_tasks()
         left = self._exchange.unforwarded
         (log.warning if left else log.info)("fleet_left", extra={"unforwarded": left})
         for forwarder in self._forwarders:
             with contextlib.suppress(StorageError):
                 await forwarder.save()
-        with contextlib.suppress(Exception):
-            await asyncio.wait_for(self._client.close(), 1)
+        await self._close()
 
     def _spawn(self, work: Awaitable[None]) -> asyncio.Task[None]:
         task = asyncio.ensure_future(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+    async def _end_tasks(self) -> None:
+        # A cancel can be swallowed by a wait that ends in the same turn of the loop.
+        while self._tasks:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.wait(self._tasks, timeout=_RETRY_SECONDS)
+
+    async def _stay_joined(self) -> None:
+        """The client mends a broken connection itself, but not one closed with an error."""
+        while True:
+            joining = self._spawn(self._join())
+            while not (self._client.is_closed or (joining.done() and joining.exception())):
+                await asyncio.sleep(_REJOIN_SECONDS)
+            cause = (joining.done() and joining.exception()) or self._client.last_error
+            if isinstance(cause, Exception):
+                await self._complain(cause)
+            await self._end_tasks()
+            await self._close()
+            self._client, self._exchange.connected = Client(), False
+
+    async def _close(self) -> None:
+        with contextlib.suppress(Exception):
+            await asyncio.wait_for(self._client.close(), 1)
 
     async def _join(self) -> None:
         await self._client.connect(
@@ -88,7 +112,7 @@ class Member:
         await self._note_connection()
         self._spawn(self._keep(Leases(self._client, self._exchange).run, needs_streams=False))
         for forwarder in self._forwarders:
-            self._spawn(self._keep(forwarder.run))
+            self._spawn(self._keep(functools.partial(forwarder.run, self._client)))
         for owner in self._console:
             self._follow(wire.LOG, wire.LOG.subject(owner, "*"))
         if "*" not in self._console:
@@ -96,20 +120,18 @@ class Member:
 
     async def _follow_runs(self) -> None:
         changed = self._exchange.changed()
-        following: dict[str, asyncio.Task[None]] = {}
-        wanted_at: dict[str, float] = {}
+        following: dict[tuple[str, str], asyncio.Task[None]] = {}
+        wanted_at: dict[tuple[str, str], float] = {}
         while True:
             changed.clear()
             now = time.monotonic()
-            for run_id in self._exchange.runs_of_interest():
-                wanted_at[run_id] = now
-                if run_id not in following:
-                    following[run_id] = self._follow(
-                        wire.CONTROL, wire.CONTROL.subject("*", run_id)
-                    )
-            for run_id in [each for each, at in wanted_at.items() if now - at > _LINGER_SECONDS]:
-                following.pop(run_id).cancel()
-                del wanted_at[run_id]
+            for run in self._exchange.runs_of_interest():
+                wanted_at[run] = now
+                if run not in following:
+                    following[run] = self._follow(wire.CONTROL, wire.CONTROL.subject(*run))
+            for run in [each for each, at in wanted_at.items() if now - at > _LINGER_SECONDS]:
+                following.pop(run).cancel()
+                del wanted_at[run]
             await asyncio.sleep(0.02)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), _LINGER_SECONDS if following else None)
