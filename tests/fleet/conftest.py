@@ -1,30 +1,44 @@
-import subprocess
+import contextlib
 
 import pytest
 
-from tests.support.process import SidecarProcess, free_address, need_program
+from tests.fleet.network import Link, NatsServer
+from tests.support.process import SidecarProcess
 
-QUICK = "[sidecar]\nheartbeat_seconds = 0.3\n[lost]\ngrace_seconds = 1\n"
-
-
-@pytest.fixture
-def nats_url(tmp_path):
-    host, port = free_address().split(":")
-    command = [need_program("nats-server"), "-js", "-a", host, "-p", port, "-sd", tmp_path / "nats"]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
-        yield f"nats://{host}:{port}"
-        server.kill()
+QUICK = "[sidecar]\nheartbeat_seconds = 0.5\n[lost]\ngrace_seconds = 1\n"
 
 
 @pytest.fixture
-def node(tmp_path, nats_url):
+def nats(tmp_path):
+    server = NatsServer(tmp_path / "nats")
+    yield server.start()
+    server.kill()
+
+
+@pytest.fixture
+def link(nats):
+    with contextlib.closing(Link(nats)) as made:
+        yield made
+
+
+@pytest.fixture
+def start_node(tmp_path):
     made = []
 
-    def start(*flags, policy=""):
-        made.append(SidecarProcess(tmp_path / f"node{len(made)}", QUICK + policy))
-        return made[-1].start("--nats", nats_url, *flags)
+    def start(*flags, policy):
+        made.append(SidecarProcess(tmp_path / f"node{len(made)}", policy))
+        return made[-1].start(*flags)
 
     yield start
     for each in made:
         each.kill()
+    for each in made:
         assert "traceback" not in each.log.read_text()
+
+
+@pytest.fixture
+def node(nats, start_node):
+    def start(*flags, policy="", url=nats.url):
+        return start_node("--nats", url, *flags, policy=policy)
+
+    return start

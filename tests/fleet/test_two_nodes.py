@@ -1,28 +1,15 @@
+import queue
+
 import grpc
 import pytest
 
+import roundabout
 from roundabout.v1 import service_pb2 as pb
 from roundabout.v1 import state_pb2
+from tests.fleet.conftest import QUICK
+from tests.fleet.probes import metric, publish, records, state, worker
 from tests.support.events import Sender
 from tests.support.process import eventually
-
-
-def publish(node, *events):
-    reply = node.stub.Publish(pb.PublishRequest(events=events))
-    assert {receipt.status for receipt in reply.receipts} == {pb.RECEIPT_STATUS_STORED}
-    return reply
-
-
-def worker(node, sender):
-    try:
-        return node.stub.Peek(pb.PeekRequest(worker=sender.ref)).report.worker
-    except grpc.RpcError:
-        return state_pb2.Worker()
-
-
-def records(node, *types):
-    pages = node.stub.Timeline(pb.TimelineRequest(filter={"include_types": types}))
-    return [record for page in pages for record in page.records]
 
 
 def commands(node, sender):
@@ -70,7 +57,7 @@ def test_a_budget_holds_across_pods(node):
 
 
 def test_a_vanished_pod_s_workers_are_lost_once(node):
-    a, b, console = node(), node(), node("--console", "*")
+    a, b, console = node(policy=QUICK), node(policy=QUICK), node("--console", "*", policy=QUICK)
     parent, child = Sender("parent"), Sender("child")
     publish(a, parent.started())
     publish(b, child.started(parent_id="parent"))
@@ -78,7 +65,7 @@ def test_a_vanished_pod_s_workers_are_lost_once(node):
     b.kill()
     for each in (a, console):
         eventually(lambda each=each: worker(each, child).state == state_pb2.WORKER_STATE_FAILED)
-        assert len(records(each, "worker_failed")) == 1
+        assert len([r for r in records(each, "worker_failed") if not r.ending.corrects]) == 1
 
 
 def test_a_new_attempt_in_another_pod_fences_the_old(node):
@@ -92,3 +79,70 @@ def test_a_new_attempt_in_another_pod_fences_the_old(node):
     assert receipt.status == pb.RECEIPT_STATUS_SUPERSEDED
     publish(b, new.result())
     eventually(lambda: worker(a, new).state == state_pb2.WORKER_STATE_SUCCEEDED)
+
+
+def test_supervise_answers_and_waits_for_another_pod_s_worker(node):
+    a, b = node(), node()
+    far = Sender("far")
+    publish(b, far.started(), far.request(question={"text": "which?"}))
+    asked = roundabout.supervise("r1/far", address=a.address, timeout=30)
+    assert (asked.status, asked.request.text) == ("question", "which?")
+    asked.answer("north")
+    assert eventually(lambda: commands(b, far))[0].answer.value_json == '"north"'
+    publish(b, far.result("done"))
+    outcome = roundabout.supervise("r1/far", address=a.address, timeout=30)
+    assert (outcome.status, outcome.value) == ("success", "done")
+
+
+def test_the_largest_result_crosses_whole(node):
+    a, b, console = node(), node(), node("--console", "*")
+    parent, child = Sender("parent"), Sender("child")
+    value = ("so long " * 100_000)[: (768 << 10) - 2]
+    publish(a, parent.started())
+    publish(b, child.started(parent_id="parent"), child.result(value))
+    for each in (a, console):
+        [ending] = eventually(lambda each=each: records(each, "worker_complete"))
+        assert ending.event.result.value_json == f'"{value}"'
+
+
+def test_a_pod_gets_nothing_of_another_owner_s_run_with_the_same_id(node):
+    a, b = node(), node()
+    ours, child, theirs = Sender("ours"), Sender("child"), Sender("theirs", owner="other")
+    publish(a, ours.started())
+    publish(b, theirs.started(), theirs.result())
+    eventually(lambda: metric(b, "unforwarded_records") == 0)
+    publish(b, child.started(parent_id="ours"))
+    eventually(lambda: state(a, child) == "running")
+    assert {record.owner for record in records(a)} == {"default"}
+
+
+def test_a_pod_that_joins_late_does_not_act_on_a_cancel_that_was_revoked(node):
+    a, b = node(), node()
+    parent, child = Sender("parent"), Sender("child")
+    publish(a, parent.started())
+    for kind in ("cancel", "revoke"):
+        a.stub.Command(pb.CommandRequest(target=parent.ref, **{kind: {}}))
+        eventually(lambda: metric(a, "unforwarded_records") == 0)
+    a.stub.Command(pb.CommandRequest(target=parent.ref, steer={"text": "the last record"}))
+
+    frames = queue.SimpleQueue()
+    frames.put(pb.WorkRequest(resume={}, events=[child.started(parent_id="parent")]))
+    responses = b.stub.Work(iter(frames.get, None), timeout=60)
+    eventually(lambda: any(r.command.HasField("steer") for r in records(b, "command")))
+    frames.put(None)
+    assert not [c for frame in responses for c in frame.commands if c.HasField("cancel")]
+    assert not [c for c in commands(b, child) if c.HasField("cancel")]
+
+
+def test_a_new_attempt_in_another_pod_gets_only_the_steers_that_were_not_applied(node):
+    a, b = node(), node()
+    old, new = Sender(attempt="old"), Sender(attempt="new")
+    publish(a, old.started())
+    a.stub.Command(pb.CommandRequest(target=old.ref, command_id="s1", steer={"text": "read"}))
+    eventually(lambda: metric(a, "unforwarded_records") == 0)
+    ack = pb.Ack(worker=old.ref, command_id="s1", state="COMMAND_STATE_APPLIED")
+    a.stub.Publish(pb.PublishRequest(acks=[ack]))
+    a.stub.Command(pb.CommandRequest(target=old.ref, steer={"text": "unread"}))
+    publish(b, new.started())
+    eventually(lambda: len(records(b, "command")) == 2)
+    assert [command.steer.text for command in commands(b, new)] == ["unread"]
