@@ -15,7 +15,7 @@ from benchmarks.harness import Bench
 # Each is a module here with a function `measure(bench: Bench) -> Iterable[Figure]`.
 MEASURES = ("throughput", "latency", "memory", "startup", "cancel", "cascade", "sdk_cost", "emit")
 # These take minutes, so they run only when named.
-LONG_MEASURES = ("history",)
+LONG_MEASURES = ("history", "fleet")
 
 
 def main() -> None:
