@@ -12,7 +12,7 @@ help: ## List the targets
 setup: ## Install the project and its development packages into .venv
 	@scripts/setup
 
-tools: ## Fetch buf, grpcurl and promtool into .tools/bin, where this system has a way
+tools: ## Fetch the programs that the tests use into .tools/bin, where this system has a way
 	@scripts/fetch-tools
 
 demo: setup ## Supervise real workers with a real sidecar
