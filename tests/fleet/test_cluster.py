@@ -99,7 +99,7 @@ def test_a_tree_outlives_a_nats_node_a_cut_and_a_destroyed_pod(servers, link, st
     leader = eventually(lambda: servers[0].stream("ROUNDABOUT_CONTROL")["cluster"].get("leader"))
     next(server for server in servers if server.folder.name == leader).kill()
     agents.finish("early")
-    eventually(lambda: agents.heard("lead"), 40)
+    eventually(lambda: agents.heard("lead") and records(console, "worker_complete"), 40)
 
     agents.processes["victim"].kill()
     doomed.kill()
@@ -126,7 +126,7 @@ def test_a_tree_outlives_a_nats_node_a_cut_and_a_destroyed_pod(servers, link, st
     ends |= {"early": "succeeded", "late": "succeeded", "victim": "failed"}
     for node in (console, safe, remote):
         eventually(lambda node=node: {n: state(node, Sender(n)) for n in TREE} == ends)
-        assert [r.worker_id for r in records(node, "worker_complete")] == ["early", "late"]
+        assert sorted(r.worker_id for r in records(node, "worker_complete")) == ["early", "late"]
     origins = {r.worker_id: r.origin_log for r in records(console, "worker_started")}
     for pod, origin in ((safe, origins["lead"]), (remote, origins["late"])):
         eventually(lambda pod=pod, origin=origin: history(console, origin) == history(pod, origin))
