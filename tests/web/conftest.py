@@ -21,7 +21,8 @@ def page(browser):
 
     def note(message):
         # The browser logs refusals and outages by itself, and tests cause those on purpose.
-        if message.type == "error" and not message.text.startswith("Failed to load resource"):
+        expected = message.text.startswith("Failed to load resource") or "CORS" in message.text
+        if message.type == "error" and not expected:
             problems.append(message.text)
 
     with browser.new_context(viewport={"width": 1280, "height": 800}) as context:
