@@ -105,8 +105,13 @@ class Engine:
         def tell(changes: Changes, seconds: float) -> None:
             if changes.to_store:
                 entries = changes.entries
-                if changes.origins and not self.exchange.console_owners:
-                    entries = [entry for entry in entries if not entry.record.origin_log]
+                if changes.origins:
+                    keeps = self.exchange.keeps
+                    entries = [
+                        entry
+                        for entry in entries
+                        if not entry.record.origin_log or keeps(entry.run.state.owner)
+                    ]
                 listener(entries, seconds)
 
         self._writer.listeners.append(tell)
@@ -234,7 +239,7 @@ class Engine:
     def vitals(self) -> Vitals:
         writer = self._writer
         live = [worker.state for worker in writer.world.workers.values() if worker.state.live]
-        live = [state for state in live if self.exchange.console_owners or not state.foreign]
+        live = [state for state in live if not state.foreign or self.exchange.keeps(state.owner)]
         states = Counter(state.status for state in live)
         return Vitals(
             workers={name: states[name] for name in LIVE_STATES},

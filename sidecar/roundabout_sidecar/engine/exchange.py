@@ -66,6 +66,10 @@ class Exchange:
     def unforwarded(self) -> int | None:
         return self.position - min(self.forwarded.values()) if self.forwarded else None
 
+    def keeps(self, owner: str) -> bool:
+        """Whether this node is that owner's console."""
+        return "*" in self.console_owners or owner in self.console_owners
+
     def changed(self) -> asyncio.Event:
         """An event that is set by each commit and each new monitor."""
         if not self._listeners:

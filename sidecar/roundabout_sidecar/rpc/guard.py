@@ -88,7 +88,8 @@ async def _admitted(caller: Caller, requests: AsyncIterator[Message]) -> AsyncIt
 
 async def _answer(caller: Caller, serving: Any, context: Context) -> Any:
     if inspect.isasyncgen(serving):
-        async for frame in serving:
+        frames: AsyncIterator[Any] = serving
+        async for frame in frames:
             await send(context, frame)
         return None
     reply = await serving
