@@ -15,6 +15,7 @@ from roundabout_sidecar.cli.output import printable
 from roundabout_sidecar.cli.story import Alarm, Intervention, Repeat, Share, Story
 from roundabout_sidecar.core.flat import plain
 from roundabout_sidecar.core.previews import dollars, preview, shorten
+from roundabout_sidecar.core.tree import DEFAULT_OWNER
 
 _Item = TypeVar("_Item")
 
@@ -42,7 +43,7 @@ def story(run: Run, workers: Sequence[Worker], told: Story) -> Iterator[str]:
         if lines := [f"  {line}" for line in section]:
             yield from ("", heading, *lines)
     if repeat := told.most_repeated:
-        owner = [] if run.owner == "default" else ["--owner", run.owner]
+        owner = [] if run.owner == DEFAULT_OWNER else ["--owner", run.owner]
         command = ["roundabout", "explain", run.run_id, *owner, "--call", str(repeat.repeated_call)]
         yield from ("", f"Next: {shlex.join(command)}")
 

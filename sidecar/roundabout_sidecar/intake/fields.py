@@ -26,6 +26,8 @@ LABEL_VALUE_BYTES = 1024
 # Thousands of the largest of these still add up within 64 bits.
 MAX_AMOUNT = 10**15
 MAX_MILLISECONDS = 10**12
+# The start of the year 9999, which leaves room for any time zone.
+LATEST_TIME_US = 253_370_764_800_000_000
 
 
 def check_size(size: int, limit: int, field: str) -> None:

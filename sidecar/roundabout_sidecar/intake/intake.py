@@ -8,11 +8,13 @@ from roundabout.v1 import event_pb2, record_pb2, service_pb2
 from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.errors import INVALID, Refused
 from roundabout_sidecar.core.policy import Policy
+from roundabout_sidecar.core.previews import shorten
 from roundabout_sidecar.core.tree import DEFAULT_OWNER
 from roundabout_sidecar.intake import details, jsontext
 from roundabout_sidecar.intake.envelopes import failure_in
 from roundabout_sidecar.intake.fields import (
     CONSUMED_BYTES,
+    LATEST_TIME_US,
     LINE_BYTES,
     NAME_BYTES,
     Fields,
@@ -25,11 +27,8 @@ from roundabout_sidecar.intake.ids import check_id
 from roundabout_sidecar.intake.redaction.redactor import Mode, Redactor
 
 _MAX_INT64 = 2**63 - 1
-# The start of the year 9999, which leaves room for any time zone.
-_LATEST_TIME_US = 253_370_764_800_000_000
 _STEER_BYTES = 16 * 1024
 _MAX_EDITS = 256
-_PREVIEW_CHARACTERS = 200
 
 
 class Intake:
@@ -143,7 +142,7 @@ class Intake:
         if not isinstance(arguments, dict):
             return "{}"
         text = jsontext.encode({key: arguments[key] for key in shown if key in arguments}).decode()
-        return text if len(text) <= _PREVIEW_CHARACTERS else text[: _PREVIEW_CHARACTERS - 1] + "…"
+        return shorten(text)
 
 
 def _make_failure_of(progress: event_pb2.Progress, completed: event_pb2.ToolCompleted) -> bool:
@@ -170,7 +169,7 @@ def _check_envelope(event: event_pb2.Event) -> tuple[str, str, str]:
         raise Refused(INVALID, "must be below 2**63", "seq")
     if seq and not attempt:
         raise Refused(INVALID, "needs an attempt", "seq")
-    if not 0 <= event.time_us <= _LATEST_TIME_US:
+    if not 0 <= event.time_us <= LATEST_TIME_US:
         raise Refused(INVALID, "must be microseconds since 1970, before the year 9999", "time_us")
     return sender
 
@@ -194,7 +193,7 @@ def _check_optional_ids(message: object, path: str, *names: str) -> None:
 def _admit_answer(fields: Fields, answer: record_pb2.Answer) -> None:
     check_id(answer.request_id, "answer.request_id")
     check_enum(answer, "answer.", "verdict")
-    if not 0 <= answer.expires_at_us <= _LATEST_TIME_US:
+    if not 0 <= answer.expires_at_us <= LATEST_TIME_US:
         raise Refused(INVALID, "must be microseconds since 1970", "answer.expires_at_us")
     fields.name(answer, "answer.", "rule")
     fields.json(answer, "answer.", "value_json", Mode.CONSUMED)

@@ -9,6 +9,7 @@ from roundabout.v1 import record_pb2, service_pb2
 from roundabout_sidecar.core.errors import INVALID, Refused
 from roundabout_sidecar.intake.fields import (
     CONSUMED_BYTES,
+    LATEST_TIME_US,
     LINE_BYTES,
     NAME_BYTES,
     Fields,
@@ -20,7 +21,6 @@ from roundabout_sidecar.intake.ids import check_id
 from roundabout_sidecar.intake.intake import Intake
 from roundabout_sidecar.intake.redaction.redactor import Mode
 
-_LATEST_TIME_US = 253_370_764_800_000_000
 _LARGEST_RECORD = 3 * CONSUMED_BYTES
 
 
@@ -48,7 +48,7 @@ def admit_record(intake: Intake, record: record_pb2.Record) -> None:
     if not re.fullmatch("[0-9a-f]{16}", record.origin_log) or not record.origin_position:
         raise Refused(INVALID, "needs the log and position that it came from", "origin_log")
     check_amounts(record, "", "origin_position", "origin_cause")
-    check_amounts(record, "", "time_us", "received_at_us", most=_LATEST_TIME_US)
+    check_amounts(record, "", "time_us", "received_at_us", most=LATEST_TIME_US)
     if record.HasField("event"):
         _admit_event(intake, record)
     _scrub(intake.fields(), record, "")

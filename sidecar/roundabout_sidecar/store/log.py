@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
 import aiosqlite
 import msgspec
@@ -70,23 +70,15 @@ class Log:
 
     async def commit(self, changes: Changes, wall: int) -> None:
         """Returns once the changes are synced to disk. Raises StorageError having stored none."""
-        try:
+        async with self._undone_on_error():
             await self._write(changes, wall)
             await self._db.commit()
-        except sqlite3.Error as error:
-            with contextlib.suppress(sqlite3.Error):
-                await self._db.rollback()
-            raise StorageError(error) from error
 
     async def maintain(self, script: str, outcome: str) -> int:
         """Run a script as one commit, then a query for one number. Raises StorageError."""
-        try:
+        async with self._undone_on_error():
             await self._db.executescript(f"BEGIN IMMEDIATE; {script}; COMMIT")
             [(number,)] = await self._db.execute_fetchall(outcome)
-        except sqlite3.Error as error:
-            with contextlib.suppress(sqlite3.Error):
-                await self._db.rollback()
-            raise StorageError(error) from error
         return int(number)
 
     async def checkpoint(self, *, shorten_wal: bool = False) -> None:
@@ -101,9 +93,14 @@ class Log:
             await self._db.execute_fetchall(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}")
 
     async def set_mark(self, name: str, value: int) -> None:
-        try:
+        async with self._undone_on_error():
             await self._db.execute_fetchall("REPLACE INTO meta VALUES (?, ?)", (name, value))
             await self._db.commit()
+
+    @contextlib.asynccontextmanager
+    async def _undone_on_error(self) -> AsyncIterator[None]:
+        try:
+            yield
         except sqlite3.Error as error:
             with contextlib.suppress(sqlite3.Error):
                 await self._db.rollback()
