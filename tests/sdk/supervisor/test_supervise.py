@@ -79,13 +79,16 @@ def test_peek_steer_and_cancel_are_carried_out_in_turn(connected):
         reasons.append(check_in.reason)
         if script:
             return script.pop(0)
-        steer, cancel = sorted(worker.commands(), key=lambda each: each.HasField("cancel"))
-        worker.send(failed={"cancelled": True, "message": f"{steer.steer.text}, {cancel.reason}"})
+        # A check-in may already be on its way when the worker ends, and then finds no commands.
+        if len(commands := worker.commands()) == 2:
+            steer, cancel = sorted(commands, key=lambda each: each.HasField("cancel"))
+            message = f"{steer.steer.text}, {cancel.reason}"
+            worker.send(failed={"cancelled": True, "message": message})
         return None
 
     outcome = supervise(worker, on_checkin=decide, **QUICK)
 
-    assert reasons == ["timer", "timer", "peek", "timer", "timer"]
+    assert reasons[:5] == ["timer", "timer", "peek", "timer", "timer"]
     assert (outcome.status, outcome.message) == ("cancelled", "try the mirror, too slow")
 
 
