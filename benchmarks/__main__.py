@@ -6,13 +6,14 @@ import os
 import platform
 import re
 import sqlite3
+import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.harness import Bench
 
-# Each is a module here with a function `measure(bench: Bench) -> Iterable[Figure]`.
+# Each is a module here with a function `measure(bench: Bench) -> Iterable[Row]`.
 MEASURES = ("throughput", "latency", "memory", "startup", "cancel", "cascade", "sdk_cost", "emit")
 # These take minutes, so they run only when named.
 LONG_MEASURES = ("history", "fleet")
@@ -34,6 +35,13 @@ def main() -> None:
         default=Path.cwd(),
         help="where the sidecar's data goes (default: here, since /tmp may be no real disk)",
     )
+    parser.add_argument(
+        "--runs",
+        type=Path,
+        default=Path(__file__).parents[2] / "shared" / "runs",
+        metavar="DIR",
+        help="recorded runs as *.jsonl or *.jsonl.gz (default: ../shared/runs from the checkout)",
+    )
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in known]:
         parser.error(f"no measure named {unknown[0]!r}; there are {', '.join(known)}")
@@ -43,12 +51,12 @@ def main() -> None:
         parser.error(f"--dir: {options.dir} is not a folder")
 
     print(_machine(), end="\n\n", flush=True)
-    bench = Bench(options.seconds, options.dir)
-    for name in options.names or MEASURES:
-        # A process each, so that none inherits another's heap or SDK connection.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            for figure in process.submit(bench.run, name).result():
-                print(figure.row(), flush=True)
+    with tempfile.TemporaryDirectory(prefix=".bench-", dir=options.dir.resolve()) as folder:
+        bench = Bench(options.seconds, Path(folder), options.runs)
+        for name in options.names or MEASURES:
+            # A process each, so that none inherits another's heap or SDK connection.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                process.submit(bench.run, name).result()
 
 
 def _machine() -> str:

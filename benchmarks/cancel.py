@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.harness import Bench, Figure, percentile, spread
-from benchmarks.load import Load
+from benchmarks.loads import synthetic
 from roundabout._channel import open_channel
 from roundabout.v1 import event_pb2, record_pb2, service_pb2, service_pb2_grpc
 
+_EVENTS_A_SECOND_ASKED = 20_000
 _TARGETS = 1_000
 _RUN = "to-cancel"
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
-    load = Load(bench.seconds)
+    load = synthetic(round(bench.seconds * _EVENTS_A_SECOND_ASKED))
     started = event_pb2.Progress(started=event_pb2.Started(task="Wait to be cancelled"))
     targets = [
         event_pb2.Event(run_id=_RUN, worker_id=f"w{number}", attempt="a", seq=1, progress=started)

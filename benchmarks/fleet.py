@@ -2,14 +2,13 @@
 
 import queue
 import statistics
-import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import ExitStack
 
 from benchmarks.harness import PATIENCE_SECONDS, Bench, Figure, percentile, spread
 from benchmarks.load import Load
+from benchmarks.loads import synthetic
 from roundabout._channel import open_channel
 from roundabout.v1 import record_pb2, service_pb2, service_pb2_grpc
 from tests.fleet.network import NatsServer, cluster
@@ -17,34 +16,19 @@ from tests.fleet.probes import metric, publish, worker
 from tests.support.events import Sender
 from tests.support.process import SidecarProcess, eventually
 
+_EVENTS_A_SECOND_ASKED = 20_000
 _ROUNDS = 3
 _CANCELS_A_SECOND = 50
 _RUNS = 200
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
-    with _folder(bench) as folder, cluster(folder) as servers:
+    with bench.scratch() as folder, cluster(folder) as servers:
         flags = "--nats", ",".join(server.url for server in servers), "--nats-replicas", "3"
-        with _sidecar(bench, *flags) as near, _sidecar(bench, *flags) as far:
+        with bench.sidecar(*flags) as near, bench.sidecar(*flags) as far:
             yield _cancel(near, far, max(1, round(bench.seconds * _CANCELS_A_SECOND)))
             yield _new_runs(near, far)
     yield from _forwarding(bench)
-
-
-@contextmanager
-def _folder(bench: Bench) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix=".bench-", dir=bench.folder) as folder:
-        yield Path(folder)
-
-
-@contextmanager
-def _sidecar(bench: Bench, *flags: str) -> Iterator[SidecarProcess]:
-    with _folder(bench) as folder:
-        sidecar = SidecarProcess(folder)
-        try:
-            yield sidecar.start(*flags)
-        finally:
-            sidecar.kill()
 
 
 def _cancel(near: SidecarProcess, far: SidecarProcess, count: int) -> Figure:
@@ -91,7 +75,7 @@ def _new_runs(near: SidecarProcess, far: SidecarProcess) -> Figure:
 
 
 def _forwarding(bench: Bench) -> Iterator[Figure]:
-    load = Load(bench.seconds)
+    load = synthetic(round(bench.seconds * _EVENTS_A_SECOND_ASKED))
     rounds = [_round(bench, load) for _ in range(_ROUNDS)]
     alone, stored, forwarded, taken, size = map(statistics.median, zip(*rounds, strict=True))
     for name, seconds in (("Forwarding's cost", stored), ("  until NATS has them all", forwarded)):
@@ -105,13 +89,13 @@ def _forwarding(bench: Bench) -> Iterator[Figure]:
 
 def _round(bench: Bench, load: Load) -> tuple[float, float, float, float, int]:
     """Seconds to store alone, to store joined, to forward and to take in; and bytes in NATS."""
-    with _sidecar(bench) as pod:
+    with bench.sidecar() as pod:
         alone = load.send(pod.address)
-    with _folder(bench) as folder, ExitStack() as stack:
+    with bench.scratch() as folder, ExitStack() as stack:
         nats = NatsServer(folder)
         stack.callback(nats.kill)
         nats.start()
-        with _sidecar(bench, "--nats", nats.url) as pod:
+        with bench.sidecar("--nats", nats.url) as pod:
             eventually(lambda: nats.stream("ROUNDABOUT_LOG"))
             began = time.perf_counter()
             stored = load.send(pod.address)
@@ -121,7 +105,7 @@ def _round(bench: Bench, load: Load) -> tuple[float, float, float, float, int]:
             publish(pod, last.started())
             eventually(lambda: not metric(pod, "unforwarded_records"))
         size = sum(nats.stream(f"ROUNDABOUT_{n}")["state"]["bytes"] for n in ("LOG", "CONTROL"))
-        with _sidecar(bench, "--nats", nats.url, "--console", "*") as console:
+        with bench.sidecar("--nats", nats.url, "--console", "*") as console:
             began = time.perf_counter()
             eventually(lambda: worker(console, last).attempts, PATIENCE_SECONDS)
             return alone, stored, forwarded, time.perf_counter() - began, size

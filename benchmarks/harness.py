@@ -3,6 +3,7 @@
 import importlib
 import math
 import os
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,6 +16,7 @@ from roundabout.v1 import event_pb2, record_pb2, service_pb2, service_pb2_grpc
 from tests.support.process import SidecarProcess
 
 PATIENCE_SECONDS = 120
+_NAME_WIDTH = 44
 
 
 @dataclass(frozen=True)
@@ -33,29 +35,59 @@ class Figure:
         elif self.under is not None:
             target, met = f"under {self.under:,g}", self.value < self.under
         verdict = {True: "met", False: "MISSED", None: ""}[met]
-        value = f"{self.value:,.{0 if self.value >= 100 else 2}f}"
-        row = f"{self.name:<34}{value:>8} {self.unit:<9}{target:<16}{verdict:<7}{self.note}"
-        return row.rstrip()
+        value = f"{number(self.value):>9} {self.unit:<9}"
+        return f"{self.name:<{_NAME_WIDTH}}{value}{target:<17}{verdict:<8}{self.note}".rstrip()
+
+
+# A figure, or a line that says what was skipped or how a peer's work differs.
+Row = Figure | str
+
+
+def skipped(name: str, cause: str) -> str:
+    return f"{name:<{_NAME_WIDTH}}SKIPPED: {cause}"
 
 
 @dataclass(frozen=True)
 class Bench:
     seconds: float
+    # Lasts for the whole run, so one measure can leave something here for the next.
     folder: Path
+    runs: Path
 
-    def run(self, measure: str) -> list[Figure]:
-        return list(importlib.import_module(f"benchmarks.{measure}").measure(self))
+    @property
+    def rounds(self) -> int:
+        return min(3, math.ceil(self.seconds / 2))
+
+    def run(self, measure: str) -> None:
+        for row in importlib.import_module(f"benchmarks.{measure}").measure(self):
+            print(row.row() if isinstance(row, Figure) else row, flush=True)
 
     @contextmanager
-    def sidecar(self) -> Iterator[SidecarProcess]:
-        """A ready sidecar with default policy and an empty log. The SDK is pointed at it."""
-        with tempfile.TemporaryDirectory(prefix=".bench-", dir=self.folder) as folder:
-            sidecar = SidecarProcess(Path(folder))
+    def scratch(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(dir=self.folder) as folder:
+            yield Path(folder)
+
+    @contextmanager
+    def sidecar(self, *flags: str, store: Path | None = None) -> Iterator[SidecarProcess]:
+        """A ready sidecar with default policy, on an empty log or a copy of the given store.
+
+        The SDK is pointed at it.
+        """
+        with self.scratch() as folder:
+            sidecar = SidecarProcess(folder)
+            if store:
+                shutil.copytree(store, sidecar.data_dir, copy_function=_copy_to_disk)
             os.environ["ROUNDABOUT_ADDRESS"] = sidecar.address
             try:
-                yield sidecar.start()
+                yield sidecar.start(*flags)
             finally:
                 sidecar.kill()
+
+
+def _copy_to_disk(source: str, target: str) -> None:
+    """Synced now, or the sidecar's first commits would wait for it."""
+    with open(shutil.copy2(source, target), "rb") as file:
+        os.fsync(file.fileno())
 
 
 @contextmanager
@@ -63,16 +95,18 @@ def monitoring(
     address: str,
     see: Callable[[Sequence[record_pb2.Record]], bool],
     verbosity: event_pb2.Verbosity.ValueType = event_pb2.VERBOSITY_DETAILED,
-) -> Iterator[None]:
-    """Passes every record to `see` on a thread. Leaving waits until `see` has returned True."""
+) -> Iterator[str]:
+    """Passes every record to `see` on a thread. Leaving waits until `see` has returned True.
+
+    Gives the cursor at which it began.
+    """
     subscribe = service_pb2.Subscribe(filter=event_pb2.Filter(verbosity=verbosity))
     with ThreadPoolExecutor(1) as thread, open_channel(address) as channel:
         stub = service_pb2_grpc.EventServiceStub(channel)
         frames = stub.Monitor(iter([service_pb2.MonitorRequest(subscribe=subscribe)]))
-        while not next(frames).picture.complete:
-            pass
+        cursor = next(frame.cursor for frame in frames if frame.picture.complete)
         satisfied: Future[bool] = thread.submit(any, (see(f.records.records) for f in frames))
-        yield
+        yield cursor
         if not satisfied.result(PATIENCE_SECONDS):
             raise RuntimeError("the monitor's stream ended early")
 
@@ -87,3 +121,13 @@ def spread(samples_ms: Sequence[float]) -> str:
         f"median {percentile(samples_ms, 50):.1f}, worst {max(samples_ms):.1f}, "
         f"{len(samples_ms):,} samples"
     )
+
+
+def median_of(samples: Sequence[float]) -> str:
+    if len(samples) == 1:
+        return "one round"
+    return f"median of {len(samples)}, {number(min(samples))} to {number(max(samples))}"
+
+
+def number(value: float) -> str:
+    return f"{value:,.{0 if value >= 100 else 2}f}"

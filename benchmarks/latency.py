@@ -44,4 +44,4 @@ def measure(bench: Bench) -> Iterator[Figure]:
 
     delays = [(end - start) * 1e3 for start, end in zip(emitted, arrived, strict=True)]
     note = f"{spread(delays)} at {(count - 1) / (emitted[-1] - began):,.0f} a second"
-    yield Figure("Emit to monitor, p99", percentile(delays, 99), "ms", under=20, note=note)
+    yield Figure("Emit to monitor, p99", percentile(delays, 99), "ms", under=15, note=note)

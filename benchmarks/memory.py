@@ -12,4 +12,4 @@ def measure(bench: Bench) -> Iterator[Figure]:
         sidecar.get("/metrics")
         time.sleep(min(bench.seconds, 3))
         kibibytes = int(subprocess.check_output(["ps", "-o", "rss=", str(sidecar.process.pid)]))
-    yield Figure("Idle memory", kibibytes * 1024 / 1e6, "MB", under=70, note="resident")
+    yield Figure("Idle memory", kibibytes * 1024 / 1e6, "MB", under=60, note="resident")

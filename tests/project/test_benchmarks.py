@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.__main__ import MEASURES
 from benchmarks.harness import Figure, percentile
-from benchmarks.load import Load
+from benchmarks.loads import synthetic
 from benchmarks.workload import EVENT_BYTES
 
 
@@ -20,7 +20,7 @@ def bench(*arguments):
 
 @pytest.mark.parametrize("name", MEASURES)
 def test_each_measure_gives_a_figure_and_leaves_nothing_behind(name, tmp_path):
-    done = bench(name, "--seconds", "0.1", "--dir", tmp_path)
+    done = bench(name, "--seconds", "0.1", "--dir", tmp_path, "--runs", tmp_path)
     assert done.returncode == 0, done.stderr
     _machine, figures = done.stdout.split("\n\n")
     assert re.search(r"  [\d,.]*[1-9]", figures)
@@ -34,7 +34,7 @@ def test_an_unknown_measure_is_refused_with_the_known_ones():
 
 
 def test_the_load_has_events_of_the_stated_size():
-    assert EVENT_BYTES <= Load(seconds=0.1).mean_bytes <= EVENT_BYTES * 1.05
+    assert EVENT_BYTES <= synthetic(2_000).mean_bytes <= EVENT_BYTES * 1.05
 
 
 def test_a_missed_target_is_said():
