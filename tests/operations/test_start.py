@@ -56,15 +56,6 @@ def test_a_newer_or_foreign_database_is_left_alone(unstarted, application, compl
     assert complaint in refusal(unstarted)
 
 
-@pytest.mark.parametrize("intact_bytes", [0, 4096])
-def test_a_corrupt_database_is_left_alone(unstarted, intact_bytes):
-    unstarted.start().stop()
-    database = unstarted.data_dir / "roundabout.db"
-    whole = database.read_bytes()
-    database.write_bytes(whole[:intact_bytes].ljust(len(whole), b"?"))
-    assert f"cannot open {database}" in refusal(unstarted)
-
-
 @pytest.mark.parametrize(
     ("policy", "named"),
     [

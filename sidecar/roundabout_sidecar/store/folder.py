@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import re
 import secrets
 import shutil
 from pathlib import Path
@@ -19,6 +20,7 @@ class DataFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.database = path / "roundabout.db"
+        self.wal = path / "roundabout.db-wal"
         self.index = path / "index.db"
         self.key = path / "fingerprint.key"
         self._reserve = path / "reserve"
@@ -50,16 +52,30 @@ class DataFolder:
 
     def fingerprint_key(self) -> bytes:
         """Kept beside the database, so that a copy of the log cannot be used to test guesses."""
-        path = self.key
         try:
-            if not path.exists() or not path.stat().st_size:
-                with open(path, "w", opener=private) as file:
-                    file.write(secrets.token_hex(32))
-                    file.flush()
-                    os.fsync(file.fileno())
-            return path.read_bytes().strip()[:64]
+            if not self.key.exists():
+                self._make_key()
+            key = self.key.read_bytes().strip()
         except OSError as error:
             raise self.unusable(error) from None
+        if not re.fullmatch(b"[0-9a-f]{64}", key):
+            raise SetupError(
+                f"{self.key} is damaged: restore it from a backup, or delete it to get a new key,"
+                " with which no call will match an earlier one"
+            )
+        return key
+
+    def _make_key(self) -> None:
+        draft = self.key.with_suffix(".new")
+        with open(draft, "w", opener=private) as file:
+            file.write(secrets.token_hex(32))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.rename(self.key)
+
+    def has_been_served(self) -> bool:
+        """These are made only once the database has its tables."""
+        return any(path.exists() for path in (self.key, self.index, self._reserve))
 
     def take_reserve(self) -> bool:
         """Set disk aside, if that leaves as much again. Returns whether the reserve is held."""
@@ -99,6 +115,15 @@ class DataFolder:
 
     def size_of_index(self) -> int:
         return _size(str(self.index))
+
+
+def damaged(path: Path, fault: str) -> SetupError:
+    # SQLite may quote what it could not read.
+    fault = fault[:100].encode("unicode_escape").decode()
+    return SetupError(
+        f"{path} is damaged ({fault}) and is left as it is: restore a backup, or move the data"
+        " folder away to start a new log"
+    )
 
 
 def _size(path: str) -> int:

@@ -10,7 +10,7 @@ import msgspec
 
 from roundabout_sidecar.core.changes import Changes
 from roundabout_sidecar.core.errors import SetupError
-from roundabout_sidecar.store import schema
+from roundabout_sidecar.store import schema, soundness
 from roundabout_sidecar.store.folder import DataFolder, private
 
 _BUSY_SECONDS = 1.0
@@ -51,6 +51,7 @@ class Log:
         folder.lock()
         try:
             folder.make_room_to_open()
+            await soundness.check(folder)
             open(folder.database, "ab", opener=private).close()
         except OSError as error:
             raise folder.unusable(error) from None

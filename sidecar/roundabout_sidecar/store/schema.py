@@ -1,8 +1,11 @@
 """The database's layout, and the migrations that lead to it."""
 
+from pathlib import Path
+
 import aiosqlite
 
 from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.store.folder import damaged
 
 APPLICATION_ID = int.from_bytes(b"RNDB")
 
@@ -90,8 +93,10 @@ async def checked_version(db: aiosqlite.Connection, name: str) -> int:
 
 
 def check(version: int, application: int, tables: int, name: str) -> None:
-    if tables and application != APPLICATION_ID:
+    if (tables or application or version) and application != APPLICATION_ID:
         raise SetupError(f"{name} is not a Roundabout database")
+    if tables and version < 1:
+        raise damaged(Path(name), "it has no format version")
     if version > len(MIGRATIONS):
         raise SetupError(
             f"{name} was written by a newer Roundabout (format {version}; this one reads up to "
