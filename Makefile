@@ -35,7 +35,7 @@ format: setup ## Format the code and apply safe fixes
 	.venv/bin/ruff check --fix-only
 	.venv/bin/ruff format
 
-bench: setup ## Measure speed and footprint against the targets
+bench: setup tools ## Measure speed and footprint against the targets and beside other systems
 	@.venv/bin/python -m benchmarks $(ARGS)
 
 generate: setup tools ## Regenerate the protocol code from proto/

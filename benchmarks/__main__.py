@@ -5,16 +5,32 @@ import multiprocessing
 import os
 import platform
 import re
+import shutil
 import sqlite3
+import subprocess
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.harness import Bench
+from benchmarks.harness import ROOT, Bench
+from benchmarks.peers import PEERS
 
 # Each is a module here with a function `measure(bench: Bench) -> Iterable[Row]`.
-MEASURES = ("throughput", "latency", "memory", "startup", "cancel", "cascade", "sdk_cost", "emit")
+MEASURES = (
+    "throughput",
+    "phoenix",
+    "agentfs",
+    "jetstream",
+    "sdk_cost",
+    "latency",
+    "cancel",
+    "memory",
+    "startup",
+    "scale",
+    "cascade",
+    "emit",
+)
 # These take minutes, so they run only when named.
 LONG_MEASURES = ("history", "fleet")
 
@@ -27,7 +43,7 @@ def main() -> None:
         "--seconds",
         type=float,
         default=10,
-        help="rough length of each measure; history loads 100,000 events for each",
+        help="sizes all the work; the targets are meant for the default, 10",
     )
     parser.add_argument(
         "--dir",
@@ -38,10 +54,11 @@ def main() -> None:
     parser.add_argument(
         "--runs",
         type=Path,
-        default=Path(__file__).parents[2] / "shared" / "runs",
+        default=ROOT.parent / "shared" / "runs",
         metavar="DIR",
         help="recorded runs as *.jsonl or *.jsonl.gz (default: ../shared/runs from the checkout)",
     )
+    parser.add_argument("--no-peers", action="store_true", help="install and run no other system")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in known]:
         parser.error(f"no measure named {unknown[0]!r}; there are {', '.join(known)}")
@@ -52,7 +69,7 @@ def main() -> None:
 
     print(_machine(), end="\n\n", flush=True)
     with tempfile.TemporaryDirectory(prefix=".bench-", dir=options.dir.resolve()) as folder:
-        bench = Bench(options.seconds, Path(folder), options.runs)
+        bench = Bench(options.seconds, Path(folder), options.runs, not options.no_peers)
         for name in options.names or MEASURES:
             # A process each, so that none inherits another's heap or SDK connection.
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
@@ -68,7 +85,17 @@ def _machine() -> str:
         f"{memory / 2**30:.0f} GiB, {platform.system()}; "
         f"load before the run {os.getloadavg()[0]:.1f}\n"
         f"Python {platform.python_version()}, grpcio {version('grpcio')}, "
-        f"protobuf {version('protobuf')}, SQLite {sqlite3.sqlite_version}"
+        f"protobuf {version('protobuf')}, SQLite {sqlite3.sqlite_version}, "
+        f"Roundabout {version('roundabout-sidecar')}\n"
+        f"Peers: {', '.join(peer.requirements[0].replace('==', ' ') for peer in PEERS)}, {_nats()}"
+    )
+
+
+def _nats() -> str:
+    if not shutil.which("nats-server"):
+        return "no nats-server"
+    return (
+        subprocess.check_output(["nats-server", "--version"], text=True).strip().replace(": v", " ")
     )
 
 

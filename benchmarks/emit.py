@@ -1,12 +1,11 @@
 """What reporting one event costs its caller in each language, with a sidecar taking them all."""
 
 import statistics
-import sys
 import time
 from collections.abc import Iterator
 
 import roundabout
-from benchmarks.harness import PATIENCE_SECONDS, Bench, Figure
+from benchmarks.harness import PATIENCE_SECONDS, Bench, Figure, Row, skipped
 from conformance import clients
 from roundabout.v1 import service_pb2
 
@@ -21,10 +20,10 @@ def search(text: str, page: int) -> dict[str, object]:
     return {"page": page, "hits": ["runbook.md", "incident-41.md"]}
 
 
-def measure(bench: Bench) -> Iterator[Figure]:
+def measure(bench: Bench) -> Iterator[Row]:
     for language in clients.LANGUAGES:
         if toolchain := clients.lacking(language):
-            print(f"SKIPPED an emit in {language}: {toolchain} is missing", file=sys.stderr)
+            yield skipped(f"An emit in {language}", f"{toolchain} is missing")
             continue
         with bench.sidecar() as sidecar:
             cost = _cost(language, bench.seconds)

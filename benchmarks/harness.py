@@ -4,7 +4,9 @@ import importlib
 import math
 import os
 import shutil
+import statistics
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -15,6 +17,7 @@ from roundabout._channel import open_channel
 from roundabout.v1 import event_pb2, record_pb2, service_pb2, service_pb2_grpc
 from tests.support.process import SidecarProcess
 
+ROOT = Path(__file__).parents[1]
 PATIENCE_SECONDS = 120
 _NAME_WIDTH = 44
 
@@ -26,6 +29,7 @@ class Figure:
     unit: str
     at_least: float | None = None
     under: float | None = None
+    at_most: float | None = None
     note: str = ""
 
     def row(self) -> str:
@@ -34,6 +38,8 @@ class Figure:
             target, met = f"at least {self.at_least:,g}", self.value >= self.at_least
         elif self.under is not None:
             target, met = f"under {self.under:,g}", self.value < self.under
+        elif self.at_most is not None:
+            target, met = f"at most {self.at_most:,g}", self.value <= self.at_most
         verdict = {True: "met", False: "MISSED", None: ""}[met]
         value = f"{number(self.value):>9} {self.unit:<9}"
         return f"{self.name:<{_NAME_WIDTH}}{value}{target:<17}{verdict:<8}{self.note}".rstrip()
@@ -41,6 +47,10 @@ class Figure:
 
 # A figure, or a line that says what was skipped or how a peer's work differs.
 Row = Figure | str
+
+
+class Unavailable(Exception):
+    """A measure cannot run on this machine."""
 
 
 def skipped(name: str, cause: str) -> str:
@@ -53,14 +63,18 @@ class Bench:
     # Lasts for the whole run, so one measure can leave something here for the next.
     folder: Path
     runs: Path
+    with_peers: bool
 
     @property
     def rounds(self) -> int:
         return min(3, math.ceil(self.seconds / 2))
 
     def run(self, measure: str) -> None:
-        for row in importlib.import_module(f"benchmarks.{measure}").measure(self):
-            print(row.row() if isinstance(row, Figure) else row, flush=True)
+        try:
+            for row in importlib.import_module(f"benchmarks.{measure}").measure(self):
+                print(row.row() if isinstance(row, Figure) else row, flush=True)
+        except Unavailable as cause:
+            print(skipped(measure, str(cause)), flush=True)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -93,18 +107,22 @@ def _copy_to_disk(source: str, target: str) -> None:
 @contextmanager
 def monitoring(
     address: str,
-    see: Callable[[Sequence[record_pb2.Record]], bool],
+    see: Callable[[Sequence[record_pb2.Record]], bool] | None = None,
     verbosity: event_pb2.Verbosity.ValueType = event_pb2.VERBOSITY_DETAILED,
 ) -> Iterator[str]:
     """Passes every record to `see` on a thread. Leaving waits until `see` has returned True.
 
-    Gives the cursor at which it began.
+    Without `see`, records are taken and dropped. Gives the cursor at which it began.
     """
     subscribe = service_pb2.Subscribe(filter=event_pb2.Filter(verbosity=verbosity))
     with ThreadPoolExecutor(1) as thread, open_channel(address) as channel:
         stub = service_pb2_grpc.EventServiceStub(channel)
         frames = stub.Monitor(iter([service_pb2.MonitorRequest(subscribe=subscribe)]))
         cursor = next(frame.cursor for frame in frames if frame.picture.complete)
+        if see is None:
+            thread.submit(deque, frames, maxlen=0)
+            yield cursor
+            return
         satisfied: Future[bool] = thread.submit(any, (see(f.records.records) for f in frames))
         yield cursor
         if not satisfied.result(PATIENCE_SECONDS):
@@ -131,3 +149,21 @@ def median_of(samples: Sequence[float]) -> str:
 
 def number(value: float) -> str:
     return f"{value:,.{0 if value >= 100 else 2}f}"
+
+
+def ratio(
+    name: str,
+    unit: str,
+    ours: Sequence[float],
+    theirs: Sequence[float],
+    *,
+    at_least: float | None = None,
+    at_most: float | None = None,
+) -> Figure:
+    """Round by round, so that a drift in the machine's speed touches both sides alike."""
+    ratios = [mine / other for mine, other in zip(ours, theirs, strict=True)]
+    sides = " against ".join(number(statistics.median(side)) for side in (ours, theirs))
+    note = f"{sides} {unit}; {median_of(ratios)}"
+    return Figure(
+        name, statistics.median(ratios), "times", at_least=at_least, at_most=at_most, note=note
+    )

@@ -1,5 +1,6 @@
 """The benchmarks keep working. How fast things are is for `make bench` to say."""
 
+import json
 import re
 import subprocess
 import sys
@@ -8,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from benchmarks.__main__ import MEASURES
-from benchmarks.harness import Figure, percentile
-from benchmarks.loads import synthetic
+from benchmarks.harness import Bench, Figure, percentile, ratio
+from benchmarks.loads import recorded, synthetic
+from benchmarks.peers import PEERS, calls_of, rate
 from benchmarks.workload import EVENT_BYTES
 
 
@@ -18,13 +20,58 @@ def bench(*arguments):
     return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("name", MEASURES)
-def test_each_measure_gives_a_figure_and_leaves_nothing_behind(name, tmp_path):
-    done = bench(name, "--seconds", "0.1", "--dir", tmp_path, "--runs", tmp_path)
+def recorded_runs(folder):
+    use = {"type": "tool_use", "id": "t1", "name": "bash", "input": {"command": "ls"}}
+    result = {"type": "tool_result", "tool_use_id": "t1", "content": "no", "is_error": True}
+    messages = [{"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}]
+    lines = (json.dumps({"id": f"run-{number}", "messages": messages}) for number in range(3))
+    (folder / "runs.jsonl").write_text("\n".join(lines))
+    return Bench(seconds=1, folder=folder, runs=folder, with_peers=False)
+
+
+def test_every_measure_gives_its_rows_and_leaves_nothing_behind(tmp_path):
+    names = [name for name in MEASURES if name != "emit"]
+    done = bench(*names, "--seconds", "0.02", "--no-peers", "--dir", tmp_path, "--runs", tmp_path)
     assert done.returncode == 0, done.stderr
-    _machine, figures = done.stdout.split("\n\n")
-    assert re.search(r"  [\d,.]*[1-9]", figures)
+    for row in (
+        "Durable and queryable, 500-byte events",
+        "Caller's cost a call, 500-byte events",
+        "Emit to monitor, p99",
+        "Cancel to worker, p99",
+        "Memory, idle",
+        "Memory, 20 live workers",
+        "Time to ready, 2,000 events stored",
+        "Speed, 2,000 stored against 500",
+        "Speed, 1,000 workers against 100",
+        "Cancel to 1,000 below, worst",
+    ):
+        assert re.search(rf"^{row} +[\d,.]*[1-9]", done.stdout, re.MULTILINE), row
+    assert done.stdout.count("SKIPPED: --no-peers") == len(PEERS)
+    assert f"SKIPPED: no recorded runs in {tmp_path}" in done.stdout
     assert not list(tmp_path.iterdir())
+
+
+def test_an_emit_is_timed(tmp_path):
+    """Apart from the others, because it may have to build the clients first."""
+    done = bench("emit", "--seconds", "0.02", "--dir", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"An emit in Python +[\d,.]*[1-9]", done.stdout)
+
+
+def test_a_peer_gets_the_same_calls_as_the_sidecar(tmp_path):
+    load = recorded(recorded_runs(tmp_path), events=1_000)
+    calls = calls_of(load)
+    assert len(calls) == load.calls == 3
+    assert {(call.tool, json.loads(call.args_json)["command"], call.error) for call in calls} == {
+        ("bash", "ls", "no")
+    }
+    load = synthetic(400)
+    assert sum(bool(call.result_json) for call in calls_of(load)) == load.calls == 200
+
+
+def test_a_peer_that_loses_work_gets_no_figure():
+    with pytest.raises(RuntimeError, match="sent 10 and gave back 9"):
+        rate(10, seconds=1, read=9)
 
 
 def test_an_unknown_measure_is_refused_with_the_known_ones():
@@ -41,7 +88,13 @@ def test_a_missed_target_is_said():
     assert Figure("rate", 9, "", at_least=10).row().endswith("MISSED")
     assert Figure("rate", 10, "", at_least=10).row().endswith("met")
     assert Figure("delay", 10, "", under=10).row().endswith("MISSED")
+    assert Figure("cost", 1.1, "", at_most=1).row().endswith("MISSED")
+    assert Figure("cost", 1, "", at_most=1).row().endswith("met")
     assert Figure("delay", 9, "", under=10).row().endswith("met")
+
+
+def test_a_ratio_is_the_median_of_its_rounds():
+    assert ratio("rate", "", ours=[2, 30, 4], theirs=[2, 10, 8]).value == 1
 
 
 def test_a_percentile_is_the_nearest_rank():
