@@ -100,7 +100,7 @@ def test_the_sdk_is_cancelled_under_a_bound_token_and_survives_a_wrong_one(unsta
     with launch(agent, 400) as known, launch(new_token(), 20) as stranger:
         listing = pb.ListWorkersRequest(owner="acme")
         eventually(lambda: sidecar.stub.ListWorkers(listing, metadata=metadata(boss)).workers)
-        stop = pb.CommandRequest(target={"owner": "acme"}, cancel={})
+        stop = pb.CommandRequest(target={"owner": "acme"}, extent="EXTENT_OWNER", cancel={})
         sidecar.stub.Command(stop, metadata=metadata(boss))
         assert known.communicate()[0] == "cancelled\n"
         assert stranger.communicate()[1].count("check ROUNDABOUT_TOKEN); buffering") == 1

@@ -146,6 +146,14 @@ async def test_cost_is_the_workers_figure_or_else_the_closest_price(start_daemon
     assert (totals.cost_micro_usd, totals.unpriced_turns) == (cost, 0)
 
 
+async def test_each_omitted_turn_without_a_price_counts_as_unpriced(start_daemon):
+    daemon, w = await start_daemon("[prices]\nknown = {input = 2, output = 2}"), Sender()
+    usage = [{"model": model, "input_tokens": 50, "turns": 5} for model in ("known", "unknown")]
+    await daemon.store(w.progress(omitted={"turns": 10, "usage": usage}))
+    totals = (await daemon.worker(w)).totals
+    assert (totals.cost_micro_usd, totals.turns, totals.unpriced_turns) == (100, 10, 5)
+
+
 async def test_unknown_cost_under_a_dollar_limit_warns_without_cancelling(daemon):
     _, (child, *_) = await five_children_sharing_a_dollar(daemon)
     await daemon.store(child.usage(input_tokens=5), Sender("free").usage(input_tokens=5))

@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 
 from tests.support.daemon import refusal
@@ -37,16 +39,18 @@ async def test_a_cancel_reaches_descendants_that_are_offline_or_start_later(daem
 
 
 @pytest.mark.parametrize(
-    ("target", "expected"), [({"run_id": "r1"}, "abc"), ({"owner": "default"}, "abcd")]
+    ("target", "extent", "expected"),
+    [({"run_id": "r1"}, "EXTENT_RUN", "abc"), ({"owner": "default"}, "EXTENT_OWNER", "abcd")],
 )
-async def test_a_run_or_an_owner_is_cancelled_and_revoked_whole(daemon, target, expected):
+async def test_a_run_or_an_owner_is_cancelled_and_revoked_whole(daemon, target, extent, expected):
     others = Sender("a"), Sender("b"), Sender("d", "r2"), Sender("e", "r3", owner="ann")
     await daemon.store(*(w.started() for w in others), Sender("c").started(parent_id="a"))
-    by_worker = daemon.cancel(target, issuer=others[0].ref)
+    command = functools.partial(daemon.command, target, extent=extent)
+    by_worker = command(cancel={}, issuer=others[0].ref)
     assert (await refusal(by_worker))[0] == "forbidden"
-    assert reached(await daemon.cancel(target)) == list(expected)
-    assert reached(await daemon.cancel(target)) == []
-    assert reached(await daemon.command(target, revoke={})) == list(expected)
+    assert reached(await command(cancel={})) == list(expected)
+    assert reached(await command(cancel={})) == []
+    assert reached(await command(revoke={})) == list(expected)
 
 
 async def test_a_revoke_lifts_only_its_own_cancel_and_only_from_the_top(daemon):
@@ -88,9 +92,15 @@ async def test_a_parent_cannot_lift_a_budgets_cancel(start_daemon):
         ("done", {"steer": {"text": "go"}}, "finished"),
         ("twin", {"cancel": {}}, "ambiguous"),
         ("r1/twin", {"revoke": {}}, "not_found"),
-        ({"run_id": "nowhere"}, {"cancel": {}}, "not_found"),
-        ({"run_id": "over"}, {"cancel": {}}, "finished"),
+        ({"run_id": "nowhere"}, {"cancel": {}, "extent": "EXTENT_RUN"}, "not_found"),
+        ({"run_id": "over"}, {"cancel": {}, "extent": "EXTENT_RUN"}, "finished"),
         ({}, {"cancel": {}}, "invalid"),
+        ({"run_id": "r1"}, {"cancel": {}}, "invalid"),
+        ({"owner": "default"}, {"cancel": {}}, "invalid"),
+        ({"owner": "default"}, {"cancel": {}, "extent": "EXTENT_RUN"}, "invalid"),
+        ("r1/twin", {"cancel": {}, "extent": "EXTENT_RUN"}, "invalid"),
+        ({"owner": "default", "run_id": "r1"}, {"cancel": {}, "extent": "EXTENT_OWNER"}, "invalid"),
+        ({"run_id": "r1"}, {"steer": {"text": "go"}, "extent": "EXTENT_RUN"}, "invalid"),
     ],
 )
 async def test_a_command_that_cannot_be_met_gets_a_typed_refusal(daemon, target, kind, code):

@@ -1,7 +1,9 @@
+import asyncio
+
 import pytest
 
 from roundabout.v1 import service_pb2, state_pb2
-from tests.support.daemon import ref, refusal
+from tests.support.daemon import PATIENCE, ref, refusal
 from tests.support.events import Sender
 
 
@@ -43,6 +45,14 @@ async def test_a_wide_check_in_reports_only_changes(daemon):
         await daemon.advance(5)
         reports = (await monitor.next("check_in")).reports
         assert [report.worker.ref.worker_id for report in reports] == expected
+
+
+async def test_a_resume_with_nothing_to_catch_up_on_still_gets_a_first_frame(daemon):
+    cursor = (await daemon.monitor()).cursor
+    monitor = await daemon.monitor(cursor=cursor, check_in_ms=-1)
+    frame = await asyncio.wait_for(monitor.call.read(), PATIENCE)
+    assert (frame.WhichOneof("frame"), len(frame.records.records)) == ("records", 0)
+    assert frame.cursor == cursor
 
 
 async def test_the_first_check_in_after_a_resume_covers_the_time_away(daemon):
@@ -133,3 +143,10 @@ async def test_workers_are_listed_in_pages(daemon):
         pages.append([worker.ref.worker_id for worker in reply.workers])
         token = reply.next_page_token
     assert pages == [["w1", "w2", "w3", "w4"], ["w5", "w6"]]
+
+
+async def test_a_peek_names_ancestors_that_were_linked_after_the_workers_last_record(daemon):
+    leaf = Sender("leaf")
+    await daemon.store(leaf.started(parent_id="mid"), Sender("mid").started(parent_id="root"))
+    peeked = await daemon.stub.Peek(service_pb2.PeekRequest(worker=leaf.ref))
+    assert peeked.ancestors == ["mid", "root"]

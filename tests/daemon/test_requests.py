@@ -88,6 +88,26 @@ async def test_an_ending_withdraws_the_workers_requests(daemon):
     assert await refusal(answer(daemon)) == ("settled", "request q1 is already withdrawn")
 
 
+async def test_a_withdrawn_request_cannot_be_answered_and_its_holder_is_told(daemon):
+    stream, _, _, leaf = await family(daemon)
+    await stream.store(leaf.request(**QUESTION), leaf.progress(withdrawn={"request_id": "q1"}))
+    told = [(await stream.next("deliveries")).record.type for _ in range(2)]
+    assert told == ["worker_request", "answer"]
+    assert await refusal(answer(daemon)) == ("settled", "request q1 is already withdrawn")
+    assert await daemon.state(leaf) == "running"
+
+
+async def test_withdrawing_a_granted_permit_frees_its_reservation_and_counts_no_call(daemon):
+    w = Sender()
+    await daemon.store(w.started(limits={"cost_micro_usd": 100}))
+    assert await ask_permit(daemon, w, "p1", "buy", reserve_micro_usd=60) == "granted"
+    await daemon.store(w.progress(withdrawn={"request_id": "another"}))
+    assert await ask_permit(daemon, w, "p2", "buy", reserve_micro_usd=60) == "budget.cost"
+    await daemon.store(w.progress(withdrawn={"request_id": "p1"}))
+    assert await ask_permit(daemon, w, "p3", "buy", reserve_micro_usd=60) == "granted"
+    assert (await daemon.worker(w)).totals.calls == 0
+
+
 async def test_an_answer_must_name_one_request_and_suit_it(daemon):
     one, two = Sender("one"), Sender("two")
     await daemon.store(one.request(**QUESTION), two.request(**QUESTION))

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.events import Sender
 
 
@@ -68,6 +70,27 @@ async def test_busy_waiting_and_idle_workers_are_not_stuck(daemon):
     assert await daemon.alerts() == []
     await daemon.advance(2)
     assert await daemon.alerts() == [("parent", "stuck", "tool_call")]
+
+
+@pytest.mark.parametrize("rule", ["silence", "tool_call"])
+async def test_a_worker_that_says_it_waits_is_not_stuck_until_the_wait_is_over(daemon, rule):
+    w = Sender()
+    await daemon.store(w.tool_started() if rule == "tool_call" else w.started())
+    await daemon.store(w.progress(waiting={"waits": 1, "reason": "for r2/w"}))
+    await daemon.advance(100)
+    assert (await daemon.state(w), await daemon.alerts()) == ("waiting", [])
+    await daemon.store(w.progress(waiting={}))
+    await daemon.advance(29)
+    assert (await daemon.state(w), await daemon.alerts()) == ("running", [])
+    await daemon.advance(2)
+    assert await daemon.alerts() == [("w1", "stuck", rule)]
+
+
+async def test_a_wait_does_not_excuse_a_later_hung_call(daemon):
+    w = Sender()
+    await daemon.store(w.progress(waiting={"waits": 1}), w.tool_started())
+    await daemon.advance(31)
+    assert await daemon.alerts() == [("w1", "stuck", "tool_call")]
 
 
 async def test_a_background_child_does_not_excuse_a_later_hung_call(daemon):

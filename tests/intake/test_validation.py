@@ -223,6 +223,7 @@ def test_a_bad_command_is_refused_by_field(fields, code, field):
 
 def test_a_command_is_redacted_and_its_reason_cut():
     command = CommandRequest(steer={"text": f"use {TOKEN}"}, actor=TOKEN, reason="why " * 9999)
+    command.target.worker_id = "w"
     INTAKE.admit_command(command)
     assert (command.steer.text, command.actor) == (f"use {MASK}", MASK)
     assert 0 < len(command.reason.encode()) <= 4096

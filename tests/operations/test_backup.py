@@ -26,7 +26,8 @@ def first_frame(sidecar, cursor=""):
     opening = pb.MonitorRequest(subscribe={"cursor": cursor})
     stream = sidecar.stub.Monitor(iter([opening]), timeout=30)
     try:
-        return next(stream)
+        # A resumed stream opens with a frame that says only that it is up.
+        return next(f for f in stream if f.records.records or not f.HasField("records"))
     finally:
         stream.cancel()
 

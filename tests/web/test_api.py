@@ -95,7 +95,7 @@ async def test_commands(daemon, http):
     status, body = await command(http, command="deny", request_id="q1")
     assert (status, body["error"]["code"]) == (409, "settled")
     await command(http, command="steer", worker_id="w1", text="left")
-    await command(http, command="cancel", run_id="r1", reason="enough")
+    await command(http, command="cancel", run_id="r1", extent="run", reason="enough")
     cancel, answer, steer = (await daemon.publish(w.note())).commands
     assert (cancel.actor, cancel.reason, steer.steer.text) == ("console", "enough", "left")
     assert json.loads(answer.answer.value_json) == {"n": 3}

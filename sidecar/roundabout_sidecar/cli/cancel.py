@@ -31,6 +31,8 @@ def cancel(
     """Tell a worker and its descendants, a whole run or an owner's workers to stop."""
     target = _target(worker, run, owner)
     request = service_pb2.CommandRequest(target=target, reason=reason)
+    if worker is None:
+        request.extent = service_pb2.EXTENT_RUN if run else service_pb2.EXTENT_OWNER
     (request.revoke if revoke else request.cancel).SetInParent()
     with connect(address) as sidecar:
         response = send_command(sidecar, request)

@@ -142,9 +142,7 @@ class Caller:
         self._keep_own(batch.acks)
 
     def _confine_command(self, request: pb.CommandRequest) -> None:
-        # An empty target is a mistake, and must not come to mean all of the owner's workers.
-        if request.target.ListFields() or request.HasField("answer"):
-            self._bind(request.target)
+        self._bind(request.target)
         if request.HasField("issuer"):
             self._bind(request.issuer)
         # Repeats are recognised across the whole log, and one owner must not use up another's id.

@@ -30,6 +30,13 @@ def idle(world: World, worker: Worker, admitted: Admitted) -> Entry:
     return record_event(world, worker, admitted, "worker_idle")
 
 
+def waiting(world: World, worker: Worker, admitted: Admitted) -> Entry:
+    state = worker.state
+    before, state.waits = state.waits, admitted.event.progress.waiting.waits
+    requests.excuse_calls(world, state, wait_began=state.waits > before)
+    return record_event(world, worker, admitted, "worker_waiting")
+
+
 def tool_selected(world: World, worker: Worker, admitted: Admitted) -> Entry:
     state, selected = worker.state, admitted.event.progress.tool_selected
     entry = record_event(

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from roundabout.v1 import event_pb2, record_pb2, service_pb2
 from roundabout_sidecar.core.admitted import Admitted
+from roundabout_sidecar.core.bounds import CONSUMED_BYTES
 from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.core.errors import (
     FORBIDDEN,
@@ -18,7 +19,6 @@ from roundabout_sidecar.core.state import DocumentState
 from roundabout_sidecar.core.tree import Run, Worker
 from roundabout_sidecar.core.world import World
 
-MAX_DOCUMENT_BYTES = 768 * 1024
 MAX_OPEN_PROPOSALS = 10_000
 
 
@@ -38,8 +38,8 @@ def revise(
     document = find(world, run, request.document)
     _check(document, request)
     sections = edited(document, request.edits)
-    if sum(len(text.encode()) for pair in sections.items() for text in pair) > MAX_DOCUMENT_BYTES:
-        raise Refused(LIMIT, f"a document may hold {MAX_DOCUMENT_BYTES // 1024} KiB", "edits")
+    if sum(len(text.encode()) for pair in sections.items() for text in pair) > CONSUMED_BYTES:
+        raise Refused(LIMIT, f"a document may hold {CONSUMED_BYTES // 1024} KiB", "edits")
 
     document.sections, document.writer = sections, request.writer
     document.revision += bool(request.edits)

@@ -69,7 +69,7 @@ def wind_down(world: World, worker: Worker) -> list[str]:
     requests.withdraw_all(world, worker)
     inbox.drop(worker, "answer", "revoke")
     state.calls, state.holds, state.selections, state.idle = {}, {}, {}, False
-    state.meter = Meter()
+    state.meter, state.waits = Meter(), 0
     return unfinished
 
 
@@ -106,10 +106,6 @@ def count_live(world: World, worker: Worker, change: int) -> None:
 
 
 def count_child(world: World, parent: Worker, change: int) -> None:
-    state = parent.state
-    state.live_children += change
-    if not state.live_children:
-        requests.restart_stuck_clocks(world, state, every_call=False)
-    for call in state.calls.values():
-        call.delegating = change > 0 or (call.delegating and state.live_children > 0)
+    parent.state.live_children += change
+    requests.excuse_calls(world, parent.state, wait_began=change > 0)
     world.touch(parent)

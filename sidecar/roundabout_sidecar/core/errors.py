@@ -17,13 +17,18 @@ UNAVAILABLE = state_pb2.REFUSAL_CODE_UNAVAILABLE
 class Refused(Exception):
     """An event, command or read that is turned down, and has had no effect."""
 
-    def __init__(self, code: state_pb2.RefusalCode.ValueType, message: str, field: str = ""):
+    def __init__(
+        self, code: state_pb2.RefusalCode.ValueType, message: str, field: str = "", rule: str = ""
+    ):
         super().__init__(f"{field}: {message}" if field else message)
         self.code = code
         self.field = field
+        self.rule = rule
 
     def to_proto(self) -> state_pb2.Refusal:
-        return state_pb2.Refusal(code=self.code, field=self.field, message=str(self))
+        return state_pb2.Refusal(
+            code=self.code, field=self.field, message=str(self), rule=self.rule
+        )
 
 
 class SetupError(Exception):

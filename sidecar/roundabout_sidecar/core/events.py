@@ -32,6 +32,8 @@ _HANDLERS: dict[str, Callable[[World, Worker, Admitted], Entry]] = {
     "model_ended": activity.model_ended,
     "document_proposal": documents.propose,
     "omitted": activity.omitted,
+    "waiting": activity.waiting,
+    "withdrawn": requests.withdraw,
     "result": endings.report,
     "failed": endings.report,
     "request": activity.request,

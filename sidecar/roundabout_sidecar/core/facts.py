@@ -188,6 +188,8 @@ def _omitted(record: record_pb2.Record, row: _Row) -> None:
         row["model"] = models.pop() or None
     for name in (*_TOKENS, "cost_micro_usd"):
         row[name] = min(sum(getattr(usage, name) for usage in usages), _MAX_INTEGER)
+    if any(row[name] for name in _TOKENS) and all(_cost(usage) is None for usage in usages):
+        row["cost_micro_usd"] = None
 
 
 def _alert(record: record_pb2.Record, row: _Row) -> None:

@@ -110,7 +110,7 @@ def project_life(
     if record.type in ("worker_started", "worker_revived") or not state.known:
         _set_live(world, worker, record)
         if record.event.attempt not in ("", state.attempt) or not state.attempts:
-            state.attempts += 1
+            state.attempts, state.waits = state.attempts + 1, 0
             state.attempt, state.calls = record.event.attempt or state.attempt, {}
     if record.type == "worker_started":
         state.start_limits = terms.limits_from(progress.started.limits)
@@ -133,7 +133,7 @@ def project_life(
             endings.count_live(world, worker, -1)
         ended, said = _steady(world, record), record.ending
         state.ending = Ending(said.outcome, record.position, ended, record.time_us, said.inferred)
-        state.calls = {}
+        state.calls, state.waits = {}, 0
 
 
 def project_work(world: World, worker: Worker, record: record_pb2.Record) -> None:
@@ -143,6 +143,8 @@ def project_work(world: World, worker: Worker, record: record_pb2.Record) -> Non
             state.note = preview(record)
             if progress.note.checkpoint_json:
                 state.checkpoint = record.position
+        case "worker_waiting":
+            state.waits = progress.waiting.waits
         case "worker_tool_started":
             opened = _steady(world, record)
             call = Call(record.position, record.time_us, opened, opened, record.tool)

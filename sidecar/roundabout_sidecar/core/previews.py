@@ -75,6 +75,8 @@ _TEXT_OF: dict[type, Callable[[Any], str]] = {
     event_pb2.Note: lambda m: m.text or ("checkpoint" if m.checkpoint_json else ""),
     event_pb2.Spawned: lambda m: _joined(m.child_id, m.task),
     event_pb2.Idle: lambda m: m.reason,
+    event_pb2.Waiting: lambda m: m.reason or ("still waiting" if m.waits else "done waiting"),
+    event_pb2.Withdrawn: lambda m: m.request_id,
     event_pb2.ToolSelected: lambda m: m.reason,
     event_pb2.ToolStarted: lambda m: m.args_json,
     event_pb2.ToolCompleted: lambda m: m.result_json,

@@ -105,7 +105,7 @@ def _grant_or_deny(
     elif request.hold:
         lasts = micros(worker.rules.control.permit_seconds)
         answer.verdict, answer.expires_at_us = record_pb2.VERDICT_GRANTED, world.now.wall + lasts
-        request.hold.expires = world.now.steady + lasts
+        request.hold.request_id, request.hold.expires = answer.request_id, world.now.steady + lasts
         worker.state.holds[request.call_id] = request.hold
 
 
@@ -147,6 +147,17 @@ def close(
     settle(world, worker, command)
 
 
+def withdraw(world: World, worker: Worker, admitted: Admitted) -> Entry:
+    state, request_id = worker.state, admitted.event.progress.withdrawn.request_id
+    request = state.requests.get(request_id)
+    cause = request.position if request else 0
+    entry = record_event(world, worker, admitted, "worker_withdrawn", cause=cause)
+    if request:
+        close(world, worker, request_id, record_pb2.VERDICT_WITHDRAWN, "the worker gave up on it")
+    state.holds = {key: hold for key, hold in state.holds.items() if hold.request_id != request_id}
+    return entry
+
+
 def withdraw_all(world: World, worker: Worker) -> None:
     for request_id in list(worker.state.requests):
         close(world, worker, request_id, record_pb2.VERDICT_WITHDRAWN, "the attempt has ended")
@@ -165,6 +176,14 @@ def forward_from(world: World, ended: Worker) -> None:
                     request=request_view(request_id, request, world.now),
                 )
                 hand_up(world, worker, request, entry)
+
+
+def excuse_calls(world: World, state: WorkerState, *, wait_began: bool) -> None:
+    """A call that is open when a child or a wait begins is not stuck until all of those end."""
+    if not state.awaits_others:
+        restart_stuck_clocks(world, state, every_call=False)
+    for call in state.calls.values():
+        call.delegating = wait_began or (call.delegating and state.awaits_others)
 
 
 def restart_stuck_clocks(world: World, state: WorkerState, *, every_call: bool) -> None:

@@ -145,7 +145,7 @@ class _Review:
                     tool=call.tool,
                     cause=call.position,
                 )
-        if not (state.calls or state.live_children) and self.passed(
+        if not (state.calls or state.awaits_others) and self.passed(
             state.active + micros(rules.silent_seconds)
         ):
             standing.append("stuck")

@@ -23,6 +23,8 @@ DETAIL_TYPES = frozenset(
         "worker_model_started",
         "worker_model_ended",
         "worker_omitted",
+        "worker_waiting",
+        "worker_withdrawn",
         "worker_permit",
         "permit",
         "command_delivered",

@@ -53,7 +53,9 @@ def _price_of(policy: Policy, model: str) -> Price | None:
 def price_omitted(policy: Policy, dropped: event_pb2.Omitted) -> Totals:
     amount = Totals(calls=dropped.calls, failed_calls=dropped.failed_calls, turns=dropped.turns)
     for usage in dropped.usage:
-        amount.add(price(policy, usage))
+        share = price(policy, usage)
+        share.unpriced_turns *= max(1, usage.turns)
+        amount.add(share)
     return amount
 
 

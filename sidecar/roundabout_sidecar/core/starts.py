@@ -64,7 +64,7 @@ def spawn(world: World, parent: Worker, admitted: Admitted) -> Entry:
             message = f"{room.whose} leaves nothing for {spawned.child_id}"
             guard = record_pb2.Guard(rule=room.rule, refused=True, message=message)
             world.append(parent, "guard", guard=guard)
-            raise Refused(LIMIT, message, "progress.spawned.limits.cost_micro_usd")
+            raise Refused(LIMIT, message, "progress.spawned.limits.cost_micro_usd", room.rule)
         limits = msgspec.structs.replace(limits, cost=min(limits.cost, room.left))
 
     entry = record_event(world, parent, admitted, "worker_spawned", cause=parent.state.last_turn)

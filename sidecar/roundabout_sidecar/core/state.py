@@ -81,7 +81,7 @@ class Call(Stored):
     model: str = ""
     preview: str = ""
     timeout: int = 0
-    # A child started while it was open, so the call is taken to be waiting on its children.
+    # A child or a wait began while it was open, so the call is taken to be waiting on that.
     delegating: bool = False
     # For the meter: short hashes of the call and its context, and how many had ended before it.
     fingerprint: int = 0
@@ -111,6 +111,7 @@ class Meter(Stored):
 class Hold(Stored):
     """What a permit has reserved."""
 
+    request_id: str = ""
     expires: int = 0
     cost: int = 0
     tokens: int = 0
@@ -212,6 +213,8 @@ class WorkerState(Stored):
     started_at: int = 0
     active: int = 0
     idle: bool = False
+    # How many waits it has said are open.
+    waits: int = 0
     note: str = ""
     fraction: float | None = None
     ending: Ending | None = None
@@ -258,6 +261,10 @@ class WorkerState(Stored):
         return self.ending is not None and not self.ending.inferred
 
     @property
+    def awaits_others(self) -> bool:
+        return bool(self.live_children or self.waits)
+
+    @property
     def status(self) -> str:
         if self.ending:
             return status_after(self.ending.outcome)
@@ -268,7 +275,7 @@ class WorkerState(Stored):
         if self.idle:
             return "idle"
         busy = self.calls and not all(call.delegating for call in self.calls.values())
-        return "waiting" if self.requests or (self.live_children and not busy) else "running"
+        return "waiting" if self.requests or (self.awaits_others and not busy) else "running"
 
 
 def status_after(outcome: int) -> str:

@@ -167,14 +167,12 @@ class Engine:
         async with self._lookups.connection() as db:
             if kind == "answer":
                 state = await lookup.asker(db, request.answer.request_id, ref)
-            elif ref.worker_id or kind == "steer":
-                state = await lookup.worker(db, ref)
-            elif ref.run_id:
+            elif request.extent == service_pb2.EXTENT_RUN:
                 return (await lookup.run(db, ref.owner, ref.run_id)).owner, ref.run_id, ""
-            elif ref.owner:
+            elif request.extent == service_pb2.EXTENT_OWNER:
                 return ref.owner, "", ""
             else:
-                raise Refused(INVALID, "name a worker, a run or an owner", "target")
+                state = await lookup.worker(db, ref)
         return state.owner, state.run_id, state.id
 
     async def decide(

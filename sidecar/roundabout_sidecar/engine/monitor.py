@@ -148,6 +148,8 @@ class Monitor:
                     frames.append(MonitorResponse(picture=service_pb2.Picture(reports=reports)))
                 frames[-1].picture.complete = True
                 frames[-1].cursor = cursors.make(counters.log_id, after)
+            else:
+                frames.append(MonitorResponse(records=service_pb2.Records(), cursor=cursor))
         self._checked_in_at = after
         self._feed.follow(None, after, self._writer.position)
         self._following = True

@@ -43,6 +43,15 @@ def page_number(token: str) -> int:
     return int(token or 0)
 
 
+async def _ancestors(db: Connection, state: WorkerState) -> list[str]:
+    ids: list[str] = []
+    below: WorkerState | None = state
+    while below and below.parent_id:
+        ids.append(below.parent_id)
+        below = await lookup.maybe_worker(db, (state.owner, state.run_id, below.parent_id))
+    return ids
+
+
 class Reads:
     def __init__(self, readers: Pool, clock: Clock) -> None:
         self.readers = readers
@@ -73,7 +82,8 @@ class Reads:
             state = await lookup.worker(db, request.worker)
             if not state.known:
                 raise Refused(NOT_FOUND, f"{state.run_id}/{state.id} has not started")
-            return service_pb2.PeekResponse(report=await self.full_report(db, state))
+            report = await self.full_report(db, state)
+            return service_pb2.PeekResponse(report=report, ancestors=await _ancestors(db, state))
 
     async def record(self, position: int, owner: str = "") -> record_pb2.Record:
         async with self.readers.connection() as db:

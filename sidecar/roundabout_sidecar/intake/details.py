@@ -5,10 +5,10 @@ from typing import Any
 
 from roundabout.v1 import event_pb2 as pb
 from roundabout_sidecar.core.admitted import Tone
+from roundabout_sidecar.core.bounds import CONSUMED_BYTES
 from roundabout_sidecar.core.errors import INVALID, Refused
 from roundabout_sidecar.intake import results
 from roundabout_sidecar.intake.fields import (
-    CONSUMED_BYTES,
     LINE_BYTES,
     MAX_MILLISECONDS,
     NAME_BYTES,
@@ -69,6 +69,14 @@ def _note(fields: Fields, note: pb.Note, path: str) -> None:
 
 def _idle(fields: Fields, idle: pb.Idle, path: str) -> None:
     fields.text(idle, path, "reason")
+
+
+def _waiting(fields: Fields, waiting: pb.Waiting, path: str) -> None:
+    fields.text(waiting, path, "reason", LINE_BYTES)
+
+
+def _withdrawn(fields: Fields, withdrawn: pb.Withdrawn, path: str) -> None:
+    check_id(withdrawn.request_id, path + "request_id")
 
 
 def _tool_selected(fields: Fields, selected: pb.ToolSelected, path: str) -> None:
@@ -165,6 +173,7 @@ def admit_omitted(fields: Fields, omitted: pb.Omitted, path: str) -> None:
     check_count(len(omitted.usage), _MAX_MODELS, path + "usage")
     for index, usage in enumerate(omitted.usage):
         _usage(fields, usage, f"{path}usage[{index}].")
+        check_amounts(usage, f"{path}usage[{index}].", "turns")
 
 
 def _result(fields: Fields, result: pb.Result, path: str) -> None:
@@ -216,6 +225,8 @@ _PROGRESS: dict[str, _Handler] = {
     "model_ended": _model_ended,
     "document_proposal": _document_proposal,
     "omitted": admit_omitted,
+    "waiting": _waiting,
+    "withdrawn": _withdrawn,
 }
 
 # For each detail, its handler and its path within the event.

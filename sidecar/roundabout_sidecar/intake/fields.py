@@ -8,6 +8,7 @@ from google.protobuf.message import Message
 
 from roundabout.v1 import record_pb2
 from roundabout_sidecar.core.admitted import Tone
+from roundabout_sidecar.core.bounds import CONSUMED_BYTES, MAX_LABELS
 from roundabout_sidecar.core.errors import INVALID, LIMIT, Refused
 from roundabout_sidecar.intake import jsontext
 from roundabout_sidecar.intake.cut import cut_as_json_string, cut_json, cut_text
@@ -19,8 +20,6 @@ NAME_BYTES = 256
 _SURELY_SHORT = NAME_BYTES // 4
 LINE_BYTES = 4 * 1024
 TEXT_BYTES = 64 * 1024
-CONSUMED_BYTES = 768 * 1024
-MAX_LABELS = 64
 LABEL_VALUE_BYTES = 1024
 
 # Thousands of the largest of these still add up within 64 bits.

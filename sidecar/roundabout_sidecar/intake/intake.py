@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from roundabout.v1 import event_pb2, record_pb2, service_pb2
 from roundabout_sidecar.core.admitted import Admitted
+from roundabout_sidecar.core.bounds import CONSUMED_BYTES
 from roundabout_sidecar.core.errors import INVALID, Refused
 from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.core.previews import shorten
@@ -13,7 +14,6 @@ from roundabout_sidecar.core.tree import DEFAULT_OWNER
 from roundabout_sidecar.intake import details, jsontext
 from roundabout_sidecar.intake.envelopes import failure_in
 from roundabout_sidecar.intake.fields import (
-    CONSUMED_BYTES,
     LATEST_TIME_US,
     LINE_BYTES,
     NAME_BYTES,
@@ -101,6 +101,7 @@ class Intake:
                 _admit_answer(fields, request.answer)
             case None:
                 raise Refused(INVALID, "needs cancel, revoke, steer or answer", "kind")
+        _check_extent(request)
         # Cut rather than refused: a wordy reason must not stop a cancel.
         fields.text(request, "", "actor", NAME_BYTES)
         fields.text(request, "", "reason", LINE_BYTES)
@@ -188,6 +189,22 @@ def _check_optional_ids(message: object, path: str, *names: str) -> None:
     for name in names:
         if value := getattr(message, name):
             check_id(value, path + name)
+
+
+def _check_extent(request: service_pb2.CommandRequest) -> None:
+    check_enum(request, "", "extent")
+    target, kind = request.target, request.WhichOneof("kind")
+    if not request.extent:
+        if not target.worker_id and kind != "answer":
+            how = "name a worker; a cancel or revoke of a whole run or owner needs an extent"
+            raise Refused(INVALID, how, "target.worker_id")
+    elif kind not in ("cancel", "revoke"):
+        raise Refused(INVALID, "is only for a cancel or revoke", "extent")
+    elif request.extent == service_pb2.EXTENT_RUN:
+        if target.worker_id or not target.run_id:
+            raise Refused(INVALID, "must name a run, and no worker", "target")
+    elif target.worker_id or target.run_id or not target.owner:
+        raise Refused(INVALID, "must name an owner, and nothing else", "target")
 
 
 def _admit_answer(fields: Fields, answer: record_pb2.Answer) -> None:

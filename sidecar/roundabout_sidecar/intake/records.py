@@ -6,9 +6,9 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from roundabout.v1 import record_pb2, service_pb2
+from roundabout_sidecar.core.bounds import CONSUMED_BYTES
 from roundabout_sidecar.core.errors import INVALID, Refused
 from roundabout_sidecar.intake.fields import (
-    CONSUMED_BYTES,
     LATEST_TIME_US,
     LINE_BYTES,
     NAME_BYTES,

@@ -108,8 +108,7 @@ class Tally:
         self.calls[OTHER].failed += omitted.failed_calls
         for usage in omitted.usage:
             if self._used(usage) and not usage.HasField("cost_micro_usd"):
-                # How many turns the sum stands for is unknown, but it is at least one.
-                self.unpriced_turns += 1
+                self.unpriced_turns += max(1, usage.turns)
 
     def _used(self, usage: event_pb2.Usage) -> bool:
         """Returns whether any tokens were used."""

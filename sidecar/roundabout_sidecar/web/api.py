@@ -28,6 +28,7 @@ class _Command(msgspec.Struct, forbid_unknown_fields=True):
     owner: str = ""
     run_id: str = ""
     worker_id: str = ""
+    extent: Literal["", "run", "owner"] = ""
     request_id: str = ""
     command_id: str = ""
     reason: str = ""
@@ -138,6 +139,7 @@ class Api:
             target=record_pb2.WorkerRef(
                 owner=given.owner, run_id=given.run_id, worker_id=given.worker_id
             ),
+            extent=service_pb2.Extent.Value(f"EXTENT_{given.extent.upper() or 'UNSPECIFIED'}"),
             actor="console",
             reason=given.reason,
         )

@@ -445,6 +445,8 @@ type Progress struct {
 	//	*Progress_ModelEnded
 	//	*Progress_DocumentProposal
 	//	*Progress_Omitted
+	//	*Progress_Waiting
+	//	*Progress_Withdrawn
 	Detail        isProgress_Detail `protobuf_oneof:"detail"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -595,6 +597,24 @@ func (x *Progress) GetOmitted() *Omitted {
 	return nil
 }
 
+func (x *Progress) GetWaiting() *Waiting {
+	if x != nil {
+		if x, ok := x.Detail.(*Progress_Waiting); ok {
+			return x.Waiting
+		}
+	}
+	return nil
+}
+
+func (x *Progress) GetWithdrawn() *Withdrawn {
+	if x != nil {
+		if x, ok := x.Detail.(*Progress_Withdrawn); ok {
+			return x.Withdrawn
+		}
+	}
+	return nil
+}
+
 type isProgress_Detail interface {
 	isProgress_Detail()
 }
@@ -647,6 +667,14 @@ type Progress_Omitted struct {
 	Omitted *Omitted `protobuf:"bytes,12,opt,name=omitted,proto3,oneof"`
 }
 
+type Progress_Waiting struct {
+	Waiting *Waiting `protobuf:"bytes,13,opt,name=waiting,proto3,oneof"`
+}
+
+type Progress_Withdrawn struct {
+	Withdrawn *Withdrawn `protobuf:"bytes,14,opt,name=withdrawn,proto3,oneof"`
+}
+
 func (*Progress_Started) isProgress_Detail() {}
 
 func (*Progress_Note) isProgress_Detail() {}
@@ -670,6 +698,10 @@ func (*Progress_ModelEnded) isProgress_Detail() {}
 func (*Progress_DocumentProposal) isProgress_Detail() {}
 
 func (*Progress_Omitted) isProgress_Detail() {}
+
+func (*Progress_Waiting) isProgress_Detail() {}
+
+func (*Progress_Withdrawn) isProgress_Detail() {}
 
 // Opens an attempt. Its receipt carries the worker's Terms. Where the worker was spawned, empty
 // fields keep what Spawned said, and limits and grants can only get stricter.
@@ -1181,6 +1213,63 @@ func (x *Idle) GetReason() string {
 	return ""
 }
 
+// The worker has begun or finished a wait, such as for another worker. While one is open, neither
+// its silence nor a call that was open when the wait began makes it stuck. It can still be lost.
+// Each replaces the one before. A wait for an answer or a child is known without this.
+type Waiting struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many waits are open now.
+	Waits uint32 `protobuf:"varint,1,opt,name=waits,proto3" json:"waits,omitempty"`
+	// What a wait that has just begun is for.
+	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Waiting) Reset() {
+	*x = Waiting{}
+	mi := &file_roundabout_v1_event_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Waiting) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Waiting) ProtoMessage() {}
+
+func (x *Waiting) ProtoReflect() protoreflect.Message {
+	mi := &file_roundabout_v1_event_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Waiting.ProtoReflect.Descriptor instead.
+func (*Waiting) Descriptor() ([]byte, []int) {
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Waiting) GetWaits() uint32 {
+	if x != nil {
+		return x.Waits
+	}
+	return 0
+}
+
+func (x *Waiting) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 // Why a tool was chosen. Optional; send it before the ToolStarted with the same call_id.
 type ToolSelected struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1196,7 +1285,7 @@ type ToolSelected struct {
 
 func (x *ToolSelected) Reset() {
 	*x = ToolSelected{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[9]
+	mi := &file_roundabout_v1_event_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1208,7 +1297,7 @@ func (x *ToolSelected) String() string {
 func (*ToolSelected) ProtoMessage() {}
 
 func (x *ToolSelected) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[9]
+	mi := &file_roundabout_v1_event_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1221,7 +1310,7 @@ func (x *ToolSelected) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolSelected.ProtoReflect.Descriptor instead.
 func (*ToolSelected) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{9}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ToolSelected) GetCallId() string {
@@ -1279,7 +1368,7 @@ type ToolStarted struct {
 
 func (x *ToolStarted) Reset() {
 	*x = ToolStarted{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[10]
+	mi := &file_roundabout_v1_event_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1291,7 +1380,7 @@ func (x *ToolStarted) String() string {
 func (*ToolStarted) ProtoMessage() {}
 
 func (x *ToolStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[10]
+	mi := &file_roundabout_v1_event_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1304,7 +1393,7 @@ func (x *ToolStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolStarted.ProtoReflect.Descriptor instead.
 func (*ToolStarted) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{10}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ToolStarted) GetCallId() string {
@@ -1377,7 +1466,7 @@ type Authority struct {
 
 func (x *Authority) Reset() {
 	*x = Authority{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[11]
+	mi := &file_roundabout_v1_event_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1389,7 +1478,7 @@ func (x *Authority) String() string {
 func (*Authority) ProtoMessage() {}
 
 func (x *Authority) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[11]
+	mi := &file_roundabout_v1_event_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1402,7 +1491,7 @@ func (x *Authority) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Authority.ProtoReflect.Descriptor instead.
 func (*Authority) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{11}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Authority) GetContextSource() string {
@@ -1455,7 +1544,7 @@ type ToolTraits struct {
 
 func (x *ToolTraits) Reset() {
 	*x = ToolTraits{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[12]
+	mi := &file_roundabout_v1_event_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1467,7 +1556,7 @@ func (x *ToolTraits) String() string {
 func (*ToolTraits) ProtoMessage() {}
 
 func (x *ToolTraits) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[12]
+	mi := &file_roundabout_v1_event_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1480,7 +1569,7 @@ func (x *ToolTraits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolTraits.ProtoReflect.Descriptor instead.
 func (*ToolTraits) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{12}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ToolTraits) GetActionType() ActionType {
@@ -1531,7 +1620,7 @@ type ToolCompleted struct {
 
 func (x *ToolCompleted) Reset() {
 	*x = ToolCompleted{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[13]
+	mi := &file_roundabout_v1_event_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1543,7 +1632,7 @@ func (x *ToolCompleted) String() string {
 func (*ToolCompleted) ProtoMessage() {}
 
 func (x *ToolCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[13]
+	mi := &file_roundabout_v1_event_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1556,7 +1645,7 @@ func (x *ToolCompleted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCompleted.ProtoReflect.Descriptor instead.
 func (*ToolCompleted) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{13}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ToolCompleted) GetCallId() string {
@@ -1625,7 +1714,7 @@ type ToolFailed struct {
 
 func (x *ToolFailed) Reset() {
 	*x = ToolFailed{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[14]
+	mi := &file_roundabout_v1_event_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1637,7 +1726,7 @@ func (x *ToolFailed) String() string {
 func (*ToolFailed) ProtoMessage() {}
 
 func (x *ToolFailed) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[14]
+	mi := &file_roundabout_v1_event_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1650,7 +1739,7 @@ func (x *ToolFailed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolFailed.ProtoReflect.Descriptor instead.
 func (*ToolFailed) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{14}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ToolFailed) GetCallId() string {
@@ -1720,7 +1809,7 @@ type ModelStarted struct {
 
 func (x *ModelStarted) Reset() {
 	*x = ModelStarted{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[15]
+	mi := &file_roundabout_v1_event_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1732,7 +1821,7 @@ func (x *ModelStarted) String() string {
 func (*ModelStarted) ProtoMessage() {}
 
 func (x *ModelStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[15]
+	mi := &file_roundabout_v1_event_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1745,7 +1834,7 @@ func (x *ModelStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelStarted.ProtoReflect.Descriptor instead.
 func (*ModelStarted) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{15}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ModelStarted) GetCallId() string {
@@ -1786,7 +1875,7 @@ type ModelEnded struct {
 
 func (x *ModelEnded) Reset() {
 	*x = ModelEnded{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[16]
+	mi := &file_roundabout_v1_event_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1798,7 +1887,7 @@ func (x *ModelEnded) String() string {
 func (*ModelEnded) ProtoMessage() {}
 
 func (x *ModelEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[16]
+	mi := &file_roundabout_v1_event_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1811,7 +1900,7 @@ func (x *ModelEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelEnded.ProtoReflect.Descriptor instead.
 func (*ModelEnded) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{16}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ModelEnded) GetCallId() string {
@@ -1866,14 +1955,17 @@ type Usage struct {
 	CacheWriteTokens int64 `protobuf:"varint,4,opt,name=cache_write_tokens,json=cacheWriteTokens,proto3" json:"cache_write_tokens,omitempty"`
 	OutputTokens     int64 `protobuf:"varint,5,opt,name=output_tokens,json=outputTokens,proto3" json:"output_tokens,omitempty"`
 	// Absent: the sidecar fills it from policy's prices, or leaves it unknown.
-	CostMicroUsd  *int64 `protobuf:"varint,6,opt,name=cost_micro_usd,json=costMicroUsd,proto3,oneof" json:"cost_micro_usd,omitempty"`
+	CostMicroUsd *int64 `protobuf:"varint,6,opt,name=cost_micro_usd,json=costMicroUsd,proto3,oneof" json:"cost_micro_usd,omitempty"`
+	// Only in Omitted: how many model calls used these tokens. If their cost stays unknown, so many
+	// turns are unpriced.
+	Turns         int64 `protobuf:"varint,7,opt,name=turns,proto3" json:"turns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[17]
+	mi := &file_roundabout_v1_event_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1885,7 +1977,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[17]
+	mi := &file_roundabout_v1_event_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1898,7 +1990,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{17}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Usage) GetModel() string {
@@ -1943,6 +2035,13 @@ func (x *Usage) GetCostMicroUsd() int64 {
 	return 0
 }
 
+func (x *Usage) GetTurns() int64 {
+	if x != nil {
+		return x.Turns
+	}
+	return 0
+}
+
 // Suggests a change to one of the run's documents. The document's writer decides.
 type DocumentProposal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1955,7 +2054,7 @@ type DocumentProposal struct {
 
 func (x *DocumentProposal) Reset() {
 	*x = DocumentProposal{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[18]
+	mi := &file_roundabout_v1_event_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1967,7 +2066,7 @@ func (x *DocumentProposal) String() string {
 func (*DocumentProposal) ProtoMessage() {}
 
 func (x *DocumentProposal) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[18]
+	mi := &file_roundabout_v1_event_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1980,7 +2079,7 @@ func (x *DocumentProposal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DocumentProposal.ProtoReflect.Descriptor instead.
 func (*DocumentProposal) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{18}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *DocumentProposal) GetDocument() string {
@@ -2010,7 +2109,7 @@ type Edit struct {
 
 func (x *Edit) Reset() {
 	*x = Edit{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[19]
+	mi := &file_roundabout_v1_event_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2022,7 +2121,7 @@ func (x *Edit) String() string {
 func (*Edit) ProtoMessage() {}
 
 func (x *Edit) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[19]
+	mi := &file_roundabout_v1_event_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2035,7 +2134,7 @@ func (x *Edit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Edit.ProtoReflect.Descriptor instead.
 func (*Edit) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{19}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Edit) GetSection() string {
@@ -2076,7 +2175,7 @@ type Omitted struct {
 
 func (x *Omitted) Reset() {
 	*x = Omitted{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[20]
+	mi := &file_roundabout_v1_event_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2088,7 +2187,7 @@ func (x *Omitted) String() string {
 func (*Omitted) ProtoMessage() {}
 
 func (x *Omitted) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[20]
+	mi := &file_roundabout_v1_event_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2101,7 +2200,7 @@ func (x *Omitted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Omitted.ProtoReflect.Descriptor instead.
 func (*Omitted) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{20}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Omitted) GetEvents() int64 {
@@ -2151,7 +2250,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[21]
+	mi := &file_roundabout_v1_event_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2163,7 +2262,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[21]
+	mi := &file_roundabout_v1_event_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2176,7 +2275,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{21}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Result) GetValueJson() string {
@@ -2210,7 +2309,7 @@ type Failed struct {
 
 func (x *Failed) Reset() {
 	*x = Failed{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[22]
+	mi := &file_roundabout_v1_event_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2222,7 +2321,7 @@ func (x *Failed) String() string {
 func (*Failed) ProtoMessage() {}
 
 func (x *Failed) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[22]
+	mi := &file_roundabout_v1_event_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2235,7 +2334,7 @@ func (x *Failed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failed.ProtoReflect.Descriptor instead.
 func (*Failed) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{22}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Failed) GetErrorType() string {
@@ -2280,7 +2379,8 @@ func (x *Failed) GetPartialJson() string {
 	return ""
 }
 
-// Asks for something. Exactly one Answer command comes back, unless the attempt ends first.
+// Asks for something. Exactly one Answer command comes back, unless it is withdrawn or the attempt
+// ends first.
 type Request struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An id. Make it random: people answer by this id alone.
@@ -2299,7 +2399,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[23]
+	mi := &file_roundabout_v1_event_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2311,7 +2411,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[23]
+	mi := &file_roundabout_v1_event_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2324,7 +2424,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{23}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Request) GetRequestId() string {
@@ -2397,6 +2497,52 @@ func (*Request_Help) isRequest_Kind() {}
 
 func (*Request_Permit) isRequest_Kind() {}
 
+// The worker has given up on a request. If that is still open it is settled as withdrawn; if it was
+// a permit granted too late, its reservation is released. Otherwise nothing changes.
+type Withdrawn struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Withdrawn) Reset() {
+	*x = Withdrawn{}
+	mi := &file_roundabout_v1_event_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Withdrawn) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Withdrawn) ProtoMessage() {}
+
+func (x *Withdrawn) ProtoReflect() protoreflect.Message {
+	mi := &file_roundabout_v1_event_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Withdrawn.ProtoReflect.Descriptor instead.
+func (*Withdrawn) Descriptor() ([]byte, []int) {
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *Withdrawn) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
 type Question struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Text  string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
@@ -2408,7 +2554,7 @@ type Question struct {
 
 func (x *Question) Reset() {
 	*x = Question{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[24]
+	mi := &file_roundabout_v1_event_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2420,7 +2566,7 @@ func (x *Question) String() string {
 func (*Question) ProtoMessage() {}
 
 func (x *Question) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[24]
+	mi := &file_roundabout_v1_event_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2433,7 +2579,7 @@ func (x *Question) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Question.ProtoReflect.Descriptor instead.
 func (*Question) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{24}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Question) GetText() string {
@@ -2460,7 +2606,7 @@ type Help struct {
 
 func (x *Help) Reset() {
 	*x = Help{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[25]
+	mi := &file_roundabout_v1_event_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2472,7 +2618,7 @@ func (x *Help) String() string {
 func (*Help) ProtoMessage() {}
 
 func (x *Help) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[25]
+	mi := &file_roundabout_v1_event_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2485,7 +2631,7 @@ func (x *Help) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Help.ProtoReflect.Descriptor instead.
 func (*Help) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{25}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Help) GetText() string {
@@ -2499,7 +2645,7 @@ func (x *Help) GetText() string {
 // tool's ToolSpec says so, or to reserve budget. Make the call only if the answer is GRANTED.
 type Permit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The call that will follow. Its end releases the reservation, as does expiry.
+	// The call that will follow. Its end releases the reservation, as do Withdrawn and expiry.
 	CallId string `protobuf:"bytes,1,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
 	// Empty for a model call.
 	Tool            string   `protobuf:"bytes,2,opt,name=tool,proto3" json:"tool,omitempty"`
@@ -2516,7 +2662,7 @@ type Permit struct {
 
 func (x *Permit) Reset() {
 	*x = Permit{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[26]
+	mi := &file_roundabout_v1_event_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2528,7 +2674,7 @@ func (x *Permit) String() string {
 func (*Permit) ProtoMessage() {}
 
 func (x *Permit) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[26]
+	mi := &file_roundabout_v1_event_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2541,7 +2687,7 @@ func (x *Permit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Permit.ProtoReflect.Descriptor instead.
 func (*Permit) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{26}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Permit) GetCallId() string {
@@ -2618,7 +2764,7 @@ const file_roundabout_v1_event_proto_rawDesc = "" +
 	"\x06failed\x18\n" +
 	" \x01(\v2\x15.roundabout.v1.FailedH\x00R\x06failed\x122\n" +
 	"\arequest\x18\v \x01(\v2\x16.roundabout.v1.RequestH\x00R\arequestB\x06\n" +
-	"\x04kind\"\xe2\x05\n" +
+	"\x04kind\"\xd0\x06\n" +
 	"\bProgress\x122\n" +
 	"\astarted\x18\x01 \x01(\v2\x16.roundabout.v1.StartedH\x00R\astarted\x12)\n" +
 	"\x04note\x18\x02 \x01(\v2\x13.roundabout.v1.NoteH\x00R\x04note\x122\n" +
@@ -2634,7 +2780,9 @@ const file_roundabout_v1_event_proto_rawDesc = "" +
 	" \x01(\v2\x19.roundabout.v1.ModelEndedH\x00R\n" +
 	"modelEnded\x12N\n" +
 	"\x11document_proposal\x18\v \x01(\v2\x1f.roundabout.v1.DocumentProposalH\x00R\x10documentProposal\x122\n" +
-	"\aomitted\x18\f \x01(\v2\x16.roundabout.v1.OmittedH\x00R\aomittedB\b\n" +
+	"\aomitted\x18\f \x01(\v2\x16.roundabout.v1.OmittedH\x00R\aomitted\x122\n" +
+	"\awaiting\x18\r \x01(\v2\x16.roundabout.v1.WaitingH\x00R\awaiting\x128\n" +
+	"\twithdrawn\x18\x0e \x01(\v2\x18.roundabout.v1.WithdrawnH\x00R\twithdrawnB\b\n" +
 	"\x06detail\"\xde\x02\n" +
 	"\aStarted\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x12\x12\n" +
@@ -2685,7 +2833,10 @@ const file_roundabout_v1_event_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x1e\n" +
 	"\x04Idle\x12\x16\n" +
-	"\x06reason\x18\x01 \x01(\tR\x06reason\"\xa1\x01\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\"7\n" +
+	"\aWaiting\x12\x14\n" +
+	"\x05waits\x18\x01 \x01(\rR\x05waits\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"\xa1\x01\n" +
 	"\fToolSelected\x12\x17\n" +
 	"\acall_id\x18\x01 \x01(\tR\x06callId\x12\x12\n" +
 	"\x04tool\x18\x02 \x01(\tR\x04tool\x12\x16\n" +
@@ -2754,14 +2905,15 @@ const file_roundabout_v1_event_proto_rawDesc = "" +
 	"durationUs\x12\x14\n" +
 	"\x05reply\x18\x04 \x01(\tR\x05reply\x12\x14\n" +
 	"\x05error\x18\x05 \x01(\tR\x05error\x12\x12\n" +
-	"\x04step\x18\x06 \x01(\tR\x04step\"\xfd\x01\n" +
+	"\x04step\x18\x06 \x01(\tR\x04step\"\x93\x02\n" +
 	"\x05Usage\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12!\n" +
 	"\finput_tokens\x18\x02 \x01(\x03R\vinputTokens\x12*\n" +
 	"\x11cache_read_tokens\x18\x03 \x01(\x03R\x0fcacheReadTokens\x12,\n" +
 	"\x12cache_write_tokens\x18\x04 \x01(\x03R\x10cacheWriteTokens\x12#\n" +
 	"\routput_tokens\x18\x05 \x01(\x03R\foutputTokens\x12)\n" +
-	"\x0ecost_micro_usd\x18\x06 \x01(\x03H\x00R\fcostMicroUsd\x88\x01\x01B\x11\n" +
+	"\x0ecost_micro_usd\x18\x06 \x01(\x03H\x00R\fcostMicroUsd\x88\x01\x01\x12\x14\n" +
+	"\x05turns\x18\a \x01(\x03R\x05turnsB\x11\n" +
 	"\x0f_cost_micro_usd\"W\n" +
 	"\x10DocumentProposal\x12\x1a\n" +
 	"\bdocument\x18\x01 \x01(\tR\bdocument\x12'\n" +
@@ -2796,7 +2948,10 @@ const file_roundabout_v1_event_proto_rawDesc = "" +
 	"\bquestion\x18\x03 \x01(\v2\x17.roundabout.v1.QuestionH\x00R\bquestion\x12)\n" +
 	"\x04help\x18\x04 \x01(\v2\x13.roundabout.v1.HelpH\x00R\x04help\x12/\n" +
 	"\x06permit\x18\x05 \x01(\v2\x15.roundabout.v1.PermitH\x00R\x06permitB\x06\n" +
-	"\x04kind\"8\n" +
+	"\x04kind\"*\n" +
+	"\tWithdrawn\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\"8\n" +
 	"\bQuestion\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x18\n" +
 	"\aoptions\x18\x02 \x03(\tR\aoptions\"\x1a\n" +
@@ -2848,7 +3003,7 @@ func file_roundabout_v1_event_proto_rawDescGZIP() []byte {
 }
 
 var file_roundabout_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_roundabout_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_roundabout_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_roundabout_v1_event_proto_goTypes = []any{
 	(Verbosity)(0),           // 0: roundabout.v1.Verbosity
 	(ContextStatus)(0),       // 1: roundabout.v1.ContextStatus
@@ -2863,70 +3018,74 @@ var file_roundabout_v1_event_proto_goTypes = []any{
 	(*Note)(nil),             // 10: roundabout.v1.Note
 	(*Spawned)(nil),          // 11: roundabout.v1.Spawned
 	(*Idle)(nil),             // 12: roundabout.v1.Idle
-	(*ToolSelected)(nil),     // 13: roundabout.v1.ToolSelected
-	(*ToolStarted)(nil),      // 14: roundabout.v1.ToolStarted
-	(*Authority)(nil),        // 15: roundabout.v1.Authority
-	(*ToolTraits)(nil),       // 16: roundabout.v1.ToolTraits
-	(*ToolCompleted)(nil),    // 17: roundabout.v1.ToolCompleted
-	(*ToolFailed)(nil),       // 18: roundabout.v1.ToolFailed
-	(*ModelStarted)(nil),     // 19: roundabout.v1.ModelStarted
-	(*ModelEnded)(nil),       // 20: roundabout.v1.ModelEnded
-	(*Usage)(nil),            // 21: roundabout.v1.Usage
-	(*DocumentProposal)(nil), // 22: roundabout.v1.DocumentProposal
-	(*Edit)(nil),             // 23: roundabout.v1.Edit
-	(*Omitted)(nil),          // 24: roundabout.v1.Omitted
-	(*Result)(nil),           // 25: roundabout.v1.Result
-	(*Failed)(nil),           // 26: roundabout.v1.Failed
-	(*Request)(nil),          // 27: roundabout.v1.Request
-	(*Question)(nil),         // 28: roundabout.v1.Question
-	(*Help)(nil),             // 29: roundabout.v1.Help
-	(*Permit)(nil),           // 30: roundabout.v1.Permit
-	nil,                      // 31: roundabout.v1.Started.LabelsEntry
-	nil,                      // 32: roundabout.v1.Spawned.LabelsEntry
+	(*Waiting)(nil),          // 13: roundabout.v1.Waiting
+	(*ToolSelected)(nil),     // 14: roundabout.v1.ToolSelected
+	(*ToolStarted)(nil),      // 15: roundabout.v1.ToolStarted
+	(*Authority)(nil),        // 16: roundabout.v1.Authority
+	(*ToolTraits)(nil),       // 17: roundabout.v1.ToolTraits
+	(*ToolCompleted)(nil),    // 18: roundabout.v1.ToolCompleted
+	(*ToolFailed)(nil),       // 19: roundabout.v1.ToolFailed
+	(*ModelStarted)(nil),     // 20: roundabout.v1.ModelStarted
+	(*ModelEnded)(nil),       // 21: roundabout.v1.ModelEnded
+	(*Usage)(nil),            // 22: roundabout.v1.Usage
+	(*DocumentProposal)(nil), // 23: roundabout.v1.DocumentProposal
+	(*Edit)(nil),             // 24: roundabout.v1.Edit
+	(*Omitted)(nil),          // 25: roundabout.v1.Omitted
+	(*Result)(nil),           // 26: roundabout.v1.Result
+	(*Failed)(nil),           // 27: roundabout.v1.Failed
+	(*Request)(nil),          // 28: roundabout.v1.Request
+	(*Withdrawn)(nil),        // 29: roundabout.v1.Withdrawn
+	(*Question)(nil),         // 30: roundabout.v1.Question
+	(*Help)(nil),             // 31: roundabout.v1.Help
+	(*Permit)(nil),           // 32: roundabout.v1.Permit
+	nil,                      // 33: roundabout.v1.Started.LabelsEntry
+	nil,                      // 34: roundabout.v1.Spawned.LabelsEntry
 }
 var file_roundabout_v1_event_proto_depIdxs = []int32{
 	5,  // 0: roundabout.v1.Event.progress:type_name -> roundabout.v1.Progress
-	25, // 1: roundabout.v1.Event.result:type_name -> roundabout.v1.Result
-	26, // 2: roundabout.v1.Event.failed:type_name -> roundabout.v1.Failed
-	27, // 3: roundabout.v1.Event.request:type_name -> roundabout.v1.Request
+	26, // 1: roundabout.v1.Event.result:type_name -> roundabout.v1.Result
+	27, // 2: roundabout.v1.Event.failed:type_name -> roundabout.v1.Failed
+	28, // 3: roundabout.v1.Event.request:type_name -> roundabout.v1.Request
 	6,  // 4: roundabout.v1.Progress.started:type_name -> roundabout.v1.Started
 	10, // 5: roundabout.v1.Progress.note:type_name -> roundabout.v1.Note
 	11, // 6: roundabout.v1.Progress.spawned:type_name -> roundabout.v1.Spawned
 	12, // 7: roundabout.v1.Progress.idle:type_name -> roundabout.v1.Idle
-	13, // 8: roundabout.v1.Progress.tool_selected:type_name -> roundabout.v1.ToolSelected
-	14, // 9: roundabout.v1.Progress.tool_started:type_name -> roundabout.v1.ToolStarted
-	17, // 10: roundabout.v1.Progress.tool_completed:type_name -> roundabout.v1.ToolCompleted
-	18, // 11: roundabout.v1.Progress.tool_failed:type_name -> roundabout.v1.ToolFailed
-	19, // 12: roundabout.v1.Progress.model_started:type_name -> roundabout.v1.ModelStarted
-	20, // 13: roundabout.v1.Progress.model_ended:type_name -> roundabout.v1.ModelEnded
-	22, // 14: roundabout.v1.Progress.document_proposal:type_name -> roundabout.v1.DocumentProposal
-	24, // 15: roundabout.v1.Progress.omitted:type_name -> roundabout.v1.Omitted
-	31, // 16: roundabout.v1.Started.labels:type_name -> roundabout.v1.Started.LabelsEntry
-	7,  // 17: roundabout.v1.Started.limits:type_name -> roundabout.v1.Limits
-	8,  // 18: roundabout.v1.Started.grants:type_name -> roundabout.v1.Grants
-	9,  // 19: roundabout.v1.Started.subscription:type_name -> roundabout.v1.Filter
-	0,  // 20: roundabout.v1.Filter.verbosity:type_name -> roundabout.v1.Verbosity
-	32, // 21: roundabout.v1.Spawned.labels:type_name -> roundabout.v1.Spawned.LabelsEntry
-	7,  // 22: roundabout.v1.Spawned.limits:type_name -> roundabout.v1.Limits
-	8,  // 23: roundabout.v1.Spawned.grants:type_name -> roundabout.v1.Grants
-	15, // 24: roundabout.v1.ToolStarted.authority:type_name -> roundabout.v1.Authority
-	16, // 25: roundabout.v1.ToolStarted.traits:type_name -> roundabout.v1.ToolTraits
-	1,  // 26: roundabout.v1.Authority.context_status:type_name -> roundabout.v1.ContextStatus
-	2,  // 27: roundabout.v1.Authority.action_type:type_name -> roundabout.v1.ActionType
-	2,  // 28: roundabout.v1.ToolTraits.action_type:type_name -> roundabout.v1.ActionType
-	21, // 29: roundabout.v1.ModelEnded.usage:type_name -> roundabout.v1.Usage
-	23, // 30: roundabout.v1.DocumentProposal.edit:type_name -> roundabout.v1.Edit
-	21, // 31: roundabout.v1.Omitted.usage:type_name -> roundabout.v1.Usage
-	28, // 32: roundabout.v1.Request.question:type_name -> roundabout.v1.Question
-	29, // 33: roundabout.v1.Request.help:type_name -> roundabout.v1.Help
-	30, // 34: roundabout.v1.Request.permit:type_name -> roundabout.v1.Permit
-	3,  // 35: roundabout.v1.Permit.approval:type_name -> roundabout.v1.Approval
-	16, // 36: roundabout.v1.Permit.traits:type_name -> roundabout.v1.ToolTraits
-	37, // [37:37] is the sub-list for method output_type
-	37, // [37:37] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	14, // 8: roundabout.v1.Progress.tool_selected:type_name -> roundabout.v1.ToolSelected
+	15, // 9: roundabout.v1.Progress.tool_started:type_name -> roundabout.v1.ToolStarted
+	18, // 10: roundabout.v1.Progress.tool_completed:type_name -> roundabout.v1.ToolCompleted
+	19, // 11: roundabout.v1.Progress.tool_failed:type_name -> roundabout.v1.ToolFailed
+	20, // 12: roundabout.v1.Progress.model_started:type_name -> roundabout.v1.ModelStarted
+	21, // 13: roundabout.v1.Progress.model_ended:type_name -> roundabout.v1.ModelEnded
+	23, // 14: roundabout.v1.Progress.document_proposal:type_name -> roundabout.v1.DocumentProposal
+	25, // 15: roundabout.v1.Progress.omitted:type_name -> roundabout.v1.Omitted
+	13, // 16: roundabout.v1.Progress.waiting:type_name -> roundabout.v1.Waiting
+	29, // 17: roundabout.v1.Progress.withdrawn:type_name -> roundabout.v1.Withdrawn
+	33, // 18: roundabout.v1.Started.labels:type_name -> roundabout.v1.Started.LabelsEntry
+	7,  // 19: roundabout.v1.Started.limits:type_name -> roundabout.v1.Limits
+	8,  // 20: roundabout.v1.Started.grants:type_name -> roundabout.v1.Grants
+	9,  // 21: roundabout.v1.Started.subscription:type_name -> roundabout.v1.Filter
+	0,  // 22: roundabout.v1.Filter.verbosity:type_name -> roundabout.v1.Verbosity
+	34, // 23: roundabout.v1.Spawned.labels:type_name -> roundabout.v1.Spawned.LabelsEntry
+	7,  // 24: roundabout.v1.Spawned.limits:type_name -> roundabout.v1.Limits
+	8,  // 25: roundabout.v1.Spawned.grants:type_name -> roundabout.v1.Grants
+	16, // 26: roundabout.v1.ToolStarted.authority:type_name -> roundabout.v1.Authority
+	17, // 27: roundabout.v1.ToolStarted.traits:type_name -> roundabout.v1.ToolTraits
+	1,  // 28: roundabout.v1.Authority.context_status:type_name -> roundabout.v1.ContextStatus
+	2,  // 29: roundabout.v1.Authority.action_type:type_name -> roundabout.v1.ActionType
+	2,  // 30: roundabout.v1.ToolTraits.action_type:type_name -> roundabout.v1.ActionType
+	22, // 31: roundabout.v1.ModelEnded.usage:type_name -> roundabout.v1.Usage
+	24, // 32: roundabout.v1.DocumentProposal.edit:type_name -> roundabout.v1.Edit
+	22, // 33: roundabout.v1.Omitted.usage:type_name -> roundabout.v1.Usage
+	30, // 34: roundabout.v1.Request.question:type_name -> roundabout.v1.Question
+	31, // 35: roundabout.v1.Request.help:type_name -> roundabout.v1.Help
+	32, // 36: roundabout.v1.Request.permit:type_name -> roundabout.v1.Permit
+	3,  // 37: roundabout.v1.Permit.approval:type_name -> roundabout.v1.Approval
+	17, // 38: roundabout.v1.Permit.traits:type_name -> roundabout.v1.ToolTraits
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_roundabout_v1_event_proto_init() }
@@ -2953,14 +3112,16 @@ func file_roundabout_v1_event_proto_init() {
 		(*Progress_ModelEnded)(nil),
 		(*Progress_DocumentProposal)(nil),
 		(*Progress_Omitted)(nil),
+		(*Progress_Waiting)(nil),
+		(*Progress_Withdrawn)(nil),
 	}
 	file_roundabout_v1_event_proto_msgTypes[3].OneofWrappers = []any{}
 	file_roundabout_v1_event_proto_msgTypes[5].OneofWrappers = []any{}
 	file_roundabout_v1_event_proto_msgTypes[6].OneofWrappers = []any{}
-	file_roundabout_v1_event_proto_msgTypes[13].OneofWrappers = []any{}
 	file_roundabout_v1_event_proto_msgTypes[14].OneofWrappers = []any{}
-	file_roundabout_v1_event_proto_msgTypes[17].OneofWrappers = []any{}
-	file_roundabout_v1_event_proto_msgTypes[23].OneofWrappers = []any{
+	file_roundabout_v1_event_proto_msgTypes[15].OneofWrappers = []any{}
+	file_roundabout_v1_event_proto_msgTypes[18].OneofWrappers = []any{}
+	file_roundabout_v1_event_proto_msgTypes[24].OneofWrappers = []any{
 		(*Request_Question)(nil),
 		(*Request_Help)(nil),
 		(*Request_Permit)(nil),
@@ -2971,7 +3132,7 @@ func file_roundabout_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_roundabout_v1_event_proto_rawDesc), len(file_roundabout_v1_event_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   29,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

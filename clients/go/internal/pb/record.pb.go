@@ -98,7 +98,7 @@ const (
 	Verdict_VERDICT_DENIED      Verdict = 3
 	// Nobody answered in time.
 	Verdict_VERDICT_EXPIRED Verdict = 4
-	// The attempt that asked has ended. Recorded, not sent.
+	// The worker gave up on it, or its attempt has ended. Recorded, not sent.
 	Verdict_VERDICT_WITHDRAWN Verdict = 5
 )
 
@@ -275,8 +275,9 @@ type Record struct {
 	//
 	//	event:    worker_started worker_note worker_spawned worker_idle worker_tool_selected
 	//	          worker_tool_started worker_tool_completed worker_tool_failed worker_model_started
-	//	          worker_model_ended worker_omitted worker_request worker_complete worker_failed
-	//	          document_proposed worker_permit (a permit that the guards settled at once)
+	//	          worker_model_ended worker_omitted worker_waiting worker_request worker_withdrawn
+	//	          worker_complete worker_failed document_proposed
+	//	          worker_permit (a permit that the guards settled at once)
 	//	none:     worker_revived (a worker given up as lost or abandoned has come back)
 	//	alert:    alert alert_escalated alert_cleared
 	//	guard:    guard

@@ -139,6 +139,60 @@ func (GapReason) EnumDescriptor() ([]byte, []int) {
 	return file_roundabout_v1_service_proto_rawDescGZIP(), []int{1}
 }
 
+// What a target names. One that names more or less is refused, so an id that was left empty by
+// mistake never widens a command.
+type Extent int32
+
+const (
+	// A worker.
+	Extent_EXTENT_UNSPECIFIED Extent = 0
+	// A run: run_id is set, and worker_id is not.
+	Extent_EXTENT_RUN Extent = 1
+	// All of an owner's runs: only owner is set.
+	Extent_EXTENT_OWNER Extent = 2
+)
+
+// Enum value maps for Extent.
+var (
+	Extent_name = map[int32]string{
+		0: "EXTENT_UNSPECIFIED",
+		1: "EXTENT_RUN",
+		2: "EXTENT_OWNER",
+	}
+	Extent_value = map[string]int32{
+		"EXTENT_UNSPECIFIED": 0,
+		"EXTENT_RUN":         1,
+		"EXTENT_OWNER":       2,
+	}
+)
+
+func (x Extent) Enum() *Extent {
+	p := new(Extent)
+	*p = x
+	return p
+}
+
+func (x Extent) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Extent) Descriptor() protoreflect.EnumDescriptor {
+	return file_roundabout_v1_service_proto_enumTypes[2].Descriptor()
+}
+
+func (Extent) Type() protoreflect.EnumType {
+	return &file_roundabout_v1_service_proto_enumTypes[2]
+}
+
+func (x Extent) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Extent.Descriptor instead.
+func (Extent) EnumDescriptor() ([]byte, []int) {
+	return file_roundabout_v1_service_proto_rawDescGZIP(), []int{2}
+}
+
 // Each is from most to least.
 type RunOrder int32
 
@@ -177,11 +231,11 @@ func (x RunOrder) String() string {
 }
 
 func (RunOrder) Descriptor() protoreflect.EnumDescriptor {
-	return file_roundabout_v1_service_proto_enumTypes[2].Descriptor()
+	return file_roundabout_v1_service_proto_enumTypes[3].Descriptor()
 }
 
 func (RunOrder) Type() protoreflect.EnumType {
-	return &file_roundabout_v1_service_proto_enumTypes[2]
+	return &file_roundabout_v1_service_proto_enumTypes[3]
 }
 
 func (x RunOrder) Number() protoreflect.EnumNumber {
@@ -190,7 +244,7 @@ func (x RunOrder) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use RunOrder.Descriptor instead.
 func (RunOrder) EnumDescriptor() ([]byte, []int) {
-	return file_roundabout_v1_service_proto_rawDescGZIP(), []int{2}
+	return file_roundabout_v1_service_proto_rawDescGZIP(), []int{3}
 }
 
 type RunAction int32
@@ -232,11 +286,11 @@ func (x RunAction) String() string {
 }
 
 func (RunAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_roundabout_v1_service_proto_enumTypes[3].Descriptor()
+	return file_roundabout_v1_service_proto_enumTypes[4].Descriptor()
 }
 
 func (RunAction) Type() protoreflect.EnumType {
-	return &file_roundabout_v1_service_proto_enumTypes[3]
+	return &file_roundabout_v1_service_proto_enumTypes[4]
 }
 
 func (x RunAction) Number() protoreflect.EnumNumber {
@@ -245,7 +299,7 @@ func (x RunAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use RunAction.Descriptor instead.
 func (RunAction) EnumDescriptor() ([]byte, []int) {
-	return file_roundabout_v1_service_proto_rawDescGZIP(), []int{3}
+	return file_roundabout_v1_service_proto_rawDescGZIP(), []int{4}
 }
 
 type WorkRequest struct {
@@ -375,7 +429,8 @@ type ResumedWorker struct {
 	Worker  *WorkerRef             `protobuf:"bytes,1,opt,name=worker,proto3" json:"worker,omitempty"`
 	Attempt string                 `protobuf:"bytes,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// The events that still stand, as first sent and in order: Started, the starts of open calls,
-	// unanswered requests, and Idle if it came last. They get no receipts.
+	// unanswered requests, the last Waiting if a wait is open, and Idle if it came last. They get no
+	// receipts.
 	Standing []*Event `protobuf:"bytes,3,rep,name=standing,proto3" json:"standing,omitempty"`
 	// Totals of the attempt's other events. Counted only by a sidecar that does not know the attempt.
 	Earlier *Omitted `protobuf:"bytes,4,opt,name=earlier,proto3" json:"earlier,omitempty"`
@@ -1077,7 +1132,8 @@ type Subscribe struct {
 	Scope  *Scope                 `protobuf:"bytes,1,opt,name=scope,proto3" json:"scope,omitempty"`
 	Filter *Filter                `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
 	// Empty: a Picture of now, then live records. Otherwise the records after this cursor, then
-	// live ones, with no gap or repeat. "start" is the cursor before the oldest record kept.
+	// live ones, with no gap or repeat. "start" is the cursor before the oldest record kept. Either
+	// way a first frame comes at once: for a cursor that holds, Records with none in it.
 	Cursor string `protobuf:"bytes,3,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// 0 means policy's interval, 5 s by default; a negative number means no check-ins.
 	CheckInMs     int64 `protobuf:"varint,4,opt,name=check_in_ms,json=checkInMs,proto3" json:"check_in_ms,omitempty"`
@@ -1682,9 +1738,10 @@ type CommandRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Optional. A repeat with the same id changes nothing, which makes retries safe.
 	CommandId string `protobuf:"bytes,1,opt,name=command_id,json=commandId,proto3" json:"command_id,omitempty"`
-	// A worker; or, for a cancel or revoke, a whole run (no worker_id) or owner (nothing else). An
-	// answer needs it only if its request id is ambiguous.
+	// An answer needs it only if its request id is ambiguous.
 	Target *WorkerRef `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	// For a cancel or revoke that is meant for more than one worker's subtree.
+	Extent Extent `protobuf:"varint,10,opt,name=extent,proto3,enum=roundabout.v1.Extent" json:"extent,omitempty"`
 	// Who is acting, for the record.
 	Actor  string `protobuf:"bytes,3,opt,name=actor,proto3" json:"actor,omitempty"`
 	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
@@ -1744,6 +1801,13 @@ func (x *CommandRequest) GetTarget() *WorkerRef {
 		return x.Target
 	}
 	return nil
+}
+
+func (x *CommandRequest) GetExtent() Extent {
+	if x != nil {
+		return x.Extent
+	}
+	return Extent_EXTENT_UNSPECIFIED
 }
 
 func (x *CommandRequest) GetActor() string {
@@ -2076,8 +2140,10 @@ func (x *PeekRequest) GetWorker() *WorkerRef {
 }
 
 type PeekResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Report        *Report                `protobuf:"bytes,1,opt,name=report,proto3" json:"report,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Report *Report                `protobuf:"bytes,1,opt,name=report,proto3" json:"report,omitempty"`
+	// The worker's parent, then its grandparent and so on.
+	Ancestors     []string `protobuf:"bytes,2,rep,name=ancestors,proto3" json:"ancestors,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2115,6 +2181,13 @@ func (*PeekResponse) Descriptor() ([]byte, []int) {
 func (x *PeekResponse) GetReport() *Report {
 	if x != nil {
 		return x.Report
+	}
+	return nil
+}
+
+func (x *PeekResponse) GetAncestors() []string {
+	if x != nil {
+		return x.Ancestors
 	}
 	return nil
 }
@@ -3214,11 +3287,13 @@ const file_roundabout_v1_service_proto_rawDesc = "" +
 	"\x05reply\"Q\n" +
 	"\x03Gap\x120\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x18.roundabout.v1.GapReasonR\x06reason\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"\x8a\x03\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\xb9\x03\n" +
 	"\x0eCommandRequest\x12\x1d\n" +
 	"\n" +
 	"command_id\x18\x01 \x01(\tR\tcommandId\x120\n" +
-	"\x06target\x18\x02 \x01(\v2\x18.roundabout.v1.WorkerRefR\x06target\x12\x14\n" +
+	"\x06target\x18\x02 \x01(\v2\x18.roundabout.v1.WorkerRefR\x06target\x12-\n" +
+	"\x06extent\x18\n" +
+	" \x01(\x0e2\x15.roundabout.v1.ExtentR\x06extent\x12\x14\n" +
 	"\x05actor\x18\x03 \x01(\tR\x05actor\x12\x16\n" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x120\n" +
 	"\x06issuer\x18\x05 \x01(\v2\x18.roundabout.v1.WorkerRefR\x06issuer\x12/\n" +
@@ -3243,9 +3318,10 @@ const file_roundabout_v1_service_proto_rawDesc = "" +
 	"\aworkers\x18\x01 \x03(\v2\x15.roundabout.v1.WorkerR\aworkers\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"?\n" +
 	"\vPeekRequest\x120\n" +
-	"\x06worker\x18\x01 \x01(\v2\x18.roundabout.v1.WorkerRefR\x06worker\"=\n" +
+	"\x06worker\x18\x01 \x01(\v2\x18.roundabout.v1.WorkerRefR\x06worker\"[\n" +
 	"\fPeekResponse\x12-\n" +
-	"\x06report\x18\x01 \x01(\v2\x15.roundabout.v1.ReportR\x06report\"\x84\x01\n" +
+	"\x06report\x18\x01 \x01(\v2\x15.roundabout.v1.ReportR\x06report\x12\x1c\n" +
+	"\tancestors\x18\x02 \x03(\tR\tancestors\"\x84\x01\n" +
 	"\x0fTimelineRequest\x12*\n" +
 	"\x05scope\x18\x01 \x01(\v2\x14.roundabout.v1.ScopeR\x05scope\x12-\n" +
 	"\x06filter\x18\x02 \x01(\v2\x15.roundabout.v1.FilterR\x06filter\x12\x16\n" +
@@ -3328,7 +3404,12 @@ const file_roundabout_v1_service_proto_rawDesc = "" +
 	"\tGapReason\x12\x1a\n" +
 	"\x16GAP_REASON_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12GAP_REASON_TRIMMED\x10\x01\x12\x18\n" +
-	"\x14GAP_REASON_OTHER_LOG\x10\x02*d\n" +
+	"\x14GAP_REASON_OTHER_LOG\x10\x02*B\n" +
+	"\x06Extent\x12\x16\n" +
+	"\x12EXTENT_UNSPECIFIED\x10\x00\x12\x0e\n" +
+	"\n" +
+	"EXTENT_RUN\x10\x01\x12\x10\n" +
+	"\fEXTENT_OWNER\x10\x02*d\n" +
 	"\bRunOrder\x12\x19\n" +
 	"\x15RUN_ORDER_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eRUN_ORDER_COST\x10\x01\x12\x13\n" +
@@ -3368,186 +3449,188 @@ func file_roundabout_v1_service_proto_rawDescGZIP() []byte {
 	return file_roundabout_v1_service_proto_rawDescData
 }
 
-var file_roundabout_v1_service_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_roundabout_v1_service_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
 var file_roundabout_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
 var file_roundabout_v1_service_proto_goTypes = []any{
 	(ReceiptStatus)(0),             // 0: roundabout.v1.ReceiptStatus
 	(GapReason)(0),                 // 1: roundabout.v1.GapReason
-	(RunOrder)(0),                  // 2: roundabout.v1.RunOrder
-	(RunAction)(0),                 // 3: roundabout.v1.RunAction
-	(*WorkRequest)(nil),            // 4: roundabout.v1.WorkRequest
-	(*Resume)(nil),                 // 5: roundabout.v1.Resume
-	(*ResumedWorker)(nil),          // 6: roundabout.v1.ResumedWorker
-	(*Ack)(nil),                    // 7: roundabout.v1.Ack
-	(*WorkResponse)(nil),           // 8: roundabout.v1.WorkResponse
-	(*Welcome)(nil),                // 9: roundabout.v1.Welcome
-	(*Receipts)(nil),               // 10: roundabout.v1.Receipts
-	(*Receipt)(nil),                // 11: roundabout.v1.Receipt
-	(*Delivery)(nil),               // 12: roundabout.v1.Delivery
-	(*PublishRequest)(nil),         // 13: roundabout.v1.PublishRequest
-	(*PublishResponse)(nil),        // 14: roundabout.v1.PublishResponse
-	(*Scope)(nil),                  // 15: roundabout.v1.Scope
-	(*MonitorRequest)(nil),         // 16: roundabout.v1.MonitorRequest
-	(*Subscribe)(nil),              // 17: roundabout.v1.Subscribe
-	(*Decision)(nil),               // 18: roundabout.v1.Decision
-	(*MonitorResponse)(nil),        // 19: roundabout.v1.MonitorResponse
-	(*Picture)(nil),                // 20: roundabout.v1.Picture
-	(*Records)(nil),                // 21: roundabout.v1.Records
-	(*CheckIn)(nil),                // 22: roundabout.v1.CheckIn
-	(*DecisionReply)(nil),          // 23: roundabout.v1.DecisionReply
-	(*Gap)(nil),                    // 24: roundabout.v1.Gap
-	(*CommandRequest)(nil),         // 25: roundabout.v1.CommandRequest
-	(*CommandResponse)(nil),        // 26: roundabout.v1.CommandResponse
-	(*ListWorkersRequest)(nil),     // 27: roundabout.v1.ListWorkersRequest
-	(*ListWorkersResponse)(nil),    // 28: roundabout.v1.ListWorkersResponse
-	(*PeekRequest)(nil),            // 29: roundabout.v1.PeekRequest
-	(*PeekResponse)(nil),           // 30: roundabout.v1.PeekResponse
-	(*TimelineRequest)(nil),        // 31: roundabout.v1.TimelineRequest
-	(*TimelineResponse)(nil),       // 32: roundabout.v1.TimelineResponse
-	(*SearchRequest)(nil),          // 33: roundabout.v1.SearchRequest
-	(*SearchResponse)(nil),         // 34: roundabout.v1.SearchResponse
-	(*RestoreRequest)(nil),         // 35: roundabout.v1.RestoreRequest
-	(*RestoreResponse)(nil),        // 36: roundabout.v1.RestoreResponse
-	(*ListRunsRequest)(nil),        // 37: roundabout.v1.ListRunsRequest
-	(*ListRunsResponse)(nil),       // 38: roundabout.v1.ListRunsResponse
-	(*GetRunRequest)(nil),          // 39: roundabout.v1.GetRunRequest
-	(*GetRunResponse)(nil),         // 40: roundabout.v1.GetRunResponse
-	(*UpdateRunRequest)(nil),       // 41: roundabout.v1.UpdateRunRequest
-	(*UpdateRunResponse)(nil),      // 42: roundabout.v1.UpdateRunResponse
-	(*GetDocumentRequest)(nil),     // 43: roundabout.v1.GetDocumentRequest
-	(*GetDocumentResponse)(nil),    // 44: roundabout.v1.GetDocumentResponse
-	(*ReviseDocumentRequest)(nil),  // 45: roundabout.v1.ReviseDocumentRequest
-	(*ReviseDocumentResponse)(nil), // 46: roundabout.v1.ReviseDocumentResponse
-	nil,                            // 47: roundabout.v1.UpdateRunRequest.LabelsEntry
-	(*Event)(nil),                  // 48: roundabout.v1.Event
-	(*WorkerRef)(nil),              // 49: roundabout.v1.WorkerRef
-	(*Omitted)(nil),                // 50: roundabout.v1.Omitted
-	(CommandState)(0),              // 51: roundabout.v1.CommandState
-	(*Command)(nil),                // 52: roundabout.v1.Command
-	(*Terms)(nil),                  // 53: roundabout.v1.Terms
-	(*ToolSpec)(nil),               // 54: roundabout.v1.ToolSpec
-	(*Refusal)(nil),                // 55: roundabout.v1.Refusal
-	(*Record)(nil),                 // 56: roundabout.v1.Record
-	(*Filter)(nil),                 // 57: roundabout.v1.Filter
-	(*Report)(nil),                 // 58: roundabout.v1.Report
-	(*Cancel)(nil),                 // 59: roundabout.v1.Cancel
-	(*Revoke)(nil),                 // 60: roundabout.v1.Revoke
-	(*Steer)(nil),                  // 61: roundabout.v1.Steer
-	(*Answer)(nil),                 // 62: roundabout.v1.Answer
-	(Verdict)(0),                   // 63: roundabout.v1.Verdict
-	(*Worker)(nil),                 // 64: roundabout.v1.Worker
-	(RunStatus)(0),                 // 65: roundabout.v1.RunStatus
-	(*Run)(nil),                    // 66: roundabout.v1.Run
-	(*Snapshot)(nil),               // 67: roundabout.v1.Snapshot
-	(*Document)(nil),               // 68: roundabout.v1.Document
-	(*Edit)(nil),                   // 69: roundabout.v1.Edit
+	(Extent)(0),                    // 2: roundabout.v1.Extent
+	(RunOrder)(0),                  // 3: roundabout.v1.RunOrder
+	(RunAction)(0),                 // 4: roundabout.v1.RunAction
+	(*WorkRequest)(nil),            // 5: roundabout.v1.WorkRequest
+	(*Resume)(nil),                 // 6: roundabout.v1.Resume
+	(*ResumedWorker)(nil),          // 7: roundabout.v1.ResumedWorker
+	(*Ack)(nil),                    // 8: roundabout.v1.Ack
+	(*WorkResponse)(nil),           // 9: roundabout.v1.WorkResponse
+	(*Welcome)(nil),                // 10: roundabout.v1.Welcome
+	(*Receipts)(nil),               // 11: roundabout.v1.Receipts
+	(*Receipt)(nil),                // 12: roundabout.v1.Receipt
+	(*Delivery)(nil),               // 13: roundabout.v1.Delivery
+	(*PublishRequest)(nil),         // 14: roundabout.v1.PublishRequest
+	(*PublishResponse)(nil),        // 15: roundabout.v1.PublishResponse
+	(*Scope)(nil),                  // 16: roundabout.v1.Scope
+	(*MonitorRequest)(nil),         // 17: roundabout.v1.MonitorRequest
+	(*Subscribe)(nil),              // 18: roundabout.v1.Subscribe
+	(*Decision)(nil),               // 19: roundabout.v1.Decision
+	(*MonitorResponse)(nil),        // 20: roundabout.v1.MonitorResponse
+	(*Picture)(nil),                // 21: roundabout.v1.Picture
+	(*Records)(nil),                // 22: roundabout.v1.Records
+	(*CheckIn)(nil),                // 23: roundabout.v1.CheckIn
+	(*DecisionReply)(nil),          // 24: roundabout.v1.DecisionReply
+	(*Gap)(nil),                    // 25: roundabout.v1.Gap
+	(*CommandRequest)(nil),         // 26: roundabout.v1.CommandRequest
+	(*CommandResponse)(nil),        // 27: roundabout.v1.CommandResponse
+	(*ListWorkersRequest)(nil),     // 28: roundabout.v1.ListWorkersRequest
+	(*ListWorkersResponse)(nil),    // 29: roundabout.v1.ListWorkersResponse
+	(*PeekRequest)(nil),            // 30: roundabout.v1.PeekRequest
+	(*PeekResponse)(nil),           // 31: roundabout.v1.PeekResponse
+	(*TimelineRequest)(nil),        // 32: roundabout.v1.TimelineRequest
+	(*TimelineResponse)(nil),       // 33: roundabout.v1.TimelineResponse
+	(*SearchRequest)(nil),          // 34: roundabout.v1.SearchRequest
+	(*SearchResponse)(nil),         // 35: roundabout.v1.SearchResponse
+	(*RestoreRequest)(nil),         // 36: roundabout.v1.RestoreRequest
+	(*RestoreResponse)(nil),        // 37: roundabout.v1.RestoreResponse
+	(*ListRunsRequest)(nil),        // 38: roundabout.v1.ListRunsRequest
+	(*ListRunsResponse)(nil),       // 39: roundabout.v1.ListRunsResponse
+	(*GetRunRequest)(nil),          // 40: roundabout.v1.GetRunRequest
+	(*GetRunResponse)(nil),         // 41: roundabout.v1.GetRunResponse
+	(*UpdateRunRequest)(nil),       // 42: roundabout.v1.UpdateRunRequest
+	(*UpdateRunResponse)(nil),      // 43: roundabout.v1.UpdateRunResponse
+	(*GetDocumentRequest)(nil),     // 44: roundabout.v1.GetDocumentRequest
+	(*GetDocumentResponse)(nil),    // 45: roundabout.v1.GetDocumentResponse
+	(*ReviseDocumentRequest)(nil),  // 46: roundabout.v1.ReviseDocumentRequest
+	(*ReviseDocumentResponse)(nil), // 47: roundabout.v1.ReviseDocumentResponse
+	nil,                            // 48: roundabout.v1.UpdateRunRequest.LabelsEntry
+	(*Event)(nil),                  // 49: roundabout.v1.Event
+	(*WorkerRef)(nil),              // 50: roundabout.v1.WorkerRef
+	(*Omitted)(nil),                // 51: roundabout.v1.Omitted
+	(CommandState)(0),              // 52: roundabout.v1.CommandState
+	(*Command)(nil),                // 53: roundabout.v1.Command
+	(*Terms)(nil),                  // 54: roundabout.v1.Terms
+	(*ToolSpec)(nil),               // 55: roundabout.v1.ToolSpec
+	(*Refusal)(nil),                // 56: roundabout.v1.Refusal
+	(*Record)(nil),                 // 57: roundabout.v1.Record
+	(*Filter)(nil),                 // 58: roundabout.v1.Filter
+	(*Report)(nil),                 // 59: roundabout.v1.Report
+	(*Cancel)(nil),                 // 60: roundabout.v1.Cancel
+	(*Revoke)(nil),                 // 61: roundabout.v1.Revoke
+	(*Steer)(nil),                  // 62: roundabout.v1.Steer
+	(*Answer)(nil),                 // 63: roundabout.v1.Answer
+	(Verdict)(0),                   // 64: roundabout.v1.Verdict
+	(*Worker)(nil),                 // 65: roundabout.v1.Worker
+	(RunStatus)(0),                 // 66: roundabout.v1.RunStatus
+	(*Run)(nil),                    // 67: roundabout.v1.Run
+	(*Snapshot)(nil),               // 68: roundabout.v1.Snapshot
+	(*Document)(nil),               // 69: roundabout.v1.Document
+	(*Edit)(nil),                   // 70: roundabout.v1.Edit
 }
 var file_roundabout_v1_service_proto_depIdxs = []int32{
-	5,  // 0: roundabout.v1.WorkRequest.resume:type_name -> roundabout.v1.Resume
-	48, // 1: roundabout.v1.WorkRequest.events:type_name -> roundabout.v1.Event
-	7,  // 2: roundabout.v1.WorkRequest.acks:type_name -> roundabout.v1.Ack
-	6,  // 3: roundabout.v1.Resume.workers:type_name -> roundabout.v1.ResumedWorker
-	49, // 4: roundabout.v1.ResumedWorker.worker:type_name -> roundabout.v1.WorkerRef
-	48, // 5: roundabout.v1.ResumedWorker.standing:type_name -> roundabout.v1.Event
-	50, // 6: roundabout.v1.ResumedWorker.earlier:type_name -> roundabout.v1.Omitted
-	49, // 7: roundabout.v1.Ack.worker:type_name -> roundabout.v1.WorkerRef
-	51, // 8: roundabout.v1.Ack.state:type_name -> roundabout.v1.CommandState
-	9,  // 9: roundabout.v1.WorkResponse.welcome:type_name -> roundabout.v1.Welcome
-	52, // 10: roundabout.v1.WorkResponse.commands:type_name -> roundabout.v1.Command
-	53, // 11: roundabout.v1.WorkResponse.terms:type_name -> roundabout.v1.Terms
-	10, // 12: roundabout.v1.WorkResponse.receipts:type_name -> roundabout.v1.Receipts
-	12, // 13: roundabout.v1.WorkResponse.deliveries:type_name -> roundabout.v1.Delivery
-	54, // 14: roundabout.v1.Welcome.tools:type_name -> roundabout.v1.ToolSpec
-	11, // 15: roundabout.v1.Receipts.receipts:type_name -> roundabout.v1.Receipt
+	6,  // 0: roundabout.v1.WorkRequest.resume:type_name -> roundabout.v1.Resume
+	49, // 1: roundabout.v1.WorkRequest.events:type_name -> roundabout.v1.Event
+	8,  // 2: roundabout.v1.WorkRequest.acks:type_name -> roundabout.v1.Ack
+	7,  // 3: roundabout.v1.Resume.workers:type_name -> roundabout.v1.ResumedWorker
+	50, // 4: roundabout.v1.ResumedWorker.worker:type_name -> roundabout.v1.WorkerRef
+	49, // 5: roundabout.v1.ResumedWorker.standing:type_name -> roundabout.v1.Event
+	51, // 6: roundabout.v1.ResumedWorker.earlier:type_name -> roundabout.v1.Omitted
+	50, // 7: roundabout.v1.Ack.worker:type_name -> roundabout.v1.WorkerRef
+	52, // 8: roundabout.v1.Ack.state:type_name -> roundabout.v1.CommandState
+	10, // 9: roundabout.v1.WorkResponse.welcome:type_name -> roundabout.v1.Welcome
+	53, // 10: roundabout.v1.WorkResponse.commands:type_name -> roundabout.v1.Command
+	54, // 11: roundabout.v1.WorkResponse.terms:type_name -> roundabout.v1.Terms
+	11, // 12: roundabout.v1.WorkResponse.receipts:type_name -> roundabout.v1.Receipts
+	13, // 13: roundabout.v1.WorkResponse.deliveries:type_name -> roundabout.v1.Delivery
+	55, // 14: roundabout.v1.Welcome.tools:type_name -> roundabout.v1.ToolSpec
+	12, // 15: roundabout.v1.Receipts.receipts:type_name -> roundabout.v1.Receipt
 	0,  // 16: roundabout.v1.Receipt.status:type_name -> roundabout.v1.ReceiptStatus
-	55, // 17: roundabout.v1.Receipt.refusal:type_name -> roundabout.v1.Refusal
-	53, // 18: roundabout.v1.Receipt.terms:type_name -> roundabout.v1.Terms
-	49, // 19: roundabout.v1.Delivery.recipient:type_name -> roundabout.v1.WorkerRef
-	56, // 20: roundabout.v1.Delivery.record:type_name -> roundabout.v1.Record
-	48, // 21: roundabout.v1.PublishRequest.events:type_name -> roundabout.v1.Event
-	7,  // 22: roundabout.v1.PublishRequest.acks:type_name -> roundabout.v1.Ack
-	11, // 23: roundabout.v1.PublishResponse.receipts:type_name -> roundabout.v1.Receipt
-	52, // 24: roundabout.v1.PublishResponse.commands:type_name -> roundabout.v1.Command
-	49, // 25: roundabout.v1.Scope.workers:type_name -> roundabout.v1.WorkerRef
-	17, // 26: roundabout.v1.MonitorRequest.subscribe:type_name -> roundabout.v1.Subscribe
-	18, // 27: roundabout.v1.MonitorRequest.decision:type_name -> roundabout.v1.Decision
-	15, // 28: roundabout.v1.Subscribe.scope:type_name -> roundabout.v1.Scope
-	57, // 29: roundabout.v1.Subscribe.filter:type_name -> roundabout.v1.Filter
-	29, // 30: roundabout.v1.Decision.peek:type_name -> roundabout.v1.PeekRequest
-	25, // 31: roundabout.v1.Decision.command:type_name -> roundabout.v1.CommandRequest
-	20, // 32: roundabout.v1.MonitorResponse.picture:type_name -> roundabout.v1.Picture
-	21, // 33: roundabout.v1.MonitorResponse.records:type_name -> roundabout.v1.Records
-	22, // 34: roundabout.v1.MonitorResponse.check_in:type_name -> roundabout.v1.CheckIn
-	23, // 35: roundabout.v1.MonitorResponse.reply:type_name -> roundabout.v1.DecisionReply
-	24, // 36: roundabout.v1.MonitorResponse.gap:type_name -> roundabout.v1.Gap
-	58, // 37: roundabout.v1.Picture.reports:type_name -> roundabout.v1.Report
-	56, // 38: roundabout.v1.Records.records:type_name -> roundabout.v1.Record
-	58, // 39: roundabout.v1.CheckIn.reports:type_name -> roundabout.v1.Report
-	30, // 40: roundabout.v1.DecisionReply.peek:type_name -> roundabout.v1.PeekResponse
-	26, // 41: roundabout.v1.DecisionReply.command:type_name -> roundabout.v1.CommandResponse
-	55, // 42: roundabout.v1.DecisionReply.refusal:type_name -> roundabout.v1.Refusal
+	56, // 17: roundabout.v1.Receipt.refusal:type_name -> roundabout.v1.Refusal
+	54, // 18: roundabout.v1.Receipt.terms:type_name -> roundabout.v1.Terms
+	50, // 19: roundabout.v1.Delivery.recipient:type_name -> roundabout.v1.WorkerRef
+	57, // 20: roundabout.v1.Delivery.record:type_name -> roundabout.v1.Record
+	49, // 21: roundabout.v1.PublishRequest.events:type_name -> roundabout.v1.Event
+	8,  // 22: roundabout.v1.PublishRequest.acks:type_name -> roundabout.v1.Ack
+	12, // 23: roundabout.v1.PublishResponse.receipts:type_name -> roundabout.v1.Receipt
+	53, // 24: roundabout.v1.PublishResponse.commands:type_name -> roundabout.v1.Command
+	50, // 25: roundabout.v1.Scope.workers:type_name -> roundabout.v1.WorkerRef
+	18, // 26: roundabout.v1.MonitorRequest.subscribe:type_name -> roundabout.v1.Subscribe
+	19, // 27: roundabout.v1.MonitorRequest.decision:type_name -> roundabout.v1.Decision
+	16, // 28: roundabout.v1.Subscribe.scope:type_name -> roundabout.v1.Scope
+	58, // 29: roundabout.v1.Subscribe.filter:type_name -> roundabout.v1.Filter
+	30, // 30: roundabout.v1.Decision.peek:type_name -> roundabout.v1.PeekRequest
+	26, // 31: roundabout.v1.Decision.command:type_name -> roundabout.v1.CommandRequest
+	21, // 32: roundabout.v1.MonitorResponse.picture:type_name -> roundabout.v1.Picture
+	22, // 33: roundabout.v1.MonitorResponse.records:type_name -> roundabout.v1.Records
+	23, // 34: roundabout.v1.MonitorResponse.check_in:type_name -> roundabout.v1.CheckIn
+	24, // 35: roundabout.v1.MonitorResponse.reply:type_name -> roundabout.v1.DecisionReply
+	25, // 36: roundabout.v1.MonitorResponse.gap:type_name -> roundabout.v1.Gap
+	59, // 37: roundabout.v1.Picture.reports:type_name -> roundabout.v1.Report
+	57, // 38: roundabout.v1.Records.records:type_name -> roundabout.v1.Record
+	59, // 39: roundabout.v1.CheckIn.reports:type_name -> roundabout.v1.Report
+	31, // 40: roundabout.v1.DecisionReply.peek:type_name -> roundabout.v1.PeekResponse
+	27, // 41: roundabout.v1.DecisionReply.command:type_name -> roundabout.v1.CommandResponse
+	56, // 42: roundabout.v1.DecisionReply.refusal:type_name -> roundabout.v1.Refusal
 	1,  // 43: roundabout.v1.Gap.reason:type_name -> roundabout.v1.GapReason
-	49, // 44: roundabout.v1.CommandRequest.target:type_name -> roundabout.v1.WorkerRef
-	49, // 45: roundabout.v1.CommandRequest.issuer:type_name -> roundabout.v1.WorkerRef
-	59, // 46: roundabout.v1.CommandRequest.cancel:type_name -> roundabout.v1.Cancel
-	60, // 47: roundabout.v1.CommandRequest.revoke:type_name -> roundabout.v1.Revoke
-	61, // 48: roundabout.v1.CommandRequest.steer:type_name -> roundabout.v1.Steer
-	62, // 49: roundabout.v1.CommandRequest.answer:type_name -> roundabout.v1.Answer
-	49, // 50: roundabout.v1.CommandResponse.workers:type_name -> roundabout.v1.WorkerRef
-	63, // 51: roundabout.v1.CommandResponse.verdict:type_name -> roundabout.v1.Verdict
-	64, // 52: roundabout.v1.ListWorkersResponse.workers:type_name -> roundabout.v1.Worker
-	49, // 53: roundabout.v1.PeekRequest.worker:type_name -> roundabout.v1.WorkerRef
-	58, // 54: roundabout.v1.PeekResponse.report:type_name -> roundabout.v1.Report
-	15, // 55: roundabout.v1.TimelineRequest.scope:type_name -> roundabout.v1.Scope
-	57, // 56: roundabout.v1.TimelineRequest.filter:type_name -> roundabout.v1.Filter
-	56, // 57: roundabout.v1.TimelineResponse.records:type_name -> roundabout.v1.Record
-	56, // 58: roundabout.v1.SearchResponse.records:type_name -> roundabout.v1.Record
-	56, // 59: roundabout.v1.RestoreRequest.records:type_name -> roundabout.v1.Record
-	11, // 60: roundabout.v1.RestoreResponse.receipts:type_name -> roundabout.v1.Receipt
-	65, // 61: roundabout.v1.ListRunsRequest.status:type_name -> roundabout.v1.RunStatus
-	2,  // 62: roundabout.v1.ListRunsRequest.order:type_name -> roundabout.v1.RunOrder
-	66, // 63: roundabout.v1.ListRunsResponse.runs:type_name -> roundabout.v1.Run
-	66, // 64: roundabout.v1.GetRunResponse.run:type_name -> roundabout.v1.Run
-	67, // 65: roundabout.v1.GetRunResponse.snapshot:type_name -> roundabout.v1.Snapshot
-	3,  // 66: roundabout.v1.UpdateRunRequest.action:type_name -> roundabout.v1.RunAction
-	47, // 67: roundabout.v1.UpdateRunRequest.labels:type_name -> roundabout.v1.UpdateRunRequest.LabelsEntry
-	66, // 68: roundabout.v1.UpdateRunResponse.run:type_name -> roundabout.v1.Run
-	67, // 69: roundabout.v1.UpdateRunResponse.snapshot:type_name -> roundabout.v1.Snapshot
-	68, // 70: roundabout.v1.GetDocumentResponse.document:type_name -> roundabout.v1.Document
-	69, // 71: roundabout.v1.ReviseDocumentRequest.edits:type_name -> roundabout.v1.Edit
-	4,  // 72: roundabout.v1.EventService.Work:input_type -> roundabout.v1.WorkRequest
-	13, // 73: roundabout.v1.EventService.Publish:input_type -> roundabout.v1.PublishRequest
-	16, // 74: roundabout.v1.EventService.Monitor:input_type -> roundabout.v1.MonitorRequest
-	25, // 75: roundabout.v1.EventService.Command:input_type -> roundabout.v1.CommandRequest
-	27, // 76: roundabout.v1.EventService.ListWorkers:input_type -> roundabout.v1.ListWorkersRequest
-	29, // 77: roundabout.v1.EventService.Peek:input_type -> roundabout.v1.PeekRequest
-	31, // 78: roundabout.v1.EventService.Timeline:input_type -> roundabout.v1.TimelineRequest
-	33, // 79: roundabout.v1.EventService.Search:input_type -> roundabout.v1.SearchRequest
-	35, // 80: roundabout.v1.EventService.Restore:input_type -> roundabout.v1.RestoreRequest
-	37, // 81: roundabout.v1.EventService.ListRuns:input_type -> roundabout.v1.ListRunsRequest
-	39, // 82: roundabout.v1.EventService.GetRun:input_type -> roundabout.v1.GetRunRequest
-	41, // 83: roundabout.v1.EventService.UpdateRun:input_type -> roundabout.v1.UpdateRunRequest
-	43, // 84: roundabout.v1.EventService.GetDocument:input_type -> roundabout.v1.GetDocumentRequest
-	45, // 85: roundabout.v1.EventService.ReviseDocument:input_type -> roundabout.v1.ReviseDocumentRequest
-	8,  // 86: roundabout.v1.EventService.Work:output_type -> roundabout.v1.WorkResponse
-	14, // 87: roundabout.v1.EventService.Publish:output_type -> roundabout.v1.PublishResponse
-	19, // 88: roundabout.v1.EventService.Monitor:output_type -> roundabout.v1.MonitorResponse
-	26, // 89: roundabout.v1.EventService.Command:output_type -> roundabout.v1.CommandResponse
-	28, // 90: roundabout.v1.EventService.ListWorkers:output_type -> roundabout.v1.ListWorkersResponse
-	30, // 91: roundabout.v1.EventService.Peek:output_type -> roundabout.v1.PeekResponse
-	32, // 92: roundabout.v1.EventService.Timeline:output_type -> roundabout.v1.TimelineResponse
-	34, // 93: roundabout.v1.EventService.Search:output_type -> roundabout.v1.SearchResponse
-	36, // 94: roundabout.v1.EventService.Restore:output_type -> roundabout.v1.RestoreResponse
-	38, // 95: roundabout.v1.EventService.ListRuns:output_type -> roundabout.v1.ListRunsResponse
-	40, // 96: roundabout.v1.EventService.GetRun:output_type -> roundabout.v1.GetRunResponse
-	42, // 97: roundabout.v1.EventService.UpdateRun:output_type -> roundabout.v1.UpdateRunResponse
-	44, // 98: roundabout.v1.EventService.GetDocument:output_type -> roundabout.v1.GetDocumentResponse
-	46, // 99: roundabout.v1.EventService.ReviseDocument:output_type -> roundabout.v1.ReviseDocumentResponse
-	86, // [86:100] is the sub-list for method output_type
-	72, // [72:86] is the sub-list for method input_type
-	72, // [72:72] is the sub-list for extension type_name
-	72, // [72:72] is the sub-list for extension extendee
-	0,  // [0:72] is the sub-list for field type_name
+	50, // 44: roundabout.v1.CommandRequest.target:type_name -> roundabout.v1.WorkerRef
+	2,  // 45: roundabout.v1.CommandRequest.extent:type_name -> roundabout.v1.Extent
+	50, // 46: roundabout.v1.CommandRequest.issuer:type_name -> roundabout.v1.WorkerRef
+	60, // 47: roundabout.v1.CommandRequest.cancel:type_name -> roundabout.v1.Cancel
+	61, // 48: roundabout.v1.CommandRequest.revoke:type_name -> roundabout.v1.Revoke
+	62, // 49: roundabout.v1.CommandRequest.steer:type_name -> roundabout.v1.Steer
+	63, // 50: roundabout.v1.CommandRequest.answer:type_name -> roundabout.v1.Answer
+	50, // 51: roundabout.v1.CommandResponse.workers:type_name -> roundabout.v1.WorkerRef
+	64, // 52: roundabout.v1.CommandResponse.verdict:type_name -> roundabout.v1.Verdict
+	65, // 53: roundabout.v1.ListWorkersResponse.workers:type_name -> roundabout.v1.Worker
+	50, // 54: roundabout.v1.PeekRequest.worker:type_name -> roundabout.v1.WorkerRef
+	59, // 55: roundabout.v1.PeekResponse.report:type_name -> roundabout.v1.Report
+	16, // 56: roundabout.v1.TimelineRequest.scope:type_name -> roundabout.v1.Scope
+	58, // 57: roundabout.v1.TimelineRequest.filter:type_name -> roundabout.v1.Filter
+	57, // 58: roundabout.v1.TimelineResponse.records:type_name -> roundabout.v1.Record
+	57, // 59: roundabout.v1.SearchResponse.records:type_name -> roundabout.v1.Record
+	57, // 60: roundabout.v1.RestoreRequest.records:type_name -> roundabout.v1.Record
+	12, // 61: roundabout.v1.RestoreResponse.receipts:type_name -> roundabout.v1.Receipt
+	66, // 62: roundabout.v1.ListRunsRequest.status:type_name -> roundabout.v1.RunStatus
+	3,  // 63: roundabout.v1.ListRunsRequest.order:type_name -> roundabout.v1.RunOrder
+	67, // 64: roundabout.v1.ListRunsResponse.runs:type_name -> roundabout.v1.Run
+	67, // 65: roundabout.v1.GetRunResponse.run:type_name -> roundabout.v1.Run
+	68, // 66: roundabout.v1.GetRunResponse.snapshot:type_name -> roundabout.v1.Snapshot
+	4,  // 67: roundabout.v1.UpdateRunRequest.action:type_name -> roundabout.v1.RunAction
+	48, // 68: roundabout.v1.UpdateRunRequest.labels:type_name -> roundabout.v1.UpdateRunRequest.LabelsEntry
+	67, // 69: roundabout.v1.UpdateRunResponse.run:type_name -> roundabout.v1.Run
+	68, // 70: roundabout.v1.UpdateRunResponse.snapshot:type_name -> roundabout.v1.Snapshot
+	69, // 71: roundabout.v1.GetDocumentResponse.document:type_name -> roundabout.v1.Document
+	70, // 72: roundabout.v1.ReviseDocumentRequest.edits:type_name -> roundabout.v1.Edit
+	5,  // 73: roundabout.v1.EventService.Work:input_type -> roundabout.v1.WorkRequest
+	14, // 74: roundabout.v1.EventService.Publish:input_type -> roundabout.v1.PublishRequest
+	17, // 75: roundabout.v1.EventService.Monitor:input_type -> roundabout.v1.MonitorRequest
+	26, // 76: roundabout.v1.EventService.Command:input_type -> roundabout.v1.CommandRequest
+	28, // 77: roundabout.v1.EventService.ListWorkers:input_type -> roundabout.v1.ListWorkersRequest
+	30, // 78: roundabout.v1.EventService.Peek:input_type -> roundabout.v1.PeekRequest
+	32, // 79: roundabout.v1.EventService.Timeline:input_type -> roundabout.v1.TimelineRequest
+	34, // 80: roundabout.v1.EventService.Search:input_type -> roundabout.v1.SearchRequest
+	36, // 81: roundabout.v1.EventService.Restore:input_type -> roundabout.v1.RestoreRequest
+	38, // 82: roundabout.v1.EventService.ListRuns:input_type -> roundabout.v1.ListRunsRequest
+	40, // 83: roundabout.v1.EventService.GetRun:input_type -> roundabout.v1.GetRunRequest
+	42, // 84: roundabout.v1.EventService.UpdateRun:input_type -> roundabout.v1.UpdateRunRequest
+	44, // 85: roundabout.v1.EventService.GetDocument:input_type -> roundabout.v1.GetDocumentRequest
+	46, // 86: roundabout.v1.EventService.ReviseDocument:input_type -> roundabout.v1.ReviseDocumentRequest
+	9,  // 87: roundabout.v1.EventService.Work:output_type -> roundabout.v1.WorkResponse
+	15, // 88: roundabout.v1.EventService.Publish:output_type -> roundabout.v1.PublishResponse
+	20, // 89: roundabout.v1.EventService.Monitor:output_type -> roundabout.v1.MonitorResponse
+	27, // 90: roundabout.v1.EventService.Command:output_type -> roundabout.v1.CommandResponse
+	29, // 91: roundabout.v1.EventService.ListWorkers:output_type -> roundabout.v1.ListWorkersResponse
+	31, // 92: roundabout.v1.EventService.Peek:output_type -> roundabout.v1.PeekResponse
+	33, // 93: roundabout.v1.EventService.Timeline:output_type -> roundabout.v1.TimelineResponse
+	35, // 94: roundabout.v1.EventService.Search:output_type -> roundabout.v1.SearchResponse
+	37, // 95: roundabout.v1.EventService.Restore:output_type -> roundabout.v1.RestoreResponse
+	39, // 96: roundabout.v1.EventService.ListRuns:output_type -> roundabout.v1.ListRunsResponse
+	41, // 97: roundabout.v1.EventService.GetRun:output_type -> roundabout.v1.GetRunResponse
+	43, // 98: roundabout.v1.EventService.UpdateRun:output_type -> roundabout.v1.UpdateRunResponse
+	45, // 99: roundabout.v1.EventService.GetDocument:output_type -> roundabout.v1.GetDocumentResponse
+	47, // 100: roundabout.v1.EventService.ReviseDocument:output_type -> roundabout.v1.ReviseDocumentResponse
+	87, // [87:101] is the sub-list for method output_type
+	73, // [73:87] is the sub-list for method input_type
+	73, // [73:73] is the sub-list for extension type_name
+	73, // [73:73] is the sub-list for extension extendee
+	0,  // [0:73] is the sub-list for field type_name
 }
 
 func init() { file_roundabout_v1_service_proto_init() }
@@ -3589,7 +3672,7 @@ func file_roundabout_v1_service_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_roundabout_v1_service_proto_rawDesc), len(file_roundabout_v1_service_proto_rawDesc)),
-			NumEnums:      4,
+			NumEnums:      5,
 			NumMessages:   44,
 			NumExtensions: 0,
 			NumServices:   1,

@@ -30,7 +30,7 @@ const (
 	// Spawned, not yet started.
 	WorkerState_WORKER_STATE_PENDING WorkerState = 1
 	WorkerState_WORKER_STATE_RUNNING WorkerState = 2
-	// On an answer or on a child.
+	// On an answer, on a child, or as it said with Waiting.
 	WorkerState_WORKER_STATE_WAITING WorkerState = 3
 	WorkerState_WORKER_STATE_IDLE    WorkerState = 4
 	// Its stream or heartbeats stopped. It fails unless it is back within the grace period.
@@ -1028,8 +1028,10 @@ type Refusal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Code  RefusalCode            `protobuf:"varint,1,opt,name=code,proto3,enum=roundabout.v1.RefusalCode" json:"code,omitempty"`
 	// The field at fault, such as "progress.tool_started.args_json", if one is.
-	Field         string `protobuf:"bytes,2,opt,name=field,proto3" json:"field,omitempty"`
-	Message       string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	Field   string `protobuf:"bytes,2,opt,name=field,proto3" json:"field,omitempty"`
+	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	// The guard that refused it, as in Guard.rule, if one did.
+	Rule          string `protobuf:"bytes,4,opt,name=rule,proto3" json:"rule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1081,6 +1083,13 @@ func (x *Refusal) GetField() string {
 func (x *Refusal) GetMessage() string {
 	if x != nil {
 		return x.Message
+	}
+	return ""
+}
+
+func (x *Refusal) GetRule() string {
+	if x != nil {
+		return x.Rule
 	}
 	return ""
 }
@@ -1173,11 +1182,12 @@ const file_roundabout_v1_state_proto_rawDesc = "" +
 	"\tproposals\x18\x05 \x03(\v2\x15.roundabout.v1.RecordR\tproposals\"7\n" +
 	"\aSection\x12\x18\n" +
 	"\aheading\x18\x01 \x01(\tR\aheading\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\tR\x04text\"i\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"}\n" +
 	"\aRefusal\x12.\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x1a.roundabout.v1.RefusalCodeR\x04code\x12\x14\n" +
 	"\x05field\x18\x02 \x01(\tR\x05field\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage*\xf8\x01\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\x12\x12\n" +
+	"\x04rule\x18\x04 \x01(\tR\x04rule*\xf8\x01\n" +
 	"\vWorkerState\x12\x1c\n" +
 	"\x18WORKER_STATE_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14WORKER_STATE_PENDING\x10\x01\x12\x18\n" +

@@ -202,6 +202,8 @@ class Progress(google.protobuf.message.Message):
     MODEL_ENDED_FIELD_NUMBER: builtins.int
     DOCUMENT_PROPOSAL_FIELD_NUMBER: builtins.int
     OMITTED_FIELD_NUMBER: builtins.int
+    WAITING_FIELD_NUMBER: builtins.int
+    WITHDRAWN_FIELD_NUMBER: builtins.int
     @property
     def started(self) -> global___Started: ...
     @property
@@ -226,6 +228,10 @@ class Progress(google.protobuf.message.Message):
     def document_proposal(self) -> global___DocumentProposal: ...
     @property
     def omitted(self) -> global___Omitted: ...
+    @property
+    def waiting(self) -> global___Waiting: ...
+    @property
+    def withdrawn(self) -> global___Withdrawn: ...
     def __init__(
         self,
         *,
@@ -241,10 +247,12 @@ class Progress(google.protobuf.message.Message):
         model_ended: global___ModelEnded | None = ...,
         document_proposal: global___DocumentProposal | None = ...,
         omitted: global___Omitted | None = ...,
+        waiting: global___Waiting | None = ...,
+        withdrawn: global___Withdrawn | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["detail", b"detail", "document_proposal", b"document_proposal", "idle", b"idle", "model_ended", b"model_ended", "model_started", b"model_started", "note", b"note", "omitted", b"omitted", "spawned", b"spawned", "started", b"started", "tool_completed", b"tool_completed", "tool_failed", b"tool_failed", "tool_selected", b"tool_selected", "tool_started", b"tool_started"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["detail", b"detail", "document_proposal", b"document_proposal", "idle", b"idle", "model_ended", b"model_ended", "model_started", b"model_started", "note", b"note", "omitted", b"omitted", "spawned", b"spawned", "started", b"started", "tool_completed", b"tool_completed", "tool_failed", b"tool_failed", "tool_selected", b"tool_selected", "tool_started", b"tool_started"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["detail", b"detail"]) -> typing.Literal["started", "note", "spawned", "idle", "tool_selected", "tool_started", "tool_completed", "tool_failed", "model_started", "model_ended", "document_proposal", "omitted"] | None: ...
+    def HasField(self, field_name: typing.Literal["detail", b"detail", "document_proposal", b"document_proposal", "idle", b"idle", "model_ended", b"model_ended", "model_started", b"model_started", "note", b"note", "omitted", b"omitted", "spawned", b"spawned", "started", b"started", "tool_completed", b"tool_completed", "tool_failed", b"tool_failed", "tool_selected", b"tool_selected", "tool_started", b"tool_started", "waiting", b"waiting", "withdrawn", b"withdrawn"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["detail", b"detail", "document_proposal", b"document_proposal", "idle", b"idle", "model_ended", b"model_ended", "model_started", b"model_started", "note", b"note", "omitted", b"omitted", "spawned", b"spawned", "started", b"started", "tool_completed", b"tool_completed", "tool_failed", b"tool_failed", "tool_selected", b"tool_selected", "tool_started", b"tool_started", "waiting", b"waiting", "withdrawn", b"withdrawn"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["detail", b"detail"]) -> typing.Literal["started", "note", "spawned", "idle", "tool_selected", "tool_started", "tool_completed", "tool_failed", "model_started", "model_ended", "document_proposal", "omitted", "waiting", "withdrawn"] | None: ...
 
 global___Progress = Progress
 
@@ -522,6 +530,31 @@ class Idle(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["reason", b"reason"]) -> None: ...
 
 global___Idle = Idle
+
+@typing.final
+class Waiting(google.protobuf.message.Message):
+    """The worker has begun or finished a wait, such as for another worker. While one is open, neither
+    its silence nor a call that was open when the wait began makes it stuck. It can still be lost.
+    Each replaces the one before. A wait for an answer or a child is known without this.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    WAITS_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    waits: builtins.int
+    """How many waits are open now."""
+    reason: builtins.str
+    """What a wait that has just begun is for."""
+    def __init__(
+        self,
+        *,
+        waits: builtins.int = ...,
+        reason: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["reason", b"reason", "waits", b"waits"]) -> None: ...
+
+global___Waiting = Waiting
 
 @typing.final
 class ToolSelected(google.protobuf.message.Message):
@@ -807,6 +840,7 @@ class Usage(google.protobuf.message.Message):
     CACHE_WRITE_TOKENS_FIELD_NUMBER: builtins.int
     OUTPUT_TOKENS_FIELD_NUMBER: builtins.int
     COST_MICRO_USD_FIELD_NUMBER: builtins.int
+    TURNS_FIELD_NUMBER: builtins.int
     model: builtins.str
     input_tokens: builtins.int
     """Input that was neither read from nor written to a cache."""
@@ -815,6 +849,10 @@ class Usage(google.protobuf.message.Message):
     output_tokens: builtins.int
     cost_micro_usd: builtins.int
     """Absent: the sidecar fills it from policy's prices, or leaves it unknown."""
+    turns: builtins.int
+    """Only in Omitted: how many model calls used these tokens. If their cost stays unknown, so many
+    turns are unpriced.
+    """
     def __init__(
         self,
         *,
@@ -824,9 +862,10 @@ class Usage(google.protobuf.message.Message):
         cache_write_tokens: builtins.int = ...,
         output_tokens: builtins.int = ...,
         cost_micro_usd: builtins.int | None = ...,
+        turns: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_cost_micro_usd", b"_cost_micro_usd", "cost_micro_usd", b"cost_micro_usd"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_cost_micro_usd", b"_cost_micro_usd", "cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "cost_micro_usd", b"cost_micro_usd", "input_tokens", b"input_tokens", "model", b"model", "output_tokens", b"output_tokens"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_cost_micro_usd", b"_cost_micro_usd", "cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "cost_micro_usd", b"cost_micro_usd", "input_tokens", b"input_tokens", "model", b"model", "output_tokens", b"output_tokens", "turns", b"turns"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_cost_micro_usd", b"_cost_micro_usd"]) -> typing.Literal["cost_micro_usd"] | None: ...
 
 global___Usage = Usage
@@ -969,7 +1008,9 @@ global___Failed = Failed
 
 @typing.final
 class Request(google.protobuf.message.Message):
-    """Asks for something. Exactly one Answer command comes back, unless the attempt ends first."""
+    """Asks for something. Exactly one Answer command comes back, unless it is withdrawn or the attempt
+    ends first.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -1002,6 +1043,25 @@ class Request(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["question", "help", "permit"] | None: ...
 
 global___Request = Request
+
+@typing.final
+class Withdrawn(google.protobuf.message.Message):
+    """The worker has given up on a request. If that is still open it is settled as withdrawn; if it was
+    a permit granted too late, its reservation is released. Otherwise nothing changes.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    request_id: builtins.str
+    def __init__(
+        self,
+        *,
+        request_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["request_id", b"request_id"]) -> None: ...
+
+global___Withdrawn = Withdrawn
 
 @typing.final
 class Question(google.protobuf.message.Message):
@@ -1058,7 +1118,7 @@ class Permit(google.protobuf.message.Message):
     CONTEXT_DIGEST_FIELD_NUMBER: builtins.int
     TRAITS_FIELD_NUMBER: builtins.int
     call_id: builtins.str
-    """The call that will follow. Its end releases the reservation, as does expiry."""
+    """The call that will follow. Its end releases the reservation, as do Withdrawn and expiry."""
     tool: builtins.str
     """Empty for a model call."""
     args_json: builtins.str

@@ -64,7 +64,7 @@ class _VerdictEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTy
     VERDICT_EXPIRED: _Verdict.ValueType  # 4
     """Nobody answered in time."""
     VERDICT_WITHDRAWN: _Verdict.ValueType  # 5
-    """The attempt that asked has ended. Recorded, not sent."""
+    """The worker gave up on it, or its attempt has ended. Recorded, not sent."""
 
 class Verdict(_Verdict, metaclass=_VerdictEnumTypeWrapper): ...
 
@@ -75,7 +75,7 @@ VERDICT_DENIED: Verdict.ValueType  # 3
 VERDICT_EXPIRED: Verdict.ValueType  # 4
 """Nobody answered in time."""
 VERDICT_WITHDRAWN: Verdict.ValueType  # 5
-"""The attempt that asked has ended. Recorded, not sent."""
+"""The worker gave up on it, or its attempt has ended. Recorded, not sent."""
 global___Verdict = Verdict
 
 class _CommandState:
@@ -184,8 +184,9 @@ class Record(google.protobuf.message.Message):
     """With the body that each type carries:
       event:    worker_started worker_note worker_spawned worker_idle worker_tool_selected
                 worker_tool_started worker_tool_completed worker_tool_failed worker_model_started
-                worker_model_ended worker_omitted worker_request worker_complete worker_failed
-                document_proposed worker_permit (a permit that the guards settled at once)
+                worker_model_ended worker_omitted worker_waiting worker_request worker_withdrawn
+                worker_complete worker_failed document_proposed
+                worker_permit (a permit that the guards settled at once)
       none:     worker_revived (a worker given up as lost or abandoned has come back)
       alert:    alert alert_escalated alert_cleared
       guard:    guard

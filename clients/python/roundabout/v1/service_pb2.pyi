@@ -82,6 +82,32 @@ GAP_REASON_OTHER_LOG: GapReason.ValueType  # 2
 """The cursor comes from another log."""
 global___GapReason = GapReason
 
+class _Extent:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _ExtentEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Extent.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    EXTENT_UNSPECIFIED: _Extent.ValueType  # 0
+    """A worker."""
+    EXTENT_RUN: _Extent.ValueType  # 1
+    """A run: run_id is set, and worker_id is not."""
+    EXTENT_OWNER: _Extent.ValueType  # 2
+    """All of an owner's runs: only owner is set."""
+
+class Extent(_Extent, metaclass=_ExtentEnumTypeWrapper):
+    """What a target names. One that names more or less is refused, so an id that was left empty by
+    mistake never widens a command.
+    """
+
+EXTENT_UNSPECIFIED: Extent.ValueType  # 0
+"""A worker."""
+EXTENT_RUN: Extent.ValueType  # 1
+"""A run: run_id is set, and worker_id is not."""
+EXTENT_OWNER: Extent.ValueType  # 2
+"""All of an owner's runs: only owner is set."""
+global___Extent = Extent
+
 class _RunOrder:
     ValueType = typing.NewType("ValueType", builtins.int)
     V: typing_extensions.TypeAlias = ValueType
@@ -208,7 +234,8 @@ class ResumedWorker(google.protobuf.message.Message):
     @property
     def standing(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[roundabout.v1.event_pb2.Event]:
         """The events that still stand, as first sent and in order: Started, the starts of open calls,
-        unanswered requests, and Idle if it came last. They get no receipts.
+        unanswered requests, the last Waiting if a wait is open, and Idle if it came last. They get no
+        receipts.
         """
 
     @property
@@ -495,7 +522,8 @@ class Subscribe(google.protobuf.message.Message):
     CHECK_IN_MS_FIELD_NUMBER: builtins.int
     cursor: builtins.str
     """Empty: a Picture of now, then live records. Otherwise the records after this cursor, then
-    live ones, with no gap or repeat. "start" is the cursor before the oldest record kept.
+    live ones, with no gap or repeat. "start" is the cursor before the oldest record kept. Either
+    way a first frame comes at once: for a cursor that holds, Records with none in it.
     """
     check_in_ms: builtins.int
     """0 means policy's interval, 5 s by default; a negative number means no check-ins."""
@@ -698,6 +726,7 @@ class CommandRequest(google.protobuf.message.Message):
 
     COMMAND_ID_FIELD_NUMBER: builtins.int
     TARGET_FIELD_NUMBER: builtins.int
+    EXTENT_FIELD_NUMBER: builtins.int
     ACTOR_FIELD_NUMBER: builtins.int
     REASON_FIELD_NUMBER: builtins.int
     ISSUER_FIELD_NUMBER: builtins.int
@@ -707,14 +736,14 @@ class CommandRequest(google.protobuf.message.Message):
     ANSWER_FIELD_NUMBER: builtins.int
     command_id: builtins.str
     """Optional. A repeat with the same id changes nothing, which makes retries safe."""
+    extent: global___Extent.ValueType
+    """For a cancel or revoke that is meant for more than one worker's subtree."""
     actor: builtins.str
     """Who is acting, for the record."""
     reason: builtins.str
     @property
     def target(self) -> roundabout.v1.record_pb2.WorkerRef:
-        """A worker; or, for a cancel or revoke, a whole run (no worker_id) or owner (nothing else). An
-        answer needs it only if its request id is ambiguous.
-        """
+        """An answer needs it only if its request id is ambiguous."""
 
     @property
     def issuer(self) -> roundabout.v1.record_pb2.WorkerRef:
@@ -735,6 +764,7 @@ class CommandRequest(google.protobuf.message.Message):
         *,
         command_id: builtins.str = ...,
         target: roundabout.v1.record_pb2.WorkerRef | None = ...,
+        extent: global___Extent.ValueType = ...,
         actor: builtins.str = ...,
         reason: builtins.str = ...,
         issuer: roundabout.v1.record_pb2.WorkerRef | None = ...,
@@ -744,7 +774,7 @@ class CommandRequest(google.protobuf.message.Message):
         answer: roundabout.v1.record_pb2.Answer | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["answer", b"answer", "cancel", b"cancel", "issuer", b"issuer", "kind", b"kind", "revoke", b"revoke", "steer", b"steer", "target", b"target"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["actor", b"actor", "answer", b"answer", "cancel", b"cancel", "command_id", b"command_id", "issuer", b"issuer", "kind", b"kind", "reason", b"reason", "revoke", b"revoke", "steer", b"steer", "target", b"target"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["actor", b"actor", "answer", b"answer", "cancel", b"cancel", "command_id", b"command_id", "extent", b"extent", "issuer", b"issuer", "kind", b"kind", "reason", b"reason", "revoke", b"revoke", "steer", b"steer", "target", b"target"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["cancel", "revoke", "steer", "answer"] | None: ...
 
 global___CommandRequest = CommandRequest
@@ -846,15 +876,21 @@ class PeekResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     REPORT_FIELD_NUMBER: builtins.int
+    ANCESTORS_FIELD_NUMBER: builtins.int
     @property
     def report(self) -> roundabout.v1.state_pb2.Report: ...
+    @property
+    def ancestors(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The worker's parent, then its grandparent and so on."""
+
     def __init__(
         self,
         *,
         report: roundabout.v1.state_pb2.Report | None = ...,
+        ancestors: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["report", b"report"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["report", b"report"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["ancestors", b"ancestors", "report", b"report"]) -> None: ...
 
 global___PeekResponse = PeekResponse
 

@@ -32,7 +32,7 @@ class _WorkerStateEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     """Spawned, not yet started."""
     WORKER_STATE_RUNNING: _WorkerState.ValueType  # 2
     WORKER_STATE_WAITING: _WorkerState.ValueType  # 3
-    """On an answer or on a child."""
+    """On an answer, on a child, or as it said with Waiting."""
     WORKER_STATE_IDLE: _WorkerState.ValueType  # 4
     WORKER_STATE_LOST: _WorkerState.ValueType  # 5
     """Its stream or heartbeats stopped. It fails unless it is back within the grace period."""
@@ -47,7 +47,7 @@ WORKER_STATE_PENDING: WorkerState.ValueType  # 1
 """Spawned, not yet started."""
 WORKER_STATE_RUNNING: WorkerState.ValueType  # 2
 WORKER_STATE_WAITING: WorkerState.ValueType  # 3
-"""On an answer or on a child."""
+"""On an answer, on a child, or as it said with Waiting."""
 WORKER_STATE_IDLE: WorkerState.ValueType  # 4
 WORKER_STATE_LOST: WorkerState.ValueType  # 5
 """Its stream or heartbeats stopped. It fails unless it is back within the grace period."""
@@ -521,17 +521,21 @@ class Refusal(google.protobuf.message.Message):
     CODE_FIELD_NUMBER: builtins.int
     FIELD_FIELD_NUMBER: builtins.int
     MESSAGE_FIELD_NUMBER: builtins.int
+    RULE_FIELD_NUMBER: builtins.int
     code: global___RefusalCode.ValueType
     field: builtins.str
     """The field at fault, such as "progress.tool_started.args_json", if one is."""
     message: builtins.str
+    rule: builtins.str
+    """The guard that refused it, as in Guard.rule, if one did."""
     def __init__(
         self,
         *,
         code: global___RefusalCode.ValueType = ...,
         field: builtins.str = ...,
         message: builtins.str = ...,
+        rule: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["code", b"code", "field", b"field", "message", b"message"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["code", b"code", "field", b"field", "message", b"message", "rule", b"rule"]) -> None: ...
 
 global___Refusal = Refusal

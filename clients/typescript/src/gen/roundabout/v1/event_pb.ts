@@ -21,7 +21,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file roundabout/v1/event.proto.
  */
 export const file_roundabout_v1_event: GenFile = /*@__PURE__*/
-  fileDesc("Chlyb3VuZGFib3V0L3YxL2V2ZW50LnByb3RvEg1yb3VuZGFib3V0LnYxIrMCCgVFdmVudBINCgVvd25lchgBIAEoCRIOCgZydW5faWQYAiABKAkSEQoJd29ya2VyX2lkGAMgASgJEg8KB2F0dGVtcHQYBCABKAkSCwoDc2VxGAUgASgEEhcKD2lkZW1wb3RlbmN5X2tleRgGIAEoCRIPCgd0aW1lX3VzGAcgASgDEisKCHByb2dyZXNzGAggASgLMhcucm91bmRhYm91dC52MS5Qcm9ncmVzc0gAEicKBnJlc3VsdBgJIAEoCzIVLnJvdW5kYWJvdXQudjEuUmVzdWx0SAASJwoGZmFpbGVkGAogASgLMhUucm91bmRhYm91dC52MS5GYWlsZWRIABIpCgdyZXF1ZXN0GAsgASgLMhYucm91bmRhYm91dC52MS5SZXF1ZXN0SABCBgoEa2luZCLZBAoIUHJvZ3Jlc3MSKQoHc3RhcnRlZBgBIAEoCzIWLnJvdW5kYWJvdXQudjEuU3RhcnRlZEgAEiMKBG5vdGUYAiABKAsyEy5yb3VuZGFib3V0LnYxLk5vdGVIABIpCgdzcGF3bmVkGAMgASgLMhYucm91bmRhYm91dC52MS5TcGF3bmVkSAASIwoEaWRsZRgEIAEoCzITLnJvdW5kYWJvdXQudjEuSWRsZUgAEjQKDXRvb2xfc2VsZWN0ZWQYBSABKAsyGy5yb3VuZGFib3V0LnYxLlRvb2xTZWxlY3RlZEgAEjIKDHRvb2xfc3RhcnRlZBgGIAEoCzIaLnJvdW5kYWJvdXQudjEuVG9vbFN0YXJ0ZWRIABI2Cg50b29sX2NvbXBsZXRlZBgHIAEoCzIcLnJvdW5kYWJvdXQudjEuVG9vbENvbXBsZXRlZEgAEjAKC3Rvb2xfZmFpbGVkGAggASgLMhkucm91bmRhYm91dC52MS5Ub29sRmFpbGVkSAASNAoNbW9kZWxfc3RhcnRlZBgJIAEoCzIbLnJvdW5kYWJvdXQudjEuTW9kZWxTdGFydGVkSAASMAoLbW9kZWxfZW5kZWQYCiABKAsyGS5yb3VuZGFib3V0LnYxLk1vZGVsRW5kZWRIABI8ChFkb2N1bWVudF9wcm9wb3NhbBgLIAEoCzIfLnJvdW5kYWJvdXQudjEuRG9jdW1lbnRQcm9wb3NhbEgAEikKB29taXR0ZWQYDCABKAsyFi5yb3VuZGFib3V0LnYxLk9taXR0ZWRIAEIICgZkZXRhaWwilgIKB1N0YXJ0ZWQSDAoEdGFzaxgBIAEoCRIMCgRuYW1lGAIgASgJEhEKCXBhcmVudF9pZBgDIAEoCRIyCgZsYWJlbHMYBCADKAsyIi5yb3VuZGFib3V0LnYxLlN0YXJ0ZWQuTGFiZWxzRW50cnkSJQoGbGltaXRzGAUgASgLMhUucm91bmRhYm91dC52MS5MaW1pdHMSJQoGZ3JhbnRzGAYgASgLMhUucm91bmRhYm91dC52MS5HcmFudHMSKwoMc3Vic2NyaXB0aW9uGAcgASgLMhUucm91bmRhYm91dC52MS5GaWx0ZXIaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASK8AQoGTGltaXRzEhsKDmNvc3RfbWljcm9fdXNkGAEgASgDSACIAQESEwoGdG9rZW5zGAIgASgDSAGIAQESEgoFdHVybnMYAyABKANIAogBARISCgVjYWxscxgEIAEoA0gDiAEBEhcKCnRpbWVvdXRfbXMYBSABKANIBIgBAUIRCg9fY29zdF9taWNyb191c2RCCQoHX3Rva2Vuc0IICgZfdHVybnNCCAoGX2NhbGxzQg0KC190aW1lb3V0X21zIhcKBkdyYW50cxINCgVuYW1lcxgBIAMoCSKvAQoGRmlsdGVyEhIKBWRlcHRoGAEgASgRSACIAQESKwoJdmVyYm9zaXR5GAIgASgOMhgucm91bmRhYm91dC52MS5WZXJib3NpdHkSFQoNaW5jbHVkZV90eXBlcxgDIAMoCRIVCg1leGNsdWRlX3R5cGVzGAQgAygJEhUKDWluY2x1ZGVfdG9vbHMYBSADKAkSFQoNZXhjbHVkZV90b29scxgGIAMoCUIICgZfZGVwdGgiUQoETm90ZRIMCgR0ZXh0GAEgASgJEhUKCGZyYWN0aW9uGAIgASgBSACIAQESFwoPY2hlY2twb2ludF9qc29uGAMgASgJQgsKCV9mcmFjdGlvbiLoAQoHU3Bhd25lZBIQCghjaGlsZF9pZBgBIAEoCRIMCgR0YXNrGAIgASgJEgwKBG5hbWUYAyABKAkSMgoGbGFiZWxzGAQgAygLMiIucm91bmRhYm91dC52MS5TcGF3bmVkLkxhYmVsc0VudHJ5EiUKBmxpbWl0cxgFIAEoCzIVLnJvdW5kYWJvdXQudjEuTGltaXRzEiUKBmdyYW50cxgGIAEoCzIVLnJvdW5kYWJvdXQudjEuR3JhbnRzGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiFgoESWRsZRIOCgZyZWFzb24YASABKAkibQoMVG9vbFNlbGVjdGVkEg8KB2NhbGxfaWQYASABKAkSDAoEdG9vbBgCIAEoCRIOCgZyZWFzb24YAyABKAkSFgoOY29udGV4dF9kaWdlc3QYBCABKAkSFgoOcG9saWN5X3ZlcnNpb24YBSABKAkiywEKC1Rvb2xTdGFydGVkEg8KB2NhbGxfaWQYASABKAkSDAoEdG9vbBgCIAEoCRIRCglhcmdzX2pzb24YAyABKAkSDAoEdHVybhgEIAEoDRIMCgRwYXRoGAUgASgJEhYKDmNvbnRleHRfZGlnZXN0GAYgASgJEisKCWF1dGhvcml0eRgHIAEoCzIYLnJvdW5kYWJvdXQudjEuQXV0aG9yaXR5EikKBnRyYWl0cxgIIAEoCzIZLnJvdW5kYWJvdXQudjEuVG9vbFRyYWl0cyLAAQoJQXV0aG9yaXR5EhYKDmNvbnRleHRfc291cmNlGAEgASgJEjQKDmNvbnRleHRfc3RhdHVzGAIgASgOMhwucm91bmRhYm91dC52MS5Db250ZXh0U3RhdHVzEi4KC2FjdGlvbl90eXBlGAMgASgOMhkucm91bmRhYm91dC52MS5BY3Rpb25UeXBlEhYKDmdvdmVybmluZ19ydWxlGAQgASgJEh0KFXZlcmlmaWNhdGlvbl9yZXF1aXJlZBgFIAEoCCJ5CgpUb29sVHJhaXRzEi4KC2FjdGlvbl90eXBlGAEgASgOMhkucm91bmRhYm91dC52MS5BY3Rpb25UeXBlEhIKCnRpbWVvdXRfbXMYAiABKAMSDwoHcG9sbGluZxgDIAEoCBIWCg5wcmV2aWV3X2ZpZWxkcxgEIAMoCSLDAQoNVG9vbENvbXBsZXRlZBIPCgdjYWxsX2lkGAEgASgJEgwKBHRvb2wYAiABKAkSEwoLcmVzdWx0X2pzb24YAyABKAkSEwoLZHVyYXRpb25fdXMYBCABKAMSGwoOY29zdF9taWNyb191c2QYBSABKANIAIgBARIVCg1ieXRlc193cml0dGVuGAYgASgDEhUKCGlzX2Vycm9yGAcgASgISAGIAQFCEQoPX2Nvc3RfbWljcm9fdXNkQgsKCV9pc19lcnJvciK9AQoKVG9vbEZhaWxlZBIPCgdjYWxsX2lkGAEgASgJEgwKBHRvb2wYAiABKAkSEwoLcmVzdWx0X2pzb24YAyABKAkSEwoLZHVyYXRpb25fdXMYBCABKAMSGwoOY29zdF9taWNyb191c2QYBSABKANIAIgBARISCgplcnJvcl90eXBlGAYgASgJEg8KB21lc3NhZ2UYByABKAkSEQoJdHJhY2ViYWNrGAggASgJQhEKD19jb3N0X21pY3JvX3VzZCI+CgxNb2RlbFN0YXJ0ZWQSDwoHY2FsbF9pZBgBIAEoCRINCgVtb2RlbBgCIAEoCRIOCgZwcm9tcHQYAyABKAkigwEKCk1vZGVsRW5kZWQSDwoHY2FsbF9pZBgBIAEoCRIjCgV1c2FnZRgCIAEoCzIULnJvdW5kYWJvdXQudjEuVXNhZ2USEwoLZHVyYXRpb25fdXMYAyABKAMSDQoFcmVwbHkYBCABKAkSDQoFZXJyb3IYBSABKAkSDAoEc3RlcBgGIAEoCSKqAQoFVXNhZ2USDQoFbW9kZWwYASABKAkSFAoMaW5wdXRfdG9rZW5zGAIgASgDEhkKEWNhY2hlX3JlYWRfdG9rZW5zGAMgASgDEhoKEmNhY2hlX3dyaXRlX3Rva2VucxgEIAEoAxIVCg1vdXRwdXRfdG9rZW5zGAUgASgDEhsKDmNvc3RfbWljcm9fdXNkGAYgASgDSACIAQFCEQoPX2Nvc3RfbWljcm9fdXNkIkcKEERvY3VtZW50UHJvcG9zYWwSEAoIZG9jdW1lbnQYASABKAkSIQoEZWRpdBgCIAEoCzITLnJvdW5kYWJvdXQudjEuRWRpdCI2CgRFZGl0Eg8KB3NlY3Rpb24YASABKAkSDAoEdGV4dBgCIAEoCRIPCgdyZXBsYWNlGAMgASgIInIKB09taXR0ZWQSDgoGZXZlbnRzGAEgASgDEg0KBWNhbGxzGAIgASgDEhQKDGZhaWxlZF9jYWxscxgDIAEoAxINCgV0dXJucxgEIAEoAxIjCgV1c2FnZRgFIAMoCzIULnJvdW5kYWJvdXQudjEuVXNhZ2UiLQoGUmVzdWx0EhIKCnZhbHVlX2pzb24YASABKAkSDwoHcGFydGlhbBgCIAEoCCJ8CgZGYWlsZWQSEgoKZXJyb3JfdHlwZRgBIAEoCRIPCgdtZXNzYWdlGAIgASgJEhEKCXRyYWNlYmFjaxgDIAEoCRIRCglyZXRyeWFibGUYBCABKAgSEQoJY2FuY2VsbGVkGAUgASgIEhQKDHBhcnRpYWxfanNvbhgGIAEoCSK0AQoHUmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEhIKCnRpbWVvdXRfbXMYAiABKAMSKwoIcXVlc3Rpb24YAyABKAsyFy5yb3VuZGFib3V0LnYxLlF1ZXN0aW9uSAASIwoEaGVscBgEIAEoCzITLnJvdW5kYWJvdXQudjEuSGVscEgAEicKBnBlcm1pdBgFIAEoCzIVLnJvdW5kYWJvdXQudjEuUGVybWl0SABCBgoEa2luZCIpCghRdWVzdGlvbhIMCgR0ZXh0GAEgASgJEg8KB29wdGlvbnMYAiADKAkiFAoESGVscBIMCgR0ZXh0GAEgASgJItsBCgZQZXJtaXQSDwoHY2FsbF9pZBgBIAEoCRIMCgR0b29sGAIgASgJEhEKCWFyZ3NfanNvbhgDIAEoCRIZChFyZXNlcnZlX21pY3JvX3VzZBgEIAEoAxIWCg5yZXNlcnZlX3Rva2VucxgFIAEoAxIpCghhcHByb3ZhbBgGIAEoDjIXLnJvdW5kYWJvdXQudjEuQXBwcm92YWwSFgoOY29udGV4dF9kaWdlc3QYByABKAkSKQoGdHJhaXRzGAggASgLMhkucm91bmRhYm91dC52MS5Ub29sVHJhaXRzKmkKCVZlcmJvc2l0eRIZChVWRVJCT1NJVFlfVU5TUEVDSUZJRUQQABIVChFWRVJCT1NJVFlfU1VNTUFSWRABEhYKElZFUkJPU0lUWV9ERVRBSUxFRBACEhIKDlZFUkJPU0lUWV9GVUxMEAMqowEKDUNvbnRleHRTdGF0dXMSHgoaQ09OVEVYVF9TVEFUVVNfVU5TUEVDSUZJRUQQABIZChVDT05URVhUX1NUQVRVU19BQ1RJVkUQARIYChRDT05URVhUX1NUQVRVU19TVEFMRRACEh0KGUNPTlRFWFRfU1RBVFVTX1NVUEVSU0VERUQQAxIeChpDT05URVhUX1NUQVRVU19QUk9WSVNJT05BTBAEKm8KCkFjdGlvblR5cGUSGwoXQUNUSU9OX1RZUEVfVU5TUEVDSUZJRUQQABIUChBBQ1RJT05fVFlQRV9SRUFEEAESFQoRQUNUSU9OX1RZUEVfV1JJVEUQAhIXChNBQ1RJT05fVFlQRV9FWEVDVVRFEAMqUgoIQXBwcm92YWwSGAoUQVBQUk9WQUxfVU5TUEVDSUZJRUQQABIXChNBUFBST1ZBTF9TVVBFUlZJU09SEAESEwoPQVBQUk9WQUxfUEVSU09OEAJiBnByb3RvMw");
+  fileDesc("Chlyb3VuZGFib3V0L3YxL2V2ZW50LnByb3RvEg1yb3VuZGFib3V0LnYxIrMCCgVFdmVudBINCgVvd25lchgBIAEoCRIOCgZydW5faWQYAiABKAkSEQoJd29ya2VyX2lkGAMgASgJEg8KB2F0dGVtcHQYBCABKAkSCwoDc2VxGAUgASgEEhcKD2lkZW1wb3RlbmN5X2tleRgGIAEoCRIPCgd0aW1lX3VzGAcgASgDEisKCHByb2dyZXNzGAggASgLMhcucm91bmRhYm91dC52MS5Qcm9ncmVzc0gAEicKBnJlc3VsdBgJIAEoCzIVLnJvdW5kYWJvdXQudjEuUmVzdWx0SAASJwoGZmFpbGVkGAogASgLMhUucm91bmRhYm91dC52MS5GYWlsZWRIABIpCgdyZXF1ZXN0GAsgASgLMhYucm91bmRhYm91dC52MS5SZXF1ZXN0SABCBgoEa2luZCKzBQoIUHJvZ3Jlc3MSKQoHc3RhcnRlZBgBIAEoCzIWLnJvdW5kYWJvdXQudjEuU3RhcnRlZEgAEiMKBG5vdGUYAiABKAsyEy5yb3VuZGFib3V0LnYxLk5vdGVIABIpCgdzcGF3bmVkGAMgASgLMhYucm91bmRhYm91dC52MS5TcGF3bmVkSAASIwoEaWRsZRgEIAEoCzITLnJvdW5kYWJvdXQudjEuSWRsZUgAEjQKDXRvb2xfc2VsZWN0ZWQYBSABKAsyGy5yb3VuZGFib3V0LnYxLlRvb2xTZWxlY3RlZEgAEjIKDHRvb2xfc3RhcnRlZBgGIAEoCzIaLnJvdW5kYWJvdXQudjEuVG9vbFN0YXJ0ZWRIABI2Cg50b29sX2NvbXBsZXRlZBgHIAEoCzIcLnJvdW5kYWJvdXQudjEuVG9vbENvbXBsZXRlZEgAEjAKC3Rvb2xfZmFpbGVkGAggASgLMhkucm91bmRhYm91dC52MS5Ub29sRmFpbGVkSAASNAoNbW9kZWxfc3RhcnRlZBgJIAEoCzIbLnJvdW5kYWJvdXQudjEuTW9kZWxTdGFydGVkSAASMAoLbW9kZWxfZW5kZWQYCiABKAsyGS5yb3VuZGFib3V0LnYxLk1vZGVsRW5kZWRIABI8ChFkb2N1bWVudF9wcm9wb3NhbBgLIAEoCzIfLnJvdW5kYWJvdXQudjEuRG9jdW1lbnRQcm9wb3NhbEgAEikKB29taXR0ZWQYDCABKAsyFi5yb3VuZGFib3V0LnYxLk9taXR0ZWRIABIpCgd3YWl0aW5nGA0gASgLMhYucm91bmRhYm91dC52MS5XYWl0aW5nSAASLQoJd2l0aGRyYXduGA4gASgLMhgucm91bmRhYm91dC52MS5XaXRoZHJhd25IAEIICgZkZXRhaWwilgIKB1N0YXJ0ZWQSDAoEdGFzaxgBIAEoCRIMCgRuYW1lGAIgASgJEhEKCXBhcmVudF9pZBgDIAEoCRIyCgZsYWJlbHMYBCADKAsyIi5yb3VuZGFib3V0LnYxLlN0YXJ0ZWQuTGFiZWxzRW50cnkSJQoGbGltaXRzGAUgASgLMhUucm91bmRhYm91dC52MS5MaW1pdHMSJQoGZ3JhbnRzGAYgASgLMhUucm91bmRhYm91dC52MS5HcmFudHMSKwoMc3Vic2NyaXB0aW9uGAcgASgLMhUucm91bmRhYm91dC52MS5GaWx0ZXIaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASK8AQoGTGltaXRzEhsKDmNvc3RfbWljcm9fdXNkGAEgASgDSACIAQESEwoGdG9rZW5zGAIgASgDSAGIAQESEgoFdHVybnMYAyABKANIAogBARISCgVjYWxscxgEIAEoA0gDiAEBEhcKCnRpbWVvdXRfbXMYBSABKANIBIgBAUIRCg9fY29zdF9taWNyb191c2RCCQoHX3Rva2Vuc0IICgZfdHVybnNCCAoGX2NhbGxzQg0KC190aW1lb3V0X21zIhcKBkdyYW50cxINCgVuYW1lcxgBIAMoCSKvAQoGRmlsdGVyEhIKBWRlcHRoGAEgASgRSACIAQESKwoJdmVyYm9zaXR5GAIgASgOMhgucm91bmRhYm91dC52MS5WZXJib3NpdHkSFQoNaW5jbHVkZV90eXBlcxgDIAMoCRIVCg1leGNsdWRlX3R5cGVzGAQgAygJEhUKDWluY2x1ZGVfdG9vbHMYBSADKAkSFQoNZXhjbHVkZV90b29scxgGIAMoCUIICgZfZGVwdGgiUQoETm90ZRIMCgR0ZXh0GAEgASgJEhUKCGZyYWN0aW9uGAIgASgBSACIAQESFwoPY2hlY2twb2ludF9qc29uGAMgASgJQgsKCV9mcmFjdGlvbiLoAQoHU3Bhd25lZBIQCghjaGlsZF9pZBgBIAEoCRIMCgR0YXNrGAIgASgJEgwKBG5hbWUYAyABKAkSMgoGbGFiZWxzGAQgAygLMiIucm91bmRhYm91dC52MS5TcGF3bmVkLkxhYmVsc0VudHJ5EiUKBmxpbWl0cxgFIAEoCzIVLnJvdW5kYWJvdXQudjEuTGltaXRzEiUKBmdyYW50cxgGIAEoCzIVLnJvdW5kYWJvdXQudjEuR3JhbnRzGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiFgoESWRsZRIOCgZyZWFzb24YASABKAkiKAoHV2FpdGluZxINCgV3YWl0cxgBIAEoDRIOCgZyZWFzb24YAiABKAkibQoMVG9vbFNlbGVjdGVkEg8KB2NhbGxfaWQYASABKAkSDAoEdG9vbBgCIAEoCRIOCgZyZWFzb24YAyABKAkSFgoOY29udGV4dF9kaWdlc3QYBCABKAkSFgoOcG9saWN5X3ZlcnNpb24YBSABKAkiywEKC1Rvb2xTdGFydGVkEg8KB2NhbGxfaWQYASABKAkSDAoEdG9vbBgCIAEoCRIRCglhcmdzX2pzb24YAyABKAkSDAoEdHVybhgEIAEoDRIMCgRwYXRoGAUgASgJEhYKDmNvbnRleHRfZGlnZXN0GAYgASgJEisKCWF1dGhvcml0eRgHIAEoCzIYLnJvdW5kYWJvdXQudjEuQXV0aG9yaXR5EikKBnRyYWl0cxgIIAEoCzIZLnJvdW5kYWJvdXQudjEuVG9vbFRyYWl0cyLAAQoJQXV0aG9yaXR5EhYKDmNvbnRleHRfc291cmNlGAEgASgJEjQKDmNvbnRleHRfc3RhdHVzGAIgASgOMhwucm91bmRhYm91dC52MS5Db250ZXh0U3RhdHVzEi4KC2FjdGlvbl90eXBlGAMgASgOMhkucm91bmRhYm91dC52MS5BY3Rpb25UeXBlEhYKDmdvdmVybmluZ19ydWxlGAQgASgJEh0KFXZlcmlmaWNhdGlvbl9yZXF1aXJlZBgFIAEoCCJ5CgpUb29sVHJhaXRzEi4KC2FjdGlvbl90eXBlGAEgASgOMhkucm91bmRhYm91dC52MS5BY3Rpb25UeXBlEhIKCnRpbWVvdXRfbXMYAiABKAMSDwoHcG9sbGluZxgDIAEoCBIWCg5wcmV2aWV3X2ZpZWxkcxgEIAMoCSLDAQoNVG9vbENvbXBsZXRlZBIPCgdjYWxsX2lkGAEgASgJEgwKBHRvb2wYAiABKAkSEwoLcmVzdWx0X2pzb24YAyABKAkSEwoLZHVyYXRpb25fdXMYBCABKAMSGwoOY29zdF9taWNyb191c2QYBSABKANIAIgBARIVCg1ieXRlc193cml0dGVuGAYgASgDEhUKCGlzX2Vycm9yGAcgASgISAGIAQFCEQoPX2Nvc3RfbWljcm9fdXNkQgsKCV9pc19lcnJvciK9AQoKVG9vbEZhaWxlZBIPCgdjYWxsX2lkGAEgASgJEgwKBHRvb2wYAiABKAkSEwoLcmVzdWx0X2pzb24YAyABKAkSEwoLZHVyYXRpb25fdXMYBCABKAMSGwoOY29zdF9taWNyb191c2QYBSABKANIAIgBARISCgplcnJvcl90eXBlGAYgASgJEg8KB21lc3NhZ2UYByABKAkSEQoJdHJhY2ViYWNrGAggASgJQhEKD19jb3N0X21pY3JvX3VzZCI+CgxNb2RlbFN0YXJ0ZWQSDwoHY2FsbF9pZBgBIAEoCRINCgVtb2RlbBgCIAEoCRIOCgZwcm9tcHQYAyABKAkigwEKCk1vZGVsRW5kZWQSDwoHY2FsbF9pZBgBIAEoCRIjCgV1c2FnZRgCIAEoCzIULnJvdW5kYWJvdXQudjEuVXNhZ2USEwoLZHVyYXRpb25fdXMYAyABKAMSDQoFcmVwbHkYBCABKAkSDQoFZXJyb3IYBSABKAkSDAoEc3RlcBgGIAEoCSK5AQoFVXNhZ2USDQoFbW9kZWwYASABKAkSFAoMaW5wdXRfdG9rZW5zGAIgASgDEhkKEWNhY2hlX3JlYWRfdG9rZW5zGAMgASgDEhoKEmNhY2hlX3dyaXRlX3Rva2VucxgEIAEoAxIVCg1vdXRwdXRfdG9rZW5zGAUgASgDEhsKDmNvc3RfbWljcm9fdXNkGAYgASgDSACIAQESDQoFdHVybnMYByABKANCEQoPX2Nvc3RfbWljcm9fdXNkIkcKEERvY3VtZW50UHJvcG9zYWwSEAoIZG9jdW1lbnQYASABKAkSIQoEZWRpdBgCIAEoCzITLnJvdW5kYWJvdXQudjEuRWRpdCI2CgRFZGl0Eg8KB3NlY3Rpb24YASABKAkSDAoEdGV4dBgCIAEoCRIPCgdyZXBsYWNlGAMgASgIInIKB09taXR0ZWQSDgoGZXZlbnRzGAEgASgDEg0KBWNhbGxzGAIgASgDEhQKDGZhaWxlZF9jYWxscxgDIAEoAxINCgV0dXJucxgEIAEoAxIjCgV1c2FnZRgFIAMoCzIULnJvdW5kYWJvdXQudjEuVXNhZ2UiLQoGUmVzdWx0EhIKCnZhbHVlX2pzb24YASABKAkSDwoHcGFydGlhbBgCIAEoCCJ8CgZGYWlsZWQSEgoKZXJyb3JfdHlwZRgBIAEoCRIPCgdtZXNzYWdlGAIgASgJEhEKCXRyYWNlYmFjaxgDIAEoCRIRCglyZXRyeWFibGUYBCABKAgSEQoJY2FuY2VsbGVkGAUgASgIEhQKDHBhcnRpYWxfanNvbhgGIAEoCSK0AQoHUmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEhIKCnRpbWVvdXRfbXMYAiABKAMSKwoIcXVlc3Rpb24YAyABKAsyFy5yb3VuZGFib3V0LnYxLlF1ZXN0aW9uSAASIwoEaGVscBgEIAEoCzITLnJvdW5kYWJvdXQudjEuSGVscEgAEicKBnBlcm1pdBgFIAEoCzIVLnJvdW5kYWJvdXQudjEuUGVybWl0SABCBgoEa2luZCIfCglXaXRoZHJhd24SEgoKcmVxdWVzdF9pZBgBIAEoCSIpCghRdWVzdGlvbhIMCgR0ZXh0GAEgASgJEg8KB29wdGlvbnMYAiADKAkiFAoESGVscBIMCgR0ZXh0GAEgASgJItsBCgZQZXJtaXQSDwoHY2FsbF9pZBgBIAEoCRIMCgR0b29sGAIgASgJEhEKCWFyZ3NfanNvbhgDIAEoCRIZChFyZXNlcnZlX21pY3JvX3VzZBgEIAEoAxIWCg5yZXNlcnZlX3Rva2VucxgFIAEoAxIpCghhcHByb3ZhbBgGIAEoDjIXLnJvdW5kYWJvdXQudjEuQXBwcm92YWwSFgoOY29udGV4dF9kaWdlc3QYByABKAkSKQoGdHJhaXRzGAggASgLMhkucm91bmRhYm91dC52MS5Ub29sVHJhaXRzKmkKCVZlcmJvc2l0eRIZChVWRVJCT1NJVFlfVU5TUEVDSUZJRUQQABIVChFWRVJCT1NJVFlfU1VNTUFSWRABEhYKElZFUkJPU0lUWV9ERVRBSUxFRBACEhIKDlZFUkJPU0lUWV9GVUxMEAMqowEKDUNvbnRleHRTdGF0dXMSHgoaQ09OVEVYVF9TVEFUVVNfVU5TUEVDSUZJRUQQABIZChVDT05URVhUX1NUQVRVU19BQ1RJVkUQARIYChRDT05URVhUX1NUQVRVU19TVEFMRRACEh0KGUNPTlRFWFRfU1RBVFVTX1NVUEVSU0VERUQQAxIeChpDT05URVhUX1NUQVRVU19QUk9WSVNJT05BTBAEKm8KCkFjdGlvblR5cGUSGwoXQUNUSU9OX1RZUEVfVU5TUEVDSUZJRUQQABIUChBBQ1RJT05fVFlQRV9SRUFEEAESFQoRQUNUSU9OX1RZUEVfV1JJVEUQAhIXChNBQ1RJT05fVFlQRV9FWEVDVVRFEAMqUgoIQXBwcm92YWwSGAoUQVBQUk9WQUxfVU5TUEVDSUZJRUQQABIXChNBUFBST1ZBTF9TVVBFUlZJU09SEAESEwoPQVBQUk9WQUxfUEVSU09OEAJiBnByb3RvMw");
 
 /**
  * One thing that happened in a worker. A worker is keyed by (owner, run_id, worker_id). The first
@@ -197,6 +197,18 @@ export type Progress = Message<"roundabout.v1.Progress"> & {
      */
     value: Omitted;
     case: "omitted";
+  } | {
+    /**
+     * @generated from field: roundabout.v1.Waiting waiting = 13;
+     */
+    value: Waiting;
+    case: "waiting";
+  } | {
+    /**
+     * @generated from field: roundabout.v1.Withdrawn withdrawn = 14;
+     */
+    value: Withdrawn;
+    case: "withdrawn";
   } | { case: undefined; value?: undefined };
 };
 
@@ -484,6 +496,36 @@ export const IdleSchema: GenMessage<Idle> = /*@__PURE__*/
   messageDesc(file_roundabout_v1_event, 8);
 
 /**
+ * The worker has begun or finished a wait, such as for another worker. While one is open, neither
+ * its silence nor a call that was open when the wait began makes it stuck. It can still be lost.
+ * Each replaces the one before. A wait for an answer or a child is known without this.
+ *
+ * @generated from message roundabout.v1.Waiting
+ */
+export type Waiting = Message<"roundabout.v1.Waiting"> & {
+  /**
+   * How many waits are open now.
+   *
+   * @generated from field: uint32 waits = 1;
+   */
+  waits: number;
+
+  /**
+   * What a wait that has just begun is for.
+   *
+   * @generated from field: string reason = 2;
+   */
+  reason: string;
+};
+
+/**
+ * Describes the message roundabout.v1.Waiting.
+ * Use `create(WaitingSchema)` to create a new message.
+ */
+export const WaitingSchema: GenMessage<Waiting> = /*@__PURE__*/
+  messageDesc(file_roundabout_v1_event, 9);
+
+/**
  * Why a tool was chosen. Optional; send it before the ToolStarted with the same call_id.
  *
  * @generated from message roundabout.v1.ToolSelected
@@ -522,7 +564,7 @@ export type ToolSelected = Message<"roundabout.v1.ToolSelected"> & {
  * Use `create(ToolSelectedSchema)` to create a new message.
  */
 export const ToolSelectedSchema: GenMessage<ToolSelected> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 9);
+  messageDesc(file_roundabout_v1_event, 10);
 
 /**
  * @generated from message roundabout.v1.ToolStarted
@@ -582,7 +624,7 @@ export type ToolStarted = Message<"roundabout.v1.ToolStarted"> & {
  * Use `create(ToolStartedSchema)` to create a new message.
  */
 export const ToolStartedSchema: GenMessage<ToolStarted> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 10);
+  messageDesc(file_roundabout_v1_event, 11);
 
 /**
  * On what grounds a call was made.
@@ -621,7 +663,7 @@ export type Authority = Message<"roundabout.v1.Authority"> & {
  * Use `create(AuthoritySchema)` to create a new message.
  */
 export const AuthoritySchema: GenMessage<Authority> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 11);
+  messageDesc(file_roundabout_v1_event, 12);
 
 /**
  * @generated from message roundabout.v1.ToolTraits
@@ -659,7 +701,7 @@ export type ToolTraits = Message<"roundabout.v1.ToolTraits"> & {
  * Use `create(ToolTraitsSchema)` to create a new message.
  */
 export const ToolTraitsSchema: GenMessage<ToolTraits> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 12);
+  messageDesc(file_roundabout_v1_event, 13);
 
 /**
  * Ends a call. An end without a start counts as a whole call.
@@ -716,7 +758,7 @@ export type ToolCompleted = Message<"roundabout.v1.ToolCompleted"> & {
  * Use `create(ToolCompletedSchema)` to create a new message.
  */
 export const ToolCompletedSchema: GenMessage<ToolCompleted> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 13);
+  messageDesc(file_roundabout_v1_event, 14);
 
 /**
  * @generated from message roundabout.v1.ToolFailed
@@ -770,7 +812,7 @@ export type ToolFailed = Message<"roundabout.v1.ToolFailed"> & {
  * Use `create(ToolFailedSchema)` to create a new message.
  */
 export const ToolFailedSchema: GenMessage<ToolFailed> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 14);
+  messageDesc(file_roundabout_v1_event, 15);
 
 /**
  * @generated from message roundabout.v1.ModelStarted
@@ -797,7 +839,7 @@ export type ModelStarted = Message<"roundabout.v1.ModelStarted"> & {
  * Use `create(ModelStartedSchema)` to create a new message.
  */
 export const ModelStartedSchema: GenMessage<ModelStarted> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 15);
+  messageDesc(file_roundabout_v1_event, 16);
 
 /**
  * Ends a model call, which counts as a turn. Send it alone to report usage after the fact.
@@ -845,7 +887,7 @@ export type ModelEnded = Message<"roundabout.v1.ModelEnded"> & {
  * Use `create(ModelEndedSchema)` to create a new message.
  */
 export const ModelEndedSchema: GenMessage<ModelEnded> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 16);
+  messageDesc(file_roundabout_v1_event, 17);
 
 /**
  * The four token classes are disjoint.
@@ -886,6 +928,14 @@ export type Usage = Message<"roundabout.v1.Usage"> & {
    * @generated from field: optional int64 cost_micro_usd = 6;
    */
   costMicroUsd?: bigint | undefined;
+
+  /**
+   * Only in Omitted: how many model calls used these tokens. If their cost stays unknown, so many
+   * turns are unpriced.
+   *
+   * @generated from field: int64 turns = 7;
+   */
+  turns: bigint;
 };
 
 /**
@@ -893,7 +943,7 @@ export type Usage = Message<"roundabout.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 17);
+  messageDesc(file_roundabout_v1_event, 18);
 
 /**
  * Suggests a change to one of the run's documents. The document's writer decides.
@@ -919,7 +969,7 @@ export type DocumentProposal = Message<"roundabout.v1.DocumentProposal"> & {
  * Use `create(DocumentProposalSchema)` to create a new message.
  */
 export const DocumentProposalSchema: GenMessage<DocumentProposal> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 18);
+  messageDesc(file_roundabout_v1_event, 19);
 
 /**
  * @generated from message roundabout.v1.Edit
@@ -950,7 +1000,7 @@ export type Edit = Message<"roundabout.v1.Edit"> & {
  * Use `create(EditSchema)` to create a new message.
  */
 export const EditSchema: GenMessage<Edit> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 19);
+  messageDesc(file_roundabout_v1_event, 20);
 
 /**
  * Stands for events that a client dropped because its buffer was full, so that totals stay right.
@@ -993,7 +1043,7 @@ export type Omitted = Message<"roundabout.v1.Omitted"> & {
  * Use `create(OmittedSchema)` to create a new message.
  */
 export const OmittedSchema: GenMessage<Omitted> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 20);
+  messageDesc(file_roundabout_v1_event, 21);
 
 /**
  * Ends the attempt well.
@@ -1019,7 +1069,7 @@ export type Result = Message<"roundabout.v1.Result"> & {
  * Use `create(ResultSchema)` to create a new message.
  */
 export const ResultSchema: GenMessage<Result> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 21);
+  messageDesc(file_roundabout_v1_event, 22);
 
 /**
  * Ends the attempt badly, or confirms a cancel.
@@ -1067,10 +1117,11 @@ export type Failed = Message<"roundabout.v1.Failed"> & {
  * Use `create(FailedSchema)` to create a new message.
  */
 export const FailedSchema: GenMessage<Failed> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 22);
+  messageDesc(file_roundabout_v1_event, 23);
 
 /**
- * Asks for something. Exactly one Answer command comes back, unless the attempt ends first.
+ * Asks for something. Exactly one Answer command comes back, unless it is withdrawn or the attempt
+ * ends first.
  *
  * @generated from message roundabout.v1.Request
  */
@@ -1118,7 +1169,27 @@ export type Request = Message<"roundabout.v1.Request"> & {
  * Use `create(RequestSchema)` to create a new message.
  */
 export const RequestSchema: GenMessage<Request> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 23);
+  messageDesc(file_roundabout_v1_event, 24);
+
+/**
+ * The worker has given up on a request. If that is still open it is settled as withdrawn; if it was
+ * a permit granted too late, its reservation is released. Otherwise nothing changes.
+ *
+ * @generated from message roundabout.v1.Withdrawn
+ */
+export type Withdrawn = Message<"roundabout.v1.Withdrawn"> & {
+  /**
+   * @generated from field: string request_id = 1;
+   */
+  requestId: string;
+};
+
+/**
+ * Describes the message roundabout.v1.Withdrawn.
+ * Use `create(WithdrawnSchema)` to create a new message.
+ */
+export const WithdrawnSchema: GenMessage<Withdrawn> = /*@__PURE__*/
+  messageDesc(file_roundabout_v1_event, 25);
 
 /**
  * @generated from message roundabout.v1.Question
@@ -1142,7 +1213,7 @@ export type Question = Message<"roundabout.v1.Question"> & {
  * Use `create(QuestionSchema)` to create a new message.
  */
 export const QuestionSchema: GenMessage<Question> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 24);
+  messageDesc(file_roundabout_v1_event, 26);
 
 /**
  * The worker cannot go on by itself.
@@ -1161,7 +1232,7 @@ export type Help = Message<"roundabout.v1.Help"> & {
  * Use `create(HelpSchema)` to create a new message.
  */
 export const HelpSchema: GenMessage<Help> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 25);
+  messageDesc(file_roundabout_v1_event, 27);
 
 /**
  * May I make this call? Ask when the tool is outside Terms.grants, when Terms.permit_all or the
@@ -1171,7 +1242,7 @@ export const HelpSchema: GenMessage<Help> = /*@__PURE__*/
  */
 export type Permit = Message<"roundabout.v1.Permit"> & {
   /**
-   * The call that will follow. Its end releases the reservation, as does expiry.
+   * The call that will follow. Its end releases the reservation, as do Withdrawn and expiry.
    *
    * @generated from field: string call_id = 1;
    */
@@ -1222,7 +1293,7 @@ export type Permit = Message<"roundabout.v1.Permit"> & {
  * Use `create(PermitSchema)` to create a new message.
  */
 export const PermitSchema: GenMessage<Permit> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 26);
+  messageDesc(file_roundabout_v1_event, 28);
 
 /**
  * @generated from enum roundabout.v1.Verbosity
