@@ -76,7 +76,7 @@ RPCS = [
     ("Monitor", WRITERS, lambda o: decision(command=steer(o, issuer=worker(o, "parent")))),
     ("Command", SUPERVISORS, steer),
     ("Command", WRITERS, lambda o: steer(o, issuer=worker(o, "parent"))),
-    ("Command", SUPERVISORS, lambda o: {"target": run(o), "cancel": {}}),
+    ("Command", SUPERVISORS, lambda o: {"target": run(o), "extent": "EXTENT_RUN", "cancel": {}}),
     ("ListWorkers", READERS, lambda o: {"owner": o}),
     ("Peek", READERS, lambda o: {"worker": {"owner": o, "worker_id": "child"}}),
     ("Timeline", READERS, lambda o: {"scope": {"owner": o}}),
@@ -223,7 +223,7 @@ async def test_hooks_and_traces_belong_to_the_tokens_owner(daemon, guarded):
     await call_route(guarded, "POST /hooks/claude-code", hook, "", token)
     runs = {(each.owner, each.run_id) for each in (await daemon.records())[known:]}
     assert [owner for owner, _ in runs] == ["acme"] * 3
-    await daemon.cancel({"owner": "acme", "run_id": "r2"})
+    await daemon.command({"owner": "acme", "run_id": "r2"}, extent="EXTENT_RUN", cancel={})
     _, told = await call_route(guarded, "POST /hooks/claude-code", hook, "", token)
     assert "stopReason" in told
 
