@@ -14,6 +14,7 @@ import typer
 import roundabout
 from roundabout_sidecar.cli import options, wrapping
 from roundabout_sidecar.cli.mcp_calls import Calls
+from roundabout_sidecar.cli.mcp_lines import Line, read_lines
 from roundabout_sidecar.cli.process_group import ProcessGroup, in_background, write_all
 
 _POLL_SECONDS = 0.02
@@ -136,10 +137,10 @@ class _Proxy:
         self._loop.call_soon_threadsafe(self._to_server.close)
         self._server.stop(after=self._grace)
 
-    def _relay(self, source: int, handle: Callable[[bytes], Coroutine[Any, Any, None]]) -> None:
+    def _relay(self, source: int, handle: Callable[[Line], Coroutine[Any, Any, None]]) -> None:
         os.set_blocking(source, True)
-        with contextlib.suppress(OSError), open(source, "rb", closefd=False) as lines:
-            for line in lines:
+        with contextlib.suppress(OSError), open(source, "rb", closefd=False) as pipe:
+            for line in read_lines(pipe):
                 self._on_loop(handle(line))
 
     def _on_loop(self, work: Coroutine[Any, Any, None]) -> None:

@@ -5,16 +5,17 @@ import contextlib
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import roundabout
+from roundabout_sidecar.cli.mcp_lines import Line, Message, as_object, line_of
 
 RequestId: TypeAlias = str | int | float
-Message: TypeAlias = dict[str, Any]
 # Queues a line at once. Awaiting the result waits until it has been written.
 Send: TypeAlias = Callable[[bytes], Awaitable[object]]
 
 _MOST_CONTINUATIONS = 1024
+_INTERNAL_ERROR = -32603
 
 
 @dataclass(eq=False)
@@ -45,20 +46,29 @@ class Calls:
         self._closed = False
         self._rest()
 
-    async def from_client(self, line: bytes) -> None:
-        message = _parse(line)
-        method, params = message.get("method"), _object(message.get("params"))
+    async def from_client(self, line: Line) -> None:
+        message, fault = line.read()
+        # The server might be able to read it, and it might be a call.
+        if line.too_long or (fault and message):
+            if _is_id(message.get("id")):
+                send = self._to_client if "method" in message else self._to_server
+                await send(_error_for(message, fault))
+            return
+        method, params = message.get("method"), as_object(message.get("params"))
         if method == "tools/call" and _is_id(message.get("id")):
-            self._begin(message["id"], params, line)
+            self._begin(message["id"], params, line.data)
             # A call that needs no permit is on its way before the next line is looked at.
             await asyncio.sleep(0)
             return
         if method == "notifications/cancelled" and (call := self._find(params.get("requestId"))):
             self._abandon(call, "the client cancelled the call")
-        await self._to_server(line)
+        await self._to_server(line.data)
 
-    async def from_server(self, line: bytes) -> None:
-        message = _parse(line) if self._open or self._preempted else {}
+    async def from_server(self, line: Line) -> None:
+        if line.too_long:
+            await self._drop_from_server(*line.read())
+            return
+        message = line.read()[0] if self._open or self._preempted else {}
         # The server numbers its own requests, so their ids may equal the client's.
         if "method" not in message and _is_id(request_id := message.get("id")):
             if request_id in self._preempted:
@@ -67,7 +77,15 @@ class Calls:
             if (call := self._find(request_id)) and call.forwarded:
                 self._open.remove(call)
                 call.response.set_result(message)
-        await self._to_client(line)
+        await self._to_client(line.data)
+
+    async def _drop_from_server(self, message: Message, fault: str) -> None:
+        """Whoever would wait for an answer gets an error."""
+        if _is_id(message.get("id")):
+            if "method" in message:
+                self._to_server(_error_for(message, fault))
+            else:
+                await self.from_server(Line(_error_for(message, fault)))
 
     async def refuse_all(self, reason: str) -> None:
         """Answers the open calls, and every later one, with an error."""
@@ -77,7 +95,7 @@ class Calls:
             if call.forwarded:
                 self._preempted.add(call.id)
                 params = {"requestId": call.id, "reason": reason}
-                self._to_server(_line(method="notifications/cancelled", params=params))
+                self._to_server(line_of(method="notifications/cancelled", params=params))
         await self.close(reason)
 
     async def close(self, reason: str) -> None:
@@ -105,7 +123,7 @@ class Calls:
     async def _follow(self, call: _Call, line: bytes) -> None:
         arguments = call.arguments
         if call.round > 1:
-            arguments = _object(arguments) | {"_round": call.round}
+            arguments = as_object(arguments) | {"_round": call.round}
         try:
             async with self._worker.tool_call(call.tool, arguments) as record:
                 call.forwarded = True
@@ -118,10 +136,10 @@ class Calls:
 
     def _record(self, call: _Call, response: Message, record: roundabout.ToolCall) -> None:
         # _meta differs from one call to the next, which would hide a loop.
-        result = {k: v for k, v in _object(response.get("result")).items() if k != "_meta"}
+        result = {k: v for k, v in as_object(response.get("result")).items() if k != "_meta"}
         if (error := response.get("error")) is not None:
             record.result(error)
-            record.fail(str(_object(error).get("message", error)))
+            record.fail(str(as_object(error).get("message", error)))
         elif result.get("resultType") == "input_required":
             record.result({"resultType": "input_required", "tool": call.tool, "round": call.round})
             self._rounds[_continuation(call, result)] = call.round
@@ -145,7 +163,7 @@ class Calls:
     def _answer(self, request_id: RequestId, text: str) -> None:
         content = [{"type": "text", "text": text}]
         result = {"resultType": "complete", "content": content, "isError": True}
-        self._to_client(_line(id=request_id, result=result))
+        self._to_client(line_of(id=request_id, result=result))
 
     def _forget(self, task: "asyncio.Task[None]") -> None:
         self._tasks.remove(task)
@@ -157,20 +175,9 @@ class Calls:
                 self._worker.suspend("waiting for the next call")
 
 
-def _parse(line: bytes) -> Message:
-    """As lenient as servers are, so that a stray byte does not carry a call past its guard."""
-    try:
-        return _object(json.loads(line.decode("utf-8-sig", "replace"), strict=False))
-    except (ValueError, RecursionError):
-        return {}
-
-
-def _line(**members: object) -> bytes:
-    return json.dumps({"jsonrpc": "2.0", **members}).encode() + b"\n"
-
-
-def _object(value: object) -> Message:
-    return value if isinstance(value, dict) else {}
+def _error_for(message: Message, fault: str) -> bytes:
+    text = f"Roundabout did not pass this message on: {fault}"
+    return line_of(id=message["id"], error={"code": _INTERNAL_ERROR, "message": text})
 
 
 def _is_id(value: object) -> bool:
@@ -184,5 +191,5 @@ def _continuation(call: _Call, holder: Message) -> int:
 
 def _text_of(result: Message) -> str:
     content = result.get("content")
-    texts = (_object(each).get("text") for each in content) if isinstance(content, list) else ()
+    texts = (as_object(each).get("text") for each in content) if isinstance(content, list) else ()
     return "\n".join(text for text in texts if isinstance(text, str))

@@ -14,6 +14,7 @@ from roundabout.v1.event_pb2 import Event
 from roundabout.v1.service_pb2 import PublishRequest, PublishResponse, Receipt
 from roundabout_sidecar.core.errors import INVALID, UNAVAILABLE, Refused
 from roundabout_sidecar.core.events import REJECTED, RETRY_LATER
+from roundabout_sidecar.intake import sprawl
 from roundabout_sidecar.intake.formats.documents import DECODER
 from roundabout_sidecar.intake.formats.otlp import read_export
 from roundabout_sidecar.intake.formats.recording import FormatError
@@ -37,8 +38,9 @@ class Receiver:
 
     async def export(self, body: bytes, *, as_json: bool) -> bytes:
         """The response, encoded as the request is. Raises Refused or MissingExtra."""
-        spans, faults = await asyncio.to_thread(_read, body, as_json)
         async with self._turn:
+            # In turn, since an export takes many times its size once it is read.
+            spans, faults = await asyncio.to_thread(_read, body, as_json)
             if self._room.crowded:
                 await self._sweep(time.monotonic())
             self._room.add(spans, time.monotonic())
@@ -125,9 +127,14 @@ class Receivers:
 
 def _read(body: bytes, as_json: bool) -> tuple[list[Span], list[str]]:
     try:
-        return read_export(DECODER.decode(body.decode()) if as_json else _from_protobuf(body))
+        return read_export(_from_json(body) if as_json else _from_protobuf(body))
     except (ValueError, RecursionError, DecodeError, FormatError) as error:
         raise Refused(INVALID, f"the export cannot be read: {error}") from None
+
+
+def _from_json(body: bytes) -> object:
+    sprawl.check_json(body)
+    return DECODER.decode(body.decode())
 
 
 def _from_protobuf(body: bytes) -> object:
@@ -135,4 +142,5 @@ def _from_protobuf(body: bytes) -> object:
         from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
     except ImportError:
         raise MissingExtra from None
+    sprawl.check_protobuf(body, otlp.ExportTraceServiceRequest.DESCRIPTOR)
     return json_format.MessageToDict(otlp.ExportTraceServiceRequest.FromString(body))

@@ -1,8 +1,10 @@
 """Failures that tools return as values instead of raising."""
 
 import ast
+import json
 import re
 import warnings
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -51,10 +53,11 @@ def _from_text(text: str) -> Failure:
 
 
 def _decoded(text: str) -> Any:
-    try:
-        return msgspec.json.decode(text)
-    except (ValueError, RecursionError):
-        return None
+    # The slower parser also takes half a character, as cut text may end in, and NaN.
+    for decode in (msgspec.json.decode, json.loads):
+        with suppress(ValueError, RecursionError):
+            return decode(text)
+    return None
 
 
 def _literal(text: str) -> Any:

@@ -9,6 +9,7 @@ from roundabout.v1 import event_pb2, record_pb2
 from roundabout.v1.event_pb2 import Event
 from roundabout.v1.state_pb2 import WORKER_STATE_IDLE, Worker
 from roundabout_sidecar.core.errors import INVALID, Refused
+from roundabout_sidecar.intake import sprawl
 from roundabout_sidecar.intake.formats import values
 from roundabout_sidecar.intake.formats.documents import DECODER
 from roundabout_sidecar.intake.formats.recording import MAIN_WORKER, FormatError
@@ -68,6 +69,7 @@ class Hook(_Named):
 
 def read_hook(body: bytes) -> Hook | None:
     """None for a hook that is of no interest. Raises Refused."""
+    sprawl.check_json(body)
     try:
         document = DECODER.decode(body.decode())
         name = values.checked(document, _Named, "a hook").hook_event_name

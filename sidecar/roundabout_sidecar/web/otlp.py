@@ -12,7 +12,7 @@ from roundabout_sidecar.web.programs import body_of
 from roundabout_sidecar.web.replies import reply
 
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
-_STATUSES = {errors.FORBIDDEN: 403, errors.UNAVAILABLE: 503}
+_STATUSES = {errors.FORBIDDEN: 403, errors.LIMIT: 413, errors.UNAVAILABLE: 503}
 
 
 def add_to(app: web.Application, engine: Engine) -> None:

@@ -1,10 +1,12 @@
 """Puts the routes together."""
 
+import logging
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from roundabout_sidecar.core.keyring import Keyring
 from roundabout_sidecar.core.policy import Web
@@ -15,6 +17,15 @@ from roundabout_sidecar.web.guard import Guard
 from roundabout_sidecar.web.replies import refusals_as_json
 
 _LARGEST_BODY = 1 << 20
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """A malformed request gets its 400. Logging it too would quote its text, unredacted."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+log = logging.getLogger(__name__)
+log.addFilter(_is_our_fault)
 
 
 def application(
@@ -44,7 +55,14 @@ async def start(
 ) -> Callable[[], Awaitable[None]]:
     """Returns the function that stops it."""
     app = application(host, engine, rules, keyring or Keyring())
-    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.5)
+    runner = web.AppRunner(
+        app,
+        logger=log,
+        access_log=None,
+        auto_decompress=False,
+        handler_cancellation=True,
+        shutdown_timeout=0.5,
+    )
     await runner.setup()
     await web.SockSite(runner, listening, ssl_context=tls).start()
     return runner.cleanup

@@ -109,10 +109,8 @@ def _tell(actor: Actor, step: _Step, model: str | None) -> None:
     for call in calls:
         actor.call(call.tool_call_id or "", call.function_name, values.unquoted(call.arguments))
     results = (step.observation or _Observation()).results or []
-    named = {result.source_call_id for result in results}
-    unanswered = [
-        call.tool_call_id or "" for call in calls if call.tool_call_id not in named - {None}
-    ]
+    named = {result.source_call_id for result in results} - {None}
+    unanswered = [call.tool_call_id or "" for call in calls if call.tool_call_id not in named]
     is_error = (step.extra or _Extra()).tool_result_is_error if len(results) == 1 else None
     for result in results:
         if result.source_call_id or unanswered:

@@ -160,12 +160,13 @@ class _Text:
         return Document(line, Problem(cause))
 
     def _read_more(self) -> bool:
-        """At least doubles what is held, so that a long document is parsed only a few times."""
+        """Doubles what is held, up to the limit, so a long document is parsed only a few times."""
         if self._ended:
             return False
         held, data = self._window[self._at :], bytearray()
+        wanted = max(_CHUNK_BYTES, min(len(held), (_MAX_DOCUMENT_MIB << 20) - len(held)))
         try:
-            while len(data) < max(_CHUNK_BYTES, len(held)) and not self._ended:
+            while len(data) < wanted and not self._ended:
                 data += (chunk := self._stream.read1(_CHUNK_BYTES))
                 self._ended = not chunk
         except (OSError, EOFError, zlib.error) as error:

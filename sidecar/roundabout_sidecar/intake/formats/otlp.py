@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from roundabout_sidecar.core.errors import LIMIT, Refused
 from roundabout_sidecar.intake.formats.recording import FormatError
 from roundabout_sidecar.intake.formats.spans import Span
 from roundabout_sidecar.intake.formats.values import checked
@@ -13,6 +14,7 @@ from roundabout_sidecar.intake.formats.values import checked
 _Nanoseconds = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 _STATUS_ERROR = (2, "2", "STATUS_CODE_ERROR")
 _TRACE_ID_BYTES, _SPAN_ID_BYTES = 16, 8
+_MOST_SPANS = 20_000
 
 
 class _Value(msgspec.Struct, rename="camel"):
@@ -74,9 +76,12 @@ def read_spans(document: object) -> list[Span]:
 
 
 def read_export(document: object) -> tuple[list[Span], list[str]]:
-    """The good spans, and what is wrong with each of the others. Raises FormatError."""
+    """The good spans, and what is wrong with each of the others. Raises FormatError, Refused."""
+    listed = _listed(document)
+    if len(listed) > _MOST_SPANS:
+        raise Refused(LIMIT, f"an export may hold {_MOST_SPANS:,} spans")
     spans, faults = [], []
-    for given in _listed(document):
+    for given in listed:
         try:
             span = _span(given)
         except FormatError as error:

@@ -4,13 +4,16 @@
 may come in any order and more than once. `trace_events` finds the workers in a whole trace.
 """
 
+from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import takewhile
 from typing import Any, Literal
 
 from roundabout.v1 import event_pb2
 from roundabout.v1.event_pb2 import Event, Progress
+from roundabout_sidecar.core.starts import MAX_DEPTH
 from roundabout_sidecar.intake.formats import values
 from roundabout_sidecar.intake.formats.recording import MAIN_WORKER
 
@@ -24,6 +27,8 @@ _KINDS: dict[str, Kind] = {
 }
 # Google's ADK sums up parallel calls in one more span.
 _MERGED_TOOLS = ("(merged tools)", "(merged)")
+# Room for the deepest tree of workers, with a call between each two. It keeps the work linear.
+_FARTHEST_ANCESTOR = 2 * MAX_DEPTH
 
 # Attributes that mean the same, with the preferred one first.
 _KIND = ("gen_ai.operation.name", "openinference.span.kind")
@@ -67,7 +72,7 @@ class Span:
     # The status message if the span failed, which may be empty.
     error: str | None = None
 
-    @property
+    @cached_property
     def kind(self) -> Kind | None:
         declared = [self.text(key).lower() for key in _KIND if self.text(key)]
         if not declared:
@@ -134,7 +139,7 @@ def trace_events(spans: Iterable[Span], counted: Container[str] = ()) -> list[Ev
     Of two spans for one call, one that has been `counted` already is the one that stands.
     """
     by_id = {span.span_id: span for span in sorted(spans, key=lambda s: (s.start_us, s.span_id))}
-    above = {span.span_id: _known_above(span, by_id) for span in by_id.values() if span.kind}
+    above = _known_above(by_id)
     repeats = _repeats(by_id, above, counted)
     agents = {
         span_id: [span.span_id for span in chain if span.kind == "agent"]
@@ -150,7 +155,8 @@ def trace_events(spans: Iterable[Span], counted: Container[str] = ()) -> list[Ev
         for agent_id in chain:
             agent, span = by_id[agent_id], by_id[span_id]
             start, end = min(agent.start_us, span.start_us), max(agent.end_us, span.end_us)
-            by_id[agent_id] = replace(agent, start_us=start, end_us=end)
+            if (start, end) != (agent.start_us, agent.end_us):
+                by_id[agent_id] = replace(agent, start_us=start, end_us=end)
 
     ranked: list[tuple[tuple[int, int, int], Event]] = []
     for span_id, chain in agents.items():
@@ -165,16 +171,20 @@ def trace_events(spans: Iterable[Span], counted: Container[str] = ()) -> list[Ev
     return [event for _, event in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def _known_above(span: Span, by_id: Mapping[str, Span]) -> list[Span]:
-    """Its ancestors of a known kind, nearest first. Spans whose parents form a ring have none."""
-    seen, chain = {span.span_id}, []
-    while parent := by_id.get(span.parent_id):
-        if parent.span_id in seen:
-            return []
-        seen.add((span := parent).span_id)
-        if parent.kind:
-            chain.append(parent)
-    return chain
+def _known_above(by_id: Mapping[str, Span]) -> dict[str, list[Span]]:
+    """For each span of a known kind, such ancestors, nearest first. In a ring there are none."""
+    children = defaultdict(list)
+    for span in by_id.values():
+        children[span.parent_id].append(span)
+    reached = [span for span in by_id.values() if span.parent_id not in by_id]
+    above: dict[str, list[Span]] = {span.span_id: [] for span in by_id.values()}
+    for span in reached:
+        chain = above[span.span_id]
+        chain = [span, *chain[:_FARTHEST_ANCESTOR]] if span.kind else chain
+        for child in children[span.span_id]:
+            above[child.span_id] = chain
+            reached.append(child)
+    return {span_id: chain for span_id, chain in above.items() if by_id[span_id].kind}
 
 
 def _repeats(

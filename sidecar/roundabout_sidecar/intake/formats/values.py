@@ -11,6 +11,7 @@ import msgspec
 from roundabout.v1.event_pb2 import Usage
 from roundabout_sidecar.intake.formats.documents import DECODER
 from roundabout_sidecar.intake.formats.recording import FormatError
+from roundabout_sidecar.intake.jsontext import is_sprawling
 
 Tokens = Annotated[int, msgspec.Meta(ge=0, lt=2**60)] | None
 Dollars = Annotated[float, msgspec.Meta(ge=0, lt=1e9)] | None
@@ -45,10 +46,11 @@ def json_text(value: Any) -> str:
 
 
 def unquoted(value: Any) -> Any:
-    """The object or array that a string spells out. Anything else stays as it is."""
+    """The object or array that a string spells out. Anything else, or a vast one, stays text."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
-            return DECODER.decode(value)
+            if not is_sprawling(value.encode(errors="replace")):
+                return DECODER.decode(value)
     return value
 
 

@@ -1,0 +1,54 @@
+import gzip
+
+import pytest
+from hypothesis import strategies as st
+
+from roundabout_sidecar.intake.formats import Problem
+from tests.fuzz import checks, samples
+from tests.fuzz.strategies import encoded, fuzz, reshaped, scratched, spoiled
+
+FORMATS = pytest.mark.parametrize("name", samples.FILES)
+KINDS = st.sampled_from(["invoke_agent", "execute_tool", "chat", "other"])
+
+
+def lines(documents):
+    return b"\n".join(map(encoded, documents))
+
+
+@FORMATS
+def test_each_sample_is_sound(name):
+    found = checks.contents(lines(samples.FILES[name]))
+    assert not [each for _, each in found if isinstance(each, Problem)]
+
+
+@FORMATS
+@fuzz(data=st.data())
+def test_a_file_with_the_wrong_values(name, data):
+    checks.imports(lines(data.draw(reshaped(samples.FILES[name]))))
+
+
+@fuzz(st.data(), st.sampled_from(list(samples.FILES)), st.sampled_from(["utf-8", "utf-16", "gzip"]))
+def test_a_file_with_the_wrong_bytes(data, name, packing):
+    sound = lines(samples.FILES[name])
+    packed = gzip.compress(sound, mtime=0) if packing == "gzip" else sound.decode().encode(packing)
+    checks.imports(data.draw(scratched(packed)))
+
+
+@fuzz(st.data(), st.sampled_from(samples.HOOK_NAMES))
+def test_a_hook(data, name):
+    checks.hook(data.draw(spoiled(samples.HOOK | {"hook_event_name": name})))
+
+
+@fuzz(spoiled(samples.EXPORT))
+def test_an_export_of_spans(body):
+    checks.export(body)
+
+
+@fuzz(st.lists(st.tuples(st.integers(1, 6), st.integers(0, 7), KINDS, st.sampled_from("05"))))
+def test_spans_in_any_order_with_rings_repeats_and_missing_parents(shapes):
+    spans = [
+        samples.span(number, parent, kind, **{"gen_ai.usage.input_tokens": tokens})
+        for number, parent, kind, tokens in shapes
+    ]
+    checks.export(encoded(samples.export_of(spans)))
+    checks.imports(encoded(samples.export_of(spans)))
