@@ -28,16 +28,14 @@ MEASURES = (
     "memory",
     "startup",
     "scale",
-    "cascade",
-    "emit",
 )
-# These take minutes, so they run only when named.
-LONG_MEASURES = ("history", "fleet")
+# These run only when named, to keep the whole to about seven minutes.
+FURTHER_MEASURES = ("cascade", "emit", "history", "fleet")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    known = (*MEASURES, *LONG_MEASURES)
+    known = (*MEASURES, *FURTHER_MEASURES)
     parser.add_argument("names", nargs="*", metavar="MEASURE", help=", ".join(known))
     parser.add_argument(
         "--seconds",

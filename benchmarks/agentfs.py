@@ -8,7 +8,7 @@ from benchmarks.loads import on_both
 from benchmarks.peers import AGENTFS, calls_of, drive, rate
 from benchmarks.throughput import ingest
 
-_EVENTS_A_SECOND_ASKED = 800
+_EVENTS_A_SECOND_ASKED = 600
 _DIFFERENCE = (
     "  agentfs is a library with one connection: a row and a synced commit for each call, two"
     " indexes, no redaction. The sidecar takes two events a call over gRPC, and commits in groups."

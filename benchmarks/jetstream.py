@@ -11,7 +11,7 @@ from benchmarks.peers import JETSTREAM, drive, rate
 from benchmarks.throughput import ingest
 from tests.fleet.network import NatsServer
 
-_EVENTS_A_SECOND_ASKED = 4_000
+_EVENTS_A_SECOND_ASKED = 2_500
 _IN_FLIGHT = STREAMS * BATCHES_IN_FLIGHT * BATCH
 _DIFFERENCE = (
     "  JetStream (one server, file storage, nats-py's publish_async) appends the same bytes unread:"

@@ -10,10 +10,10 @@ from benchmarks.loads import on_both
 from benchmarks.peers import PHOENIX, calls_of, drive, rate
 from benchmarks.throughput import ingest
 
-_EVENTS_A_SECOND_ASKED = 500
+_EVENTS_A_SECOND_ASKED = 400
 _DIFFERENCE = (
     "  Phoenix stores a span a call, where the sidecar stores two events and each worker's own. It"
-    " never syncs (synchronous=OFF), redacts nothing, and keeps more indexes and running totals."
+    " never syncs (synchronous=OFF), redacts nothing, and has several indexes to the log's one."
 )
 
 

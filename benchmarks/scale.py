@@ -7,7 +7,7 @@ from benchmarks.loads import WORKERS, synthetic
 from benchmarks.stores import large_store, store_of
 from benchmarks.throughput import ingest
 
-_EVENTS_A_SECOND_ASKED = 4_000
+_EVENTS_A_SECOND_ASKED = 3_000
 
 
 def measure(bench: Bench) -> Iterator[Figure]:

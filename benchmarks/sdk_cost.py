@@ -22,7 +22,7 @@ from benchmarks.peers import OTEL, calls_of, drive
 from roundabout.v1 import event_pb2, service_pb2
 from tests.support.process import SidecarProcess
 
-_EVENTS_A_SECOND_ASKED = 320
+_EVENTS_A_SECOND_ASKED = 220
 _ENDS = event_pb2.Filter(include_types=["worker_tool_completed", "worker_tool_failed"])
 _DIFFERENCE = (
     "  Both turn the arguments and result into JSON in the caller, and send to the sidecar from a"

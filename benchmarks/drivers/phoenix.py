@@ -21,6 +21,7 @@ from benchmarks.processes import family, resident_megabytes
 
 _BATCH = 512
 _PATIENCE_SECONDS = 600
+_SHORTEST_PAUSE = 0.05
 _WEB_PORT, _GRPC_PORT = 6006, 4317
 _COUNT = {"query": "{ projects { edges { node { recordCount } } } }"}
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -30,8 +31,8 @@ def drive(calls: list[Call], folder: str) -> Findings:
     _require_only_loopback()
     batches = [_batch(calls[first : first + _BATCH]) for first in range(0, len(calls), _BATCH)]
     began = time.perf_counter()
-    with _phoenix(Path(folder)) as (pid, wait_until):
-        wait_until(_is_ready, 0.05)
+    with _phoenix(Path(folder)) as (pid, wait):
+        wait(lambda: 0 if _is_ready() else _SHORTEST_PAUSE)
         findings = {"start": time.perf_counter() - began, "idle": resident_megabytes(family(pid))}
         # The first query is slow, and is no part of the work.
         _count()
@@ -44,8 +45,8 @@ def drive(calls: list[Call], folder: str) -> Findings:
             began = time.perf_counter()
             for batch in batches:
                 export(batch, timeout=_PATIENCE_SECONDS)
-        # Its reply means queued, not stored. Asking more often would slow it down.
-        wait_until(lambda: _count() >= len(calls), 0.25)
+        # Its reply means queued, not stored.
+        wait(lambda: _pause_until_stored(len(calls), time.perf_counter() - began))
         findings["seconds"] = time.perf_counter() - began
         return findings | {"loaded": resident_megabytes(family(pid)), "read": _read_back()}
 
@@ -57,7 +58,7 @@ def _require_only_loopback() -> None:
 
 
 @contextmanager
-def _phoenix(folder: Path) -> Iterator[tuple[int, Callable[[Callable[[], bool], float], None]]]:
+def _phoenix(folder: Path) -> Iterator[tuple[int, Callable[[Callable[[], float]], None]]]:
     settings = {
         "PHOENIX_WORKING_DIR": str(folder),
         "PHOENIX_HOST": "127.0.0.1",
@@ -77,15 +78,15 @@ def _phoenix(folder: Path) -> Iterator[tuple[int, Callable[[Callable[[], bool], 
             stderr=output,
         )
 
-    def wait_until(check: Callable[[], bool], pause: float) -> None:
+    def wait(next_pause: Callable[[], float]) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not check():
+        while pause := next_pause():
             if process.poll() is not None or time.monotonic() > deadline:
                 sys.exit(f"Phoenix ended or stalled:\n{log.read_text()[-4000:]}")
             time.sleep(pause)
 
     try:
-        yield process.pid, wait_until
+        yield process.pid, wait
     finally:
         process.terminate()
         with suppress(subprocess.TimeoutExpired):
@@ -144,6 +145,14 @@ def _is_ready() -> bool:
 def _count() -> int:
     projects = json.loads(_ask("/graphql", _COUNT))["data"]["projects"]["edges"]
     return sum(project["node"]["recordCount"] for project in projects)
+
+
+def _pause_until_stored(sent: int, elapsed: float) -> float:
+    """Half the likely time left, since each count takes Phoenix as long as two spans."""
+    if (stored := _count()) >= sent:
+        return 0
+    left = elapsed * (sent - stored) / max(stored, 1)
+    return max(_SHORTEST_PAUSE, min(left / 2, elapsed / 2))
 
 
 def _read_back() -> int:

@@ -30,7 +30,7 @@ def recorded_runs(folder):
 
 
 def test_every_measure_gives_its_rows_and_leaves_nothing_behind(tmp_path):
-    names = [name for name in MEASURES if name != "emit"]
+    names = (*MEASURES, "cascade")
     done = bench(*names, "--seconds", "0.02", "--no-peers", "--dir", tmp_path, "--runs", tmp_path)
     assert done.returncode == 0, done.stderr
     for row in (
