@@ -1,5 +1,6 @@
-"""A full disk, and other programs at the database."""
+"""A full disk, a full log, and other programs at the database."""
 
+import asyncio
 import contextlib
 import os
 import select
@@ -11,6 +12,8 @@ from pathlib import Path
 import pytest
 
 from roundabout.v1.service_pb2 import CommandRequest
+from roundabout_sidecar.core.policy import parse_policy
+from roundabout_sidecar.store import trim
 from tests.operations.support import RETRY_LATER, STORED, log_events, publish, stored_seqs, timeline
 from tests.support.events import Sender
 from tests.support.process import eventually, missing
@@ -86,6 +89,35 @@ def test_a_lower_limit_is_the_way_out_of_a_full_disk(unstarted, mount_data):
     eventually(lambda: publish(sidecar, worker.note()) == [STORED])
     assert "retention_removed" in log_events(sidecar)
     assert "retention_failed" not in log_events(sidecar)
+
+
+async def test_retention_outruns_a_flood_and_takes_no_run_for_it(daemon, monkeypatch, caplog):
+    finished, worker = Sender(run_id="finished"), Sender()
+    await daemon.store(finished.started(), finished.result(), worker.started())
+    stored, steps, remove_detail = [], [], trim.remove_detail
+    daemon.engine.observe(lambda entries, _: stored.extend(each.position for each in entries))
+
+    async def store(count):
+        await daemon.store(*(worker.note("and so on " * 30) for _ in range(count)))
+
+    async def limit():
+        await daemon.engine.set_policy(parse_policy("[retention]\nmax_bytes = 1048576"))
+        await daemon.engine.retention.settled()
+
+    async def counting(*arguments):
+        steps.append((len(stored), await remove_detail(*arguments)))
+        return steps[-1][1]
+
+    await store(10_000)
+    monkeypatch.setattr(trim, "remove_detail", counting)
+    limiting = asyncio.create_task(limit())
+    while not limiting.done():
+        await store(4000)
+    # The log is well over its limit for these steps.
+    stored_by, removed = zip(*steps[:12], strict=True)
+    assert stored_by[-1] - stored_by[0] < sum(removed) / 2
+    assert "retention_blocked" not in caplog.messages
+    assert len(await daemon.records(run_id="finished")) == 2
 
 
 def test_the_indexer_ends_with_a_killed_sidecar(sidecar):

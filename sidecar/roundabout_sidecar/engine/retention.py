@@ -1,6 +1,7 @@
 """Keeps the log within policy's age and size: detail goes first, then whole runs."""
 
 import asyncio
+import contextlib
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -12,7 +13,7 @@ from roundabout_sidecar.core.tree import NEVER
 from roundabout_sidecar.engine.clock import Alarm, Clock
 from roundabout_sidecar.engine.indexing import Indexing
 from roundabout_sidecar.engine.writer import Writer
-from roundabout_sidecar.store import trim
+from roundabout_sidecar.store import records, trim
 from roundabout_sidecar.store.folder import DataFolder
 from roundabout_sidecar.store.log import StorageError
 from roundabout_sidecar.store.pool import Pool
@@ -27,6 +28,8 @@ _REST, _LONG_REST = micros(5), micros(60)
 # Going somewhat below the limit keeps passes few.
 _LOW_WATER = 0.9
 _RUNS_AT_ONCE = 50
+# The most disk that a byte of a record takes, with its row and its share of the index by run.
+_DISK_A_BYTE = 2
 
 
 class Retention:
@@ -104,25 +107,26 @@ class Retention:
         # The index shrinks later, in step with the log.
         allowed = limits.max_bytes / (1 + self._index_share)
 
-        await self._remove("age", cutoff, 0)
+        await self._remove("age", cutoff, 0, allowed)
         while await self._read(trim.any_command_ids, cutoff):
             await self._step(trim.forget_command_ids, cutoff)
         blocked = False
         if await self._used() > allowed:
-            await self._remove("size", NEVER, allowed * _LOW_WATER)
-            blocked = await self._used() > allowed
+            head = self._writer.position
+            await self._remove("size", NEVER, allowed * _LOW_WATER, allowed)
+            blocked = await self._used() - await self._arrived_after(head) > allowed
         if blocked and not self._blocked:
             log.warning("retention_blocked", extra={"max_bytes": limits.max_bytes})
         self._blocked = blocked
         await self._give_back()
 
-    async def _remove(self, reason: str, before: int, target: float) -> None:
+    async def _remove(self, reason: str, before: int, target: float, allowed: float) -> None:
         """Remove what was stored before that time, until the log is down to `target` bytes."""
-        size_before = await self._used()
+        head, size_before = self._writer.position, await self._used()
         try:
             await self._clear_detached()
-            await self._remove_detail(before, target)
-            await self._remove_runs(before, target)
+            await self._remove_detail(before, target, allowed)
+            await self._remove_runs(before, target, head)
         finally:
             removed, self._removed = self._removed, Counter()
             if removed.total():
@@ -133,21 +137,30 @@ class Retention:
         if removed.total():
             await self._step(trim.merge_old_marks)
 
-    async def _remove_detail(self, before: int, target: float) -> None:
+    async def _remove_detail(self, before: int, target: float, allowed: float) -> None:
         after, head = 0, min(self._writer.position, self.keep_after())
-        while after < head and await self._used() > target:
-            if not (stretch := await self._read(trim.next_stretch, after, before)):
-                return
-            if stretch.has_detail:
-                count = await self._step(trim.remove_detail, after, min(stretch.upto, head), before)
-                self._removed["records"] += count
+        used = await self._used()
+        while after < head and used > target:
+            # Events can come faster than they are removed, so over the limit they must wait.
+            with self._writer.making_way() if used > allowed else contextlib.nullcontext():
+                if not (stretch := await self._read(trim.next_stretch, after, before)):
+                    return
+                if stretch.has_detail:
+                    upto = min(stretch.upto, head)
+                    count = await self._step(trim.remove_detail, after, upto, before)
+                    self._removed["records"] += count
+                used = await self._used()
             # A time in the future is from a wrong clock, and says nothing of later records.
             if before <= stretch.last_stored_at <= self._clock.now().wall:
                 return
             after = stretch.upto
 
-    async def _remove_runs(self, before: int, target: float) -> None:
-        if await self._used() <= target:
+    async def _remove_runs(self, before: int, target: float, head: int) -> None:
+        used = await self._used()
+        if target:
+            # Detail that came during the pass is for the next, and no run should go in its place.
+            target += await self._arrived_after(head)
+        if used <= target:
             return
         quiet = await self._read(trim.quiet_runs, before)
         runs = [run for run in quiet if run.latest <= self.keep_after()]
@@ -180,6 +193,9 @@ class Retention:
     async def _used(self) -> int:
         used, _ = await self._read(trim.bytes_used_and_free)
         return used
+
+    async def _arrived_after(self, position: int) -> int:
+        return _DISK_A_BYTE * await self._read(records.size_between, position, NEVER)
 
     async def _read(self, read: Callable[..., Awaitable[T]], *arguments: int) -> T:
         async with self._readers.connection() as db:
