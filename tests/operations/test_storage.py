@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from roundabout.v1.record_pb2 import COMMAND_STATE_APPLIED
 from roundabout.v1.service_pb2 import CommandRequest
 from roundabout_sidecar.core.policy import parse_policy
 from roundabout_sidecar.store import trim
@@ -48,6 +49,20 @@ def test_an_outside_write_lock_delays_events_and_loses_none(sidecar):
     assert "commit_failed" in log_events(sidecar)
     sidecar.kill()
     assert stored_seqs(sidecar.start()) == [1, 2, 3]
+
+
+async def test_a_command_comes_again_if_its_acknowledgement_could_not_be_stored(daemon):
+    worker, stream = Sender(), await daemon.work()
+    await stream.store(worker.started())
+    await daemon.command(worker, steer={"text": "turn back"})
+    [steer] = await stream.drain("commands")
+    with contextlib.closing(sqlite3.connect(daemon.folder.database, isolation_level=None)) as db:
+        db.execute("BEGIN IMMEDIATE")
+        await stream.ack(steer, COMMAND_STATE_APPLIED)
+    await daemon.store(Sender("other").started())
+    assert await stream.drain("commands") == [steer]
+    await stream.ack(steer, COMMAND_STATE_APPLIED)
+    assert not (await daemon.report(worker)).worker.commands
 
 
 @pytest.mark.parametrize("restart", [False, True], ids=["running", "restarted"])

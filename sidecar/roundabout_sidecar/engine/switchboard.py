@@ -5,7 +5,7 @@ import contextlib
 import itertools
 from collections.abc import Iterator
 
-from roundabout_sidecar.core import links
+from roundabout_sidecar.core import inbox, links
 from roundabout_sidecar.core.changes import Changes
 from roundabout_sidecar.core.errors import UNAVAILABLE, Refused
 from roundabout_sidecar.core.tree import Identity
@@ -28,6 +28,7 @@ class Switchboard:
         self._nobody_working = asyncio.Event()
         self._nobody_working.set()
         self._stopping = False
+        self._failures_seen = writer.failures
         writer.link_of = self._link_of
         writer.listeners.append(self._route)
 
@@ -99,7 +100,17 @@ class Switchboard:
         for worker, entry in changes.deliveries:
             if stream := self._carriers.get(worker.identity):
                 stream.deliver(worker.identity, entry)
+        if self._failures_seen != self._writer.failures:
+            self._failures_seen = self._writer.failures
+            self._repeat_commands()
         self._note_who_works()
+
+    def _repeat_commands(self) -> None:
+        """A commit that failed may have held their acknowledgements, which only a repeat brings."""
+        for identity, stream in self._carriers.items():
+            if worker := self._writer.world.workers.get(identity):
+                for command in inbox.pending(worker):
+                    stream.send_command(command)
 
     def _note_who_works(self) -> None:
         if self._carriers:
