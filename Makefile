@@ -4,7 +4,7 @@
 
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: help setup tools demo test lint format bench generate
+.PHONY: help setup tools demo test lint format bench soak generate
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-9s %s\n", $$1, $$2 }'
@@ -37,6 +37,9 @@ format: setup ## Format the code and apply safe fixes
 
 bench: setup tools ## Measure speed and footprint against the targets and beside other systems
 	@.venv/bin/python -m benchmarks $(ARGS)
+
+soak: setup ## Check the promises through minutes of kills and other faults; SEED repeats a run
+	@SEED=$${SEED:-$$$$} .venv/bin/pytest -q tests/faults/soak.py $(ARGS)
 
 generate: setup tools ## Regenerate the protocol code from proto/
 	scripts/generate

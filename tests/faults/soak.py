@@ -1,0 +1,90 @@
+"""Long trials, for `make soak`. pytest collects this file only when it is named."""
+
+import resource
+import time
+from collections import Counter
+
+import pytest
+
+from tests.faults import faults
+from tests.faults.history import GAP
+from tests.faults.promises import levels_off
+from tests.faults.trial import CROWD, Load
+
+pytestmark = pytest.mark.timeout(1800)
+
+MB = 1 << 20
+HINDRANCES = [
+    *(faults.freeze_sidecar, faults.slow_sidecar, faults.freeze_clients),
+    *(faults.cut_connections, faults.lose_replies, faults.jump_clock, faults.lock_database),
+]
+
+
+@pytest.fixture
+def many_files():
+    """For this process and the sidecars that it starts."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4096)), hard))
+    yield
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+@pytest.fixture
+def soak(survive, capsys, request):
+    """Like `survive`, and prints what was injected and checked."""
+
+    async def soak(schedule, load, **options):
+        began = time.monotonic()
+        trial = await survive(schedule, load, **options)
+        rows = {"injected": trial.injected, **_checked(trial)}
+        with capsys.disabled():
+            name = request.node.name.removeprefix("test_").replace("_", " ")
+            print(f"\n{name}: seed {trial.seed}, {time.monotonic() - began:.0f} s, promises held")
+            for heading, counts in rows.items():
+                listed = ", ".join(f"{name} {count:,}" for name, count in sorted(counts.items()))
+                print(f"  {heading:<10}{listed}")
+        return trial
+
+    return soak
+
+
+def _checked(trial):
+    history = trial.history
+    seen = [entry for view in history.views.values() for entry in view]
+    return {
+        "receipts": Counter(each.status for reply in history.replies for each in reply.receipts),
+        "checked": {
+            "SDK calls": history.calls_made.total(),
+            "commands": sum(order.accepted for order in history.orders),
+            "gaps": seen.count(GAP),
+            "records seen": len(seen) - seen.count(GAP),
+            "streams": sum(producer.streams for producer in trial.producers),
+        },
+        "peak MB": {"memory": max(trial.resident_bytes) // MB, "WAL": max(trial.wal_bytes) // MB},
+    }
+
+
+async def test_kills(soak):
+    kills = [faults.kill] * 120 + [faults.kill_twice] * 15
+    await soak([*kills, *[faults.terminate] * 4, *HINDRANCES], Load(heartbeat_seconds=0.4))
+
+
+async def test_kills_during_retention(soak):
+    schedule = [faults.kill] * 45 + [faults.outgrow_the_limit, *HINDRANCES]
+    await soak(schedule, Load(heartbeat_seconds=0.4, max_bytes=2 * MB))
+
+
+async def test_full_disk(soak, mount_data):
+    schedule = [faults.fill_disk, faults.kill_on_full_disk] * 3
+    await soak(schedule, Load(), disk=mount_data("size=512m"))
+
+
+async def test_a_thousand_connections(soak, many_files):
+    await soak([faults.kill, faults.kill, faults.freeze_sidecar], CROWD)
+
+
+async def test_memory_and_wal_level_off(soak):
+    trial = await soak(HINDRANCES * 8, Load(heartbeat_seconds=0.4, max_bytes=16 * MB))
+    assert trial.times_logged("retention_removed") > 3
+    assert levels_off(trial.resident_bytes, slack=10 * MB), trial.resident_bytes[::10]
+    assert levels_off(trial.wal_bytes, slack=8 * MB), trial.wal_bytes[::10]

@@ -1,0 +1,67 @@
+"""Runs the sidecar with a wall clock that can be moved, and with a defect if one is named.
+
+Usage: tampered.py CLOCK_FILE DEFECT python -m roundabout_sidecar ARGUMENT...
+"""
+
+import mmap
+import pkgutil
+import runpy
+import struct
+import sys
+import time
+
+
+def replace(name, make):
+    owner, _, attribute = f"roundabout_sidecar.{name}".rpartition(".")
+    owner = pkgutil.resolve_name(owner)
+    setattr(owner, attribute, make(getattr(owner, attribute)))
+
+
+def receipts_before_commit():
+    replace("store.log.Log.commit", lambda _: lambda log, *changes: log._write(*changes))
+
+
+def forgets_high_water_marks():
+    def forgetful(resume):
+        def resume_and_forget(world, identity, *rest):
+            resume(world, identity, *rest)
+            world.worker(identity).state.seq = 0
+
+        return resume_and_forget
+
+    replace("core.events.resume", forgetful)
+
+
+def resumes_one_record_late():
+    def late(position_in):
+        return lambda reach, cursor: position_in(reach, cursor) + bool(cursor)
+
+    replace("engine.cursors.position_in", late)
+
+
+def never_sends_a_command_again():
+    replace("core.inbox.pending", lambda _: lambda worker: [])
+
+
+def times_by_the_wall_clock():
+    def by_wall(now):
+        return lambda clock: (moment := now(clock))._replace(steady=moment.wall)
+
+    replace("engine.clock.SystemClock.now", by_wall)
+
+
+def shift_wall_clock(path):
+    """The file holds the seconds to add, and may change at any time."""
+    with open(path, "rb") as file:
+        shift = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    true_time_ns = time.time_ns
+    time.time_ns = lambda: true_time_ns() + struct.unpack_from("q", shift)[0] * 10**9
+    time.time = lambda: time.time_ns() / 1e9
+
+
+if __name__ == "__main__":
+    _, clock_file, defect, _, _, *sys.argv = sys.argv
+    shift_wall_clock(clock_file)
+    if defect:
+        globals()[defect]()
+    runpy.run_module(sys.argv[0], run_name="__main__")
