@@ -104,10 +104,12 @@ class Driver:
     def supervise(
         self, target: str, timeout: float | None = None, decide: Json | None = None
     ) -> Json:
-        def check_in(seen: roundabout.CheckIn) -> roundabout.Steer | roundabout.Cancel | None:
+        def check_in(seen: roundabout.CheckIn) -> roundabout.Decision:
             if not decide or seen.state == "not_started":
                 return None
             verb, text = decide.popitem()
+            if verb == "exit":
+                return roundabout.Exit(text)
             return roundabout.Steer(text) if verb == "steer" else roundabout.Cancel(text)
 
         self._asker = outcome = roundabout.supervise(
@@ -131,6 +133,9 @@ class Driver:
 
     def cancel(self, target: str, reason: str) -> None:
         roundabout.cancel(target, reason)
+
+    def revoke(self, target: str, reason: str) -> None:
+        roundabout.revoke(target, reason)
 
     def steer(self, target: str, text: str) -> None:
         roundabout.steer(target, text)

@@ -45,8 +45,8 @@ type Permit struct {
 type ToolSpec struct {
 	Name   string
 	Action Action
-	// StuckAfter is when an open call counts as stuck. It does not interrupt the call.
-	StuckAfter time.Duration
+	// Timeout is when an open call counts as stuck. It does not interrupt the call.
+	Timeout time.Duration
 	// Polling means that the tool is meant to be called again and again.
 	Polling bool
 	// Preview names the only top-level arguments that summaries may show.
@@ -86,10 +86,10 @@ func Tool[In, Out any](spec ToolSpec, fn func(context.Context, In) (Out, error))
 }
 
 func (s ToolSpec) traits() *pb.ToolTraits {
-	if s.Action == 0 && s.StuckAfter == 0 && !s.Polling && s.Preview == nil {
+	if s.Action == 0 && s.Timeout == 0 && !s.Polling && s.Preview == nil {
 		return nil
 	}
-	traits := &pb.ToolTraits{ActionType: pb.ActionType(s.Action), TimeoutMs: milliseconds(s.StuckAfter), Polling: s.Polling}
+	traits := &pb.ToolTraits{ActionType: pb.ActionType(s.Action), TimeoutMs: milliseconds(s.Timeout), Polling: s.Polling}
 	for _, field := range s.Preview {
 		traits.PreviewFields = append(traits.PreviewFields, values.Name(field))
 	}
@@ -187,12 +187,11 @@ func (w *Worker) admit(ctx context.Context, call *pb.ToolStarted, wanted *Permit
 	if !(0 <= wanted.ReserveUSD && wanted.ReserveUSD <= 1e9) {
 		return fmt.Errorf("roundabout: Permit.ReserveUSD must be from 0 to 1e9, not %v", wanted.ReserveUSD)
 	}
-	what, release := "the call of "+call.Tool, toolFailed(call, &failure{kind: "NotRun", message: "its permit came too late"}, 0)
+	what := "the call of " + call.Tool
 	if call.Tool == "" {
-		free := &pb.Usage{CostMicroUsd: new(int64(0))}
-		what, release = "the model call", modelEnded(&pb.ModelEnded{CallId: call.CallId, Usage: free, Error: "NotRun: its permit came too late"})
+		what = "the model call"
 	}
-	_, err := w.request(ctx, what, release, &pb.Request{Kind: &pb.Request_Permit{Permit: &pb.Permit{
+	_, err := w.request(ctx, what, &pb.Request{Kind: &pb.Request_Permit{Permit: &pb.Permit{
 		CallId: call.CallId, Tool: call.Tool, ArgsJson: call.ArgsJson, Traits: call.Traits, Approval: pb.Approval(wanted.Approval),
 		ReserveMicroUsd: microUSD(wanted.ReserveUSD), ReserveTokens: int64(wanted.ReserveTokens),
 	}}})

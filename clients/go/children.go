@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"example.com/roundabout/internal/pb"
 	"example.com/roundabout/internal/values"
@@ -47,8 +46,8 @@ func (w *Worker) Spawn(ctx context.Context, spec Spec) (*Child, error) {
 	if err := w.interruption(ctx); err != nil {
 		return nil, err
 	}
-	if spec.Owner != "" || spec.RunID != "" || spec.ParentID != "" || spec.Subscription != nil {
-		return nil, errors.New("roundabout: Spawn takes no Owner, RunID, ParentID or Subscription")
+	if spec.Owner != "" || spec.RunID != "" || spec.ParentID != "" || spec.Subscribe != nil {
+		return nil, errors.New("roundabout: Spawn takes no Owner, RunID, ParentID or Subscribe")
 	}
 	spec.WorkerID, spec.ParentID = cmp.Or(spec.WorkerID, randomID("w-")), w.ref.WorkerID
 	it, err := spec.started()
@@ -68,10 +67,7 @@ func (w *Worker) Spawn(ctx context.Context, spec Spec) (*Child, error) {
 		return nil, err
 	}
 	if refusal := entry.Receipt.GetRefusal(); refusal != nil {
-		rule := lowerName(refusal.Code, "REFUSAL_CODE_")
-		if rule == "limit" && strings.HasSuffix(refusal.Field, "cost_micro_usd") {
-			rule = "budget.cost"
-		}
+		rule := cmp.Or(refusal.Rule, lowerName(refusal.Code, "REFUSAL_CODE_"))
 		return nil, denied("the spawn of "+spec.WorkerID, rule, "", refusal.Message)
 	}
 	child := &Child{

@@ -25,18 +25,25 @@ const (
 )
 
 // Peek returns how a worker stands now.
-func (c *Client) Peek(ctx context.Context, target Ref) (Report, error) {
+func (c *Client) Peek(ctx context.Context, target Ref) (CheckIn, error) {
 	report, err := c.peek(ctx, c.resolve(ctx, target), patience)
 	if err != nil {
-		return Report{}, err
+		return CheckIn{}, err
 	}
-	return reportOf(report.Worker), nil
+	return checkInOf(report.Worker), nil
 }
 
 // Cancel tells a worker and its descendants to stop. Like the other commands, it returns once the
 // sidecar has stored it, and is issued as the worker that ctx carries, if any.
 func (c *Client) Cancel(ctx context.Context, target Ref, reason string) error {
 	_, err := c.command(ctx, c.resolve(ctx, target), cancelCommand(reason), patience, false)
+	return err
+}
+
+// Revoke withdraws the cancel that stands on a worker.
+func (c *Client) Revoke(ctx context.Context, target Ref, reason string) error {
+	revoke := &pb.CommandRequest{Reason: values.Text(reason), Kind: &pb.CommandRequest_Revoke{Revoke: &pb.Revoke{}}}
+	_, err := c.command(ctx, c.resolve(ctx, target), revoke, patience, false)
 	return err
 }
 
@@ -47,18 +54,18 @@ func (c *Client) Steer(ctx context.Context, target Ref, text string) error {
 }
 
 // Answer answers a question or a call for help. The first answer wins; others are refused.
-func (c *Client) Answer(ctx context.Context, request *Request, value any) error {
+func (c *Client) Answer(ctx context.Context, request *OpenRequest, value any) error {
 	return c.settle(ctx, request, &pb.Answer{Verdict: pb.Verdict_VERDICT_ANSWERED, ValueJson: values.Whole(value)}, "")
 }
 
 // Approve lets a call go ahead. The error is ErrDenied if a guard has denied it all the same.
 // A worker cannot approve its own call, or one that needs a person.
-func (c *Client) Approve(ctx context.Context, request *Request) error {
-	return c.settle(ctx, request, &pb.Answer{Verdict: pb.Verdict_VERDICT_GRANTED}, "")
+func (c *Client) Approve(ctx context.Context, request *OpenRequest, reason string) error {
+	return c.settle(ctx, request, &pb.Answer{Verdict: pb.Verdict_VERDICT_GRANTED}, reason)
 }
 
 // Deny refuses a call, or declines to answer.
-func (c *Client) Deny(ctx context.Context, request *Request, reason string) error {
+func (c *Client) Deny(ctx context.Context, request *OpenRequest, reason string) error {
 	return c.settle(ctx, request, &pb.Answer{Verdict: pb.Verdict_VERDICT_DENIED}, reason)
 }
 
@@ -70,7 +77,7 @@ func steerCommand(text string) *pb.CommandRequest {
 	return &pb.CommandRequest{Kind: &pb.CommandRequest_Steer{Steer: &pb.Steer{Text: values.Text(text)}}}
 }
 
-func (c *Client) settle(ctx context.Context, request *Request, answer *pb.Answer, reason string) error {
+func (c *Client) settle(ctx context.Context, request *OpenRequest, answer *pb.Answer, reason string) error {
 	if request == nil {
 		return errors.New("roundabout: there is no request to settle")
 	}
@@ -92,12 +99,7 @@ func (w *Worker) is(ref Ref) bool {
 
 func (c *Client) command(ctx context.Context, target Ref, request *pb.CommandRequest, patience time.Duration, onlyAsAncestor bool) (*pb.CommandResponse, error) {
 	request.CommandId = randomID("") // It makes retries safe.
-	if target.WorkerID != "" {
-		request.Target = target.proto()
-	} else if request.GetAnswer() == nil {
-		// The sidecar would take it to mean a whole run or owner.
-		return nil, errors.New("roundabout: the target has no WorkerID")
-	}
+	request.Target = target.proto()
 	if me := FromContext(ctx); me != nil {
 		request.Actor, request.Issuer = me.ref.WorkerID, me.ref.proto()
 	}

@@ -26,7 +26,7 @@ type Message struct {
 	Worker      Ref
 	Actor, Text string
 	// Request is set on a question, a call for help or an approval, and Outcome on an ending.
-	Request *Request
+	Request *OpenRequest
 	Outcome *Outcome
 }
 

@@ -57,7 +57,7 @@ type Outcome struct {
 	// UnfinishedTools are those of the calls that were still open.
 	UnfinishedTools []string
 	// Request is set with StatusQuestion.
-	Request *Request
+	Request *OpenRequest
 }
 
 var (
@@ -114,9 +114,9 @@ func (o Outcome) Render(maxChars int) string {
 
 func (o Outcome) String() string { return o.Render(2000) }
 
-// Request is a question, a call for help or a call that awaits approval. Settle it with
+// OpenRequest is a question, a call for help or a call that awaits approval. Settle it with
 // Client.Answer, Approve or Deny.
-type Request struct {
+type OpenRequest struct {
 	ID string
 	// Worker is who asked.
 	Worker Ref
@@ -126,14 +126,14 @@ type Request struct {
 	NeedsPerson      bool
 }
 
-func requestOf(asker Ref, open *pb.OpenRequest) *Request {
-	return &Request{
+func requestOf(asker Ref, open *pb.OpenRequest) *OpenRequest {
+	return &OpenRequest{
 		ID: open.RequestId, Worker: asker, Kind: strings.Replace(open.Kind, "permit", "approval", 1), Text: open.Text,
 		Tool: open.Tool, Options: open.Options, NeedsPerson: open.Approval == pb.Approval_APPROVAL_PERSON,
 	}
 }
 
-func (r *Request) String() string {
+func (r *OpenRequest) String() string {
 	head := fmt.Sprintf("%s %s%s (request %s)", r.Worker.WorkerID, cmp.Or(requestWords[r.Kind], "asks"), indent(r.Tool), r.ID)
 	if len(r.Options) > 0 {
 		return sentence(head, r.Text+" Options: "+strings.Join(r.Options, ", "))
@@ -141,8 +141,8 @@ func (r *Request) String() string {
 	return sentence(head, r.Text)
 }
 
-// Report is how a worker stands now.
-type Report struct {
+// CheckIn is how a worker stands now.
+type CheckIn struct {
 	Worker Ref
 	// State is not_started, pending, running, waiting, idle, lost, succeeded, failed or cancelled.
 	State    string
@@ -152,7 +152,7 @@ type Report struct {
 	// OpenCalls has the oldest first.
 	OpenCalls []OpenCall
 	Alerts    []Alert
-	Requests  []*Request
+	Requests  []*OpenRequest
 	// Its own totals, and those with all its descendants'.
 	Totals, SubtreeTotals Totals
 }
@@ -173,22 +173,22 @@ type Totals struct {
 	Tokens, Turns, UnpricedTurns, Calls, FailedCalls int64
 }
 
-func reportOf(w *pb.Worker) Report {
-	report := Report{
+func checkInOf(w *pb.Worker) CheckIn {
+	checkIn := CheckIn{
 		Worker: refOf(w.Ref), State: strings.Replace(lowerName(w.State, "WORKER_STATE_"), "unspecified", "not_started", 1),
 		Elapsed: time.Duration(w.ElapsedUs) * time.Microsecond, Note: w.Note, Fraction: w.Fraction,
 		Totals: totalsOf(w.Totals), SubtreeTotals: totalsOf(w.SubtreeTotals),
 	}
 	for _, call := range w.OpenCalls {
-		report.OpenCalls = append(report.OpenCalls, OpenCall{call.Tool, call.Model, call.Preview, time.Duration(call.AgeUs) * time.Microsecond})
+		checkIn.OpenCalls = append(checkIn.OpenCalls, OpenCall{call.Tool, call.Model, call.Preview, time.Duration(call.AgeUs) * time.Microsecond})
 	}
 	for _, alert := range w.Alerts {
-		report.Alerts = append(report.Alerts, Alert{alert.Kind, alert.Rule, alert.Message, alert.Action})
+		checkIn.Alerts = append(checkIn.Alerts, Alert{alert.Kind, alert.Rule, alert.Message, alert.Action})
 	}
 	for _, open := range w.OpenRequests {
-		report.Requests = append(report.Requests, requestOf(report.Worker, open))
+		checkIn.Requests = append(checkIn.Requests, requestOf(checkIn.Worker, open))
 	}
-	return report
+	return checkIn
 }
 
 func totalsOf(t *pb.Totals) Totals {

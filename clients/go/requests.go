@@ -35,86 +35,68 @@ func (w *Worker) Ask(ctx context.Context, question Question) (Value, error) {
 		asked.Options = append(asked.Options, values.Text(option))
 	}
 	request := &pb.Request{TimeoutMs: milliseconds(question.Timeout), Kind: &pb.Request_Question{Question: asked}}
-	return w.request(ctx, "the question", nil, request)
+	return w.request(ctx, "the question", request)
 }
 
 // AskForHelp is Ask for a worker that cannot go on by itself.
 func (w *Worker) AskForHelp(ctx context.Context, text string, timeout time.Duration) (Value, error) {
 	request := &pb.Request{TimeoutMs: milliseconds(timeout), Kind: &pb.Request_Help{Help: &pb.Help{Text: values.Text(text)}}}
-	return w.request(ctx, "the call for help", nil, request)
+	return w.request(ctx, "the call for help", request)
 }
 
-// awaited is a request whose answer is still of interest.
-type awaited struct {
-	answer *pb.Command
-	// Set once nobody waits any more. Only the call's end frees a reservation granted too late.
-	release *pb.Progress
-}
-
-// request sends a request and waits for its one answer. A permit comes with its release.
-func (w *Worker) request(ctx context.Context, what string, release *pb.Progress, request *pb.Request) (Value, error) {
+// request sends a request and waits for its one answer.
+func (w *Worker) request(ctx context.Context, what string, request *pb.Request) (Value, error) {
 	if err := w.interruption(ctx); err != nil {
 		return nil, err
 	}
 	w.client.mu.Lock()
 	defer w.client.mu.Unlock()
 	request.RequestId = randomID("q-")
-	entry, it := w.emit(&pb.Event{Kind: &pb.Event_Request{Request: request}}), &awaited{}
+	id, isPermit := request.RequestId, request.GetPermit() != nil
+	entry := w.emit(&pb.Event{Kind: &pb.Event_Request{Request: request}})
 	if entry == nil {
 		return nil, ErrFinished
 	}
-	w.awaited[request.RequestId] = it
+	w.answers[id] = nil
+	defer delete(w.answers, id)
 	refused := func() bool { return entry.Receipt != nil && !entry.Stored() }
-	settled := func() bool { return it.answer != nil || refused() }
-	timeout := time.Duration(request.TimeoutMs) * time.Millisecond
-	if release == nil {
-		if w.wait(ctx, timeout, settled); entry.Stored() {
+	settled := func() bool { return w.answers[id] != nil || refused() }
+	if !isPermit {
+		if w.wait(ctx, time.Duration(request.TimeoutMs)*time.Millisecond, settled); entry.Stored() {
 			w.wait(ctx, verdictTimeout, settled)
 		}
-	} else if w.waitToHear(ctx, func() bool { return it.answer != nil || entry.Receipt != nil }); entry.Stored() {
+	} else if w.waitToHear(ctx, func() bool { return settled() || entry.Stored() }); entry.Stored() {
 		// It is on the sidecar's disk, so its answer will come, if only after a restart.
 		w.wait(ctx, 0, settled)
 	}
 
-	unheard := w.client.protocol.Withdraw(entry)
-	if release != nil && !settled() && !unheard {
-		it.release = release
-	} else {
-		delete(w.awaited, request.RequestId)
-	}
-	answer := it.answer.GetAnswer()
-	if err := w.interruption(ctx); err != nil {
-		if answer.GetVerdict() == pb.Verdict_VERDICT_GRANTED && release != nil {
-			w.emit(work.Progress(release))
-		}
-		return nil, err
+	command, interrupted := w.answers[id], w.interruption(ctx)
+	answer := command.GetAnswer()
+	granted := answer.GetVerdict() == pb.Verdict_VERDICT_GRANTED
+	if unheard := w.client.protocol.Withdraw(entry); !unheard && !settled() || granted && interrupted != nil {
+		w.emit(work.Progress(&pb.Progress{Detail: &pb.Progress_Withdrawn{Withdrawn: &pb.Withdrawn{RequestId: id}}}))
 	}
 	switch verdict := answer.GetVerdict(); {
-	case verdict == pb.Verdict_VERDICT_GRANTED, verdict == pb.Verdict_VERDICT_ANSWERED && release == nil:
+	case interrupted != nil:
+		return nil, interrupted
+	case granted, verdict == pb.Verdict_VERDICT_ANSWERED && !isPermit:
 		return valueOf(answer.ValueJson), nil
 	case verdict == pb.Verdict_VERDICT_DENIED && answer.Rule != "":
-		return nil, denied(what, answer.Rule, it.answer.Actor, it.answer.Reason)
+		return nil, denied(what, answer.Rule, command.Actor, command.Reason)
 	case verdict == pb.Verdict_VERDICT_DENIED:
-		return nil, denied(what, "", it.answer.Actor, it.answer.Actor+" said no: "+it.answer.Reason)
+		return nil, denied(what, "", command.Actor, command.Actor+" said no: "+command.Reason)
 	case refused():
 		return nil, denied(what, "rejected", "", entry.Receipt.Refusal.GetMessage())
-	case answer == nil && release != nil:
+	case answer == nil && isPermit:
 		return nil, denied(what, "unavailable", "", "it needs a permit, and the sidecar does not answer")
 	}
 	return nil, fmt.Errorf("%w: %s", ErrExpired, what)
 }
 
 func (w *Worker) onAnswer(command *pb.Command) {
-	answer := command.GetAnswer()
-	it := w.awaited[answer.GetRequestId()]
-	if it == nil {
-		return
-	}
-	if it.answer = command; it.release != nil {
-		delete(w.awaited, answer.RequestId)
-		if answer.Verdict == pb.Verdict_VERDICT_GRANTED {
-			w.emit(work.Progress(it.release))
-		}
+	id := command.GetAnswer().GetRequestId()
+	if _, awaited := w.answers[id]; awaited {
+		w.answers[id] = command
 	}
 }
 

@@ -62,7 +62,7 @@ func (c *Client) open(ctx context.Context, spec Spec) (*Worker, error) {
 	}
 	w := &Worker{
 		client: c, ref: Ref{spec.Owner, spec.RunID, spec.WorkerID}, grants: grants,
-		awaited: map[string]*awaited{}, childGrants: map[string][]string{},
+		answers: map[string]*pb.Command{}, childGrants: map[string][]string{},
 	}
 	w.changed.L = &c.mu
 	w.attempt = work.NewAttempt(w.ref.proto(), randomID(""), listener{w})

@@ -58,15 +58,15 @@ type Spec struct {
 	// Grants names the tools, or policy's grant sets, that it may call. Nil means whatever its
 	// parent and policy allow, and empty means none.
 	Grants []string
-	// Subscription chooses what Messages brings. Nil means a summary of the worker's children.
+	// Subscribe chooses what Messages brings. Nil means a summary of the worker's children.
 	// Spawn does not take it.
-	Subscription *Subscription
+	Subscribe *Subscription
 }
 
 // Limits are ceilings for a worker and its descendants together. Nil means no limit.
 type Limits struct {
-	BudgetUSD            *float64
-	Tokens, Turns, Calls *int
+	BudgetUSD                     *float64
+	MaxTokens, MaxTurns, MaxCalls *int
 	// Timeout is how long an attempt may take. Zero means no limit.
 	Timeout time.Duration
 }
@@ -171,7 +171,11 @@ func (s *Spec) started() (*pb.Started, error) {
 	}
 	started := &pb.Started{
 		Task: values.Text(s.Task), Name: values.Name(s.Name), ParentId: s.ParentID, Labels: map[string]string{},
-		Limits: &pb.Limits{Tokens: count("Tokens", s.Limits.Tokens), Turns: count("Turns", s.Limits.Turns), Calls: count("Calls", s.Limits.Calls)},
+		Limits: &pb.Limits{
+			Tokens: count("MaxTokens", s.Limits.MaxTokens),
+			Turns:  count("MaxTurns", s.Limits.MaxTurns),
+			Calls:  count("MaxCalls", s.Limits.MaxCalls),
+		},
 	}
 	check(len(s.Labels) <= 64, "Labels has %d entries; the limit is 64", len(s.Labels))
 	for key, value := range s.Labels {
@@ -190,8 +194,8 @@ func (s *Spec) started() (*pb.Started, error) {
 	if s.Grants != nil {
 		started.Grants = &pb.Grants{Names: names("Grants", s.Grants, 1024)}
 	}
-	if it := s.Subscription; it != nil {
-		check(it.Depth >= -1, "Subscription.Depth must be -1 or more, not %d", it.Depth)
+	if it := s.Subscribe; it != nil {
+		check(it.Depth >= -1, "Subscribe.Depth must be -1 or more, not %d", it.Depth)
 		started.Subscription = &pb.Filter{
 			Depth:        new(it.Depth),
 			IncludeTypes: names("IncludeTypes", it.IncludeTypes, 64), ExcludeTypes: names("ExcludeTypes", it.ExcludeTypes, 64),

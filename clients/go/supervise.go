@@ -18,9 +18,9 @@ import (
 // Supervision holds the options of Supervise.
 type Supervision struct {
 	// OnCheckIn is called on a timer, and at once when an alert is raised on the worker.
-	OnCheckIn func(Report) Decision
-	// Interval is that timer's. Zero means policy's, which is 5 seconds by default.
-	Interval time.Duration
+	OnCheckIn func(CheckIn) Decision
+	// CheckInInterval is that timer's. Zero means policy's, which is 5 seconds by default.
+	CheckInInterval time.Duration
 	// Skip has the ids of requests to leave to someone else.
 	Skip []string
 }
@@ -32,8 +32,10 @@ type Decision struct {
 	// Cancel, if not empty, is the reason to cancel it. The wait lasts until it stops or the
 	// cancel is overdue.
 	Cancel string
-	// Leave ends the wait with StatusLeftEarly.
-	Leave bool
+	// Exit, if not empty, is the reason to end the wait now, with StatusLeftEarly. The worker is
+	// cancelled unless Keep is set.
+	Exit string
+	Keep bool
 }
 
 // Supervise waits until a worker ends, or it or a descendant has a request. One that has not
@@ -46,9 +48,12 @@ func (c *Client) Supervise(ctx context.Context, target Ref, options Supervision)
 		return Outcome{}, errors.New("roundabout: the target has no WorkerID")
 	}
 	s := &supervisor{Supervision: options, client: c, target: c.resolve(ctx, target), giveUpAt: time.Now().Add(patience)}
-	if FromContext(ctx).is(s.target) {
+	me := FromContext(ctx)
+	if me.is(s.target) {
 		return Outcome{}, fmt.Errorf("roundabout: %s cannot wait for itself", s.target)
 	}
+	me.countWait(+1, "for "+s.target.String())
+	defer me.countWait(-1, "")
 	err := s.run(ctx)
 	if s.outcome != nil {
 		return *s.outcome, nil
@@ -117,7 +122,7 @@ func (s *supervisor) subscription() *pb.MonitorRequest {
 		CheckInMs: -1,
 	}
 	if s.OnCheckIn != nil {
-		subscribe.CheckInMs = milliseconds(s.Interval)
+		subscribe.CheckInMs = milliseconds(s.CheckInInterval)
 	}
 	return &pb.MonitorRequest{Frame: &pb.MonitorRequest_Subscribe{Subscribe: subscribe}}
 }
@@ -203,11 +208,14 @@ func (s *supervisor) checkIn(ctx context.Context) error {
 	if s.see(report); s.outcome != nil {
 		return nil
 	}
-	decision := s.OnCheckIn(reportOf(report.Worker))
+	decision := s.OnCheckIn(checkInOf(report.Worker))
 	if decision.Steer != "" {
 		if _, err := s.client.command(ctx, s.target, steerCommand(decision.Steer), outagePatience, false); unlessGone(err) != nil {
 			return err
 		}
+	}
+	if !decision.Keep {
+		decision.Cancel = cmp.Or(decision.Cancel, decision.Exit)
 	}
 	if decision.Cancel != "" {
 		_, err := s.client.command(ctx, s.target, cancelCommand(decision.Cancel), outagePatience, false)
@@ -215,8 +223,8 @@ func (s *supervisor) checkIn(ctx context.Context) error {
 			return err
 		}
 	}
-	if decision.Leave {
-		s.outcome = &Outcome{Worker: s.target, Status: StatusLeftEarly, Message: "the supervisor stopped waiting"}
+	if decision.Exit != "" {
+		s.outcome = &Outcome{Worker: s.target, Status: StatusLeftEarly, Message: decision.Exit}
 	}
 	return nil
 }

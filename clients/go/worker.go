@@ -29,8 +29,10 @@ type Worker struct {
 	grants      []string
 	permitAll   bool
 	childGrants map[string][]string
-	awaited     map[string]*awaited
-	inbox       inbox
+	// By the id of each request that is awaited: its answer, or nil until that comes.
+	answers map[string]*pb.Command
+	waits   int
+	inbox   inbox
 }
 
 type workerKey struct{}
@@ -98,6 +100,18 @@ func (w *Worker) MarkPartial() {
 		defer w.client.mu.Unlock()
 		w.partial = true
 	}
+}
+
+// countWait tells the sidecar that a wait has begun or ended.
+func (w *Worker) countWait(change int, reason string) {
+	if w == nil {
+		return
+	}
+	w.client.mu.Lock()
+	defer w.client.mu.Unlock()
+	w.waits += change
+	waiting := &pb.Waiting{Waits: uint32(w.waits), Reason: values.Text(reason)}
+	w.emit(work.Progress(&pb.Progress{Detail: &pb.Progress_Waiting{Waiting: waiting}}))
 }
 
 func (w *Worker) note(note *pb.Note) Receipt {

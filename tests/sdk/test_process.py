@@ -25,6 +25,13 @@ def test_events_are_flushed_at_exit(sidecar):
     assert peek(sidecar, "w").ending.type == "worker_complete"
 
 
+def test_close_stands_in_for_the_exit_hook(sidecar):
+    leave = "        roundabout.close()\n        os._exit(3)\n"
+    assert finish(start_script(sidecar.address, THOUSAND_NOTES + leave)) == (3, "", "")
+    assert len(notes(sidecar)) == 1000
+    assert peek(sidecar, "w").ending.event.failed.error_type == "ProcessExit"
+
+
 def test_a_worker_in_a_late_exit_hook_is_reported(sidecar):
     source = """
     import atexit

@@ -191,6 +191,17 @@ def test_a_full_buffer_keeps_the_newest_and_what_cannot_be_replaced():
     assert sent[-1].progress.note.text == "999"
 
 
+def test_a_full_buffer_keeps_the_last_count_of_waits():
+    bench = live_bench(capacity=30_000)
+    for waits in (1, 2, 1):
+        bench.emit("waiting", events.Waiting(waits=waits))
+    for number in range(1000):
+        bench.note(str(number))
+    kept = [event for event in bench.drain() if event.progress.HasField("waiting")]
+    assert [(event.seq, event.progress.waiting.waits) for event in kept] == [(4, 1)]
+    assert kinds(bench.connect().resume.workers[0].standing) == ["started", "waiting"]
+
+
 def test_the_cap_holds_when_workers_come_and_go_unheard():
     bench = Bench(capacity=30_000)
     for number in range(500):

@@ -201,7 +201,7 @@ def test_policy_grants_and_catalogue_govern_calls(start_sidecar, monkeypatch):
         assert look("up") == "up"
         with pytest.raises(roundabout.Denied), w.tool_call("rm"):
             pytest.fail("it ran")
-        assert [(each.status, each.rule) for each in w.outcomes()] == [
+        assert [(each.status, each.rule) for each in w.feedback()] == [
             ("granted", ""),
             ("denied", "grant"),
         ]
@@ -218,7 +218,7 @@ async def test_a_proposal_has_a_receipt_and_then_a_decision(connected):
             )
         )
         assert [each.kind for each in await w.messages_async(timeout=20)] == ["document_rejected"]
-        assert w.outcomes()[-1][:2] == ("document", "rejected")
+        assert w.feedback()[-1][:2] == ("document", "rejected")
     assert w.progress("late").status == "rejected"
 
 
@@ -255,7 +255,7 @@ def test_a_silent_sidecar_denies_and_its_late_grant_is_released(connected, monke
             with pytest.raises(roundabout.Denied), w.tool_call("buy", reserve_usd=1):
                 pytest.fail("it ran")
         connected.process.send_signal(signal.SIGCONT)
-        eventually(lambda: records(connected, "worker_tool_failed"))
+        eventually(lambda: records(connected, "worker_withdrawn"))
         with w.tool_call("buy", reserve_usd=1) as call:
             pass
         assert call.receipt.wait().ok

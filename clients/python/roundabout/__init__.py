@@ -14,7 +14,7 @@ from roundabout._children import Child, Children, Limits
 from roundabout._feedback import Denied, Expired, Feedback, Receipt
 from roundabout._messages import Message, Messages
 from roundabout._options import Subscription
-from roundabout._process import flush
+from roundabout._process import close, flush
 from roundabout._run import Run, run
 from roundabout._supervisor import *  # noqa: F403
 from roundabout._tool import tool
@@ -36,6 +36,7 @@ __all__ = [
     "Subscription",
     "ToolCall",
     "Worker",
+    "close",
     "current",
     "flush",
     "requires",

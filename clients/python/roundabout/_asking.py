@@ -44,9 +44,9 @@ class Asking:
         proposal = event_pb2.DocumentProposal(document=document, edit=edit)
         return self._reporter.report_and_check("document_proposal", proposal)
 
-    def outcomes(self) -> list[Feedback]:
+    def feedback(self) -> list[Feedback]:
         """The last 100 receipts, answers, guard decisions and alerts, oldest first."""
-        return list(self._reporter.outcomes.copy())
+        return list(self._reporter.feedback.copy())
 
 
 def _question(text: str, options: Sequence[str], timeout: float | None) -> event_pb2.Request:

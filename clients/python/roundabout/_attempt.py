@@ -1,7 +1,6 @@
 """One attempt's events: how they are numbered, and what stands once they are receipted."""
 
 import copy
-from collections.abc import Iterable
 from typing import Any, Protocol
 
 from roundabout._feedback import Receipt
@@ -103,29 +102,36 @@ class Tally:
             total.calls += detail.calls
             total.failed_calls += detail.failed_calls
             total.turns += detail.turns
-            self._add_usage(detail.usage)
+            for usage in detail.usage:
+                self._add_usage(usage, usage.turns)
             return
         total.events += 1
         if kind == "model_ended":
             total.turns += 1
-            self._add_usage([detail.usage] if detail.HasField("usage") else [])
+            if detail.HasField("usage"):
+                self._add_usage(detail.usage, turns=int(_has_tokens(detail.usage)))
         elif kind in CALL_ENDS:
             total.calls += 1
             total.failed_calls += kind == "tool_failed"
             if detail.HasField("cost_micro_usd"):
-                self._add_usage([event_pb2.Usage(cost_micro_usd=detail.cost_micro_usd)])
+                self._add_usage(event_pb2.Usage(cost_micro_usd=detail.cost_micro_usd), turns=0)
 
-    def _add_usage(self, usages: Iterable[event_pb2.Usage]) -> None:
-        for usage in usages:
-            priced = usage.HasField("cost_micro_usd")
-            if (total := self._usage.get((usage.model, priced))) is None:
-                total = self._usage[usage.model, priced] = self.total.usage.add(model=usage.model)
-            total.input_tokens += usage.input_tokens
-            total.cache_read_tokens += usage.cache_read_tokens
-            total.cache_write_tokens += usage.cache_write_tokens
-            total.output_tokens += usage.output_tokens
-            if priced:
-                total.cost_micro_usd += usage.cost_micro_usd
+    def _add_usage(self, usage: event_pb2.Usage, turns: int) -> None:
+        priced = usage.HasField("cost_micro_usd")
+        if (total := self._usage.get((usage.model, priced))) is None:
+            total = self._usage[usage.model, priced] = self.total.usage.add(model=usage.model)
+        total.turns += turns
+        total.input_tokens += usage.input_tokens
+        total.cache_read_tokens += usage.cache_read_tokens
+        total.cache_write_tokens += usage.cache_write_tokens
+        total.output_tokens += usage.output_tokens
+        if priced:
+            total.cost_micro_usd += usage.cost_micro_usd
+
+
+def _has_tokens(usage: event_pb2.Usage) -> bool:
+    cached = usage.cache_read_tokens + usage.cache_write_tokens
+    return usage.input_tokens + cached + usage.output_tokens > 0
 
 
 class Attempt:
@@ -151,6 +157,7 @@ class Attempt:
         self.requests: dict[str, Entry | None] = {}
         self._started: Entry | None = None
         self._open_calls: dict[str, Entry] = {}
+        self._waiting: Entry | None = None
         self._idle: Entry | None = None
         self._earlier = Tally()
 
@@ -180,6 +187,8 @@ class Attempt:
             self._started = entry
         elif entry.kind == "idle":
             self._idle = entry
+        elif entry.kind == "waiting":
+            self._waiting = entry if entry.detail.waits else None
         elif entry.kind == "request" and entry.detail.request_id in self.requests:
             self.requests[entry.detail.request_id] = entry
         else:
@@ -194,7 +203,8 @@ class Attempt:
         resumed.worker.CopyFrom(self.ref)
         resumed.attempt, resumed.cursor = self.id, self.cursor
         resumed.earlier.CopyFrom(self._earlier.total)
-        kept = (self._started, *self._open_calls.values(), *self.requests.values(), self._idle)
+        kept = [self._started, self._waiting, self._idle]
+        kept += (*self._open_calls.values(), *self.requests.values())
         standing = sorted(filter(None, kept), key=lambda entry: entry.seq)
         if sum(entry.size for entry in standing) > room_bytes:
             standing = [entry.without_payloads() for entry in standing]

@@ -55,7 +55,7 @@ def outcome_of(ending: record_pb2.Record) -> "Outcome":
     # That package builds on the worker's modules, so it cannot load before them.
     from roundabout._supervisor.outcome import Outcome
 
-    return Outcome.from_record(ending)
+    return Outcome._from(ending)
 
 
 class Child:

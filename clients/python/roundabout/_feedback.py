@@ -27,7 +27,7 @@ class Expired(Exception):
 
 
 class Feedback(NamedTuple):
-    """One entry of Worker.outcomes()."""
+    """One entry of Worker.feedback()."""
 
     # The kind of event, or "permit", "answer", "guard", "alert" or "document".
     kind: str
@@ -64,6 +64,10 @@ class Receipt:
     def position(self) -> int:
         """Of its record in the log, once stored. Otherwise 0."""
         return self._reply.position if self._reply else 0
+
+    @property
+    def _refused(self) -> bool:
+        return self.status != "pending" and not self.ok
 
     def wait(self, timeout: float | None = 5.0) -> Self:
         """If time runs out, the status is still "pending"."""

@@ -17,7 +17,7 @@ MAX_MESSAGES = 10_000
 MAX_BYTES = 32 << 20
 
 # Runs a function as the worker that took the message, from any thread.
-ActAsReader = Callable[[Callable[[], object]], None]
+ActAsReader = Callable[[Callable[[], object]], object]
 
 _REQUEST_VERBS = {"question": "asks", "help": "needs help", "approval": "wants approval to call"}
 
@@ -79,9 +79,9 @@ class Message:
         """Answers a question or a call for help. Raises Refused if someone else was first."""
         self._settle("answer", value)
 
-    def approve(self) -> None:
-        """Lets the call go ahead."""
-        self._settle("approve")
+    def approve(self, reason: str = "") -> bool:
+        """Lets the call go ahead. Returns False if a guard has denied it all the same."""
+        return bool(self._settle("approve", reason=reason))
 
     def deny(self, reason: str = "") -> None:
         self._settle("deny", reason=reason)
@@ -89,19 +89,20 @@ class Message:
     async def answer_async(self, value: object) -> None:
         await asyncio.to_thread(self.answer, value)
 
-    async def approve_async(self) -> None:
-        await asyncio.to_thread(self.approve)
+    async def approve_async(self, reason: str = "") -> bool:
+        return await asyncio.to_thread(self.approve, reason)
 
     async def deny_async(self, reason: str = "") -> None:
         await asyncio.to_thread(self.deny, reason)
 
-    def _settle(self, verb: str, *args: object, **options: str) -> None:
+    def _settle(self, verb: str, *args: object, **options: str) -> object:
         if not self.request_id:
             raise ValueError(f"only a request can be answered, and this message is {self.kind!r}")
         from roundabout._supervisor import control
 
         settle = getattr(control, verb)
-        self._act(lambda: settle(self.request_id, *args, **options, address=self._address or None))
+        address = self._address or None
+        return self._act(lambda: settle(self.request_id, *args, **options, address=address))
 
 
 def _summary(record: record_pb2.Record) -> str:
@@ -112,6 +113,7 @@ def _summary(record: record_pb2.Record) -> str:
         or progress.started.task
         or progress.spawned.task
         or progress.idle.reason
+        or progress.waiting.reason
         or progress.tool_selected.reason
         or progress.tool_started.args_json
         or progress.tool_completed.result_json

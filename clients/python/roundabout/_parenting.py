@@ -52,7 +52,7 @@ class Parenting:
     async def messages_async(self, *, timeout: float | None = 0) -> Messages:
         return await self._reporter.bell.run_async(_take(self._reporter, self._act, timeout))
 
-    def _act(self, function: Callable[[], object]) -> None:
+    def _act(self, function: Callable[[], object]) -> object:
         raise NotImplementedError
 
 
@@ -101,9 +101,8 @@ def _spawn(reporter: Reporter, spawned: event_pb2.Spawned) -> Steps[Child]:
 
 
 def _rule_of(refusal: state_pb2.Refusal) -> str:
-    if refusal.code == state_pb2.REFUSAL_CODE_LIMIT and refusal.field.endswith("cost_micro_usd"):
-        return "budget.cost"
-    return state_pb2.RefusalCode.Name(refusal.code).removeprefix("REFUSAL_CODE_").lower()
+    code = state_pb2.RefusalCode.Name(refusal.code).removeprefix("REFUSAL_CODE_").lower()
+    return refusal.rule or code
 
 
 def _take(reporter: Reporter, act: ActAsReader, timeout: float | None) -> Steps[Messages]:

@@ -79,6 +79,14 @@ def flush(timeout: float = 5.0) -> bool:
     return _flush(timeout, patient=True)
 
 
+def close() -> None:
+    """Does now what is otherwise done at exit: fails live workers, flushes briefly and hangs up.
+
+    Call it before os._exit(), os.exec*() or anything else that skips exit hooks.
+    """
+    _finish()
+
+
 def flush_if_last_chance(timeout: float) -> None:
     """A forked child tends to leave by os._exit(), and an exiting process is past its hooks."""
     if _exit_is_unguarded:

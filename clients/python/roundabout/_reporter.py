@@ -24,7 +24,7 @@ OPEN_SECONDS = 0.5
 # How long a permit or a spawn waits for a sidecar that is connected but silent.
 REPLY_SECONDS = 2.0
 
-_OUTCOMES_KEPT = 100
+_FEEDBACK_KEPT = 100
 _STATUSES: dict[int, Status] = {
     service_pb2.RECEIPT_STATUS_STORED: "stored",
     service_pb2.RECEIPT_STATUS_DUPLICATE: "duplicate",
@@ -37,8 +37,6 @@ class Awaited:
     """A request whose answer is still of interest."""
 
     command: record_pb2.Command | None = None
-    # Set once nobody waits for it any more.
-    if_granted: Callable[[], None] | None = None
 
 
 class Reporter:
@@ -50,11 +48,12 @@ class Reporter:
         self.permissions = Permissions(grants)
         self.family = Family(identity)
         self.inbox = Inbox()
-        self.outcomes: deque[Feedback] = deque(maxlen=_OUTCOMES_KEPT)
+        self.feedback: deque[Feedback] = deque(maxlen=_FEEDBACK_KEPT)
         # By tool, what its next calls take from tool_selected().
         self.selections: dict[str, deque[event_pb2.ToolStarted]] = {}
         self._awaited: dict[str, Awaited] = {}
-        self._awaited_lock = threading.Lock()
+        self._waits = 0
+        self._waits_lock = threading.Lock()
         self._outages = 0
         self._sink: _process.Sink | None = None
         self._opened: concurrent.futures.Future[None] = concurrent.futures.Future()
@@ -137,18 +136,20 @@ class Reporter:
     def start_awaiting(self, request_id: str) -> Awaited:
         return self._awaited.setdefault(request_id, Awaited())
 
-    def stop_awaiting(
-        self, request_id: str, receipt: Receipt, if_granted: Callable[[], None] | None = None
-    ) -> None:
+    def stop_awaiting(self, request_id: str, receipt: Receipt, *, used: bool = False) -> None:
+        """Withdraws a request that may still be answered, or whose grant will not be used."""
+        command = self._awaited.pop(request_id).command
         unheard = self.sink.withdraw(self.attempt, request_id, receipt)
-        with self._awaited_lock:
-            awaited = self._awaited[request_id]
-            awaited.if_granted = if_granted
-            may_be_answered = not unheard and (receipt.ok or receipt.status == "pending")
-            if if_granted and may_be_answered and not awaited.command:
-                return
-            del self._awaited[request_id]
-        _undo_if_granted(awaited)
+        stands = not command or command.answer.verdict == record_pb2.VERDICT_GRANTED
+        if stands and not (used or unheard or receipt._refused):
+            self.emit("withdrawn", event_pb2.Withdrawn(request_id=request_id))
+
+    def count_wait(self, change: int, reason: str = "") -> None:
+        """Tells the sidecar that a wait has begun or ended."""
+        if not self.attempt.guest:
+            with self._waits_lock:
+                self._waits += change
+                self.emit("waiting", event_pb2.Waiting(waits=self._waits, reason=reason))
 
     def new_call_id(self) -> str:
         return f"{self.attempt.id[:8]}-{next(self._call_numbers)}"
@@ -162,22 +163,13 @@ class Reporter:
                 self.inbox.add_steer(command)
                 self.bell.ring()
             case "answer":
-                self._on_answer(command)
+                if awaited := self._awaited.get(command.answer.request_id):
+                    awaited.command = command
+                    self.bell.ring()
                 return True
             case "revoke":
                 return self.cancellation.revoke()
         return False
-
-    def _on_answer(self, command: record_pb2.Command) -> None:
-        with self._awaited_lock:
-            if (awaited := self._awaited.get(command.answer.request_id)) is None:
-                return
-            awaited.command = command
-            if abandoned := awaited.if_granted:
-                del self._awaited[command.answer.request_id]
-        if abandoned:
-            _undo_if_granted(awaited)
-        self.bell.ring()
 
     def on_catalogue(self, catalogue: Catalogue) -> None:
         self.permissions.catalogue = catalogue
@@ -188,7 +180,7 @@ class Reporter:
             if record.guard.refused and record.guard.call_id:
                 return  # Its Denied has told the worker already.
             if feedback := _feedback_from(record):
-                self.outcomes.append(feedback)
+                self.feedback.append(feedback)
         self.family.hear(record)
         if not (record.HasField("command") and record.actor == own_id):
             self.inbox.add(record)
@@ -204,7 +196,7 @@ class Reporter:
             child.limits, child.confirmed = limits_from(terms.limits), True
             child.grants = frozenset(terms.grants.names) if terms.HasField("grants") else None
         if entry.kind != "request":
-            self.outcomes.append(Feedback(entry.kind, status, receipt.reason))
+            self.feedback.append(Feedback(entry.kind, status, receipt.reason))
         # Last, since other threads take it to mean that the rest is in place.
         receipt.status = status
         self.bell.ring()
@@ -224,12 +216,6 @@ class Reporter:
     def on_opened(self) -> None:
         with contextlib.suppress(concurrent.futures.InvalidStateError):
             self._opened.set_result(None)
-
-
-def _undo_if_granted(awaited: Awaited) -> None:
-    command = awaited.command
-    if awaited.if_granted and command and command.answer.verdict == record_pb2.VERDICT_GRANTED:
-        awaited.if_granted()
 
 
 def _feedback_from(record: record_pb2.Record) -> Feedback | None:

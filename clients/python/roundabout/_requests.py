@@ -45,8 +45,7 @@ def obtain(reporter: Reporter, permit: event_pb2.Permit) -> Steps[None]:
         _accepted(reporter, "permit", what, awaited, receipt)
         granted = True
     finally:
-        undo = None if granted else lambda: _release(reporter, permit)
-        reporter.stop_awaiting(request.request_id, receipt, if_granted=undo)
+        reporter.stop_awaiting(request.request_id, receipt, used=granted)
 
 
 def _send(reporter: Reporter, request: event_pb2.Request) -> tuple[Awaited, Receipt]:
@@ -59,8 +58,7 @@ def _send(reporter: Reporter, request: event_pb2.Request) -> tuple[Awaited, Rece
 
 
 def _is_over(reporter: Reporter, awaited: Awaited, receipt: Receipt) -> bool:
-    refused = receipt.status != "pending" and not receipt.ok
-    return bool(awaited.command) or refused or reporter.attempt.closed
+    return bool(awaited.command) or receipt._refused or reporter.attempt.closed
 
 
 def _accepted(
@@ -72,10 +70,10 @@ def _accepted(
         verdict, rule, actor = command.answer.verdict, command.answer.rule, command.actor
         if verdict in (record_pb2.VERDICT_ANSWERED, record_pb2.VERDICT_GRANTED):
             status = "granted" if kind == "permit" else "answered"
-            reporter.outcomes.append(Feedback(kind, status, what))
+            reporter.feedback.append(Feedback(kind, status, what))
             return command
         if verdict != record_pb2.VERDICT_DENIED:
-            reporter.outcomes.append(Feedback(kind, "expired", what))
+            reporter.feedback.append(Feedback(kind, "expired", what))
             raise Expired(f"nobody answered {what} in time")
         why = command.reason if rule else f"{actor} said no: {command.reason}".removesuffix(": ")
     elif reporter.attempt.closed:
@@ -85,19 +83,5 @@ def _accepted(
     else:
         rule, why = receipt.status, receipt.reason
     message = f"{what} was denied: {why}"
-    reporter.outcomes.append(Feedback(kind, "denied", message, rule))
+    reporter.feedback.append(Feedback(kind, "denied", message, rule))
     raise Denied(message, rule, actor)
-
-
-def _release(reporter: Reporter, permit: event_pb2.Permit) -> None:
-    """Only the call's end frees a reservation that was granted after the worker gave up."""
-    message = "its permit came too late"
-    if permit.tool:
-        failed = event_pb2.ToolFailed(
-            call_id=permit.call_id, tool=permit.tool, error_type="NotRun", message=message
-        )
-        reporter.emit("tool_failed", failed)
-    else:
-        free = event_pb2.Usage(cost_micro_usd=0)
-        ended = event_pb2.ModelEnded(call_id=permit.call_id, usage=free, error=f"NotRun: {message}")
-        reporter.emit("model_ended", ended)

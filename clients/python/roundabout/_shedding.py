@@ -56,7 +56,8 @@ def _survey(entries: list[Entry]) -> tuple[dict[Entry, Entry], set[Entry]]:
     end_of: dict[Entry, Entry] = {}
     needed: set[Entry] = set()
     open_calls: dict[tuple[Attempt, str], Entry] = {}
-    checkpoints: dict[Attempt, Entry] = {}
+    # Of checkpoints, and of counts of waits, each replaces the one before.
+    latest: dict[tuple[Attempt, str], Entry] = {}
     for entry in entries:
         kind, attempt = entry.kind, entry.attempt
         if kind in CALL_STARTS:
@@ -65,14 +66,14 @@ def _survey(entries: list[Entry]) -> tuple[dict[Entry, Entry], set[Entry]]:
             needed.add(entry)
             if start := open_calls.pop((attempt, entry.detail.call_id), None):
                 end_of[start] = entry
-        elif kind == "note" and entry.detail.checkpoint_json:
-            checkpoints[attempt] = entry
+        elif kind == "waiting" or (kind == "note" and entry.detail.checkpoint_json):
+            latest[attempt, kind] = entry
         elif kind == "idle":
             if entry.seq == attempt.last_seq:
                 needed.add(entry)
         elif kind not in ("note", "model_ended", "omitted", "tool_selected"):
             needed.add(entry)
-    return end_of, needed.union(open_calls.values(), checkpoints.values())
+    return end_of, needed.union(open_calls.values(), latest.values())
 
 
 def _strip_calls(entries: list[Entry], excess: int) -> list[Entry]:

@@ -183,11 +183,11 @@ class Worker(Calling, Asking, Parenting):
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._leave(error)
 
-    def _act(self, function: Callable[[], object]) -> None:
+    def _act(self, function: Callable[[], object]) -> object:
         """Runs a function with this worker as the current one."""
         context = copy_context()
         context.run(_current.set, self)
-        context.run(function)
+        return context.run(function)
 
     def _check_unused(self) -> None:
         if self._reporter.is_open:

@@ -109,13 +109,13 @@ async function runTool(command: Command): Promise<object> {
 }
 
 async function nextMessage(w: roundabout.Worker, kind: string): Promise<object> {
-  for await (const message of w.messages()) {
+  for await (const message of w.receive()) {
     const worker_id = message.workerId;
     if (message.kind === "steer" && kind === "steer") return { worker_id, text: message.text };
     if (message.kind === "ending" && kind === "ending") {
       return { worker_id, status: message.outcome.status, value: message.outcome.value };
     }
-    if (message.kind === "request" && kind === message.request.kind) {
+    if ("request" in message && kind === message.kind) {
       lastRequest = message.request;
       return { worker_id, text: lastRequest.text };
     }
@@ -152,6 +152,9 @@ async function carryOut(command: Command): Promise<object | undefined> {
       return {};
     case "cancel":
       await roundabout.cancel(command.target, command.reason);
+      return {};
+    case "revoke":
+      await roundabout.revoke(command.target, command.reason);
       return {};
     case "steer":
       await roundabout.steer(command.target, command.text);

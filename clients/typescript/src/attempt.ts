@@ -32,6 +32,7 @@ export class Attempt {
   readonly #openCalls = new Map<string, Entry>();
   readonly #earlier = create(pb.OmittedSchema);
   #started?: Entry;
+  #waiting?: Entry;
   #idle?: Entry;
 
   constructor(
@@ -57,6 +58,8 @@ export class Attempt {
       this.#started = entry;
     } else if (body.case === "idle") {
       this.#idle = entry;
+    } else if (body.case === "waiting") {
+      this.#waiting = body.value.waits ? entry : undefined;
     } else if (body.case === "request" && this.requests.has(body.value.requestId)) {
       this.requests.set(body.value.requestId, entry);
     } else {
@@ -71,6 +74,7 @@ export class Attempt {
       this.#started,
       ...this.#openCalls.values(),
       ...this.requests.values(),
+      this.#waiting,
       this.#idle,
     ]
       .filter((entry) => entry !== undefined)

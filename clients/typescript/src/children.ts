@@ -73,7 +73,5 @@ export async function spawn(
 
 function ruleOf(refusal?: pb.Refusal): string {
   if (!refusal?.code) return "finished";
-  if (refusal.code === pb.RefusalCode.LIMIT && refusal.field.endsWith("cost_micro_usd"))
-    return "budget.cost";
-  return pb.wordFor(pb.RefusalCodeSchema, refusal.code) ?? "rejected";
+  return refusal.rule || (pb.wordFor(pb.RefusalCodeSchema, refusal.code) ?? "rejected");
 }

@@ -108,13 +108,18 @@ export function tally(total: pb.Omitted, { body, events }: Entry): void {
     for (const usage of body.value.usage) addUsage(total, usage);
   } else if (body.case === "modelEnded") {
     total.turns++;
-    if (body.value.usage) addUsage(total, body.value.usage);
+    const { usage } = body.value;
+    if (usage) addUsage(total, { ...usage, turns: countTokens(usage) ? 1n : 0n });
   } else if (isCallEnd(body)) {
     total.calls++;
     if (body.case === "toolFailed") total.failedCalls++;
     const { costMicroUsd } = body.value;
     if (costMicroUsd !== undefined) addUsage(total, create(pb.UsageSchema, { costMicroUsd }));
   }
+}
+
+export function countTokens(used: pb.Usage | pb.Totals): bigint {
+  return used.inputTokens + used.cacheReadTokens + used.cacheWriteTokens + used.outputTokens;
 }
 
 function addUsage(total: pb.Omitted, usage: pb.Usage): void {
@@ -126,6 +131,7 @@ function addUsage(total: pb.Omitted, usage: pb.Usage): void {
     total.usage.push({ ...usage });
     return;
   }
+  sum.turns += usage.turns;
   sum.inputTokens += usage.inputTokens;
   sum.cacheReadTokens += usage.cacheReadTokens;
   sum.cacheWriteTokens += usage.cacheWriteTokens;

@@ -14,7 +14,7 @@ export type { Message } from "./messages.js";
 export type { Limits, SpawnOptions, Subscription, WorkerOptions } from "./options.js";
 export { flush } from "./process.js";
 export type { Receipt, ReceiptStatus } from "./receipt.js";
-export type { CheckIn, Totals } from "./supervisor/checkin.js";
+export type { Activity, Alert, CheckIn, OpenCall, Totals } from "./supervisor/checkin.js";
 export { answer, approve, cancel, deny, peek, revoke, steer } from "./supervisor/commands.js";
 export type { CommandOptions } from "./supervisor/commands.js";
 export { type Outcome, renderOutcomes, type Status } from "./supervisor/outcome.js";

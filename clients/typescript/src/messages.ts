@@ -9,7 +9,7 @@ import { OpenRequest } from "./supervisor/request.js";
 export type Message = { workerId: string; text: string } & (
   | { kind: "steer"; actor: string }
   | { kind: "ending"; outcome: Outcome; record: pb.Record }
-  | { kind: "request"; request: OpenRequest; record: pb.Record }
+  | { kind: OpenRequest["kind"]; request: OpenRequest; record: pb.Record }
   | { kind: "record"; record: pb.Record }
 );
 
@@ -35,7 +35,7 @@ export function takeMessage(reporter: Reporter): Message | undefined {
     return { kind: "ending", workerId, text: outcome.render(), outcome, record };
   }
   const request = OpenRequest.fromRecord(record, { address: link.address, me: reporter });
-  if (request) return { kind: "request", workerId, text: request.render(), request, record };
+  if (request) return { kind: request.kind, workerId, text: request.render(), request, record };
   const what = [workerId, record.type.replace(/^worker_/, "").replaceAll("_", " "), record.tool];
   const text = [what.join(" ").trim(), record.preview].filter(Boolean).join(": ");
   return { kind: "record", workerId, text, record };

@@ -42,6 +42,7 @@ export class Reporter implements Listener {
   #cancelSeen = false;
   #outages = 0;
   #calls = 0;
+  #waits = 0;
 
   constructor(
     readonly link: Link,
@@ -80,6 +81,11 @@ export class Reporter implements Listener {
   release(): void {
     this.link.protocol.close(this.attempt);
     this.bell.ring();
+  }
+
+  /** Tells the sidecar that a wait has begun or ended. */
+  countWait(change: number, reason = ""): void {
+    this.emit({ case: "waiting", value: { waits: (this.#waits += change), reason } });
   }
 
   newCallId(): string {

@@ -20,7 +20,7 @@ export async function ask(
     await reporter.until(request.isOver, Number(timeoutMs ?? Infinity));
     if (request.receipt.ok) await reporter.until(request.isOver, VERDICT_MS);
   } finally {
-    request.withdraw();
+    request.close();
   }
   if (!request.isOver()) throw new Expired(`nobody answered within ${Number(timeoutMs)} ms`);
   return fromJson(request.accepted("the question").valueJson);
@@ -35,30 +35,16 @@ export async function obtain(reporter: Reporter, permit: pb.Permit): Promise<voi
     if (request.receipt.ok) await reporter.until(request.isOver);
     request.accepted(permit.tool ? `the call of ${permit.tool}` : "the model call");
   } catch (error) {
-    request.withdraw(() => release(reporter, permit));
+    request.close();
     throw error;
   }
-  request.withdraw();
-}
-
-/** Only the call's end frees a reservation that was granted after the worker gave up. */
-function release(reporter: Reporter, { callId, tool }: pb.Permit): void {
-  const message = "its permit came too late";
-  reporter.emit(
-    tool
-      ? { case: "toolFailed", value: { callId, tool, errorType: "NotRun", message } }
-      : {
-          case: "modelEnded",
-          value: { callId, usage: { costMicroUsd: 0n }, error: `NotRun: ${message}` },
-        },
-  );
+  request.close({ used: true });
 }
 
 class Pending {
   readonly receipt: OpenReceipt;
   readonly #id = randomId("q-");
   #reply?: { command: pb.Command; answer: pb.Answer };
-  #ifGranted?: () => void;
 
   constructor(
     private readonly reporter: Reporter,
@@ -67,9 +53,7 @@ class Pending {
   ) {
     reporter.throwIfCancelled();
     reporter.awaited.set(this.#id, (command, answer) => {
-      reporter.awaited.delete(this.#id);
       this.#reply = { command, answer };
-      if (answer.verdict === pb.Verdict.GRANTED) this.#ifGranted?.();
     });
     this.receipt = reporter.report({
       case: "request",
@@ -78,16 +62,20 @@ class Pending {
   }
 
   readonly isOver = (): boolean =>
-    Boolean(this.#reply) ||
-    (this.receipt.settled && !this.receipt.ok) ||
-    this.reporter.attempt.closed;
+    Boolean(this.#reply) || this.#refused || this.reporter.attempt.closed;
 
-  withdraw(ifGranted?: () => void): void {
+  get #refused(): boolean {
+    return this.receipt.settled && !this.receipt.ok;
+  }
+
+  /** Withdraws it if it may still be answered, or if its grant will not be used. */
+  close({ used = false } = {}): void {
     const { link, attempt, awaited } = this.reporter;
+    awaited.delete(this.#id);
     const unheard = link.protocol.withdraw(attempt, this.#id);
-    if (this.#reply?.answer.verdict === pb.Verdict.GRANTED) ifGranted?.();
-    else if (ifGranted && !unheard && !this.isOver()) this.#ifGranted = ifGranted;
-    else awaited.delete(this.#id);
+    const stands = !this.#reply || this.#reply.answer.verdict === pb.Verdict.GRANTED;
+    if (stands && !(used || unheard || this.#refused))
+      this.reporter.emit({ case: "withdrawn", value: { requestId: this.#id } });
   }
 
   /** The answer, unless it is a no. */

@@ -58,7 +58,8 @@ function survey(entries: Entry[]): { endOf: Map<Entry, Entry>; needed: Set<Entry
   const endOf = new Map<Entry, Entry>();
   const needed = new Set<Entry>();
   const openCalls = new Map<string, Entry>();
-  const checkpoints = new Map<Attempt, Entry>();
+  // Of checkpoints, and of counts of waits, each replaces the one before.
+  const latest = new Map<string, Entry>();
   for (const entry of entries) {
     const { attempt, body } = entry;
     if (isCallStart(body)) {
@@ -68,13 +69,13 @@ function survey(entries: Entry[]): { endOf: Map<Entry, Entry>; needed: Set<Entry
       const start = openCalls.get(attempt.id + body.value.callId);
       openCalls.delete(attempt.id + body.value.callId);
       if (start) endOf.set(start, entry);
-    } else if (body.case === "note" && body.value.checkpointJson) {
-      checkpoints.set(attempt, entry);
+    } else if (body.case === "waiting" || (body.case === "note" && body.value.checkpointJson)) {
+      latest.set(attempt.id + body.case, entry);
     } else if (body.case === "idle" ? entry.seq === attempt.lastSeq : !DETAIL.has(body.case)) {
       needed.add(entry);
     }
   }
-  for (const entry of [...openCalls.values(), ...checkpoints.values()]) needed.add(entry);
+  for (const entry of [...openCalls.values(), ...latest.values()]) needed.add(entry);
   return { endOf, needed };
 }
 

@@ -275,15 +275,15 @@ export class Worker implements Identity {
   }
 
   /** Takes what is new, without waiting. */
-  takeMessages(): Message[] {
+  messages(): Message[] {
     this.#reporter.link.poll();
-    const messages = [];
-    for (let message; (message = takeMessage(this.#reporter));) messages.push(message);
-    return messages;
+    const taken = [];
+    for (let message; (message = takeMessage(this.#reporter));) taken.push(message);
+    return taken;
   }
 
   /** Yields each message once, until the worker ends or none has come for `timeoutMs`. */
-  async *messages({ timeoutMs = Infinity } = {}): AsyncGenerator<Message, void> {
+  async *receive({ timeoutMs = Infinity } = {}): AsyncGenerator<Message, void> {
     const reporter = this.#reporter;
     for (;;) {
       const deadline = performance.now() + checkWait(timeoutMs);

@@ -12,7 +12,6 @@ from typing import Annotated, NoReturn
 import typer
 
 import roundabout
-from roundabout import _process
 from roundabout_sidecar.cli import options
 from roundabout_sidecar.cli.output import complain
 from roundabout_sidecar.cli.process_group import CannotStart
@@ -135,7 +134,7 @@ def become(worker: roundabout.Worker, work: Callable[[], int], *, quiet: bool) -
 
 def _leave(status: int) -> NoReturn:
     # Dying by a signal skips the SDK's exit hook.
-    _process._finish()
+    roundabout.close()
     if status < 0:
         # A shell stops its script only if the command died of the Ctrl-C. Our core is no use.
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

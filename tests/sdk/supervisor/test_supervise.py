@@ -271,3 +271,17 @@ def test_an_approval_says_when_the_budget_has_gone_meanwhile(connected):
     worker.send(request={"request_id": "p1", "permit": permit})
     worker.send(progress={"model_ended": {"usage": {"cost_micro_usd": 50}}})
     assert roundabout.approve("p1") is False
+
+
+def test_a_cancel_is_revoked(connected):
+    worker = Puppet(connected, "w")
+    assert roundabout.cancel(worker) == roundabout.revoke(worker, "my mistake") == ["r/w"]
+    assert [each.WhichOneof("kind") for each in worker.commands()] == ["revoke"]
+
+
+def test_an_unknown_cost_is_not_shown_as_nothing(connected):
+    worker = Puppet(connected, "w")
+    worker.send(progress={"model_ended": {"usage": {"model": "new", "input_tokens": 5}}})
+    seen = roundabout.peek(worker)
+    assert seen.totals.unpriced_turns == 1
+    assert "Spent: at least $0.0000" in seen.render()

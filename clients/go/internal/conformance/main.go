@@ -27,7 +27,7 @@ type command struct {
 	Error, Deny              *string
 	Partial, Receipt, Permit bool
 	Fraction, Timeout        *float64
-	Decide                   *struct{ Steer, Cancel string }
+	Decide                   *struct{ Steer, Cancel, Exit string }
 
 	BudgetUSD        *float64 `json:"budget_usd"`
 	CostUSD          *float64 `json:"cost_usd"`
@@ -44,7 +44,7 @@ type reply map[string]any
 type driver struct {
 	client  *roundabout.Client
 	in      *json.Decoder
-	request *roundabout.Request
+	request *roundabout.OpenRequest
 	unread  map[*roundabout.Worker][]roundabout.Message
 }
 
@@ -114,9 +114,11 @@ func (d *driver) do(ctx context.Context, c command) (reply, error) {
 		} else if c.Value != nil {
 			return reply{}, d.client.Answer(ctx, d.request, native(c.Value))
 		}
-		return reply{}, d.client.Approve(ctx, d.request)
+		return reply{}, d.client.Approve(ctx, d.request, "")
 	case "cancel":
 		return reply{}, d.client.Cancel(ctx, roundabout.ParseRef(c.Target), c.Reason)
+	case "revoke":
+		return reply{}, d.client.Revoke(ctx, roundabout.ParseRef(c.Target), c.Reason)
 	case "steer":
 		return reply{}, d.client.Steer(ctx, roundabout.ParseRef(c.Target), c.Text)
 	case "flush":
@@ -214,11 +216,11 @@ func (d *driver) supervise(ctx context.Context, c command) (reply, error) {
 		ctx, cancel = context.WithTimeout(ctx, c.timeout())
 		defer cancel()
 	}
-	options := roundabout.Supervision{Interval: 100 * time.Millisecond}
+	options := roundabout.Supervision{CheckInInterval: 100 * time.Millisecond}
 	if c.Decide != nil {
-		options.OnCheckIn = func(report roundabout.Report) (decision roundabout.Decision) {
+		options.OnCheckIn = func(report roundabout.CheckIn) (decision roundabout.Decision) {
 			if report.State != "not_started" && c.Decide != nil {
-				decision, c.Decide = roundabout.Decision{Steer: c.Decide.Steer, Cancel: c.Decide.Cancel}, nil
+				decision, c.Decide = roundabout.Decision{Steer: c.Decide.Steer, Cancel: c.Decide.Cancel, Exit: c.Decide.Exit}, nil
 			}
 			return decision
 		}
@@ -237,7 +239,7 @@ func (d *driver) supervise(ctx context.Context, c command) (reply, error) {
 func (c command) spec() roundabout.Spec {
 	return roundabout.Spec{
 		WorkerID: c.ID, Task: c.Task, Name: c.Name, Labels: c.Labels, Grants: c.Grants,
-		Limits: roundabout.Limits{BudgetUSD: c.BudgetUSD, Calls: c.MaxCalls},
+		Limits: roundabout.Limits{BudgetUSD: c.BudgetUSD, MaxCalls: c.MaxCalls},
 	}
 }
 

@@ -36,10 +36,10 @@ type Attempt struct {
 	cursor         string
 
 	// What stands, of the events that have receipts.
-	started, idle *Entry
-	openCalls     map[string]*Entry
-	requests      map[string]*Entry
-	earlier       pb.Omitted
+	started, waiting, idle *Entry
+	openCalls              map[string]*Entry
+	requests               map[string]*Entry
+	earlier                pb.Omitted
 }
 
 // NewAttempt returns an attempt that has emitted nothing.
@@ -66,6 +66,10 @@ func (a *Attempt) stored(e *Entry) {
 		a.started = e
 	case e.progress().GetIdle() != nil:
 		a.idle = e
+	case e.progress().GetWaiting().GetWaits() > 0:
+		a.waiting = e
+	case e.progress().GetWaiting() != nil:
+		a.waiting = nil
 	case a.requests[e.event.GetRequest().GetRequestId()] == e:
 	default:
 		if start := a.openCalls[id]; ends && start != nil {
@@ -79,7 +83,7 @@ func (a *Attempt) stored(e *Entry) {
 // resumed describes the attempt to a new stream. Where the standing events do not fit, payloads
 // give way, and then the newest calls.
 func (a *Attempt) resumed(room int) *pb.ResumedWorker {
-	standing := slices.AppendSeq([]*Entry{a.started, a.idle}, maps.Values(a.openCalls))
+	standing := slices.AppendSeq([]*Entry{a.started, a.waiting, a.idle}, maps.Values(a.openCalls))
 	standing = slices.AppendSeq(standing, maps.Values(a.requests))
 	standing = slices.DeleteFunc(standing, func(e *Entry) bool { return e == nil || !e.Stored() })
 	slices.SortFunc(standing, func(x, y *Entry) int { return cmp.Compare(x.event.Seq, y.event.Seq) })

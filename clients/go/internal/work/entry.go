@@ -96,11 +96,14 @@ func tally(total *pb.Omitted, e *Entry) {
 		total.FailedCalls += it.Omitted.FailedCalls
 		total.Turns += it.Omitted.Turns
 		for _, usage := range it.Omitted.Usage {
-			addUsage(total, usage)
+			addUsage(total, usage, usage.Turns)
 		}
 	case *pb.Progress_ModelEnded:
 		total.Turns++
-		addUsage(total, it.ModelEnded.Usage)
+		if usage := it.ModelEnded.Usage; usage != nil {
+			tokens := usage.InputTokens + usage.CacheReadTokens + usage.CacheWriteTokens + usage.OutputTokens
+			addUsage(total, usage, min(tokens, 1))
+		}
 	case *pb.Progress_ToolCompleted:
 		total.Calls++
 		addCost(total, it.ToolCompleted.CostMicroUsd)
@@ -113,16 +116,14 @@ func tally(total *pb.Omitted, e *Entry) {
 
 func addCost(total *pb.Omitted, cost *int64) {
 	if cost != nil {
-		addUsage(total, &pb.Usage{CostMicroUsd: cost})
+		addUsage(total, &pb.Usage{CostMicroUsd: cost}, 0)
 	}
 }
 
-func addUsage(total *pb.Omitted, usage *pb.Usage) {
-	if usage == nil {
-		return
-	}
+func addUsage(total *pb.Omitted, usage *pb.Usage, turns int64) {
 	for _, sum := range total.Usage {
 		if sum.Model == usage.Model && (sum.CostMicroUsd == nil) == (usage.CostMicroUsd == nil) {
+			sum.Turns += turns
 			sum.InputTokens += usage.InputTokens
 			sum.CacheReadTokens += usage.CacheReadTokens
 			sum.CacheWriteTokens += usage.CacheWriteTokens
@@ -133,5 +134,7 @@ func addUsage(total *pb.Omitted, usage *pb.Usage) {
 			return
 		}
 	}
-	total.Usage = append(total.Usage, proto.CloneOf(usage))
+	first := proto.CloneOf(usage)
+	first.Turns = turns
+	total.Usage = append(total.Usage, first)
 }

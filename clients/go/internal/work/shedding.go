@@ -51,7 +51,7 @@ func survey(entries []*Entry) (endOf map[*Entry]*Entry, needed map[*Entry]bool) 
 		id      string
 	}
 	endOf, needed = map[*Entry]*Entry{}, map[*Entry]bool{}
-	open, checkpoints := map[call]*Entry{}, map[*Attempt]*Entry{}
+	open, checkpoints, waits := map[call]*Entry{}, map[*Attempt]*Entry{}, map[*Attempt]*Entry{}
 	for _, e := range entries {
 		id, starts, ends := e.call()
 		switch progress := e.progress(); {
@@ -65,6 +65,9 @@ func survey(entries []*Entry) (endOf map[*Entry]*Entry, needed map[*Entry]bool) 
 		case progress.GetNote().GetCheckpointJson() != "":
 			delete(needed, checkpoints[e.attempt])
 			checkpoints[e.attempt], needed[e] = e, true
+		case progress.GetWaiting() != nil:
+			delete(needed, waits[e.attempt])
+			waits[e.attempt], needed[e] = e, true
 		case progress.GetIdle() != nil:
 			needed[e] = e.event.Seq == e.attempt.lastSeq
 		case progress.GetNote() == nil && progress.GetOmitted() == nil:

@@ -1,6 +1,6 @@
 """The supervisor's side of the SDK."""
 
-from roundabout._supervisor.control import answer, approve, cancel, deny, peek, steer
+from roundabout._supervisor.control import answer, approve, cancel, deny, peek, revoke, steer
 from roundabout._supervisor.decisions import Cancel, Decision, Exit, Steer
 from roundabout._supervisor.documents import (
     Document,
@@ -12,12 +12,14 @@ from roundabout._supervisor.documents import (
 )
 from roundabout._supervisor.errors import Refused, Unreachable
 from roundabout._supervisor.outcome import Outcome, Outcomes
-from roundabout._supervisor.reports import CheckIn, OpenRequest
+from roundabout._supervisor.reports import Activity, Alert, CheckIn, OpenCall, OpenRequest, Totals
 from roundabout._supervisor.supervise import supervise, supervise_async
 from roundabout._supervisor.toolbox import SupervisorTools
 from roundabout._supervisor.writers import DocumentWriter, InOrderWriter
 
 __all__ = [
+    "Activity",
+    "Alert",
     "Cancel",
     "CheckIn",
     "Decision",
@@ -26,6 +28,7 @@ __all__ = [
     "Edit",
     "Exit",
     "InOrderWriter",
+    "OpenCall",
     "OpenRequest",
     "Outcome",
     "Outcomes",
@@ -34,6 +37,7 @@ __all__ = [
     "Revision",
     "Steer",
     "SupervisorTools",
+    "Totals",
     "Unreachable",
     "answer",
     "approve",
@@ -42,6 +46,7 @@ __all__ = [
     "follow_document",
     "peek",
     "read_document",
+    "revoke",
     "steer",
     "supervise",
     "supervise_async",

@@ -9,7 +9,7 @@ from roundabout._supervisor.errors import Refused, Unreachable
 from roundabout._supervisor.reports import CheckIn, OpenRequest
 from roundabout._supervisor.targets import Target, acting_worker, label, names, to_ref
 from roundabout._values import to_text, to_whole_json
-from roundabout.v1 import record_pb2, service_pb2, state_pb2
+from roundabout.v1 import record_pb2, service_pb2
 from roundabout.v1.record_pb2 import WorkerRef
 
 if TYPE_CHECKING:
@@ -25,6 +25,15 @@ def cancel(
     return [label(each) for each in done.workers]
 
 
+def revoke(
+    target: Target, reason: str = "", *, owner: str | None = None, address: str | None = None
+) -> list[str]:
+    """Withdraws the cancel that stands on a worker. Returns those it reached, as cancel() does."""
+    with connect(address) as connection:
+        done = send(connection, resolve(connection, target, owner), record_pb2.Revoke(), reason)
+    return [label(each) for each in done.workers]
+
+
 def steer(
     target: Target, text: str, *, owner: str | None = None, address: str | None = None
 ) -> None:
@@ -36,7 +45,7 @@ def steer(
 def peek(target: Target, *, owner: str | None = None, address: str | None = None) -> CheckIn:
     """How the worker stands now."""
     with connect(address) as connection:
-        return CheckIn._from(report(connection, resolve(connection, target, owner)), "peek")
+        return CheckIn._from(look(connection, resolve(connection, target, owner)).report, "peek")
 
 
 def answer(request: str | OpenRequest, value: object, *, address: str | None = None) -> None:
@@ -73,21 +82,21 @@ def resolve(connection: "Connection", target: Target, owner: str | None) -> Work
     if not ref.run_id and (me := acting_worker()):
         nearby = WorkerRef(owner=owner or me.owner, run_id=me.run_id, worker_id=ref.worker_id)
         with contextlib.suppress(Refused):
-            return report(connection, nearby).worker.ref
+            return look(connection, nearby).report.worker.ref
     return ref
 
 
-def report(
+def look(
     connection: "Connection", ref: WorkerRef, patience: float | None = None
-) -> state_pb2.Report:
+) -> service_pb2.PeekResponse:
     request = service_pb2.PeekRequest(worker=ref)
-    return connection.call(connection.stub.Peek, request, patience).report
+    return connection.call(connection.stub.Peek, request, patience)
 
 
 def send(
     connection: "Connection",
     ref: WorkerRef | None,
-    what: record_pb2.Cancel | record_pb2.Steer | record_pb2.Answer,
+    what: record_pb2.Cancel | record_pb2.Revoke | record_pb2.Steer | record_pb2.Answer,
     reason: str = "",
     *,
     only_as_ancestor: bool = False,

@@ -47,10 +47,8 @@ class Outcome:
     _address: str | None = field(default=None, repr=False, compare=False)
 
     @classmethod
-    def from_record(cls, record: record_pb2.Record) -> Self:
+    def _from(cls, record: record_pb2.Record) -> Self:
         """From a worker_complete or worker_failed record."""
-        if not record.HasField("ending"):
-            raise ValueError(f"a {record.type} record is not an ending")
         failed = record.event.failed
         return cls(
             record.owner,

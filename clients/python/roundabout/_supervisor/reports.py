@@ -37,7 +37,9 @@ class Activity:
 
 @dataclass(frozen=True)
 class Totals:
+    # What is known. It is a lower bound while unpriced_turns is above 0.
     cost_usd: float
+    unpriced_turns: int
     tokens: int
     turns: int
     calls: int
@@ -48,7 +50,9 @@ class Totals:
         cached = totals.cache_read_tokens + totals.cache_write_tokens
         tokens = totals.input_tokens + cached + totals.output_tokens
         cost = totals.cost_micro_usd / 1e6
-        return cls(cost, tokens, totals.turns, totals.calls, totals.failed_calls)
+        return cls(
+            cost, totals.unpriced_turns, tokens, totals.turns, totals.calls, totals.failed_calls
+        )
 
 
 @dataclass(frozen=True)
@@ -145,11 +149,12 @@ class CheckIn:
     def render(self, max_chars: int = 600) -> str:
         """What matters most comes first. Recent activity fills what room is left."""
         spent = self.subtree_totals
+        at_least = "at least " if spent.unpriced_turns else ""
         lines = [
             f"{label(self)}: {self._standing()}",
             *(f"Alert ({alert.kind}): {quoted(alert.message)}" for alert in self.alerts),
             *(request.render(300) for request in self.requests),
-            f"Spent: ${spent.cost_usd:.4f}, {spent.turns} turns, {spent.calls} calls",
+            f"Spent: {at_least}${spent.cost_usd:.4f}, {spent.turns} turns, {spent.calls} calls",
         ]
         if self.note:
             lines.append(f"Last note: {fit(quoted(self.note), 200)}")

@@ -96,8 +96,7 @@ class _Supervision:
             raise ValueError(f"on_checkin must be a function, not {on_checkin!r}")
         self._single = is_target(targets) or not isinstance(targets, Iterable)
         self._targets: list[Target] = [targets] if self._single else list(cast(Any, targets))  # type: ignore[list-item]
-        for target in self._targets:
-            to_ref(target)
+        self._named = [to_ref(target) for target in self._targets]
         self._settings = settings
         skip = settings.get("skip", ())
         self._options = Options(
@@ -113,7 +112,7 @@ class _Supervision:
     def run(self, decide: Callable[[CheckIn], object] | None) -> Outcome | Outcomes:
         if not self._targets:
             return Outcomes()
-        with contextlib.closing(self), Waiter(self._nudge) as waiter:
+        with contextlib.closing(self), Waiter(self._named, self._nudge) as waiter:
             connection = self._connect()
             owner = self._settings.get("owner")
             refs = [control.resolve(connection, target, owner) for target in self._targets]

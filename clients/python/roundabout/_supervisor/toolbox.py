@@ -100,7 +100,7 @@ class SupervisorTools:
             for ref in refs:
                 if ref.worker_id not in self._unreported:
                     # A mistyped id would otherwise be waited for until the timeout.
-                    control.report(connection, ref)
+                    control.look(connection, ref)
         timeout = min(given.get("timeout_seconds", self._wait_seconds), self._wait_seconds)
         return refs, {"timeout": timeout, "skip": set(self._left_to_people)}
 

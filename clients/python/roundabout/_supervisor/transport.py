@@ -119,9 +119,6 @@ class Connection:
         while not self._failure:
             try:
                 opening = [service_pb2.MonitorRequest(subscribe=subscribe)]
-                if subscribe.cursor:
-                    # A resumed stream may have nothing to say, and any reply shows that it is up.
-                    opening.append(service_pb2.MonitorRequest(decision=service_pb2.Decision()))
                 for frame in self.stub.Monitor(iter(opening)):
                     subscribe.cursor = frame.cursor or subscribe.cursor
                     self._receive(frame)

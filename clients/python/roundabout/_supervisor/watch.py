@@ -74,11 +74,9 @@ class Watch:
         self._subscribe()
         while self._waiting():
             # Even a timeout of 0 gets one look at how things stand.
-            times = (self._deadline, self._waiter.due) if self._pictured else ()
-            until = min((when for when in times if when is not None), default=None)
-            for frame in self._connection.frames(until):
+            for frame in self._connection.frames(self._deadline if self._pictured else None):
                 self._take(frame)
-            self._waiter.tick([each.report.worker for each in self._waiting()])
+            self._waiter.check_cancelled()
             if not self._pictured:
                 continue
             if self._find_requests():
@@ -135,10 +133,9 @@ class Watch:
             return
         for each in self._named(to_ref(record)):
             if record.type in _ENDINGS:
-                each.outcome = Outcome.from_record(record)
+                each.outcome = Outcome._from(record)
             elif record.type == "worker_started":
                 each.report.worker.ref.CopyFrom(each.ref)
-                each.report.worker.parent_id = record.event.progress.started.parent_id
             elif record.type == "command_overdue":
                 self._look(each)
             else:
@@ -154,13 +151,13 @@ class Watch:
                 worker_id=worker.ref.worker_id,
                 ending=worker.ending,
             )
-            each.outcome = Outcome.from_record(report.ending if report.ending.type else ending)
+            each.outcome = Outcome._from(report.ending if report.ending.type else ending)
         elif each.cancelled_by_us and any(command.overdue for command in worker.commands):
             each.outcome = self._unfinished(each, "cancelled", "it has not stopped yet")
 
     def _look(self, each: _Watched, patience: float | None = None) -> None:
         with _unless_gone():
-            self._see(each, control.report(self._connection, each.ref, patience))
+            self._see(each, control.look(self._connection, each.ref, patience).report)
 
     def _find_requests(self) -> bool:
         """Asks how each asker stands now, since a request may have been settled meanwhile."""
@@ -168,24 +165,22 @@ class Watch:
         askers, self._askers = self._askers, []
         for asker in askers:
             with _unless_gone():
-                worker = control.report(self._connection, asker).worker
-                unseen = [r for r in worker.open_requests if r.request_id not in self._options.skip]
+                seen = control.look(self._connection, asker)
+                asked = seen.report.worker.open_requests
+                unseen = [each for each in asked if each.request_id not in self._options.skip]
                 if unseen and not self._waiter.is_named(asker):
-                    for each in self._nearest_targets(worker):
+                    for each in self._nearest_targets(asker, seen.ancestors):
                         request = OpenRequest._from(asker, unseen[0])
                         outcome = self._unfinished(each, "question", "")
                         each.outcome, found = dataclasses.replace(outcome, request=request), True
         return found
 
-    def _nearest_targets(self, worker: state_pb2.Worker) -> list[_Watched]:
-        while not (found := list(self._named(worker.ref))) and worker.parent_id:
-            parent = WorkerRef(
-                owner=worker.ref.owner, run_id=worker.ref.run_id, worker_id=worker.parent_id
-            )
-            if found := list(self._named(parent)):
-                break
-            worker = control.report(self._connection, parent).worker
-        return found
+    def _nearest_targets(self, asker: WorkerRef, ancestors: Sequence[str]) -> list[_Watched]:
+        for worker_id in (asker.worker_id, *ancestors):
+            ref = WorkerRef(owner=asker.owner, run_id=asker.run_id, worker_id=worker_id)
+            if found := list(self._named(ref)):
+                return found
+        return []
 
     def _check_in(self, each: _Watched, reason: Reason) -> None:
         each.check_in_due = None

@@ -1,4 +1,5 @@
 import { create } from "@bufbuild/protobuf";
+import { countTokens } from "../entry.js";
 import * as pb from "../proto.js";
 import type { Speaker } from "./connection.js";
 import { OpenRequest } from "./request.js";
@@ -15,6 +16,27 @@ export interface Totals {
   failedCalls: number;
 }
 
+/** A call of a tool or, when `tool` is empty, of a model. */
+export interface OpenCall {
+  tool: string;
+  model: string;
+  preview: string;
+  ageMs: number;
+}
+
+export interface Alert {
+  kind: string;
+  rule: string;
+  message: string;
+  action: string;
+}
+
+export interface Activity {
+  type: string;
+  tool: string;
+  preview: string;
+}
+
 /** How a worker stands now. */
 export interface CheckIn extends Ref {
   reason: "timer" | "alert" | "peek";
@@ -22,12 +44,12 @@ export interface CheckIn extends Ref {
   elapsedMs: number;
   note: string;
   fraction?: number;
-  /** Oldest first. Each has a tool or a model. */
-  openCalls: { tool: string; model: string; preview: string; ageMs: number }[];
-  alerts: pb.Alert[];
+  /** Oldest first. */
+  openCalls: OpenCall[];
+  alerts: Alert[];
   requests: OpenRequest[];
   /** Its last 20 records. */
-  activity: pb.Record[];
+  activity: Activity[];
   totals: Totals;
   subtreeTotals: Totals;
   render(maxChars?: number): string;
@@ -55,9 +77,14 @@ export function toCheckIn(
       preview,
       ageMs: Number(ageUs) / 1000,
     })),
-    alerts: worker.alerts,
+    alerts: worker.alerts.map(({ kind, rule, message, action }) => ({
+      kind,
+      rule,
+      message,
+      action,
+    })),
     requests: worker.openRequests.map((request) => new OpenRequest(named, request, speaker)),
-    activity: report?.activity ?? [],
+    activity: report?.activity.map(({ type, tool, preview }) => ({ type, tool, preview })) ?? [],
     totals: toTotals(worker.totals),
     subtreeTotals: toTotals(worker.subtreeTotals),
     render: (maxChars = RENDER_CHARS) => fit(describe(checkIn).map(inline), maxChars),
@@ -69,9 +96,7 @@ function toTotals(totals = create(pb.TotalsSchema)): Totals {
   return {
     costUsd: Number(totals.costMicroUsd) / 1e6,
     unpricedTurns: Number(totals.unpricedTurns),
-    tokens: Number(
-      totals.inputTokens + totals.cacheReadTokens + totals.cacheWriteTokens + totals.outputTokens,
-    ),
+    tokens: Number(countTokens(totals)),
     turns: Number(totals.turns),
     calls: Number(totals.calls),
     failedCalls: Number(totals.failedCalls),
@@ -80,9 +105,10 @@ function toTotals(totals = create(pb.TotalsSchema)): Totals {
 
 function describe(checkIn: CheckIn): string[] {
   const seconds = (ms: number) => `${(ms / 1000).toFixed(1)} s`;
-  const { calls, turns, costUsd } = checkIn.subtreeTotals;
+  const { calls, turns, costUsd, unpricedTurns } = checkIn.subtreeTotals;
+  const cost = `${unpricedTurns ? "at least " : ""}$${costUsd}`;
   return [
-    `${label(checkIn)} ${checkIn.state} after ${seconds(checkIn.elapsedMs)}: ${calls} calls, ${turns} turns, $${costUsd}`,
+    `${label(checkIn)} ${checkIn.state} after ${seconds(checkIn.elapsedMs)}: ${calls} calls, ${turns} turns, ${cost}`,
     ...checkIn.alerts.map(({ kind, message }) => `Alert (${kind}): ${message}`),
     ...checkIn.requests.map((request) => request.render()),
     ...checkIn.openCalls.map(

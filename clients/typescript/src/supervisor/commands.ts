@@ -49,7 +49,7 @@ export async function steer(
 export function peek(target: Target, options: CommandOptions = {}): Promise<CheckIn> {
   return connected(speakerOf(options), async (connection) => {
     const ref = await connection.resolve(target, options.owner);
-    return toCheckIn(ref, await connection.peek(ref), "peek", connection);
+    return toCheckIn(ref, (await connection.peek(ref)).report, "peek", connection);
   });
 }
 

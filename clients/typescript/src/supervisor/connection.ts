@@ -22,8 +22,6 @@ import { type Ref, type Target, toRef } from "./targets.js";
 
 const FIRST_CONTACT_MS = 5000;
 const RESTART_MS = 60_000;
-// A call that lasts longer than this had a connection.
-const DIAL_MS = 30_000;
 const RETRY_MS = 100;
 // gRPC's CANCELLED, DEADLINE_EXCEEDED, INTERNAL and UNAVAILABLE: how a broken connection shows.
 const OUTAGES = [1, 4, 13, 14];
@@ -31,7 +29,7 @@ const CODES: Record<number, string> = {
   3: "invalid",
   7: "forbidden",
   8: "limit",
-  16: "unauthenticated",
+  16: "forbidden",
 };
 
 /** Which sidecar to speak to, and as which worker. */
@@ -77,12 +75,11 @@ export class Connection implements Speaker {
     if (ref.runId || !this.me) return ref;
     const { identity } = this.me;
     const nearby = { ...ref, owner: owner ?? identity.owner, runId: identity.runId };
-    return (await unlessGone(this.peek(nearby)))?.worker?.ref ?? ref;
+    return (await unlessGone(this.peek(nearby)))?.report?.worker?.ref ?? ref;
   }
 
-  async peek(worker: Ref, patienceMs?: number): Promise<pb.Report> {
-    const { report } = await this.#call(pb.EventService.method.peek, { worker }, patienceMs);
-    return report ?? create(pb.ReportSchema);
+  peek(worker: Ref, patienceMs?: number): Promise<pb.PeekResponse> {
+    return this.#call(pb.EventService.method.peek, { worker }, patienceMs);
   }
 
   async command(
@@ -121,8 +118,7 @@ export class Connection implements Speaker {
       const stream = this.channel.stream("Monitor");
       const hangUp = () => stream.cancel();
       signal.addEventListener("abort", hangUp);
-      const openedAt = performance.now();
-      awaySince ??= openedAt;
+      awaySince ??= performance.now();
       // A sidecar that is frozen accepts the call and says nothing.
       const silence = this.#reached ? undefined : setTimeout(hangUp, FIRST_CONTACT_MS);
       let problem: unknown;
@@ -144,8 +140,6 @@ export class Connection implements Speaker {
       }
       clearTimeout(silence);
       signal.removeEventListener("abort", hangUp);
-      // A stream that resumes may have no frame to show that it was back, but it lasted.
-      if (this.#reached && performance.now() - openedAt > DIAL_MS) awaySince = undefined;
       await this.#backOff(problem, (awaySince ??= performance.now()) + this.#patienceMs);
     }
   }

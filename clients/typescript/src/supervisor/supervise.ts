@@ -5,7 +5,7 @@ import { Bell } from "../bell.js";
 import { Unreachable } from "../errors.js";
 import { checkDuration, checkWait, invalid } from "../options.js";
 import * as pb from "../proto.js";
-import { toJson, toText } from "../values.js";
+import { toText } from "../values.js";
 import { type CheckIn, toCheckIn } from "./checkin.js";
 import { type CommandOptions, speakerOf } from "./commands.js";
 import { connected, type Connection, unlessGone } from "./connection.js";
@@ -50,8 +50,6 @@ const TYPES = [
   "command_overdue",
 ];
 const LAST_LOOK_MS = 1000;
-// Time enough for a child that was just launched to appear.
-const QUIET_MS = 500;
 
 /** Waits until each target has ended, or one of them or its descendants asks something. */
 export function supervise(target: Target, options?: SuperviseOptions): Promise<Outcome>;
@@ -73,7 +71,6 @@ export async function supervise(
 
 interface Watched {
   ref: Ref;
-  parentId?: string;
   report?: pb.Report;
   outcome?: Outcome;
   checkInDue?: CheckIn["reason"];
@@ -86,7 +83,6 @@ class Watch {
   readonly #deadline: number;
   #pictured = false;
   #outOfReach = false;
-  #callId?: string;
 
   constructor(
     private readonly connection: Connection,
@@ -116,7 +112,7 @@ class Watch {
       };
     this.connection.monitor(this.#subscription(), into(frames)).catch(into(failures));
     signal?.addEventListener("abort", bell.ring);
-    const quiet = setTimeout(() => this.#showWaiting(), QUIET_MS);
+    me?.countWait(1, toText(`for ${refs.map(label).join(", ")}`));
     try {
       while (this.#waiting.length) {
         // Even a timeout of 0 gets one look at how things stand.
@@ -131,9 +127,8 @@ class Watch {
         if (this.#pictured) await this.#decide();
       }
     } finally {
-      clearTimeout(quiet);
       signal?.removeEventListener("abort", bell.ring);
-      if (this.#callId) me?.emit({ case: "toolCompleted", value: { callId: this.#callId } });
+      me?.countWait(-1);
     }
     return this.#all.flatMap((each) => each.outcome ?? []);
   }
@@ -145,19 +140,6 @@ class Watch {
       filter: { depth: 0, includeTypes: TYPES },
       checkInMs: onCheckIn ? checkDuration(checkInMs, "checkInMs") : -1n,
     });
-  }
-
-  /** The sidecar knows that a parent is waiting. A wait on anyone else is shown as an open call. */
-  #showWaiting(): void {
-    const { me } = this.connection;
-    if (!me) return;
-    const { runId, workerId } = me.identity;
-    if (this.#waiting.some((each) => each.ref.runId === runId && each.parentId === workerId))
-      return;
-    const callId = (this.#callId = me.newCallId());
-    const argsJson = toJson({ workers: this.#waiting.map((each) => label(each.ref)) });
-    const traits = { polling: true, timeoutMs: 10n ** 12n };
-    me.emit({ case: "toolStarted", value: { callId, tool: "supervise", argsJson, traits } });
   }
 
   get #waiting(): Watched[] {
@@ -197,16 +179,14 @@ class Watch {
     if (record.type === "worker_request") this.#askers.push(toRef(record));
     for (const each of this.#named(record)) {
       if (record.ending) each.outcome = Outcome.fromRecord(record);
-      else if (record.type === "worker_started") each.parentId = record.ancestors[0];
       else if (record.type === "command_overdue") await this.#look(each);
       else if (record.body.case === "alert") each.checkInDue = "alert";
     }
   }
 
   #see(each: Watched, report: pb.Report): void {
-    const { ending, commands = [], parentId } = report.worker ?? {};
+    const { ending, commands = [] } = report.worker ?? {};
     each.report = report;
-    each.parentId = parentId;
     if (ending) {
       // The record is missing once the log has been trimmed.
       each.outcome = Outcome.fromRecord(
@@ -218,8 +198,8 @@ class Watch {
   }
 
   async #look(each: Watched, patienceMs?: number): Promise<void> {
-    const report = await unlessGone(this.connection.peek(each.ref, patienceMs));
-    if (report) this.#see(each, report);
+    const seen = await unlessGone(this.connection.peek(each.ref, patienceMs));
+    if (seen?.report) this.#see(each, seen.report);
   }
 
   async #decide(): Promise<void> {
@@ -246,14 +226,13 @@ class Watch {
   async #findRequest(asker: Ref): Promise<void> {
     const { connection, options } = this;
     if (connection.me && names(connection.me.identity, asker)) return;
-    let { worker } = await connection.peek(asker);
-    const open = worker?.openRequests.find(({ requestId }) => !options.skip?.includes(requestId));
+    const { report, ancestors } = await connection.peek(asker);
+    const asked = report?.worker?.openRequests;
+    const open = asked?.find(({ requestId }) => !options.skip?.includes(requestId));
     if (!open) return;
     let nearest = this.#named(asker);
-    while (!nearest.length && worker?.parentId) {
-      const parent = { ...toRef(asker), workerId: worker.parentId };
-      nearest = this.#named(parent);
-      if (!nearest.length) ({ worker } = await connection.peek(parent));
+    for (const workerId of ancestors) {
+      if (!nearest.length) nearest = this.#named({ ...toRef(asker), workerId });
     }
     for (const each of nearest) {
       each.outcome = new Outcome(
