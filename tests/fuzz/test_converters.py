@@ -1,13 +1,18 @@
 import gzip
 
 import pytest
+from google.protobuf.message import DecodeError
 from hypothesis import strategies as st
 
+from roundabout.v1.service_pb2 import PublishRequest
+from roundabout_sidecar.intake import sprawl
 from roundabout_sidecar.intake.formats import Problem
 from tests.fuzz import checks, samples
 from tests.fuzz.strategies import encoded, fuzz, reshaped, scratched, spoiled
+from tests.support.events import Sender
 
 FORMATS = pytest.mark.parametrize("name", samples.FILES)
+BATCH = PublishRequest(events=[Sender().note(fraction=0.5), Sender().usage(input_tokens=2**40)])
 KINDS = st.sampled_from(["invoke_agent", "execute_tool", "chat", "other"])
 
 
@@ -52,3 +57,14 @@ def test_spans_in_any_order_with_rings_repeats_and_missing_parents(shapes):
     ]
     checks.export(encoded(samples.export_of(spans)))
     checks.imports(encoded(samples.export_of(spans)))
+
+
+@fuzz(scratched(BATCH.SerializeToString()))
+def test_counting_messages_fails_only_on_what_protobuf_cannot_read(data):
+    # A small request is not counted at all.
+    data = PublishRequest(events=[{"run_id": "r" * 2**20}]).SerializeToString() + data
+    try:
+        sprawl.check_protobuf(data, PublishRequest.DESCRIPTOR)
+    except ValueError:
+        with pytest.raises(DecodeError):
+            PublishRequest.FromString(data)

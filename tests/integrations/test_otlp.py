@@ -2,6 +2,7 @@ import asyncio
 import gzip
 import socket
 import sys
+import zlib
 
 import aiohttp
 import grpc
@@ -157,6 +158,11 @@ async def test_bad_input_gets_the_protocols_errors(daemon, url):
     zipped = {"Content-Encoding": "gzip"}
     assert (await post(url, b"not gzip at all", JSON, **zipped))[0] == 400
     assert (await post(url, gzip.compress(b" " * (17 << 20), 1), JSON, **zipped))[0] == 413
+    deflated = {"Content-Encoding": "deflate"}
+    assert (await post(url, zlib.compress(b"{}"), JSON, **deflated))[0] == 200
+    assert (await post(url, zlib.compress(b"{}")[:-2], JSON, **deflated))[0] == 400
+    assert (await post(url, zlib.compress(b" " * (17 << 20), 1), JSON, **deflated))[0] == 413
+    assert (await post(url, b"{}", JSON, **{"Content-Encoding": "br"}))[0] == 400
     assert await call(daemon, b"\xff") == grpc.StatusCode.INVALID_ARGUMENT
 
 

@@ -113,6 +113,14 @@ def test_kept_whole_up_to_the_limit_and_cut_far_past_it(new_client, name):
     assert [cut.size_bytes for cut in record.cuts] == [15 * MIB]
 
 
+def test_a_vast_payload_in_a_span_stays_text(new_client):
+    client, output = new_client(), {"output.value": f"[{'{},' * 5_000_000}{{}}]"}
+    export = export_of([span(1, trace=client.trace, **output)])
+    client.http("/v1/traces", json.dumps(export).encode())
+    [record] = client.records("worker_tool_completed")
+    assert json.loads(record.event.progress.tool_completed.result_json).startswith("[{},{},")
+
+
 def test_only_the_newest_open_calls_are_followed(new_client):
     client = new_client()
     client.start()
