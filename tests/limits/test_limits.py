@@ -40,6 +40,10 @@ checkpoint = detail("note", "checkpoint_json", json_string)
 call_id = detail("tool_started", "call_id", text, tool="t")
 grants = spawned("grants", lambda count: {"names": probes.names(count)})
 label_value = spawned("labels", lambda size: {"a": text(size)})
+previews = detail(
+    "tool_started", "traits", lambda n: {"preview_fields": probes.names(n)}, call_id="c", tool="t"
+)
+edit = detail("document_proposal", "edit", lambda size: {"text": text(size)}, document="d")
 requests = probes.repeated(lambda w, name: w.request(name, question={"text": "?"}))
 proposals = probes.repeated(
     lambda w, name: w.progress(document_proposal={"document": "d", "edit": {"text": name}})
@@ -64,6 +68,8 @@ REFUSED = {
     "label value": Limit(KIB, 15 * MIB, "labels: .*1 KiB", label_value),
     "run labels": Limit(64, 1000, "may have 64 labels", probes.run_labels),
     "grants": Limit(1024, 500_000, "grants.names: .*1024", grants),
+    "preview fields": Limit(64, 100_000, "preview_fields: .*the limit is 64", previews),
+    "document edit": Limit(768 * KIB, 15 * MIB, f"edit.text: .*{CONSUMED}", edit),
     "options": Limit(64, 500_000, "options: .*the limit is 64", options),
     "open requests": Limit(256, 2000, "256 open requests", requests),
     "open proposals": Limit(10_000, 15_000, "10,000 proposals", proposals),
