@@ -13,12 +13,12 @@ _LABELLED_VALUE = (
     r"(?:[ _]?id|_?(?:[mnu]s|secs?|seconds|millis)|_s)?"
     r"""[\\"' :=#]{1,6}[a-z_-]{0,12}\d[\w.-]{0,64}"""
 )
+_SECONDS = r":\d\d(?:[.,]\d{1,9})?"
 # For lower-case text. RE2 says in one pass which occur, and only those are then run by re, which
 # is quick when a pattern starts with a literal or a class, and linear when its repeats are bounded.
 _VOLATILE = (
     r"[0-9a-f][0-9a-f]{7}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}",
-    r"\d\d{3}[-/]\d\d[-/]\d\d[t _]\d\d?:\d\d(?::\d\d(?:[.,]\d{1,9})?)?",
-    r"\d\d?:\d\d:\d\d(?:[.,]\d{1,9})?",
+    rf"\d(?:\d{{3}}[-/]\d\d[-/]\d\d[t _]\d\d?:\d\d(?:{_SECONDS})?|\d?:\d\d{_SECONDS})",
     r"\d(?:\d{0,2}m ?\d)?[\d.]{0,24} ?(?:[mnu]?s|µs|secs?|(?:milli)?seconds?)\b",
     r"0x[0-9a-f]{6,16}",
     r"\b1[5-9]\d{8}(?:\d{3})?(?:\.\d{1,9})?\b",
@@ -34,12 +34,15 @@ _FAILURE_WORDS = (
     r"|refused|rejected|cannot|can't|(?:could|did|does|do)(?: not|n't)|no (?:such|results|matches)"
     r"|not (?:found|allowed|permitted|supported|valid|available))\b"
 )
-_sounds_failed = matcher([_FAILURE_WORDS])
+_NO_FAILURE = r"(?i)\b(?:no|0|zero|without) (?:error|fail|exception)"
+_FAILURE_FIELD = r"""(?:error|fail|exception)[a-z]{0,3}[\\"' :=]{1,6}"""
+_EMPTY = r"(?:null|none|false|0)\b|\[\]|\{\}"
 _without_reassurance = re.compile(
-    rb"(?i)\b(?:no|0|zero|without) (?:error|fail|exception)"
-    rb"""|(?:error|fail|exception)[a-z]{0,3}[\\"' :=]{1,6}"""
-    rb"""(?:(?:null|none|false|0)\b|\[\]|\{\}|(?<="")|(?<=''))"""
+    f"""{_NO_FAILURE}|{_FAILURE_FIELD}(?:{_EMPTY}|(?<="")|(?<=''))""".encode()
 ).sub
+# RE2 cannot look behind, so its pattern for a reassurance lets a little more through.
+_wording_in = matcher([_FAILURE_WORDS, f"""{_NO_FAILURE}|{_FAILURE_FIELD}(?:{_EMPTY}|["'])"""])
+_SOUNDS_FAILED, _MAY_REASSURE = range(2)
 _OPENING_BYTES = 200
 # Acknowledgements are shorter than this.
 _FINDINGS_BYTES = 512
@@ -62,6 +65,9 @@ def steady(result: bytes) -> bytes:
 def tone_of(result: bytes) -> Tone:
     """For a call that was not reported as failed. Many tools refuse in plain words."""
     opening = result[:_OPENING_BYTES]
-    if _sounds_failed(opening) and _sounds_failed(_without_reassurance(b" ", opening)):
+    found = _wording_in(opening)
+    if found and _MAY_REASSURE in found:
+        found = _wording_in(_without_reassurance(b" ", opening))
+    if found and _SOUNDS_FAILED in found:
         return Tone.FAILED
     return Tone.FINDINGS if len(result) > _FINDINGS_BYTES or result == b"[]" else Tone.PLAIN
