@@ -12,7 +12,8 @@ from tests.metrics.support import quiet_vitals, samples
 
 def entry(kind, tool="", actor="worker", **fields):
     record = record_pb2.Record(type=kind, tool=tool, actor=actor, **fields)
-    return Entry(record, record.position, kind, tool, run=None, worker=None)
+    event = record.event if actor == "worker" and "event" in fields else None
+    return Entry(record.position, kind, tool, run=None, worker=None, event=event, parsed=record)
 
 
 def progress(detail, tool="", **fields):

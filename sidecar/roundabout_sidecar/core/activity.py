@@ -49,11 +49,11 @@ def tool_selected(world: World, worker: Worker, admitted: Admitted) -> Entry:
 
 
 def tool_started(world: World, worker: Worker, admitted: Admitted) -> Entry:
-    state, started = worker.state, admitted.event.progress.tool_started
-    tool, call_id = started.tool, started.call_id
+    started: event_pb2.ToolStarted = admitted.body
+    state, tool, call_id = worker.state, started.tool, started.call_id
     cause = state.selections.pop(call_id, state.last_turn)
-    entry = record_event(world, worker, admitted, "worker_tool_started", tool=tool, cause=cause)
-    call = _open(world, worker, call_id, entry)
+    entry = record_event(world, worker, admitted, "worker_tool_started", tool, cause)
+    call = _open(world, worker, admitted, call_id, entry)
     call.tool = tool
     call.preview = admitted.preview or shorten(started.args_json)
     if started.HasField("traits"):
@@ -73,8 +73,7 @@ def tool_started(world: World, worker: Worker, admitted: Admitted) -> Entry:
 
 def tool_ended(world: World, worker: Worker, admitted: Admitted) -> Entry:
     failed = admitted.detail == "tool_failed"
-    progress = admitted.event.progress
-    ended = progress.tool_failed if failed else progress.tool_completed
+    ended: event_pb2.ToolCompleted | event_pb2.ToolFailed = admitted.body
     call = _close(world, worker, admitted, ended)
     tool = ended.tool
     if not tool and call:
@@ -84,7 +83,7 @@ def tool_ended(world: World, worker: Worker, admitted: Admitted) -> Entry:
         ended.cost_micro_usd = micros(declared.cost_usd)
     kind = "worker_tool_failed" if failed else "worker_tool_completed"
     cause = call.position if call else 0
-    entry = record_event(world, worker, admitted, kind, tool=tool, cause=cause)
+    entry = record_event(world, worker, admitted, kind, tool, cause)
     # Once a worker has ended, its open calls are forgotten, but they were counted.
     unannounced = not call and not worker.state.ending and not worker.state.inferred_ending
     cost = ended.cost_micro_usd
@@ -99,7 +98,7 @@ def tool_ended(world: World, worker: Worker, admitted: Admitted) -> Entry:
 def model_started(world: World, worker: Worker, admitted: Admitted) -> Entry:
     started = admitted.event.progress.model_started
     entry = record_event(world, worker, admitted, "worker_model_started")
-    _open(world, worker, started.call_id, entry).model = started.model
+    _open(world, worker, admitted, started.call_id, entry).model = started.model
     return entry
 
 
@@ -137,9 +136,9 @@ def _charge(world: World, worker: Worker, amount: Totals, entry: Entry) -> None:
     budgets.check(world, worker, entry.position)
 
 
-def _open(world: World, worker: Worker, call_id: str, entry: Entry) -> Call:
+def _open(world: World, worker: Worker, admitted: Admitted, call_id: str, entry: Entry) -> Call:
     state, now = worker.state, world.now.steady
-    call = Call(entry.position, entry.record.time_us, now, now)
+    call = Call(entry.position, admitted.sent_at or world.now.wall, now, now)
     state.open_call(call_id, call)
     return call
 
@@ -154,5 +153,5 @@ def _close(
     state.holds.pop(call_id, None)
     call = state.calls.pop(call_id, None)
     if call and not ended.duration_us:
-        ended.duration_us = max(0, (admitted.event.time_us or world.now.wall) - call.sent_at)
+        ended.duration_us = max(0, (admitted.sent_at or world.now.wall) - call.sent_at)
     return call

@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import msgspec
 
@@ -27,6 +28,13 @@ class Admitted(msgspec.Struct, gc=False):
     sender: tuple[str, str, str]
     # The name of the innermost oneof field: "tool_started", "result", "request" and so on.
     detail: str
+    # That field's message.
+    body: Any
+    # From the event's envelope, which is costly to read twice and is stripped for storing.
+    attempt: str = ""
+    seq: int = 0
+    key: str = ""
+    sent_at: int = 0
     # A non-zero 64-bit keyed hash: of tool, arguments and context digest for a call's start or a
     # permit, and of the result or error for a call's end. 0 for other events.
     fingerprint: int = 0

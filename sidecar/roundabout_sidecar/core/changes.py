@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from roundabout.v1 import record_pb2, state_pb2
+from roundabout.v1 import event_pb2, record_pb2, state_pb2
 from roundabout_sidecar.core.state import DocumentState
 from roundabout_sidecar.core.tree import Owner, Run, Worker
 
@@ -12,15 +12,28 @@ from roundabout_sidecar.core.tree import Owner, Run, Worker
 class Entry(msgspec.Struct, gc=False):
     """A new record, with the fields that are read most kept out of protobuf's slower reach."""
 
-    record: record_pb2.Record
     position: int
     type: str
     tool: str
     run: Run
     worker: Worker | None
     previous: int = 0
-    # Its size in bytes, known once it is stored.
-    size: int = 0
+    # Set if the record is a worker's own word.
+    event: event_pb2.Event | None = None
+    # The record has one form or both. Until it is sealed, `parsed` may change and so comes first.
+    body: bytes = b""
+    parsed: record_pb2.Record | None = None
+
+    @property
+    def record(self) -> record_pb2.Record:
+        if self.parsed is None:
+            self.parsed = record_pb2.Record.FromString(self.body)
+        return self.parsed
+
+    def seal(self) -> bytes:
+        if self.parsed is not None:
+            self.body = self.parsed.SerializeToString()
+        return self.body
 
 
 @dataclass

@@ -50,9 +50,9 @@ def rejection(refused: Refused) -> Receipt:
 
 def apply(world: World, admitted: Admitted, link: int = 0) -> Receipt:
     """Apply one event, heard on the stream numbered `link` or on none."""
-    event, detail = admitted.event, admitted.detail
+    detail, attempt, seq, key = admitted.detail, admitted.attempt, admitted.seq, admitted.key
     worker = world.worker(admitted.sender)
-    state, attempt, seq, key = worker.state, event.attempt, event.seq, event.idempotency_key
+    state = worker.state
     repeated = bool(key) and (event_key(key), state.key) in world.keys
     # An attempt that was at home on another node begins anew here.
     other_attempt = bool(attempt) and (attempt != state.attempt or state.foreign)
@@ -78,7 +78,7 @@ def apply(world: World, admitted: Admitted, link: int = 0) -> Receipt:
             links.attach(world, worker, link)
         else:
             if other_attempt or not state.attempts:
-                starts.start_unannounced(world, worker, event)
+                starts.start_unannounced(world, worker, admitted)
             elif state.ending and detail not in ("result", "failed"):
                 starts.revive(world, worker)
             if link > worker.link:
@@ -136,7 +136,7 @@ def resume(
             return
         if earlier.ByteSize():
             event = event_pb2.Event(attempt=attempt, progress=event_pb2.Progress(omitted=earlier))
-            apply(world, Admitted(event, identity, "omitted"), link)
+            apply(world, Admitted(event, identity, "omitted", earlier, attempt), link)
         for admitted in rest:
             apply(world, admitted, link)
     if attempt == state.attempt:

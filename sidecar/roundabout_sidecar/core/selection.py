@@ -92,7 +92,7 @@ class Viewpoint:
             (ref.owner or scope.owner, ref.run_id or scope.run_id, ref.worker_id)
             for ref in scope.workers
         ]
-        self._covers_all = not (self.roots or self.owner or self.run_id) and selection.depth < 0
+        self.covers_all = not (self.roots or self.owner or self.run_id) and selection.depth < 0
         self._places: dict[str, list[tuple[str, str]]] = {}
         for owner, run_id, worker_id in self.roots:
             self._places.setdefault(worker_id, []).append((owner, run_id))
@@ -119,7 +119,7 @@ class Viewpoint:
         return self.selection.wants(record.type, record.tool) and self.covers(record)
 
     def covers(self, record: record_pb2.Record) -> bool:
-        if self._covers_all:
+        if self.covers_all:
             return True
         if not record.worker_id and self.roots:
             # A record about a whole run concerns whoever watches any part of it.

@@ -24,7 +24,7 @@ def start(world: World, worker: Worker, admitted: Admitted, *, new_attempt: bool
         parent = world.worker((state.owner, state.run_id, started.parent_id))
         check_parent(worker, parent, "progress.started.parent_id")
     if new_attempt:
-        _begin_attempt(world, worker, admitted.event)
+        _begin_attempt(world, worker, admitted)
     state.start_limits = terms.limits_from(started.limits)
     state.start_grants = terms.grants_from(started)
     state.subscription = started.subscription.SerializeToString()
@@ -36,14 +36,14 @@ def start(world: World, worker: Worker, admitted: Admitted, *, new_attempt: bool
     return entry
 
 
-def start_unannounced(world: World, worker: Worker, event: event_pb2.Event) -> None:
+def start_unannounced(world: World, worker: Worker, first: Admitted) -> None:
     """Open an attempt whose first event is not its start."""
-    _begin_attempt(world, worker, event)
+    _begin_attempt(world, worker, first)
     place(world, worker, None)
-    stand_in = event_pb2.Event(attempt=event.attempt)
+    stand_in = event_pb2.Event(attempt=first.attempt)
     stand_in.progress.started.SetInParent()
     entry = world.append(
-        worker, "worker_started", cause=worker.state.spawn, time_us=event.time_us, event=stand_in
+        worker, "worker_started", cause=worker.state.spawn, time_us=first.sent_at, event=stand_in
     )
     _enforce(world, worker, entry)
 
@@ -127,7 +127,7 @@ def retire_attempt(world: World, worker: Worker) -> None:
     worker.lost_from, worker.calm_until = NEVER, 0
 
 
-def _begin_attempt(world: World, worker: Worker, event: event_pb2.Event) -> None:
+def _begin_attempt(world: World, worker: Worker, first: Admitted) -> None:
     state = worker.state
     if not state.live:
         _check_capacity(world)
@@ -138,12 +138,12 @@ def _begin_attempt(world: World, worker: Worker, event: event_pb2.Event) -> None
     if state.attempts:
         state.inferred_ending = 0
     retire_attempt(world, worker)
-    state.past_attempts.pop(event.attempt, None)
+    state.past_attempts.pop(first.attempt, None)
     state.home, state.homed_at = "", world.now.wall
     state.attempts += 1
-    state.attempt, state.seq, state.streamed, state.ending = event.attempt, 0, False, None
+    state.attempt, state.seq, state.streamed, state.ending = first.attempt, 0, False, None
     state.started = state.active = world.now.steady
-    state.started_at = event.time_us or world.now.wall
+    state.started_at = first.sent_at or world.now.wall
     for kept in (state.cancel, *state.inbox.values()):
         if kept:
             kept.state, kept.issued, kept.overdue = inbox.ISSUED, world.now.steady, False

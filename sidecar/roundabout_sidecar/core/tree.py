@@ -48,6 +48,7 @@ class Worker:
         "rules",
         "run",
         "selection",
+        "stamp",
         "state",
         "wake",
     )
@@ -62,6 +63,8 @@ class Worker:
         self.ancestors: tuple[Worker, ...] = ()
         self.ancestor_ids: tuple[str, ...] = ()
         self.children: dict[str, Worker] = {}
+        # The fields that are the same in the records of all its events, serialised when needed.
+        self.stamp = b""
         self.grants: frozenset[str] | None = None
         # The number of the stream that carries it, or 0; and when being without one makes it lost.
         self.link = 0
@@ -90,6 +93,7 @@ class Worker:
         parent.children[self.state.id] = self
         self.ancestors = (parent, *parent.ancestors)
         self.ancestor_ids = (parent.state.id, *parent.ancestor_ids)
+        self.stamp = b""
         for child in list(self.children.values()):
             child.hang_from(self)
 

@@ -113,9 +113,7 @@ class World:
         """Add a record about a worker, and deliver it to those in its line who subscribe to it."""
         entry = self._entry(worker.run, worker, kind, tool, actor, fields)
         self.touch(worker)
-        if worker.ancestors or actor != WORKER:
-            own = actor == WORKER or "command" in fields or "status" in fields
-            self.route(worker, entry, news=not own)
+        self.route(worker, entry, news="command" not in fields and "status" not in fields)
         return entry
 
     def route(self, worker: Worker, entry: Entry, *, news: bool) -> None:
@@ -144,24 +142,27 @@ class World:
         actor: str,
         fields: dict[str, Any],
     ) -> Entry:
-        self.position += 1
-        wall = self.now.wall
-        if not run.state.opened_at:
-            run.state.opened_at = wall
-            self.changes.runs[run] = None
-        record = Record(**fields)
+        entry = self.next_entry(run, worker, kind, tool)
+        record = entry.parsed = Record(**fields)
         record.position, record.type, record.actor, record.tool = self.position, kind, actor, tool
         record.owner, record.run_id = run.state.owner, run.state.id
-        record.received_at_us = wall
-        if not (fields and record.time_us):
-            record.time_us = wall
-        entry = Entry(record, self.position, kind, tool, run, worker)
+        record.received_at_us = self.now.wall
+        record.time_us = record.time_us or self.now.wall
+        if worker:
+            record.worker_id = worker.state.id
+            record.ancestors.extend(worker.ancestor_ids)
+        return entry
+
+    def next_entry(self, run: Run, worker: Worker | None, kind: str, tool: str) -> Entry:
+        """Take the next place in the log. The caller gives the entry its record."""
+        position = self.position = self.position + 1
+        if not run.state.opened_at:
+            run.state.opened_at = self.now.wall
+            self.changes.runs[run] = None
+        entry = Entry(position, kind, tool, run, worker)
         if worker:
             state = worker.state
-            record.worker_id = state.id
-            entry.previous, state.last_record = state.last_record, self.position
-            if worker.ancestors:
-                record.ancestors.extend(worker.ancestor_ids)
+            entry.previous, state.last_record = state.last_record, position
         self.changes.entries.append(entry)
         return entry
 
@@ -173,9 +174,13 @@ class World:
 
     def append_foreign(self, run: Run, worker: Worker | None, record: Record) -> Entry:
         """Add a record that another log made, as it is but for its position."""
-        entry = self._entry(run, worker, record.type, record.tool, record.actor, {})
-        entry.record.CopyFrom(record)
-        entry.record.position = entry.position
+        entry = self.next_entry(run, worker, record.type, record.tool)
+        kept = entry.record
+        kept.CopyFrom(record)
+        kept.position = entry.position
+        # Whoever issues a command chooses its actor, so the actor alone does not tell.
+        if kept.actor == WORKER and kept.HasField("event"):
+            entry.event = kept.event
         if worker:
             self.touch(worker)
         return entry

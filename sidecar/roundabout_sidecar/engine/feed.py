@@ -6,7 +6,6 @@ from typing import Generic, TypeVar
 
 from google.protobuf.message import Message
 
-from roundabout.v1.record_pb2 import Record
 from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.store.records import PAGE_BYTES, Page
 
@@ -15,7 +14,7 @@ M = TypeVar("M", bound=Message)
 
 _QUEUE_BYTES = 2 * PAGE_BYTES
 # What a queued record costs in memory beyond its bytes.
-_RECORD_OVERHEAD = 512
+_RECORD_OVERHEAD = 160
 
 
 class Feed(Generic[K]):
@@ -23,7 +22,7 @@ class Feed(Generic[K]):
 
     def __init__(self, backlog: Callable[[K, int, int], Awaitable[Page]]) -> None:
         self._backlog = backlog
-        self._queue: deque[tuple[K, Record]] = deque()
+        self._queue: deque[tuple[K, int, bytes]] = deque()
         self._queued_bytes = 0
         self._served: dict[K, int] = {}
         # Recipients that are reading the log, and the position that each must reach.
@@ -49,16 +48,17 @@ class Feed(Generic[K]):
         if recipient in self._behind:
             self._behind[recipient] = max(entry.position, self._behind[recipient])
         elif entry.position > self._served[recipient]:
-            self._queue.append((recipient, entry.record))
-            self._queued_bytes += entry.size + _RECORD_OVERHEAD
+            self._queue.append((recipient, entry.position, entry.body))
+            self._queued_bytes += len(entry.body) + _RECORD_OVERHEAD
             if self._queued_bytes > _QUEUE_BYTES:
-                for each, record in self._drain():
-                    self._behind[each] = max(record.position, self._behind.get(each, 0))
+                for each, position, _ in self._drain():
+                    self._behind[each] = max(position, self._behind.get(each, 0))
 
-    async def take(self) -> list[tuple[K, Record]]:
+    async def take(self) -> list[tuple[K, int, bytes]]:
+        """Serialised records, each with its recipient and its position."""
         if self._queue:
             taken = self._drain()
-            self._served.update({each: last.position for each, last in dict(taken).items()})
+            self._served.update({each: position for each, position, _ in taken})
             return taken
         recipient, latest = next(iter(self._behind.items()))
         page = await self._backlog(recipient, self._served[recipient], latest)
@@ -68,9 +68,9 @@ class Feed(Generic[K]):
         # Going to the back of the line lets the others have a turn.
         if (latest := self._behind.pop(recipient)) > page.reached:
             self._behind[recipient] = latest
-        return [(recipient, record) for record in page.records]
+        return [(recipient, each.position, each.SerializeToString()) for each in page.records]
 
-    def _drain(self) -> list[tuple[K, Record]]:
+    def _drain(self) -> list[tuple[K, int, bytes]]:
         taken = [item for item in self._queue if item[0] in self._served]
         self._queue.clear()
         self._queued_bytes = 0

@@ -61,17 +61,16 @@ def needs_of(items: Iterable[Admitted | Refused]) -> Needs:
     for item in items:
         if isinstance(item, Refused):
             continue
-        event = item.event
-        owner, run_id, _ = identity = item.sender
+        identity, detail = item.sender, item.detail
         needs.workers.add(identity)
-        if event.idempotency_key:
-            needs.keys.append((events.event_key(event.idempotency_key), identity))
-        if item.detail == "started" and event.progress.started.parent_id:
-            needs.workers.add((owner, run_id, event.progress.started.parent_id))
-        elif item.detail == "spawned":
-            needs.workers.add((owner, run_id, event.progress.spawned.child_id))
-        elif item.detail == "document_proposal":
-            needs.documents.add((owner, run_id, event.progress.document_proposal.document))
+        if item.key:
+            needs.keys.append((events.event_key(item.key), identity))
+        if detail == "started" and item.body.parent_id:
+            needs.workers.add((*identity[:2], item.body.parent_id))
+        elif detail == "spawned":
+            needs.workers.add((*identity[:2], item.body.child_id))
+        elif detail == "document_proposal":
+            needs.documents.add((*identity[:2], item.body.document))
     return needs
 
 

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 
 from roundabout.v1 import service_pb2, state_pb2
 from roundabout.v1.service_pb2 import MonitorResponse
+from roundabout_sidecar.core import splice
 from roundabout_sidecar.core.changes import Changes, Entry
 from roundabout_sidecar.core.errors import UNAVAILABLE, Refused
 from roundabout_sidecar.core.policy import micros
@@ -22,6 +23,7 @@ from roundabout_sidecar.store.pool import Connection
 
 _SHORTEST_CHECK_IN = 50_000
 _UNSENT_REPLIES = 16
+_RECORDS_FIELD = service_pb2.Records.RECORDS_FIELD_NUMBER
 _OTHER_LOG = service_pb2.Gap(
     reason=service_pb2.GAP_REASON_OTHER_LOG, message="the cursor comes from another log"
 )
@@ -56,9 +58,9 @@ class Monitor:
 
     def offer(self, entries: list[Entry]) -> None:
         if self._following:
-            view, offer = self.view, self._feed.offer
+            view, wants, offer = self.view, self.view.selection.wants, self._feed.offer
             for entry in entries:
-                if view.selection.wants(entry.type, entry.tool) and view.covers(entry.record):
+                if wants(entry.type, entry.tool) and (view.covers_all or view.covers(entry.record)):
                     offer(None, entry)
             if self._feed:
                 self._ready.set()
@@ -109,7 +111,9 @@ class Monitor:
             self._feed, self._following = Feed(self._backlog), False
             return [MonitorResponse(gap=_TRIMMED), *await self._opening("")]
         frame = MonitorResponse(cursor=self._cursor())
-        frame.records.records.extend([record for _, record in taken])
+        frame.records.MergeFromString(
+            b"".join([splice.opening(_RECORDS_FIELD, len(body)) + body for _, _, body in taken])
+        )
         self.view.selection.shape(frame.records.records)
         return [frame] if taken else []
 

@@ -118,7 +118,7 @@ class Stream(Source):
             standing = [
                 item
                 for item in await self._admit_standing(each)
-                if item.sender == identity and item.event.attempt == each.attempt
+                if item.sender == identity and item.attempt == each.attempt
             ]
             resumed.append((identity, each.attempt, standing, each.earlier))
             needs.workers |= needs_of(standing).workers | {identity}
@@ -192,11 +192,12 @@ class Stream(Source):
         self._room.set()
         return frames
 
-    def _delivery(self, to: _Carried, record: record_pb2.Record) -> service_pb2.Delivery | None:
+    def _delivery(self, to: _Carried, position: int, body: bytes) -> service_pb2.Delivery | None:
         if to not in self._selections:
             return None
-        cursor = cursors.make(self._writer.log_id, record.position)
-        delivery = service_pb2.Delivery(recipient=ref_of(to.identity), record=record, cursor=cursor)
+        cursor = cursors.make(self._writer.log_id, position)
+        delivery = service_pb2.Delivery(recipient=ref_of(to.identity), cursor=cursor)
+        delivery.record.MergeFromString(body)
         self._selections[to].shape([delivery.record])
         return delivery
 

@@ -1,7 +1,7 @@
 """The treatment of each sort of field: checked, redacted and bounded, in place."""
 
+import functools
 import hashlib
-from collections.abc import Callable
 from typing import Any
 
 from google.protobuf.message import Message
@@ -57,23 +57,31 @@ def require(message: Message, path: str, name: str) -> None:
         raise Refused(INVALID, "is required", path + name)
 
 
+@functools.lru_cache(maxsize=256)
+def _heading(first: str, second: str) -> bytes:
+    return f"{len(first)} {len(second)} {first}{second}".encode()
+
+
 class Fields:
     """Treats the fields of one message, and keeps account. A `path` is empty or ends in a dot."""
 
-    __slots__ = ("_hash", "_redactor", "cuts", "fingerprint", "redactions", "tone")
+    __slots__ = ("_hasher", "_redactor", "cuts", "fingerprint", "redactions", "tone")
 
-    def __init__(self, redactor: Redactor, keyed_hash: Callable[[bytes], int]) -> None:
+    def __init__(self, redactor: Redactor, keyed_hasher: hashlib.blake2b) -> None:
         self._redactor = redactor
-        self._hash = keyed_hash
+        self._hasher = keyed_hasher
         self.redactions: dict[str, int] = {}
         self.cuts: list[record_pb2.Cut] = []
         self.fingerprint = 0
         self.tone = Tone.PLAIN
 
+    def hash(self, data: bytes) -> int:
+        hasher = self._hasher.copy()
+        hasher.update(data)
+        return int.from_bytes(hasher.digest()) or 1
+
     def take_fingerprint(self, first: str, second: str, payload: bytes) -> None:
-        self.fingerprint = self._hash(
-            f"{len(first)} {len(second)} {first}{second}".encode() + payload
-        )
+        self.fingerprint = self.hash(_heading(first, second) + payload)
 
     def name(self, message: Message, path: str, name: str, required: bool = False) -> str:
         """Short text that is matched against other text. Returns it as it arrived."""
@@ -98,7 +106,7 @@ class Fields:
         if redacted is data:
             return value
         # The hash keeps different names different, so that calls still pair up.
-        return f"{MASK}{self._hash(data):016x}"
+        return f"{MASK}{self.hash(data):016x}"
 
     def text(self, message: Message, path: str, name: str, limit: int = TEXT_BYTES) -> None:
         value = getattr(message, name)

@@ -44,11 +44,13 @@ class Intake:
         }
         # Hashing the key first admits one of any length.
         self._hasher = hashlib.blake2b(key=hashlib.blake2b(key).digest(), digest_size=8)
-        self.key_id: int = self._hash(b"key id") >> 32 or 1
+        self.key_id: int = self.fields().hash(b"key id") >> 32 or 1
 
     def admit(self, event: event_pb2.Event) -> Admitted:
         event.DiscardUnknownFields()
-        sender = _check_envelope(event)
+        attempt, seq, sent_at = event.attempt, event.seq, event.time_us
+        sender = _checked_sender(event.owner, event.run_id, event.worker_id, attempt)
+        _check_numbers(attempt, seq, sent_at)
         detail: str | None = event.WhichOneof("kind")
         if detail == "progress":
             progress = event.progress
@@ -62,9 +64,10 @@ class Intake:
             raise Refused(INVALID, "needs progress, result, failed or request", "kind")
         else:
             body = getattr(event, detail)
-        fields = self.fields()
-        if event.idempotency_key:
+        fields = Fields(self._redactor, self._hasher)
+        if key := event.idempotency_key:
             fields.name(event, "", "idempotency_key")
+            key = event.idempotency_key
         handler, path = details.DETAILS[detail]
         handler(fields, body, path)
         preview = ""
@@ -76,6 +79,11 @@ class Intake:
             event,
             sender,
             detail,
+            body,
+            attempt,
+            seq,
+            key,
+            sent_at,
             fields.fingerprint,
             preview,
             fields.redactions or None,
@@ -126,12 +134,7 @@ class Intake:
         details.admit_omitted(self.fields(), omitted, "earlier.")
 
     def fields(self) -> Fields:
-        return Fields(self._redactor, self._hash)
-
-    def _hash(self, data: bytes) -> int:
-        hasher = self._hasher.copy()
-        hasher.update(data)
-        return int.from_bytes(hasher.digest()) or 1
+        return Fields(self._redactor, self._hasher)
 
     def _preview(self, call: event_pb2.ToolStarted | event_pb2.Permit) -> str:
         shown: Sequence[str] | None = self._previews.get(call.tool) if self._previews else None
@@ -163,16 +166,13 @@ def _make_failure_of(progress: event_pb2.Progress, completed: event_pb2.ToolComp
     return True
 
 
-def _check_envelope(event: event_pb2.Event) -> tuple[str, str, str]:
-    attempt, seq = event.attempt, event.seq
-    sender = _checked_sender(event.owner, event.run_id, event.worker_id, attempt)
+def _check_numbers(attempt: str, seq: int, sent_at: int) -> None:
     if seq > _MAX_INT64:
         raise Refused(INVALID, "must be below 2**63", "seq")
     if seq and not attempt:
         raise Refused(INVALID, "needs an attempt", "seq")
-    if not 0 <= event.time_us <= LATEST_TIME_US:
+    if not 0 <= sent_at <= LATEST_TIME_US:
         raise Refused(INVALID, "must be microseconds since 1970, before the year 9999", "time_us")
-    return sender
 
 
 @functools.lru_cache(maxsize=4096)

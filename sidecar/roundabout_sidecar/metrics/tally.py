@@ -68,21 +68,20 @@ class Tally:
     def add(self, entries: Sequence[Entry]) -> None:
         events, handlers = self.events, self._handlers
         for entry in entries:
-            record = entry.record
-            # Whoever issues a command chooses its actor, so the actor alone does not tell.
-            if record.actor == "worker" and record.HasField("event"):
-                events[_EVENT_KINDS.get(entry.type, "progress")] += 1
-            if handler := handlers.get(entry.type):
-                handler(entry)
+            kind, event = entry.type, entry.event
+            if event is not None:
+                events[_EVENT_KINDS.get(kind, "progress")] += 1
+            if handler := handlers.get(kind):
+                handler(entry, entry.record.event if event is None else event)
 
-    def _tool_completed(self, entry: Entry) -> None:
-        end = entry.record.event.progress.tool_completed
+    def _tool_completed(self, entry: Entry, event: event_pb2.Event) -> None:
+        end = event.progress.tool_completed
         self._calls_of(entry.tool).succeeded += 1
         self.tool_seconds.add(end.duration_us / 1e6)
         self.cost_micro_usd += end.cost_micro_usd
 
-    def _tool_failed(self, entry: Entry) -> None:
-        end = entry.record.event.progress.tool_failed
+    def _tool_failed(self, entry: Entry, event: event_pb2.Event) -> None:
+        end = event.progress.tool_failed
         self._calls_of(entry.tool).failed += 1
         self.tool_seconds.add(end.duration_us / 1e6)
         self.cost_micro_usd += end.cost_micro_usd
@@ -96,13 +95,13 @@ class Tally:
         calls = self._calls_by_raw_name[tool] = self.calls.setdefault(label, Calls())
         return calls
 
-    def _model_ended(self, entry: Entry) -> None:
-        usage = entry.record.event.progress.model_ended.usage
+    def _model_ended(self, entry: Entry, event: event_pb2.Event) -> None:
+        usage = event.progress.model_ended.usage
         if self._used(usage) and not usage.HasField("cost_micro_usd"):
             self.unpriced_turns += 1
 
-    def _omitted(self, entry: Entry) -> None:
-        omitted = entry.record.event.progress.omitted
+    def _omitted(self, entry: Entry, event: event_pb2.Event) -> None:
+        omitted = event.progress.omitted
         self.omitted_events += omitted.events
         self.calls[OTHER].succeeded += max(0, omitted.calls - omitted.failed_calls)
         self.calls[OTHER].failed += omitted.failed_calls
@@ -123,7 +122,7 @@ class Tally:
         self.cost_micro_usd += usage.cost_micro_usd
         return any(amounts)
 
-    def _ended(self, entry: Entry) -> None:
+    def _ended(self, entry: Entry, event: event_pb2.Event) -> None:
         ending = entry.record.ending
         outcome = _OUTCOMES.get(ending.outcome, "failed")
         # An inferred ending from before a restart is not remembered. Nearly all are failures.
@@ -134,7 +133,7 @@ class Tally:
             if len(self._inferred_outcomes) > _MAX_INFERRED_ENDINGS:
                 del self._inferred_outcomes[next(iter(self._inferred_outcomes))]
 
-    def _alerted(self, entry: Entry) -> None:
+    def _alerted(self, entry: Entry, event: event_pb2.Event) -> None:
         kind = entry.record.alert.kind
         label = kind if kind in _ALERT_KINDS else OTHER
         self.alerts[label] = self.alerts.get(label, 0) + 1

@@ -115,13 +115,19 @@ class Log:
             self._wal_limit = self.folder.size_of("-wal") + _WAL_BYTES_TOLERATED
 
     async def _write(self, changes: Changes, wall: int) -> None:
-        records = []
-        for entry in changes.entries:
-            body = entry.record.SerializeToString()
-            entry.size = len(body)
-            run_key, worker_key = entry.run.state.key, entry.worker.state.key if entry.worker else 0
-            keys = entry.position, run_key, worker_key, entry.previous
-            records.append((*keys, wall, entry.type, body))
+        records = [
+            (
+                entry.position,
+                entry.run.state.key,
+                entry.worker.state.key if entry.worker else 0,
+                entry.previous,
+                wall,
+                entry.type,
+                # sqlite3 looks for an adapter for bytes, though not for a bytearray.
+                bytearray(entry.seal()),
+            )
+            for entry in changes.entries
+        ]
         await self._insert("INSERT INTO records", "?,?,?,?,?,?,?", records)
         if changes.origins:
             run_at = {entry.position: entry.run.state.key for entry in changes.entries}
