@@ -11,8 +11,6 @@ from roundabout_sidecar.core.state import MAX_OPEN_CALLS, Call, Totals
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import World
 
-_ONE_CALL = Totals(calls=1)
-
 
 def note(world: World, worker: Worker, admitted: Admitted) -> Entry:
     state, given = worker.state, admitted.event.progress.note
@@ -67,7 +65,8 @@ def tool_started(world: World, worker: Worker, admitted: Admitted) -> Entry:
         message = f"{guards.outside_grant(worker, tool)}, and was called without a permit"
         guard = record_pb2.Guard(rule="grant", message=message, call_id=call_id)
         world.append(worker, "guard", tool=tool, cause=entry.position, guard=guard)
-    _charge(world, worker, _ONE_CALL, entry)
+    spend.count_call(world, worker)
+    budgets.check(world, worker, entry.position)
     return entry
 
 

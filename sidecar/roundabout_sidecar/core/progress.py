@@ -8,6 +8,8 @@ but never raise one. A new, good result shrinks both.
 import enum
 from typing import NamedTuple
 
+import msgspec
+
 from roundabout_sidecar.core.admitted import Tone
 from roundabout_sidecar.core.state import Meter
 
@@ -61,9 +63,10 @@ class Weights(NamedTuple):
 
 
 WEIGHTS = Weights()
+_WEIGHT_NAMES = {step: step.name.lower() for step in Step}
 
 
-class Seen(NamedTuple):
+class Seen(msgspec.Struct, gc=False):
     step: Step
     # How many calls back the same call and result last came, or 0.
     distance: int = 0
@@ -116,18 +119,20 @@ def weigh(meter: Meter, step: Step, weights: Weights = WEIGHTS) -> float:
     if step == Step.PROGRESS or step == Step.ROUTINE:
         kept = weights.after_progress if step == Step.PROGRESS else weights.after_routine
         if meter.hits or meter.stall:
-            meter.repeats, meter.stall, meter.hits = (
-                round(total * kept, 3) if total > 0.01 else 0
-                for total in (meter.repeats, meter.stall, meter.hits)
-            )
+            meter.repeats, meter.hits = _shrunk(meter.repeats, kept), _shrunk(meter.hits, kept)
+            meter.stall = _shrunk(meter.stall, kept)
         return 0
-    weight: float = getattr(weights, step.name.lower())
+    weight: float = getattr(weights, _WEIGHT_NAMES[step])
     if step < FIRST_REPEAT:
         meter.stall = min(meter.stall + weight, weights.stall_cap)
         return 0
     meter.repeats += weight
     meter.hits += 1
     return meter.repeats + meter.stall if meter.hits > 1 else 0
+
+
+def _shrunk(total: float, kept: float) -> float:
+    return round(total * kept, 3) if total > 0.01 else 0
 
 
 def is_part_of_loop(meter: Meter, call: bytes) -> bool:

@@ -69,6 +69,15 @@ def charge(world: World, worker: Worker, amount: Totals) -> None:
         world.changes.owners[owner] = None
 
 
+def count_call(world: World, worker: Worker) -> None:
+    """What `charge` does for one call, without adding eight zeros at every level."""
+    worker.state.totals.calls += 1
+    worker.state.subtree.calls += 1
+    for ancestor in worker.ancestors:
+        ancestor.state.subtree.calls += 1
+        world.changes.workers[ancestor] = None
+
+
 def add_to_subtrees(world: World, workers: Iterable[Worker], amount: Totals) -> None:
     for worker in workers:
         worker.state.subtree.add(amount)

@@ -30,9 +30,7 @@ encode = msgspec.json.Encoder().encode
 
 def check(data: bytes, field: str) -> tuple[bytes, bytes]:
     """Returns the text, mended if common readers would choke on it, and its canonical form."""
-    if data[0] != _QUOTE and (
-        len(data) > _MAX_TREE_VALUES or data.count(b"[") + data.count(b"{") > MAX_DEPTH
-    ):
+    if data[0] != _QUOTE and (len(data) > _MAX_TREE_VALUES or _openings(data) > MAX_DEPTH):
         outline = _outline(data)
         _check_depth(outline, field)
         if _count_values(outline) > _MAX_TREE_VALUES:
@@ -48,6 +46,11 @@ def check(data: bytes, field: str) -> tuple[bytes, bytes]:
     except ValueError:
         raise Refused(INVALID, "is not strict JSON: it holds NaN or Infinity", field) from None
     return data, _encode_sorted(_decode(data))
+
+
+def _openings(data: bytes) -> int:
+    # Unlike `count`, `replace` leaps from one to the next.
+    return len(data) - len(data.replace(b"[", b"").replace(b"{", b""))
 
 
 def is_sprawling(data: bytes) -> bool:
