@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from roundabout.v1 import state_pb2
+from roundabout_sidecar.core.state import MAX_OPEN_CALLS
 from tests.support.daemon import refusal
 from tests.support.events import Sender
 from tests.support.permits import ask_permit, permit, verdicts
@@ -179,3 +180,10 @@ async def test_allowances_are_carved_from_the_parent_and_what_is_unspent_returns
     await daemon.store(a.usage("m", cost_micro_usd=100_000), a.result())
     [third] = await daemon.store(root.spawned("c", limits=wish))
     assert third.terms.limits.cost_micro_usd == 500_000
+
+
+async def test_calls_beyond_those_that_are_tracked_count_once(daemon):
+    worker, calls = Sender(), [f"c{n}" for n in range(MAX_OPEN_CALLS + 44)]
+    await daemon.store(worker.started(), *map(worker.tool_started, calls))
+    await daemon.store(*(worker.tool_completed(call, call) for call in [*calls, "never started"]))
+    assert (await daemon.worker(worker)).totals.calls == len(calls) + 1

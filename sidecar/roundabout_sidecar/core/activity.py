@@ -83,8 +83,7 @@ def tool_ended(world: World, worker: Worker, admitted: Admitted) -> Entry:
     kind = "worker_tool_failed" if failed else "worker_tool_completed"
     cause = call.position if call else 0
     entry = record_event(world, worker, admitted, kind, tool, cause)
-    # Once a worker has ended, its open calls are forgotten, but they were counted.
-    unannounced = not call and not worker.state.ending and not worker.state.inferred_ending
+    unannounced = not call and not worker.state.end_untracked_call()
     cost = ended.cost_micro_usd
     if failed or cost or unannounced:
         amount = Totals(cost=cost, calls=int(unannounced), failed_calls=int(failed))

@@ -69,7 +69,7 @@ def wind_down(world: World, worker: Worker) -> list[str]:
     requests.withdraw_all(world, worker)
     inbox.drop(worker, "answer", "revoke")
     state.calls, state.holds, state.selections, state.idle = {}, {}, {}, False
-    state.meter, state.waits = Meter(), 0
+    state.meter, state.waits, state.untracked_calls = Meter(), 0, 0
     return unfinished
 
 

@@ -152,7 +152,8 @@ def project_work(world: World, worker: Worker, record: record_pb2.Record) -> Non
             state.open_call(progress.tool_started.call_id, call)
         case "worker_tool_completed" | "worker_tool_failed":
             call_id = progress.tool_completed.call_id or progress.tool_failed.call_id
-            announced = bool(state.calls.pop(call_id, None) or state.ending or record.origin_cause)
+            was_open = state.calls.pop(call_id, None) or state.end_untracked_call()
+            announced = bool(was_open or record.origin_cause)
     add_spend(world, worker, record.origin_log, spend_of(record, announced=announced))
 
 

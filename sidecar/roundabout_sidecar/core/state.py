@@ -229,6 +229,7 @@ class WorkerState(Stored):
     selections: dict[str, int] = {}
 
     calls: dict[str, Call] = {}
+    untracked_calls: int = 0
     holds: dict[str, Hold] = {}
     requests: dict[str, Request] = {}
     # The verdicts of the last few requests, to tell a late answerer what happened.
@@ -244,7 +245,15 @@ class WorkerState(Stored):
         if not self.ending:
             self.calls[call_id] = call
             if len(self.calls) > MAX_OPEN_CALLS:
-                del self.calls[next(iter(self.calls))]
+                self.untracked_calls += bool(self.calls.pop(next(iter(self.calls))).tool)
+
+    def end_untracked_call(self) -> bool:
+        """A tool call that is not open has ended. Returns whether its start was counted."""
+        if self.untracked_calls:
+            self.untracked_calls -= 1
+            return True
+        # Once a worker has ended, its open calls are forgotten.
+        return bool(self.ending or self.inferred_ending)
 
     @property
     def known(self) -> bool:
