@@ -150,3 +150,18 @@ async def test_a_peek_names_ancestors_that_were_linked_after_the_workers_last_re
     await daemon.store(leaf.started(parent_id="mid"), Sender("mid").started(parent_id="root"))
     peeked = await daemon.stub.Peek(service_pb2.PeekRequest(worker=leaf.ref))
     assert peeked.ancestors == ["mid", "root"]
+
+
+async def test_a_crowd_is_pictured_and_checked_in_whole_over_several_frames(daemon):
+    crowd = [Sender(f"w{n}") for n in range(450)]
+    await daemon.store(*(each.started(parent_id="w0" if n else "") for n, each in enumerate(crowd)))
+    monitor, tops = await daemon.monitor(), await daemon.monitor(filter={"depth": 0})
+    assert (len(monitor.picture), list(tops.picture)) == (450, ["w0"])
+
+    await daemon.store(*(each.note() for each in crowd[50:]))
+    await monitor.take(400)
+    await daemon.advance(5)
+    changed = []
+    while len(changed) < 401:
+        changed += [each.worker.ref for each in (await monitor.next("check_in")).reports]
+    assert changed == [each.ref for each in crowd[:1] + crowd[50:]]

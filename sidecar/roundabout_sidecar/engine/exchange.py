@@ -122,7 +122,8 @@ class Exchange:
             skip = _NOT_CONTROL if control else ()
             page = await records.scan(db, after, self.position, skip_types=skip)
             if control:
-                changed = await projections.changed_workers(db, "", "", after, page.reached)
+                keys = await projections.changed(db, "", "", after, page.reached)
+                changed = await projections.with_keys(db, keys)
         parcels: dict[tuple[str, str], Parcel] = {}
 
         def parcel(owner: str, run_id: str) -> Parcel:

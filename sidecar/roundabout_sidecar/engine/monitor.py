@@ -12,11 +12,11 @@ from roundabout_sidecar.core.changes import Changes, Entry
 from roundabout_sidecar.core.errors import UNAVAILABLE, Refused
 from roundabout_sidecar.core.policy import micros
 from roundabout_sidecar.core.selection import DETAILED, SUMMARY
-from roundabout_sidecar.core.state import WorkerState
-from roundabout_sidecar.engine import cursors, lookup
+from roundabout_sidecar.engine import cursors
 from roundabout_sidecar.engine.clock import Alarm, Clock
-from roundabout_sidecar.engine.feed import Feed, framed
+from roundabout_sidecar.engine.feed import Feed
 from roundabout_sidecar.engine.reads import Reads, viewpoint
+from roundabout_sidecar.engine.survey import Survey
 from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.store import projections, records, trim
 from roundabout_sidecar.store.pool import Connection
@@ -44,6 +44,7 @@ class Monitor:
         self._subscribe = subscribe
         self._writer = writer
         self._reads = reads
+        self._survey = Survey(self.view, reads)
         self._clock = clock
         self._feed: Feed[None] = Feed(self._backlog)
         self._following = False
@@ -94,7 +95,7 @@ class Monitor:
             if self._failure:
                 raise self._failure
             if self._check_in_due:
-                for reports in list(framed(await self._check_in())) or [[]]:
+                async for reports in self._check_in():
                     check_in = service_pb2.CheckIn(reports=reports)
                     yield MonitorResponse(check_in=check_in, cursor=self._cursor())
                 self._schedule_check_in()
@@ -139,7 +140,6 @@ class Monitor:
         frames: list[MonitorResponse] = []
         async with self._reads.readers.connection(snapshot=True) as db:
             counters = await projections.counters(db)
-            named = await self._named(db)
             after = cursors.position_in(counters.reach, cursor)
             self._removed_at_opening = await self._last_removed(db)
             if after is None:
@@ -148,8 +148,10 @@ class Monitor:
                 frames.append(MonitorResponse(gap=_TRIMMED))
             if frames or not cursor or after is None:
                 after = counters.position
-                for reports in list(framed(await self._picture(db, named))) or [[]]:
-                    frames.append(MonitorResponse(picture=service_pb2.Picture(reports=reports)))
+                frames += [
+                    MonitorResponse(picture=service_pb2.Picture(reports=reports))
+                    async for reports in self._survey.picture(db)
+                ] or [MonitorResponse()]
                 frames[-1].picture.complete = True
                 frames[-1].cursor = cursors.make(counters.log_id, after)
             else:
@@ -158,38 +160,6 @@ class Monitor:
         self._feed.follow(None, after, self._writer.position)
         self._following = True
         return frames
-
-    async def _named(self, db: Connection) -> list[WorkerState]:
-        found = [await lookup.maybe_worker(db, pattern) for pattern in self.view.roots]
-        return list({state.key: state for state in found if state}.values())
-
-    async def _picture(self, db: Connection, named: list[WorkerState]) -> list[state_pb2.Report]:
-        view = self.view
-        if view.roots:
-            states = await projections.subtrees(db, (state.key for state in named))
-        else:
-            states = await projections.list_workers(
-                db, view.owner, view.run_id, finished=bool(view.run_id)
-            )
-        named_keys = {state.key for state in named}
-        return [
-            await self._reads.full_report(db, state)
-            if state.key in named_keys
-            else self._reads.report(state)
-            for state in self._within_depth(states)
-        ]
-
-    def _within_depth(self, states: list[WorkerState]) -> Iterator[WorkerState]:
-        view = self.view
-        parents = {(state.owner, state.run_id, state.id): state.parent_id for state in states}
-        for state in states:
-            lineage = [state.id]
-            while parent_id := parents.get((state.owner, state.run_id, lineage[-1])):
-                lineage.append(parent_id)
-            depth = view.depth_of(state.owner, state.run_id, lineage)
-            wanted = depth is not None and (view.selection.reaches(depth) or state.requests)
-            if wanted and state.known:
-                yield state
 
     def _schedule_check_in(self) -> None:
         self._check_in_due = False
@@ -203,17 +173,18 @@ class Monitor:
         self._check_in_due = True
         self._ready.set()
 
-    async def _check_in(self) -> list[state_pb2.Report]:
-        view, reads = self.view, self._reads
-        if not view.roots and self._checked_in_at >= self._writer.position:
-            return []
-        async with reads.readers.connection(snapshot=True) as db:
-            if view.roots:
-                named = await self._named(db)
-                return [await reads.full_report(db, state) for state in named if state.known]
-            after, self._checked_in_at = self._checked_in_at, self._writer.position
-            changed = await projections.changed_workers(db, view.owner, view.run_id, after)
-        return [reads.report(state) for state in self._within_depth(changed)]
+    async def _check_in(self) -> AsyncIterator[list[state_pb2.Report]]:
+        after, self._checked_in_at = self._checked_in_at, self._writer.position
+        quiet = True
+        if self.view.roots or after < self._checked_in_at:
+            survey = self._survey
+            async for reports in (
+                survey.named_workers() if self.view.roots else survey.changes(after)
+            ):
+                quiet = False
+                yield reports
+        if quiet:
+            yield []
 
 
 class Monitors:

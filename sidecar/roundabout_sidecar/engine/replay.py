@@ -1,5 +1,6 @@
 """Recorded events through the live intake and core, on their own clock and with no store."""
 
+import copy
 import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -42,7 +43,8 @@ class Replayer:
         for event in recorded:
             run.pass_time_until(event.time_us)
             try:
-                receipt = events.apply(run.world, self._intake.admit(event))
+                # Both intake and the core change the event that they are given.
+                receipt = events.apply(run.world, self._intake.admit(copy.deepcopy(event)))
             except Refused as refused:
                 receipt = events.rejection(refused)
             if receipt.status == events.REJECTED:

@@ -42,6 +42,7 @@ class Pool:
         self._turns = asyncio.Semaphore(size)
         self._idle: list[aiosqlite.Connection] = []
         self._all: list[aiosqlite.Connection] = []
+        self._closed = False
 
     @contextlib.asynccontextmanager
     async def connection(self, *, snapshot: bool = False) -> AsyncIterator[Connection]:
@@ -64,10 +65,15 @@ class Pool:
             db = await aiosqlite.connect(self._uri, uri=True, isolation_level=None)
         except sqlite3.Error as error:
             raise Refused(UNAVAILABLE, f"the database cannot be read: {error}") from error
+        if self._closed:
+            # Left open, its thread would keep the process from exiting.
+            await db.close()
+            raise Refused(UNAVAILABLE, "the sidecar is stopping")
         self._all.append(db)
         await db.execute_fetchall("PRAGMA temp_store = MEMORY")
         return db
 
     async def close(self) -> None:
+        self._closed = True
         for db in self._all:
             await db.close()

@@ -1,6 +1,6 @@
 """Reading the stored state of workers, runs, owners and documents."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -10,6 +10,10 @@ from roundabout_sidecar.core.tree import Identity
 from roundabout_sidecar.store.pool import Connection, json_list
 
 T = TypeVar("T")
+Outline = dict[int, tuple[str, int]]
+"""By key, each of some workers' id and its parent's key: enough to choose which states to read."""
+
+_PAGE_WORKERS = 200
 
 # Both take owner and run id, where empty matches any.
 _RUNS_IN_SCOPE = "SELECT key FROM runs WHERE id = :run_id AND :owner IN ('', owner)"
@@ -160,27 +164,50 @@ async def workers_with_key(db: Connection, key: str) -> list[WorkerState]:
     return await _workers(db, "key IN (SELECT worker FROM keys WHERE key = :key)", key=key)
 
 
-async def list_workers(
-    db: Connection, owner: str, run_id: str, *, finished: bool, after: int = 0, limit: int = -1
-) -> list[WorkerState]:
+async def with_keys(db: Connection, keys: Iterable[int]) -> list[WorkerState]:
+    return await _workers(db, "key IN (SELECT value FROM json_each(:keys))", keys=json_list(keys))
+
+
+def _listed(owner: str, run_id: str, finished: bool) -> str:
     which = "live IS NOT NULL" if finished else "live"
-    condition = f"{which} AND key > :after AND {scope_condition('run', owner, run_id)}"
+    return f"{which} AND {scope_condition('run', owner, run_id)}"
+
+
+async def list_workers(
+    db: Connection, owner: str, run_id: str, *, finished: bool, after: int, limit: int
+) -> list[WorkerState]:
+    condition = f"{_listed(owner, run_id, finished)} AND key > :after"
     return await _workers(db, condition, limit, owner=owner, run_id=run_id, after=after)
 
 
-async def subtrees(db: Connection, root_keys: Iterable[int]) -> list[WorkerState]:
+async def _outline(db: Connection, condition: str, **parameters: object) -> Outline:
+    sql = f"SELECT group_concat(json_array(key, id, parent)) FROM workers WHERE {condition}"
+    rows = decode(tuple[int, str, int], await db.value(sql, **parameters))
+    return {key: (worker_id, parent) for key, worker_id, parent in rows}
+
+
+def pages_of(outline: Outline) -> Iterator[list[int]]:
+    keys = sorted(outline)
+    return (keys[at : at + _PAGE_WORKERS] for at in range(0, len(keys), _PAGE_WORKERS))
+
+
+async def in_scope(db: Connection, owner: str, run_id: str, *, finished: bool) -> Outline:
+    return await _outline(db, _listed(owner, run_id, finished), owner=owner, run_id=run_id)
+
+
+async def subtrees(db: Connection, root_keys: Iterable[int]) -> Outline:
     condition = """key IN (
         WITH RECURSIVE below(run, key) AS (
           SELECT run, key FROM workers WHERE key IN (SELECT value FROM json_each(:roots))
           UNION SELECT workers.run, workers.key FROM below
                 JOIN workers ON workers.run = below.run AND workers.parent = below.key)
         SELECT key FROM below)"""
-    return await _workers(db, condition, roots=json_list(root_keys))
+    return await _outline(db, condition, roots=json_list(root_keys))
 
 
-async def changed_workers(
+async def changed(
     db: Connection, owner: str, run_id: str, after: int, upto: int = 2**63 - 1
-) -> list[WorkerState]:
+) -> Outline:
     """Those with a record in that stretch, and their ancestors, whose totals move with them."""
     condition = f"""key IN (
         WITH RECURSIVE line(key) AS (
@@ -188,7 +215,7 @@ async def changed_workers(
           AND {scope_condition("run", owner, run_id)}
           UNION SELECT parent FROM line JOIN workers USING (key))
         SELECT key FROM line)"""
-    return await _workers(db, condition, owner=owner, run_id=run_id, after=after, upto=upto)
+    return await _outline(db, condition, owner=owner, run_id=run_id, after=after, upto=upto)
 
 
 async def mark(db: Connection, name: str) -> int:
