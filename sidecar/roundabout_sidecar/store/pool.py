@@ -48,7 +48,9 @@ class Pool:
     async def connection(self, *, snapshot: bool = False) -> AsyncIterator[Connection]:
         """With `snapshot`, every query sees the same commit."""
         async with self._turns:
-            db = self._idle.pop() if self._idle else await asyncio.shield(self._connect())
+            while not self._idle:
+                await asyncio.shield(self._connect())
+            db = self._idle.pop()
             try:
                 if snapshot:
                     await db.execute_fetchall("BEGIN")
@@ -60,7 +62,7 @@ class Pool:
                 finally:
                     self._idle.append(db)
 
-    async def _connect(self) -> aiosqlite.Connection:
+    async def _connect(self) -> None:
         try:
             db = await aiosqlite.connect(self._uri, uri=True, isolation_level=None)
         except sqlite3.Error as error:
@@ -71,7 +73,7 @@ class Pool:
             raise Refused(UNAVAILABLE, "the sidecar is stopping")
         self._all.append(db)
         await db.execute_fetchall("PRAGMA temp_store = MEMORY")
-        return db
+        self._idle.append(db)
 
     async def close(self) -> None:
         self._closed = True
