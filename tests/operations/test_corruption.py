@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import subprocess
 
+import grpc
 import pytest
 
 from roundabout.v1.service_pb2 import SearchRequest
@@ -14,7 +15,14 @@ from roundabout_sidecar.core.policy import parse_policy
 from roundabout_sidecar.engine.clock import SystemClock
 from roundabout_sidecar.engine.engine import open_engine
 from roundabout_sidecar.store.folder import DataFolder
-from tests.operations.support import STORED, publish, stored_seqs
+from tests.operations.support import (
+    RETRY_LATER,
+    STORED,
+    log_events,
+    log_lines,
+    publish,
+    stored_seqs,
+)
 from tests.support.events import Sender
 from tests.support.process import SidecarProcess, eventually
 
@@ -192,3 +200,29 @@ def test_a_damaged_index_is_built_again_from_the_log(folders, unstarted):
             return index.read_bytes().startswith(b"SQLite")
 
     eventually(rebuilt, timeout=60)
+    assert "index_damaged" in log_events(unstarted)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda data, at: put(data, at // PAGE * PAGE, bytes(PAGE)),
+        lambda data, at: put(data, at - 2, b"\xff" * 20),
+    ],
+)
+def test_damage_met_while_running_is_told_once_and_ends_all_writing(folders, unstarted, change):
+    folder = shutil.copytree(folders / "stopped", unstarted.data_dir)
+    spoil(folder / DATABASE, lambda data: change(data, data.index(b"marrow", len(data) * 3 // 4)))
+    database, worker = (folder / DATABASE).read_bytes(), Sender("w2")
+    # This leaves a commit in the WAL, unless retention has met the damage already.
+    publish(unstarted.start(), worker.started())
+    for _ in range(2):
+        with pytest.raises(grpc.RpcError, match=r"is damaged .* restore a backup"):
+            stored_seqs(unstarted)
+    wal = (folder / WAL).read_bytes()
+    assert publish(unstarted, worker.note()) == [RETRY_LATER]
+    assert "roundabout_storage_ok 0" in unstarted.get("/metrics")
+    assert unstarted.stop() == 0
+    [told] = [line for line in log_lines(unstarted) if line["event"] == "database_damaged"]
+    assert "restore a backup" in told["error"]
+    assert ((folder / DATABASE).read_bytes(), (folder / WAL).read_bytes()) == (database, wal)

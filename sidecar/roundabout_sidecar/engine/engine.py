@@ -51,7 +51,7 @@ async def open_engine(
         store = await Log.open(folder)
         stack.push_async_callback(store.close)
         # The write path has connections of its own, so that commands never wait for a big read.
-        lookups, readers = Pool(folder.database, 2), Pool(folder.database, 3)
+        lookups, readers = Pool(folder, 2), Pool(folder, 3)
         stack.push_async_callback(lookups.close)
         stack.push_async_callback(readers.close)
         writer = Writer(store, lookups, clock, policy)

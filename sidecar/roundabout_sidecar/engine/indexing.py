@@ -57,8 +57,11 @@ class Indexing:
             with index.snapshot(self._folder, self._writer.log_id) as snapshot:
                 return snapshot.progress
 
-        with contextlib.suppress(index.Damaged, sqlite3.Error):
-            return await asyncio.to_thread(read)
+        try:
+            with contextlib.suppress(sqlite3.Error):
+                return await asyncio.to_thread(read)
+        except index.Damaged as damage:
+            self.wake(damage=str(damage))
         return index.Progress()
 
     async def run(self) -> None:
@@ -116,7 +119,7 @@ class Indexing:
             return False
         if self._process and self._process.stdin:
             self._process.stdin.write(b".")
-        elif await self.progress() != await self.goal():
+        elif await self.progress() != await self.goal() and not self._damage:
             await self._start_process()
         return True
 

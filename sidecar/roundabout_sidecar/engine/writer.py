@@ -66,7 +66,7 @@ class Writer:
 
     @property
     def storage_ok(self) -> bool:
-        return self._has_reserve and not self._failing
+        return self._has_reserve and not (self._failing or self._store.folder.damage)
 
     @property
     def reach(self) -> dict[str, int]:

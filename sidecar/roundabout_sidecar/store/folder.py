@@ -2,13 +2,17 @@
 
 import contextlib
 import fcntl
+import logging
 import os
 import re
 import secrets
 import shutil
+import sqlite3
 from pathlib import Path
 
 from roundabout_sidecar.core.errors import SetupError
+
+log = logging.getLogger(__name__)
 
 RESERVE_BYTES = 16 << 20
 _BYTES_TO_OPEN = 1 << 20
@@ -25,6 +29,19 @@ class DataFolder:
         self.key = path / "fingerprint.key"
         self._reserve = path / "reserve"
         self._lock: int | None = None
+        # Once the database is found damaged this says so, and nothing more is written to it.
+        self.damage = ""
+
+    def explain(self, error: Exception) -> str:
+        """What to say about an error from the database. Takes note if it shows damage."""
+        if isinstance(error, sqlite3.Error):
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                return str(error)
+        if not self.damage:
+            self.damage = str(damaged(self.database, str(error)))
+            log.error("database_damaged", extra={"error": self.damage})
+        return self.damage
 
     def lock(self) -> None:
         """Create the folder if need be, and keep other sidecars out until this process ends."""

@@ -33,8 +33,8 @@ _FORK = """BEGIN IMMEDIATE;
 
 
 class StorageError(Exception):
-    def __init__(self, cause: sqlite3.Error) -> None:
-        super().__init__(str(cause))
+    def __init__(self, message: str, cause: sqlite3.Error | None = None) -> None:
+        super().__init__(message)
         code = getattr(cause, "sqlite_errorcode", 0)
         # A quota or a failed sync on a full volume comes as an I/O error.
         self.out_of_space = code & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
@@ -67,7 +67,14 @@ class Log:
         return cls(db, folder)
 
     async def close(self) -> None:
-        await self._db.close()
+        async with contextlib.AsyncExitStack() as stack:
+            if self.folder.damage:
+                # The last connection to close moves the WAL into the file, unless it is read-only.
+                with contextlib.suppress(sqlite3.Error):
+                    uri = f"{self.folder.database.resolve().as_uri()}?mode=ro"
+                    last = await stack.enter_async_context(aiosqlite.connect(uri, uri=True))
+                    await last.execute_fetchall("PRAGMA user_version")
+            await self._db.close()
 
     async def commit(self, changes: Changes, wall: int) -> None:
         """Returns once the changes are synced to disk. Raises StorageError having stored none."""
@@ -84,6 +91,8 @@ class Log:
 
     async def checkpoint(self, *, shorten_wal: bool = False) -> None:
         """Waits for no reader. This is when the file shrinks, and when the WAL can start over."""
+        if self.folder.damage:
+            return
         mode = "TRUNCATE" if shorten_wal else "PASSIVE"
         try:
             with contextlib.suppress(sqlite3.Error):
@@ -100,15 +109,17 @@ class Log:
 
     @contextlib.asynccontextmanager
     async def _undone_on_error(self) -> AsyncIterator[None]:
+        if self.folder.damage:
+            raise StorageError(self.folder.damage)
         try:
             yield
         except sqlite3.Error as error:
             with contextlib.suppress(sqlite3.Error):
                 await self._db.rollback()
-            raise StorageError(error) from error
+            raise StorageError(self.folder.explain(error), error) from error
 
     async def limit_wal(self) -> None:
-        if self.folder.size_of("-wal") > self._wal_limit:
+        if self.folder.size_of("-wal") > self._wal_limit and not self.folder.damage:
             with contextlib.suppress(sqlite3.Error):
                 await self._db.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
             # An outside reader may hold on for long; do not wait for it at every commit.

@@ -3,14 +3,14 @@
 import asyncio
 import contextlib
 import sqlite3
-from collections.abc import AsyncIterator, Iterable
-from pathlib import Path
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
 
 import aiosqlite
 import msgspec
 
 from roundabout_sidecar.core.errors import UNAVAILABLE, Refused
+from roundabout_sidecar.store.folder import DataFolder
 
 
 def json_list(values: Iterable[object]) -> str:
@@ -19,15 +19,19 @@ def json_list(values: Iterable[object]) -> str:
 
 
 class Connection:
-    def __init__(self, db: aiosqlite.Connection) -> None:
+    def __init__(self, db: aiosqlite.Connection, explain: Callable[[Exception], str] = str) -> None:
         self._db = db
+        self._explain = explain
+
+    def unreadable(self, error: Exception) -> Refused:
+        return Refused(UNAVAILABLE, f"the database cannot be read: {self._explain(error)}")
 
     async def rows(self, sql: str, **parameters: object) -> list[Any]:
         """Python takes the GIL back for each row, so have SQL gather many rows into one."""
         try:
             return list(await self._db.execute_fetchall(sql, parameters))
         except sqlite3.Error as error:
-            raise Refused(UNAVAILABLE, f"the database cannot be read: {error}") from error
+            raise self.unreadable(error) from error
 
     async def row(self, sql: str, **parameters: object) -> Any:
         return (await self.rows(sql, **parameters))[0]
@@ -37,8 +41,9 @@ class Connection:
 
 
 class Pool:
-    def __init__(self, database: Path, size: int) -> None:
-        self._uri = f"{database.resolve().as_uri()}?mode=ro"
+    def __init__(self, folder: DataFolder, size: int) -> None:
+        self._folder = folder
+        self._uri = f"{folder.database.resolve().as_uri()}?mode=ro"
         self._turns = asyncio.Semaphore(size)
         self._idle: list[aiosqlite.Connection] = []
         self._all: list[aiosqlite.Connection] = []
@@ -54,7 +59,7 @@ class Pool:
             try:
                 if snapshot:
                     await db.execute_fetchall("BEGIN")
-                yield Connection(db)
+                yield Connection(db, self._folder.explain)
             finally:
                 try:
                     if snapshot:

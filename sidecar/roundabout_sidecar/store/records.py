@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from google.protobuf.message import DecodeError
+
 from roundabout.v1.record_pb2 import Record
 from roundabout_sidecar.store.pool import Connection, json_list
 from roundabout_sidecar.store.projections import decode
@@ -25,7 +27,10 @@ async def at(db: Connection, positions: Iterable[int]) -> list[Record]:
         positions=json_list(positions),
     )
     offsets = itertools.pairwise(itertools.accumulate(decode(int, sizes), initial=0))
-    records = [Record.FromString(bodies[start:end]) for start, end in offsets]
+    try:
+        records = [Record.FromString(bodies[start:end]) for start, end in offsets]
+    except DecodeError as error:
+        raise db.unreadable(error) from error
     return sorted(records, key=lambda record: record.position)
 
 
