@@ -10,8 +10,6 @@ import grpc
 from roundabout.v1 import service_pb2 as pb
 from tests.support.events import Sender
 
-_TRACES = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
-
 
 class TurnedDown(Exception):
     pass
@@ -57,9 +55,9 @@ class Client:
         except OSError as error:
             raise TurnedDown(f"hung up: {error}") from None
 
-    def export_over_grpc(self, body):
+    def send_bytes(self, method, body):
         with _as_turned_down(), grpc.insecure_channel(self.sidecar.address) as channel:
-            return channel.unary_unary(_TRACES)(body, timeout=100)
+            return channel.unary_unary(method)(body, timeout=100)
 
 
 @contextlib.contextmanager

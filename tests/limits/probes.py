@@ -5,9 +5,11 @@ import json
 
 import grpc
 
+from roundabout.v1.service_pb2 import PublishRequest, PublishResponse
 from tests.fuzz.samples import export_of, span
 
 KIB, MIB = 1 << 10, 1 << 20
+_TRACES = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 
 
 def text(size):
@@ -213,7 +215,7 @@ def export_messages(client, count):
     # Messages that are joined end to end are read as one.
     first = ExportTraceServiceRequest(resource_spans=[{"scope_spans": [{"spans": [one]}]}])
     more = ExportTraceServiceRequest(resource_spans=[{}]).SerializeToString()
-    assert not client.export_over_grpc(first.SerializeToString() + more * (count - 10))
+    assert not client.send_bytes(_TRACES, first.SerializeToString() + more * (count - 10))
     assert client.records("worker_tool_completed")
 
 
@@ -225,3 +227,10 @@ def export_spans(client, count):
     spans = [span(1, 0, "invoke_agent", client.trace), *between[:-1], last]
     [record] = _post(client, "/v1/traces", json.dumps(export_of(spans)).encode())
     assert record.worker_id == f"{1:016x}"
+
+
+def batch(client, count):
+    # Messages that are joined end to end are read as one.
+    data = PublishRequest(events=[{}]).SerializeToString() * count
+    reply = client.send_bytes("/roundabout.v1.EventService/Publish", data)
+    assert len(PublishResponse.FromString(reply).receipts) == count

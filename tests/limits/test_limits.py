@@ -53,6 +53,8 @@ CONSUMED, TOO_LARGE = "the limit is 768 KiB", "413 .*16 MiB"
 REFUSED = {
     "message": Limit(16 * MIB, 64 * MIB, "RESOURCE_EXHAUSTED .*16777216", probes.message),
     "message, gzipped": Limit(16 * MIB, 64 * MIB, "RESOURCE_EXHAUSTED", probes.compressed_message),
+    "batch": Limit(20_000, 400_000, "events: .*the limit is 20000", probes.batch),
+    "vast batch": Limit(20_000, 8_000_000, "400,000 protobuf messages", probes.batch),
     "result": Limit(768 * KIB, 15 * MIB, f"value_json: .*{CONSUMED}", result),
     "partial result": Limit(768 * KIB, 15 * MIB, f"partial_json: .*{CONSUMED}", partial),
     "checkpoint": Limit(768 * KIB, 15 * MIB, f"checkpoint_json: .*{CONSUMED}", checkpoint),

@@ -8,6 +8,8 @@ from roundabout_sidecar.core.errors import LIMIT, Refused
 from roundabout_sidecar.intake import jsontext
 
 _MOST_MESSAGES = 400_000
+# An empty message takes two bytes.
+SAFE_PROTOBUF_BYTES = 2 * _MOST_MESSAGES
 _VARINT, _DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 
@@ -19,8 +21,7 @@ def check_json(body: bytes) -> None:
 
 def check_protobuf(body: bytes, descriptor: Any) -> None:
     """Raises Refused, or ValueError for what is not protobuf."""
-    # An empty message takes two bytes.
-    could_be_over = len(body) > 2 * _MOST_MESSAGES
+    could_be_over = len(body) > SAFE_PROTOBUF_BYTES
     if could_be_over and any(islice(_messages(body, descriptor), _MOST_MESSAGES, None)):
         raise Refused(LIMIT, f"a request may hold {_MOST_MESSAGES:,} protobuf messages")
 

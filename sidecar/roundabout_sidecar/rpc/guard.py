@@ -4,15 +4,21 @@ import asyncio
 import contextlib
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import grpc
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, Message
 
 from roundabout_sidecar.core.access import Caller, Operation, current_caller
+from roundabout_sidecar.core.errors import INVALID, Refused
 from roundabout_sidecar.core.keyring import Keyring, Unauthenticated, bearer
+from roundabout_sidecar.intake import sprawl
+from roundabout_sidecar.intake.fields import check_count
 from roundabout_sidecar.rpc.statuses import Context, refusing
 
+# Each gets a receipt, which takes far more memory than a small event does.
+_MOST_IN_A_BATCH = 20_000
 _EVENTS = "/roundabout.v1.EventService/"
 _REFLECTION = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
 _TRACES = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
@@ -50,7 +56,7 @@ class Guard(grpc.aio.ServerInterceptor):
             return handler
         streams = handler.request_streaming, handler.response_streaming
         shape = "_".join("stream" if each else "unary" for each in streams)
-        serve = getattr(handler, shape)
+        serve, is_ours = getattr(handler, shape), details.method.startswith(_EVENTS)
         digest = bearer(dict(details.invocation_metadata or ()).get("authorization", ""))
 
         async def guarded(request: Any, context: Context) -> Any:
@@ -59,14 +65,16 @@ class Guard(grpc.aio.ServerInterceptor):
                 caller.require(_OPERATIONS.get(details.method))
                 current_caller.set(caller)
                 # Other services' messages name no owner. They publish as the caller's.
-                if details.method.startswith(_EVENTS):
+                if is_ours:
+                    admit = partial(_admit, caller, handler.request_deserializer.__self__)
                     if handler.request_streaming:
-                        request = _admitted(caller, request)
+                        request = (await admit(frame) async for frame in request)
                     else:
-                        caller.admit(request)
+                        request = await admit(request)
                 return await _answer(caller, serve(request, context), context)
 
-        return handler._replace(**{shape: guarded})
+        parse = None if is_ours else handler.request_deserializer
+        return handler._replace(request_deserializer=parse, **{shape: guarded})
 
     @contextlib.asynccontextmanager
     async def _until_revoked(self, digest: bytes) -> AsyncIterator[None]:
@@ -80,10 +88,17 @@ class Guard(grpc.aio.ServerInterceptor):
             raise
 
 
-async def _admitted(caller: Caller, requests: AsyncIterator[Message]) -> AsyncIterator[Message]:
-    async for request in requests:
-        caller.admit(request)
-        yield request
+async def _admit(caller: Caller, kind: type[Message], data: bytes) -> Message:
+    try:
+        if len(data) > sprawl.SAFE_PROTOBUF_BYTES:
+            await asyncio.to_thread(sprawl.check_protobuf, data, kind.DESCRIPTOR)
+        request = kind.FromString(data)
+    except (ValueError, DecodeError):
+        raise Refused(INVALID, f"not a {kind.DESCRIPTOR.name}") from None
+    for name in ("events", "records", "acks"):
+        check_count(len(getattr(request, name, ())), _MOST_IN_A_BATCH, name)
+    caller.admit(request)
+    return request
 
 
 async def _answer(caller: Caller, serving: Any, context: Context) -> Any:
