@@ -51,7 +51,7 @@ def test_redacting_again_changes_nothing(text):
     checks.redaction(text.encode())
 
 
-@fuzz(st.dictionaries(NAMES, PROSE | st.lists(PROSE, max_size=3), max_size=3))
+@fuzz(st.dictionaries(NAMES | PROSE, PROSE | st.lists(PROSE, max_size=3), max_size=3))
 def test_redacted_json_is_json(document):
     checks.json_text(json.dumps(document).encode())
 

@@ -234,7 +234,7 @@ def fill(message):
     [
         "result",
         "failed",
-        *(f"progress.{name}" for name in Progress.DESCRIPTOR.fields_by_name),
+        *(f"progress.{name}" for name in Progress.DESCRIPTOR.fields_by_name if name != "withdrawn"),
         *(f"request.{field.name}" for field in Request.DESCRIPTOR.oneofs_by_name["kind"].fields),
     ],
 )

@@ -61,7 +61,7 @@ REFUSED = {
     "answer": Limit(768 * KIB, 15 * MIB, f"value_json: .*{CONSUMED}", probes.answer),
     "metadata": Limit(768 * KIB, 2 * MIB, "768 KiB of metadata", probes.metadata),
     "document": Limit(768 * KIB, 2 * MIB, "may hold 768 KiB", probes.document),
-    "JSON depth": Limit(64, 100_000, "64 levels", detail("tool_completed", "result_json", nested)),
+    "JSON depth": Limit(64, 7 * MIB, "64 levels", detail("tool_completed", "result_json", nested)),
     "tree depth": Limit(64, 1000, "64 workers deep", probes.tree),
     "id": Limit(128, 15 * MIB, "worker_id: .*128 characters", probes.worker_id),
     "name": Limit(256, 15 * MIB, "name: .*256 bytes", spawned("name", text)),

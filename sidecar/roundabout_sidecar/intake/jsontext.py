@@ -121,8 +121,9 @@ def _count_values(outline: bytes) -> int:
 
 def _check_depth(outline: bytes, field: str) -> None:
     brackets = outline.translate(None, b",")
+    plainly_too_deep = b"[" * (MAX_DEPTH + 1) in brackets
     for _ in range(MAX_DEPTH):
-        if b"[]" not in brackets:
+        if plainly_too_deep or b"[]" not in brackets:
             break
         brackets = brackets.replace(b"[]", b"")
     if b"[]" in brackets:

@@ -121,15 +121,17 @@ class _Walk:
         label = self._pair_label(members)
         redacted: dict[str, Any] = {}
         for key, value in members.items():
+            safe_key = self._string(key)
+            while safe_key is not key and (safe_key in redacted or safe_key in members):
+                safe_key = f"{safe_key}#{len(redacted)}"
             if label is not None and key.lower() in _LABELS and isinstance(value, str):
                 value = self._string(value)
             elif label and key.lower() == "value":
                 value = self._named(label, value, "pair")
             else:
-                value = self._named(self._names.rank(key), value, "name")
-            safe_key = self._string(key)
-            while safe_key is not key and (safe_key in redacted or safe_key in members):
-                safe_key = f"{safe_key}#{len(redacted)}"
+                # Judged by both, so that redacting the outcome again changes nothing.
+                rank = max(self._names.rank(key), self._names.rank(safe_key))
+                value = self._named(rank, value, "name")
             redacted[safe_key] = value
         return redacted
 
