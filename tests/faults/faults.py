@@ -119,6 +119,16 @@ async def jump_clock(trial):
     trial.shift_clock(0)
 
 
+async def kill_on_a_wrong_clock(trial):
+    trial.shift_clock(2 * _HOUR)
+    await trial.store(2000, "a wrong clock")
+    await kill(trial)
+    # Workers are judged only after a pause for them to come back.
+    await trial.store(1, "a wrong clock")
+    await asyncio.sleep(4 * trial.load.heartbeat_seconds)
+    trial.shift_clock(0)
+
+
 async def outgrow_the_limit(trial):
     """A reload starts a pass without the wait between passes."""
     reload = functools.partial(trial.sidecar.process.send_signal, signal.SIGHUP)

@@ -18,7 +18,9 @@ def replace(name, make):
 
 
 def receipts_before_commit():
-    replace("store.log.Log.commit", lambda _: lambda log, *changes: log._write(*changes))
+    replace(
+        "store.log.Log.commit", lambda _: lambda log, changes, now: log._write(changes, now.wall)
+    )
 
 
 def forgets_high_water_marks():

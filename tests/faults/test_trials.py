@@ -35,6 +35,10 @@ async def test_promises_hold_for_a_crowd_of_connections(survive):
     await survive([faults.kill], dataclasses.replace(CROWD, producers=150, tick_seconds=0.3))
 
 
+async def test_a_restart_does_not_count_an_earlier_clock_jump_as_time_spent(survive):
+    await survive([faults.kill_on_a_wrong_clock], Load(agents=(), heartbeat_seconds=0.2))
+
+
 async def _kill_and_repair(trial):
     trial.defect = ""
     await faults.kill(trial)

@@ -18,7 +18,7 @@ MAX_OPEN_CALLS = 256
 
 
 class Now(NamedTuple):
-    """Microseconds. The steady clock starts at the wall clock's reading, and never jumps."""
+    """Microseconds. The steady clock never jumps, and across a restart counts the time down."""
 
     steady: int
     wall: int

@@ -17,10 +17,16 @@ class Clock(Protocol):
 
     def call_at(self, steady: int, callback: Callable[[], None]) -> Alarm: ...
 
+    def resume(self, skew: int) -> None:
+        """Carry on a stored steady clock, which was this far ahead of the wall clock."""
+
 
 class SystemClock:
     def __init__(self) -> None:
-        self._offset = time.time_ns() - time.monotonic_ns()
+        self.resume(0)
+
+    def resume(self, skew: int) -> None:
+        self._offset = time.time_ns() + skew * 1000 - time.monotonic_ns()
 
     def now(self) -> Now:
         return Now((time.monotonic_ns() + self._offset) // 1000, time.time_ns() // 1000)

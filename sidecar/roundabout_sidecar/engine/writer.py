@@ -73,6 +73,7 @@ class Writer:
         return {**self._forks, self.log_id: self.position}
 
     async def start(self) -> None:
+        self._clock.resume(await self._store.load_clock_skew())
         await self._load()
         self._note_reserve(self._store.folder.take_reserve())
         self._task = asyncio.create_task(self._run())
@@ -232,7 +233,7 @@ class Writer:
         changes = world.take_changes()
         began = time.perf_counter()
         if changes.to_store:
-            await self._store.commit(changes, world.now.wall)
+            await self._store.commit(changes, world.now)
             self._failing = False
         self.position = world.position
         self._announce(changes, time.perf_counter() - began)

@@ -10,6 +10,7 @@ import msgspec
 
 from roundabout_sidecar.core.changes import Changes
 from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.core.state import Now
 from roundabout_sidecar.store import schema, soundness
 from roundabout_sidecar.store.folder import DataFolder, private
 
@@ -18,6 +19,7 @@ _WAL_BYTES_KEPT = 8 << 20
 # Past this, readers are keeping the WAL from starting over, and are briefly waited for.
 _WAL_BYTES_TOLERATED = 64 << 20
 _ROWS_A_STATEMENT = 1024
+_SKEW_IGNORED = 1_000_000
 
 _encode = msgspec.json.Encoder().encode
 _STATE = "CAST(? AS TEXT)"
@@ -44,6 +46,7 @@ class Log:
     def __init__(self, db: aiosqlite.Connection, folder: DataFolder) -> None:
         self._db = db
         self.folder = folder
+        self._skew = 0
         self._wal_limit = _WAL_BYTES_TOLERATED
 
     @classmethod
@@ -76,11 +79,23 @@ class Log:
                     await last.execute_fetchall("PRAGMA user_version")
             await self._db.close()
 
-    async def commit(self, changes: Changes, wall: int) -> None:
+    async def load_clock_skew(self) -> int:
+        """Without it, a restart would count the wall clock's jumps as time that workers spent."""
+        sql = "SELECT coalesce(max(value), 0) FROM meta WHERE name = 'clock_skew'"
+        [(self._skew,)] = await self._db.execute_fetchall(sql)
+        return int(self._skew)
+
+    async def commit(self, changes: Changes, now: Now) -> None:
         """Returns once the changes are synced to disk. Raises StorageError having stored none."""
+        skew = now.steady - now.wall
+        jumped = abs(skew - self._skew) > _SKEW_IGNORED
         async with self._undone_on_error():
-            await self._write(changes, wall)
+            await self._write(changes, now.wall)
+            if jumped:
+                await self._insert("REPLACE INTO meta", "?,?", [("clock_skew", skew)])
             await self._db.commit()
+        if jumped:
+            self._skew = skew
 
     async def maintain(self, script: str, outcome: str) -> int:
         """Run a script as one commit, then a query for one number. Raises StorageError."""
