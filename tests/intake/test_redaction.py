@@ -234,6 +234,7 @@ def fill(message):
     [
         "result",
         "failed",
+        # A withdrawal holds only an id.
         *(f"progress.{name}" for name in Progress.DESCRIPTOR.fields_by_name if name != "withdrawn"),
         *(f"request.{field.name}" for field in Request.DESCRIPTOR.oneofs_by_name["kind"].fields),
     ],

@@ -1,5 +1,6 @@
 """Streams that stall or idle, and clients that have no proto files."""
 
+import contextlib
 import json
 import re
 import subprocess
@@ -52,6 +53,18 @@ def test_a_stalled_monitor_costs_little_and_then_gets_everything(sidecar):
             records = next(stalled).records.records
             seen += [record.event.seq for record in records if record.HasField("event")]
         assert seen == expected
+
+
+def test_a_low_soft_limit_on_files_does_not_cap_connections(unstarted):
+    unstarted.launcher = need_program("prlimit"), "--nofile=64:512"
+    sidecar = unstarted.start()
+    with contextlib.ExitStack() as stack:
+        for _ in range(80):
+            channel = grpc.insecure_channel(
+                sidecar.address, [("grpc.use_local_subchannel_pool", 1)]
+            )
+            health_stub = health_pb2_grpc.HealthStub(stack.enter_context(channel))
+            assert health_stub.Check(health_pb2.HealthCheckRequest(), timeout=20).status
 
 
 def seconds_until_a_default_server_hangs_up():
