@@ -53,7 +53,7 @@ def test_a_bad_entry_is_named_without_being_quoted(tmp_path, entry, problem):
 def test_tokens_rotate_without_a_restart(unstarted):
     old, kept, new = new_token(), new_token(), new_token()
     unstarted.tokens.write_text(f"ann supervisor {old}\nbob viewer {kept}  # stays\n")
-    sidecar = unstarted.start("--tokens", unstarted.tokens)
+    sidecar = unstarted.start("--tokens-file", unstarted.tokens)
 
     def monitor(token):
         subscribe = pb.MonitorRequest(subscribe={"check_in_ms": 50})
@@ -90,7 +90,7 @@ def test_tokens_rotate_without_a_restart(unstarted):
 def test_the_sdk_is_cancelled_under_a_bound_token_and_survives_a_wrong_one(unstarted):
     agent, boss = new_token(), new_token()
     unstarted.tokens.write_text(f"agents worker {agent} acme\nann supervisor {boss}\n")
-    sidecar = unstarted.start("--tokens", unstarted.tokens)
+    sidecar = unstarted.start("--tokens-file", unstarted.tokens)
 
     def launch(token, checks):
         command = [sys.executable, "-c", WORKER.format(checks=checks)]
@@ -122,7 +122,7 @@ def test_tls(unstarted, tmp_path, monkeypatch, mutual):
     token = new_token()
     monkeypatch.setenv("ROUNDABOUT_TOKENS", f"ann viewer {token}")
     flags = ("--tls-client-ca", client[0]) * mutual
-    sidecar = unstarted.start("--tls-cert", server[0], "--tls-key", server[1], *flags)
+    sidecar = unstarted.start("--tls-server-cert", server[0], "--tls-server-key", server[1], *flags)
 
     def reaches(ca="", pair=("", ""), token=token):
         for name, value in zip(

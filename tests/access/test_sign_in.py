@@ -9,7 +9,7 @@ from tests.web.conftest import browser, page  # noqa: F401
 def test_the_console_signs_in_and_out(unstarted, page):  # noqa: F811
     agent, token = new_token(), new_token()
     unstarted.tokens.write_text(f"agents worker {agent}\nann viewer {token} acme\n")
-    sidecar = unstarted.start("--tokens", unstarted.tokens)
+    sidecar = unstarted.start("--tokens-file", unstarted.tokens)
     starts = [Sender(owner=owner).started(task=f"{owner} task") for owner in ("acme", "rival")]
     sidecar.stub.Publish(pb.PublishRequest(events=starts), metadata=metadata(agent))
 

@@ -30,7 +30,7 @@ spec:
             - serve
             - --data-dir=/data/roundabout
             - --config=/etc/roundabout/policy/policy.toml
-            - --tokens=/etc/roundabout/tokens/tokens
+            - --tokens-file=/etc/roundabout/tokens/tokens
             - --grpc=0.0.0.0:7411
             - --web=0.0.0.0:7412
             - --ops=0.0.0.0:7413

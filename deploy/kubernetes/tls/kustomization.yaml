@@ -6,10 +6,10 @@ patches:
     patch: |
       - op: add
         path: /spec/template/spec/containers/0/args/-
-        value: --tls-cert=/etc/roundabout/tls/tls.crt
+        value: --tls-server-cert=/etc/roundabout/tls/tls.crt
       - op: add
         path: /spec/template/spec/containers/0/args/-
-        value: --tls-key=/etc/roundabout/tls/tls.key
+        value: --tls-server-key=/etc/roundabout/tls/tls.key
       - op: add
         path: /spec/template/spec/containers/0/volumeMounts/-
         value: {name: tls, mountPath: /etc/roundabout/tls, readOnly: true}

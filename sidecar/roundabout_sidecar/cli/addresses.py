@@ -39,7 +39,8 @@ class Address:
         address = cls(flag, host.strip("[]") or "0.0.0.0", int(port))
         if loopback_only and not address._is_loopback():
             raise SetupError(
-                f"{flag}: {address} is not on loopback, so it needs --tokens or ROUNDABOUT_TOKENS"
+                f"{flag}: {address} is not on loopback, "
+                "so it needs --tokens-file or ROUNDABOUT_TOKENS"
             )
         return address
 

@@ -2,15 +2,16 @@
 
 import getpass
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import grpc
 
 from roundabout._channel import default_address, open_channel
 from roundabout.v1 import service_pb2
 from roundabout.v1.service_pb2_grpc import EventServiceStub
-from roundabout.v1.state_pb2 import Worker
+from roundabout.v1.state_pb2 import Run, Worker
 from roundabout_sidecar.cli.output import printable
 from roundabout_sidecar.core.errors import SetupError
 
@@ -40,9 +41,17 @@ def require_sidecar(sidecar: EventServiceStub) -> None:
 def list_workers(
     sidecar: EventServiceStub, request: service_pb2.ListWorkersRequest
 ) -> Iterator[Worker]:
+    return (worker for page in _pages(sidecar.ListWorkers, request) for worker in page.workers)
+
+
+def list_runs(sidecar: EventServiceStub, request: service_pb2.ListRunsRequest) -> Iterator[Run]:
+    return (run for page in _pages(sidecar.ListRuns, request) for run in page.runs)
+
+
+def _pages(method: Callable[..., Any], request: Any) -> Iterator[Any]:
     while True:
-        page = sidecar.ListWorkers(request, timeout=CALL_SECONDS)
-        yield from page.workers
+        page = method(request, timeout=CALL_SECONDS)
+        yield page
         if not page.next_page_token:
             return
         request.page_token = page.next_page_token

@@ -10,9 +10,8 @@ from typing import Annotated
 import typer
 
 from roundabout.v1 import record_pb2, service_pb2, state_pb2
-from roundabout.v1.service_pb2_grpc import EventServiceStub
 from roundabout_sidecar.cli import options, wording
-from roundabout_sidecar.cli.client import CALL_SECONDS, connect, user_name
+from roundabout_sidecar.cli.client import connect, list_runs, user_name
 from roundabout_sidecar.cli.output import complain, say, write_lines
 from roundabout_sidecar.cli.tables import print_table
 from roundabout_sidecar.core.flat import json_line, plain
@@ -90,17 +89,6 @@ def runs(
         write_lines([json_line(plain(found.run) | {"snapshot": plain(found.snapshot)})])
     else:
         say(*_describe(found.run, found.snapshot))
-
-
-def list_runs(
-    sidecar: EventServiceStub, request: service_pb2.ListRunsRequest
-) -> Iterator[state_pb2.Run]:
-    while True:
-        page = sidecar.ListRuns(request, timeout=CALL_SECONDS)
-        yield from page.runs
-        if not page.next_page_token:
-            return
-        request.page_token = page.next_page_token
 
 
 def _metadata(settings: list[str]) -> str:

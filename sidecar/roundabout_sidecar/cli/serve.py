@@ -25,21 +25,21 @@ def serve(
     config: Annotated[
         Path | None, typer.Option(envvar="ROUNDABOUT_CONFIG", help="The policy file (TOML).")
     ] = None,
-    tokens: Annotated[
+    tokens_file: Annotated[
         Path | None,
         typer.Option(
             envvar="ROUNDABOUT_TOKENS_FILE",
             help="A file of lines: NAME ROLE TOKEN and, optionally, OWNER.",
         ),
     ] = None,
-    tls_cert: Annotated[
+    tls_server_cert: Annotated[
         Path | None,
         typer.Option(
             envvar="ROUNDABOUT_TLS_SERVER_CERT",
             help="Serve gRPC and web over TLS with this certificate (PEM).",
         ),
     ] = None,
-    tls_key: Annotated[
+    tls_server_key: Annotated[
         Path | None,
         typer.Option(envvar="ROUNDABOUT_TLS_SERVER_KEY", help="The certificate's key (PEM)."),
     ] = None,
@@ -89,7 +89,7 @@ def serve(
     from roundabout_sidecar.cli.tls import Tls
     from roundabout_sidecar.cli.token_file import TOKENS_VARIABLE, TokenFile
 
-    token_file = TokenFile(tokens, os.environ.get(TOKENS_VARIABLE, ""))
+    token_file = TokenFile(tokens_file, os.environ.get(TOKENS_VARIABLE, ""))
     unguarded = not token_file.keyring.required
     daemon.run(
         daemon.Settings(
@@ -101,6 +101,6 @@ def serve(
             drain_seconds,
             Membership.parse(nats, nats_replicas, console),
             token_file,
-            Tls.load(tls_cert, tls_key, tls_client_ca),
+            Tls.load(tls_server_cert, tls_server_key, tls_client_ca),
         )
     )

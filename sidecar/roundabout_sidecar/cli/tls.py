@@ -19,8 +19,8 @@ class Tls:
         if not (cert or key or client_ca):
             return None
         if not (cert and key):
-            raise SetupError("TLS needs both --tls-cert and --tls-key")
-        pair = _read("--tls-key", key), _read("--tls-cert", cert)
+            raise SetupError("TLS needs both --tls-server-cert and --tls-server-key")
+        pair = _read("--tls-server-key", key), _read("--tls-server-cert", cert)
         roots = _read("--tls-client-ca", client_ca) if client_ca else None
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         try:
