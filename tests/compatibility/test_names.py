@@ -1,0 +1,93 @@
+"""The names that users' programs depend on. `buf breaking` does the same for the protocol."""
+
+import json
+from pathlib import Path
+
+import msgspec
+import typer
+from prometheus_client.parser import text_string_to_metric_families
+
+from roundabout_sidecar.cli import main
+from roundabout_sidecar.core.flat import flat_keys
+from roundabout_sidecar.core.keyring import Keyring
+from roundabout_sidecar.core.policy import Policy, Web
+from roundabout_sidecar.metrics import Metrics
+from roundabout_sidecar.web import server
+from tests.metrics.support import quiet_vitals
+
+RELEASED = Path(__file__).with_name("released-names.txt")
+
+
+def check(kind, names):
+    lines = (line.split(" ", 1) for line in RELEASED.read_text().splitlines())
+    released, names = {name for its_kind, name in lines if its_kind == kind}, set(names)
+    assert not released - names, "a released name must keep working"
+    assert not names - released, f"a new public name is listed in {RELEASED.name}, as '{kind} NAME'"
+
+
+def arguments(command, words):
+    yield " ".join(words)
+    for parameter in command.params:
+        spellings = [*parameter.opts, *([f"${parameter.envvar}"] if parameter.envvar else [])]
+        if parameter.param_type_name == "option":
+            yield from (" ".join([*words, spelling]) for spelling in spellings)
+    for verb, inner in getattr(command, "commands", {}).items():
+        yield from arguments(inner, [*words, verb])
+
+
+def keys(kind, path):
+    if isinstance(kind, msgspec.inspect.StructType):
+        for field in kind.fields:
+            yield from keys(field.type, [*path, field.encode_name])
+    elif isinstance(kind, msgspec.inspect.DictType):
+        yield from keys(kind.value_type, [*path, "*"])
+    else:
+        yield ".".join(path)
+
+
+def test_verbs_flags_and_variables():
+    check("command", arguments(typer.main.get_command(main._app(main._VERBS)), ["roundabout"]))
+
+
+def test_each_flag_of_serve_has_a_variable_of_the_same_name():
+    for flag in typer.main.get_command(main._app(["serve"])).commands["serve"].params:
+        assert flag.envvar == "ROUNDABOUT_" + flag.opts[0][2:].upper().replace("-", "_")
+
+
+def test_policy_keys():
+    check("policy", keys(msgspec.inspect.type_info(Policy), []))
+
+
+def test_export_keys():
+    check("export", flat_keys())
+
+
+async def test_routes(daemon):
+    routes = server.application("", daemon.engine, Web, Keyring()).router.routes()
+    names = (f"{route.method} {route.resource.canonical}" for route in routes)
+    check("route", (name for name in names if "/static/" not in name and "HEAD" not in name))
+
+
+def test_metrics_and_their_labels():
+    vitals = quiet_vitals(
+        workers={"running": 1}, receipts={"stored": 1}, unforwarded=0, fleet_connected=True
+    )
+    families = text_string_to_metric_families(Metrics(lambda: vitals).render().decode())
+    samples = (each for family in families for each in family.samples)
+    names = (" ".join([each.name, *sorted(each.labels)]) for each in samples)
+    check("metric", (name for name in names if name.startswith("roundabout_")))
+
+
+def test_reports_views_and_columns(sidecar):
+    def query(*given):
+        printed = sidecar.cli("query", "--json", "--data-dir", sidecar.data_dir, *given).stdout
+        return [json.loads(line) for line in printed.splitlines()]
+
+    listed = query("--list")
+    check("report", (each["name"] for each in listed if each["kind"] == "report"))
+    described = " UNION ALL ".join(
+        f"SELECT '{each['name']}.' || column_name AS name FROM (DESCRIBE {each['name']})"
+        for each in listed
+        if each["kind"] == "view"
+    )
+    check("column", (row["name"] for row in query(described)))
