@@ -40,7 +40,7 @@ def mcp(
     address: options.Address = "",
 ) -> None:
     """Record and guard the tool calls of a stdio MCP server: roundabout mcp -- SERVER."""
-    seconds = wrapping.seconds(timeout)
+    seconds = options.seconds(timeout)
     worker = wrapping.new_worker(
         server,
         task=task,

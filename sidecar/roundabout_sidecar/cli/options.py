@@ -55,9 +55,13 @@ def milliseconds(span: str) -> int:
     return max(1, round(float(parts[1]) * _UNIT_SECONDS[parts[2]] * 1000))
 
 
+def seconds(timeout: str) -> float | None:
+    """A timeout is a span, or a bare number of seconds."""
+    return milliseconds(timeout + "s" if timeout[-1:].isdigit() else timeout) / 1000 or None
+
+
 def worker_ref(name: str, owner: str = "", run: str = "") -> record_pb2.WorkerRef:
     parts = name.split("/")
-    # An empty worker id would mean the whole run, which a slip of the keyboard must not cancel.
     if len(parts) > 2 or not all(parts):
         raise typer.BadParameter(f"{name!r} is neither RUN/WORKER nor a worker id")
     run_id = parts[0] if len(parts) == 2 else run

@@ -31,7 +31,7 @@ def run(
     address: options.Address = "",
 ) -> None:
     """Run any command as a worker: roundabout run -- make test."""
-    seconds = wrapping.seconds(timeout)
+    seconds = options.seconds(timeout)
     worker = wrapping.new_worker(
         command,
         task=task,

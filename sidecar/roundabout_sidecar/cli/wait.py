@@ -29,20 +29,20 @@ def wait(
         typer.Argument(callback=options.checked_texts, help="Each RUN/WORKER, or a worker id."),
     ],
     timeout: Annotated[
-        float | None, typer.Option(help="Stop waiting after this many seconds.")
-    ] = None,
+        str,
+        typer.Option(show_default=False, help="Stop waiting after seconds, or a span such as 10m."),
+    ] = "",
     owner: options.Owner = "",
     as_json: options.AsJson = False,
     address: options.Address = "",
 ) -> None:
     """Wait for workers to end or ask something. The exit status tells the outcome."""
     targets = [options.worker_ref(name, owner) for name in workers]
-    if timeout is not None and not 0 < timeout <= 1e9:
-        raise typer.BadParameter("--timeout must be above 0 and at most 1e9")
+    seconds = options.seconds(timeout)
     with connect(address) as sidecar:
         require_sidecar(sidecar)
     try:
-        outcomes = supervise(targets, timeout=timeout, address=address or None)
+        outcomes = supervise(targets, timeout=seconds, address=address or None)
     except Refused as refused:
         raise SetupError(str(refused)) from None
     if as_json:

@@ -40,10 +40,6 @@ class ExitStatus(Exception):
     """The process ended badly. The name is the ending's error type."""
 
 
-def seconds(span: str) -> float | None:
-    return options.milliseconds(span + "s" if span[-1:].isdigit() else span) / 1000 or None
-
-
 def new_worker(
     command: list[str],
     *,
