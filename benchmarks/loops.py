@@ -33,7 +33,8 @@ PICKS = {"no margin": (FIT_LIMIT, 0), "default": (FIT_LIMIT, 2), "strict": (0.00
 SHARES, AMOUNTS = (0.2, 0.5, 0.7, 0.9), (1, 2, 3, 5, 8, 12)
 # A fit starts from here, so that the shipped weights tell it nothing about the held-out tasks.
 NEUTRAL = Weights._make(0.5 if name.startswith("after_") else 3 for name in Weights._fields)
-# False alarms and calls saved, in percent, as measured apart on the runs that docs/loops.md names.
+# False alarms and calls saved, in percent, as measured apart on the runs that
+# docs/reference/loops.md names.
 PUBLISHED_RULES = {"OpenHands": (0.17, 6.3), "Gemini CLI": (0.30, 4.2), "opencode": (0.30, 8.2)}
 
 Steps = tuple[Step | None, ...]

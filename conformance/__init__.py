@@ -1,1 +1,1 @@
-"""Holds any client to the same behaviour. See docs/conformance.md."""
+"""Holds any client to the same behaviour. See docs/protocol.md."""

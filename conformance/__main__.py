@@ -1,4 +1,4 @@
-"""Runs the conformance scenarios against a driver. See docs/conformance.md."""
+"""Runs the conformance scenarios against a driver. See docs/protocol.md."""
 
 import argparse
 import shutil

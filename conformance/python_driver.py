@@ -1,4 +1,4 @@
-"""The Python SDK's driver, and a model for others. See docs/conformance.md."""
+"""The Python SDK's driver, and a model for others. See docs/protocol.md."""
 
 import contextlib
 import json

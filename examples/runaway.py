@@ -1,7 +1,8 @@
 """A night's work in which one agent burns about $200. It runs offline, and the money is made up.
 
 Three runs go well. In the fourth, a worker follows an outdated runbook that says to retry a failed
-migration, and pays for a longer conversation at every try. docs/investigating.md tracks it down.
+migration, and pays for a longer conversation at every try.
+docs/reference/investigating.md tracks it down.
 
 Start `roundabout serve`, then run `python examples/runaway.py`.
 """

@@ -69,14 +69,14 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: Over 20% of workers in {{ $labels.fleet }} fail.
-            runbook: docs/runbook.md#roundaboutfailureratehigh
+            runbook: docs/reference/monitoring.md#roundaboutfailureratehigh
         - alert: RoundaboutWorkerStuck
           expr: fleet:roundabout_workers_stuck:sum > 0
           for: 5m
           labels: {severity: info}
           annotations:
             summary: Stuck workers in {{ $labels.fleet }} number {{ $value }}.
-            runbook: docs/runbook.md#roundaboutworkerstuck
+            runbook: docs/reference/monitoring.md#roundaboutworkerstuck
         - alert: RoundaboutStuckRateHigh
           expr: |
             fleet:roundabout_stuck_per_active:ratio > 0.1
@@ -85,19 +85,19 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: Over 10% of active workers in {{ $labels.fleet }} are stuck.
-            runbook: docs/runbook.md#roundaboutstuckratehigh
+            runbook: docs/reference/monitoring.md#roundaboutstuckratehigh
         - alert: RoundaboutWorkersLooping
           expr: fleet:roundabout_alerts:increase15m{kind="loop"} >= 3
           labels: {severity: warning}
           annotations:
             summary: Workers in {{ $labels.fleet }} keep going round in loops.
-            runbook: docs/runbook.md#roundaboutworkerslooping
+            runbook: docs/reference/monitoring.md#roundaboutworkerslooping
         - alert: RoundaboutSpendHigh
           expr: fleet:roundabout_cost_usd:increase1h > 50
           labels: {severity: warning}
           annotations:
             summary: Workers in {{ $labels.fleet }} spent over $50 in an hour.
-            runbook: docs/runbook.md#roundaboutspendhigh
+            runbook: docs/reference/monitoring.md#roundaboutspendhigh
     - name: roundabout-pods
       rules:
         - alert: RoundaboutDown
@@ -106,27 +106,27 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: The sidecar in {{ $labels.namespace }}/{{ $labels.pod }} does not answer.
-            runbook: docs/runbook.md#roundaboutdown
+            runbook: docs/reference/monitoring.md#roundaboutdown
         - alert: RoundaboutRestarting
           expr: changes(process_start_time_seconds{job="roundabout"}[15m]) >= 3
           labels: {severity: warning}
           annotations:
             summary: The sidecar in {{ $labels.namespace }}/{{ $labels.pod }} keeps restarting.
-            runbook: docs/runbook.md#roundaboutrestarting
+            runbook: docs/reference/monitoring.md#roundaboutrestarting
         - alert: RoundaboutStorageFailing
           expr: roundabout_storage_ok == 0 or increase(roundabout_commit_failures_total[5m]) >= 3
           for: 2m
           labels: {severity: critical}
           annotations:
             summary: The sidecar in {{ $labels.namespace }}/{{ $labels.pod }} fails to store events.
-            runbook: docs/runbook.md#roundaboutstoragefailing
+            runbook: docs/reference/monitoring.md#roundaboutstoragefailing
         - alert: RoundaboutStorageSlow
           expr: histogram_quantile(0.99, rate(roundabout_commit_duration_seconds_bucket[5m])) > 1
           for: 10m
           labels: {severity: warning}
           annotations:
             summary: Commits in {{ $labels.namespace }}/{{ $labels.pod }} take over a second.
-            runbook: docs/runbook.md#roundaboutstorageslow
+            runbook: docs/reference/monitoring.md#roundaboutstorageslow
         - alert: RoundaboutEventsDropped
           expr: |
             increase(roundabout_events_omitted_total{role!="console"}[10m]) > 0
@@ -134,18 +134,18 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: Events for {{ $labels.namespace }}/{{ $labels.pod }} were shed or rejected.
-            runbook: docs/runbook.md#roundabouteventsdropped
+            runbook: docs/reference/monitoring.md#roundabouteventsdropped
         - alert: RoundaboutForwardingLag
           expr: roundabout_unforwarded_records > 10000
           for: 5m
           labels: {severity: warning}
           annotations:
             summary: Over 10,000 records in {{ $labels.namespace }}/{{ $labels.pod }} have yet to reach the fleet.
-            runbook: docs/runbook.md#roundaboutforwardinglag
+            runbook: docs/reference/monitoring.md#roundaboutforwardinglag
         - alert: RoundaboutFleetDisconnected
           expr: roundabout_fleet_connected == 0
           for: 2m
           labels: {severity: critical}
           annotations:
             summary: The sidecar in {{ $labels.namespace }}/{{ $labels.pod }} cannot reach NATS.
-            runbook: docs/runbook.md#roundaboutfleetdisconnected
+            runbook: docs/reference/monitoring.md#roundaboutfleetdisconnected

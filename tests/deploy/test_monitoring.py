@@ -52,9 +52,10 @@ def test_each_alert_fires_when_it_should_and_only_then(tmp_path):
 
 
 def test_each_alert_has_its_section_in_the_runbook():
-    assert re.findall(r"^## (.*)", (ROOT / "docs/runbook.md").read_text(), re.M) == list(ALERTS)
+    page = "docs/reference/monitoring.md"
+    assert re.findall(r"^### (.*)", (ROOT / page).read_text(), re.M) == list(ALERTS)
     for name, rule in ALERTS.items():
-        assert rule["annotations"]["runbook"] == f"docs/runbook.md#{name.lower()}"
+        assert rule["annotations"]["runbook"] == f"{page}#{name.lower()}"
 
 
 def test_monitoring_renders():

@@ -4,7 +4,7 @@ from roundabout.v1.service_pb2 import SearchRequest
 from tests.docs.console import Example, blocks, examples
 from tests.support.process import eventually
 
-PAGE = "docs/investigating.md"
+PAGE = "docs/reference/investigating.md"
 
 
 def test_the_page_leads_from_the_bill_to_the_looping_call(sidecar):

@@ -82,6 +82,6 @@ def test_series_stay_bounded_under_many_workers_and_tools(sidecar):
 
 
 def test_the_manual_lists_every_metric(sidecar):
-    manual = (Path(__file__).parents[2] / "docs/metrics.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/monitoring.md").read_text()
     served = re.findall(r"^# TYPE (roundabout_\w+)", sidecar.get("/metrics"), re.MULTILINE)
     assert set(re.findall(r"^\| `(roundabout_\w+)", manual, re.MULTILINE)) == set(served)

@@ -6,7 +6,7 @@ import pytest
 from roundabout_sidecar.sql.reports import REPORTS
 from roundabout_sidecar.sql.views import VIEWS
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "sql.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/reference/sql.md").read_text()
 
 
 def test_a_call_joins_its_selection_start_and_end(query):

@@ -1,4 +1,4 @@
-// Turns the conformance suite's commands into calls of the public API. See docs/conformance.md.
+// Turns the conformance suite's commands into calls of the public API. See docs/protocol.md.
 
 import { once } from "node:events";
 import { createInterface } from "node:readline";

@@ -1,4 +1,4 @@
-// Conformance is the Go client's driver for the suite described in docs/conformance.md.
+// Conformance is the Go client's driver for the suite described in docs/protocol.md.
 package main
 
 import (
