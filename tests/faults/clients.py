@@ -370,6 +370,10 @@ class Agent:
         history.exit_statuses[name] = None
 
     @property
+    def gone(self):
+        return self.history.exit_statuses[self.name] is not None
+
+    @property
     def calls(self):
         return self.history.calls_made[self.name]
 

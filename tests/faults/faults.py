@@ -113,26 +113,36 @@ async def jump_clock(trial):
     """Both ways, by more than any worker's time limit. A reload has retention check the date."""
     longest = 400 * 24 if trial.history.trimmed else 6 * 24
     for sign in trial.random.sample([1, -1], 2):
-        trial.shift_clock(sign * trial.random.randint(2, longest) * _HOUR)
+        await _shift_clock(trial, sign * trial.random.randint(2, longest) * _HOUR)
         trial.sidecar.process.send_signal(signal.SIGHUP)
         await trial.store(500, "a wrong clock")
-    trial.shift_clock(0)
+    await _shift_clock(trial, 0)
 
 
 async def kill_on_a_wrong_clock(trial):
-    trial.shift_clock(2 * _HOUR)
-    await trial.store(2000, "a wrong clock")
+    await _shift_clock(trial, 2 * _HOUR)
     await kill(trial)
     # Workers are judged only after a pause for them to come back.
     await trial.store(1, "a wrong clock")
     await asyncio.sleep(4 * trial.load.heartbeat_seconds)
-    trial.shift_clock(0)
+    await _shift_clock(trial, 0)
+
+
+async def _shift_clock(trial, seconds):
+    trial.shift_clock(seconds)
+    # Unless a commit follows it, a restart cannot tell the jump from time that passed.
+    await trial.supervisor.steer(trial.producers[0].lead.ref)
 
 
 async def outgrow_the_limit(trial):
-    """A reload starts a pass without the wait between passes."""
-    reload = functools.partial(trial.sidecar.process.send_signal, signal.SIGHUP)
-    await _until_it_logs(trial, "retention_removed", reload)
+    """Retention overtakes monitors that are cut off, and one that has stopped reading."""
+    trial.relay.set("offline")
+    with _not_reading(trial.monitors[-1]):
+        await trial.store(_BACKLOG_EVENTS, "a monitor's pause")
+        # A reload starts a pass without the wait between passes.
+        reload = functools.partial(trial.sidecar.process.send_signal, signal.SIGHUP)
+        await _until_it_logs(trial, "retention_removed", reload)
+    trial.relay.set("online")
 
 
 async def lock_database(trial):

@@ -65,13 +65,14 @@ def _checked(trial):
 
 
 async def test_kills(soak):
-    kills = [faults.kill] * 120 + [faults.kill_twice] * 15
+    kills = [faults.kill] * 117 + [faults.kill_on_a_wrong_clock] * 3 + [faults.kill_twice] * 15
     await soak([*kills, *[faults.terminate] * 4, *HINDRANCES], Load(heartbeat_seconds=0.4))
 
 
 async def test_kills_during_retention(soak):
-    schedule = [faults.kill] * 45 + [faults.outgrow_the_limit, *HINDRANCES]
-    await soak(schedule, Load(heartbeat_seconds=0.4, max_bytes=2 * MB))
+    schedule = [faults.kill] * 45 + [faults.outgrow_the_limit] * 3 + HINDRANCES
+    trial = await soak(schedule, Load(heartbeat_seconds=0.4, max_bytes=2 * MB))
+    assert GAP in trial.history.views["relayed monitor"]
 
 
 async def test_full_disk(soak, mount_data):

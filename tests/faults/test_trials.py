@@ -13,11 +13,11 @@ pytestmark = pytest.mark.timeout(300)
 
 async def test_promises_hold_through_every_fault(survive):
     schedule = [
-        *(faults.kill, faults.kill_twice, faults.terminate),
+        *(faults.kill_on_a_wrong_clock, faults.kill_twice, faults.terminate),
         *(faults.freeze_sidecar, faults.slow_sidecar, faults.freeze_clients, faults.lock_database),
         *(faults.cut_connections, faults.lose_replies, faults.jump_clock),
     ]
-    await survive(schedule, Load(heartbeat_seconds=0.4))
+    await survive(schedule, Load(heartbeat_seconds=0.3))
 
 
 async def test_promises_hold_on_a_full_disk(survive, mount_data):
@@ -27,16 +27,11 @@ async def test_promises_hold_on_a_full_disk(survive, mount_data):
 
 
 async def test_promises_hold_while_retention_removes_records(survive):
-    schedule = [faults.outgrow_the_limit, faults.kill, faults.cut_connections]
-    await survive(schedule, Load(max_bytes=1 << 20))
+    await survive([faults.outgrow_the_limit, faults.kill], Load(max_bytes=1 << 20))
 
 
 async def test_promises_hold_for_a_crowd_of_connections(survive):
     await survive([faults.kill], dataclasses.replace(CROWD, producers=150, tick_seconds=0.3))
-
-
-async def test_a_restart_does_not_count_an_earlier_clock_jump_as_time_spent(survive):
-    await survive([faults.kill_on_a_wrong_clock], Load(agents=(), heartbeat_seconds=0.2))
 
 
 async def _kill_and_repair(trial):

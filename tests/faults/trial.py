@@ -111,14 +111,17 @@ class Trial:
 
     async def store(self, wanted, during):
         """Waits until that many more events have been stored."""
-        spell = await _spell(during, wanted, lambda: sum(each.stored for each in self.producers))
-        self.history.stalls.append(spell)
-        return spell.done >= wanted
+        before = self._stored()
+        enough = await until(lambda: self._stored() - before >= wanted)
+        self.history.stalls.append(Spell(during, wanted, self._stored() - before))
+        return enough
 
     async def outlast(self, wanted, during):
         """Waits until every agent has made that many more calls."""
-        spells = (_spell(during, wanted, lambda a=agent: a.calls) for agent in self.agents)
-        self.history.outages += await asyncio.gather(*spells)
+        goals = {agent: agent.calls + wanted for agent in self.agents}
+        await until(lambda: all(each.calls >= goal or each.gone for each, goal in goals.items()))
+        for agent, goal in goals.items():
+            self.history.outages.append(Spell(during, wanted, agent.calls - goal + wanted))
 
     def times_logged(self, event):
         return self.sidecar.log.read_text().count(f'"event": "{event}"')
@@ -133,6 +136,9 @@ class Trial:
         draft = self.sidecar.config.with_suffix(".new")
         draft.write_text(_POLICY.format(heartbeat_seconds=self.load.heartbeat_seconds) + retention)
         draft.replace(self.sidecar.config)
+
+    def _stored(self):
+        return sum(producer.stored for producer in self.producers)
 
     def _note(self, stage):
         """pytest shows these lines when the trial fails."""
@@ -176,7 +182,8 @@ class Trial:
             self._note(fault.__name__)
             await fault(self)
             self.injected[fault.__name__] += 1
-            if not await self.store(1, f"recovery from {fault.__name__}"):
+            recovered = await self.store(1, f"recovery from {fault.__name__}")
+            if not recovered or any(agent.gone for agent in self.agents):
                 return
 
     async def _supervise(self):
@@ -213,7 +220,7 @@ class Trial:
         for producer in self.producers:
             producer.hang_up()
         await until(lambda: all(producer.back for producer in self.producers))
-        await until(lambda: all(agent.resting for agent in self.agents))
+        await until(lambda: all(agent.resting or agent.gone for agent in self.agents))
 
         leads = [producer.lead.ref for producer in self.producers]
         steers = await self.supervisor.steer_all(leads + [agent.ref for agent in self.agents])
@@ -224,7 +231,7 @@ class Trial:
         for agent in self.agents:
             await self.supervisor.cancel(agent.ref)
         await until(lambda: all(each.settled for each in (*self.producers, self.publisher)))
-        await until(lambda: None not in self.history.exit_statuses.values())
+        await until(lambda: all(agent.gone for agent in self.agents))
         receipted = self.history.receipted()
         ends = {
             each: self.history.positions_for(each.name, receipted)[-1] for each in self.monitors
@@ -244,9 +251,3 @@ class Trial:
                 if not page.next_page_token:
                     return
                 request.page_token = page.next_page_token
-
-
-async def _spell(during, wanted, count):
-    before = count()
-    await until(lambda: count() - before >= wanted)
-    return Spell(during, wanted, count() - before)
