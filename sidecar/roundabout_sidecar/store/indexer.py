@@ -14,8 +14,8 @@ from roundabout_sidecar.store import index, words
 from roundabout_sidecar.store.folder import DataFolder, private
 
 _SHARD_RECORDS = 50_000
-_BATCH_RECORDS = 4000
-_BATCH_BYTES = 8 << 20
+_BATCH_RECORDS = 1000
+_BATCH_BYTES = 4 << 20
 _IDLE_SECONDS = 10
 _NICENESS = 10
 
