@@ -1,7 +1,7 @@
 """What intake hands to the core."""
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -40,6 +40,6 @@ class Admitted(msgspec.Struct, gc=False):
     fingerprint: int = 0
     # Set only where the tool lists the fields that its preview may show.
     preview: str = ""
-    redactions: Mapping[str, int] | None = None
+    redactions: dict[str, int] | None = None
     cuts: Sequence[record_pb2.Cut] | None = None
     tone: Tone = Tone.PLAIN

@@ -33,7 +33,7 @@ from roundabout_sidecar.engine.search import Search
 from roundabout_sidecar.engine.stream import acks_job
 from roundabout_sidecar.engine.switchboard import Switchboard
 from roundabout_sidecar.engine.writer import Writer
-from roundabout_sidecar.intake.intake import Intake
+from roundabout_sidecar.intake.remote import Settings
 from roundabout_sidecar.store import records
 from roundabout_sidecar.store.folder import DataFolder
 from roundabout_sidecar.store.log import Log
@@ -58,7 +58,7 @@ async def open_engine(
         engine = Engine(writer, folder, lookups, readers, clock, environ)
         await writer.start()
         stack.push_async_callback(writer.stop)
-        for work in (engine.indexing.run(), engine.retention.run()):
+        for work in (engine.indexing.run(), engine.retention.run(), engine.assistant.run()):
             stack.push_async_callback(_cancel, asyncio.create_task(work))
         yield engine
 
@@ -81,10 +81,10 @@ class Engine:
         self._writer = writer
         self._folder = folder
         self._lookups = lookups
-        self._environ = environ
         shared_key = os.fsencode(environ.get("ROUNDABOUT_FINGERPRINT_KEY", "").strip())
-        self._key = shared_key or folder.fingerprint_key()
-        self._ingest = Ingest(writer, readers, Intake(writer.policy, self._key, environ))
+        key = shared_key or folder.fingerprint_key()
+        self._ingest = Ingest(writer, readers, Settings(writer.policy, key, dict(environ)))
+        self.assistant = self._ingest.assistant
         writer.key_id = self._ingest.intake.key_id
         self.reads = Reads(readers, clock)
         self.runs = Runs(writer, self._ingest, self.reads, clock)
@@ -210,7 +210,7 @@ class Engine:
 
     async def set_policy(self, policy: Policy) -> None:
         """Raises SetupError, and changes nothing, if the policy cannot be put into effect."""
-        self._ingest.intake = Intake(policy, self._key, self._environ)
+        self._ingest.set_policy(policy)
         self._writer.policy = policy
         self.retention.wake()
         for stream in self.switchboard.streams.values():

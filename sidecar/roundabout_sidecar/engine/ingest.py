@@ -1,9 +1,11 @@
 """Batches of events: through intake, into the writer in slices, and back as receipts."""
 
 import asyncio
+import itertools
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from google.protobuf.message import Message
@@ -14,22 +16,29 @@ from roundabout_sidecar.core import events, inbox
 from roundabout_sidecar.core.access import other_owner
 from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.errors import INVALID, UNAVAILABLE, Refused
+from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.core.tree import Identity
 from roundabout_sidecar.core.world import World
+from roundabout_sidecar.engine.assistant import Assistant, Findings
 from roundabout_sidecar.engine.jobs import Job, Needs, Redo
 from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.intake.intake import Intake
+from roundabout_sidecar.intake.remote import Finding, Settings
 from roundabout_sidecar.store import records
 from roundabout_sidecar.store.pool import Pool
 
 M = TypeVar("M", bound=Message)
+_Asked = tuple[list[Event], int, Findings | None]
 
 log = logging.getLogger(__name__)
 
 # A slice is the most that intake does before the event loop gets a turn.
 _SLICE_EVENTS = 48
 _SLICE_BYTES = 48 << 10
+_LARGE_BYTES = 2 * _SLICE_BYTES
 _BYTES_A_WEIGHT = 2048
+_SLICES_AHEAD = 8
+_FLOOD_SECONDS = 0.25
 
 _UNPROCESSABLE = Refused(INVALID, "the sidecar failed on this event; its log says why")
 _BEHIND_A_REFUSAL = Refused(UNAVAILABLE, "an earlier event must be sent again first")
@@ -160,29 +169,47 @@ class Batch:
 
 
 class Ingest:
-    def __init__(self, writer: Writer, readers: Pool, intake: Intake) -> None:
-        self.intake = intake
+    def __init__(self, writer: Writer, readers: Pool, settings: Settings) -> None:
+        self.intake = Intake(*settings)
+        self.assistant = Assistant(settings)
         self.readers = readers
         self.receipt_counts: Counter[int] = Counter()
         self._writer = writer
         self._turn = asyncio.Lock()
         self._thread_turn = asyncio.Lock()
 
+    def set_policy(self, policy: Policy) -> None:
+        """Raises SetupError, and changes nothing, if intake cannot work with it."""
+        settings = self.assistant.settings._replace(policy=policy)
+        self.intake, self.assistant.settings = Intake(*settings), settings
+
     async def submit(self, given: Iterable[Event], source: Source, *, retry: bool = False) -> Batch:
         """Returns once the events are queued, which takes longer while the writer is behind."""
         slices: list[_Slice] = []
-        for chunk, size in _sliced(given):
-            items = await self.admit_aside(chunk) if size > 2 * _SLICE_BYTES else None
+        for chunk, size, asked in self._asked_ahead(given):
+            items = await self.admit_aside(chunk) if size > _LARGE_BYTES else None
             with self._writer.expecting_more():
+                found = await asked if asked else ()
                 async with self._turn:
                     await self._writer.wait_for_room()
-                    items = source.confine(items or self.admit(chunk))
+                    items = source.confine(items or self.admit(chunk, found))
                     job = _Slice(items, size, source, retry=retry)
                     self._writer.submit(job, urgent=False)
                     await asyncio.sleep(0)
             slices.append(job)
             retry = False
         return Batch(slices, self)
+
+    def _asked_ahead(self, given: Iterable[Event]) -> Iterator[_Asked]:
+        """In a flood the assistant works on the next slices while the first wait their turn."""
+        flooded = time.monotonic() - self._writer.last_backed_up < _FLOOD_SECONDS
+        ahead: deque[_Asked] = deque()
+        for chunk, serialised, size in _sliced(given):
+            shared = flooded and size <= _LARGE_BYTES
+            ahead.append((chunk, size, self.assistant.ask(serialised) if shared else None))
+            if len(ahead) > _SLICES_AHEAD or not flooded:
+                yield ahead.popleft()
+        yield from ahead
 
     async def admit_aside(self, chunk: list[Event]) -> list[Admitted | Refused]:
         """Admit on another thread, so that commands go on meanwhile."""
@@ -195,12 +222,14 @@ class Ingest:
         else:
             admit(request)
 
-    def admit(self, chunk: Iterable[Event]) -> list[Admitted | Refused]:
+    def admit(
+        self, chunk: Iterable[Event], found: Sequence[Finding | None] = ()
+    ) -> list[Admitted | Refused]:
         items: list[Admitted | Refused] = []
         admit = self.intake.admit
-        for event in chunk:
+        for event, finding in itertools.zip_longest(chunk, found):
             try:
-                items.append(admit(event))
+                items.append(finding.admitted(event) if finding else admit(event))
             except Refused as refused:
                 items.append(refused.with_traceback(None))
             except Exception as error:
@@ -210,14 +239,17 @@ class Ingest:
         return items
 
 
-def _sliced(given: Iterable[Event]) -> Iterator[tuple[list[Event], int]]:
+def _sliced(given: Iterable[Event]) -> Iterator[tuple[list[Event], list[bytes], int]]:
     chunk: list[Event] = []
+    serialised: list[bytes] = []
     size = 0
     for event in given:
         chunk.append(event)
-        size += event.ByteSize()
+        # This is no dearer than ByteSize, which serialises too.
+        serialised.append(event.SerializeToString())
+        size += len(serialised[-1])
         if len(chunk) == _SLICE_EVENTS or size >= _SLICE_BYTES:
-            yield chunk, size
-            chunk, size = [], 0
+            yield chunk, serialised, size
+            chunk, serialised, size = [], [], 0
     if chunk:
-        yield chunk, size
+        yield chunk, serialised, size

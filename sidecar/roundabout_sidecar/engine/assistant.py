@@ -1,0 +1,106 @@
+"""A child process that takes over intake while events come faster than one core can manage."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+import sys
+from asyncio.subprocess import DEVNULL
+from collections import deque
+
+from roundabout_sidecar.intake import remote
+from roundabout_sidecar.intake.remote import Finding, Settings
+
+log = logging.getLogger(__name__)
+
+Findings = asyncio.Future[list[Finding | None]]
+
+_START_SECONDS = 20
+# Whether it has had nothing to do for so long or has hung, it is ended.
+_SILENT_SECONDS = 1
+_RETRY_SECONDS = 60
+_MOST_SLICES = 64
+# Enough to keep it busy while the event loop is.
+_BUFFER_BYTES = 1 << 20
+
+
+class Assistant:
+    """Only ever a short cut: whatever it leaves unanswered, the sidecar admits itself."""
+
+    def __init__(self, settings: Settings) -> None:
+        # A process that was started with other settings gets no more work, and so ends.
+        self.settings = settings
+        self._started_with: Settings | None = None
+        self._requests: asyncio.StreamWriter | None = None
+        self._asked: deque[Findings] = deque()
+        self._wanted = asyncio.Event()
+
+    def ask(self, events: list[bytes]) -> Findings | None:
+        """None while it is starting, or has enough to do."""
+        self._wanted.set()
+        outdated = self._started_with is not self.settings
+        if outdated or not self._requests or len(self._asked) == _MOST_SLICES:
+            return None
+        self._requests.write(remote.message(events))
+        self._asked.append(asyncio.get_running_loop().create_future())
+        return self._asked[-1]
+
+    async def run(self) -> None:
+        while _cores() > 1:
+            await self._wanted.wait()
+            try:
+                await self._employ()
+            except (OSError, EOFError) as error:
+                log.warning("assistant_failed", extra={"error": repr(error)})
+                await asyncio.sleep(_RETRY_SECONDS)
+            self._wanted.clear()
+
+    async def _employ(self) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            ours, theirs = map(stack.enter_context, socket.socketpair())
+            ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+            command = sys.executable, "-Pm", remote.__name__
+            # A traceback could quote an event, so its stderr goes nowhere.
+            process = await asyncio.create_subprocess_exec(
+                *command, stdin=theirs.fileno(), stdout=DEVNULL, stderr=DEVNULL, process_group=0
+            )
+            stack.push_async_callback(_end, process)
+            theirs.close()
+            replies, requests = await asyncio.open_connection(sock=ours, limit=_BUFFER_BYTES)
+            stack.callback(requests.transport.abort)
+            stack.callback(self._give_up)
+
+            self._started_with = self.settings
+            requests.write(remote.opening(self.settings))
+            await _reply(replies, _START_SECONDS)
+            self._requests = requests
+            with contextlib.suppress(TimeoutError):
+                while True:
+                    _settle(await _reply(replies, _SILENT_SECONDS), self._asked.popleft())
+
+    def _give_up(self) -> None:
+        self._requests = None
+        while self._asked:
+            _settle([], self._asked.popleft())
+
+
+async def _reply(replies: asyncio.StreamReader, seconds: float) -> list[Finding | None]:
+    async with asyncio.timeout(seconds):
+        [length] = remote.LENGTH.unpack(await replies.readexactly(remote.LENGTH.size))
+        return remote.read_findings(await replies.readexactly(length))
+
+
+def _settle(found: list[Finding | None], asked: Findings) -> None:
+    if not asked.cancelled():
+        asked.set_result(found)
+
+
+async def _end(process: asyncio.subprocess.Process) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        process.kill()
+    await process.wait()
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
