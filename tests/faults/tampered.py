@@ -18,9 +18,11 @@ def replace(name, make):
 
 
 def receipts_before_commit():
-    replace(
-        "store.log.Log.commit", lambda _: lambda log, changes, now: log._write(changes, now.wall)
-    )
+    async def without_commit(log, transaction):
+        for statement in transaction:
+            await log._db.execute_fetchall(*statement)
+
+    replace("store.log.Log._commit", lambda _: without_commit)
 
 
 def forgets_high_water_marks():

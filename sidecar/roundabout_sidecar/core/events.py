@@ -48,8 +48,11 @@ def rejection(refused: Refused) -> Receipt:
     return Receipt(status=REJECTED, refusal=refused.to_proto())
 
 
-def apply(world: World, admitted: Admitted, link: int = 0) -> Receipt:
-    """Apply one event, heard on the stream numbered `link` or on none."""
+def apply(world: World, admitted: Admitted, link: int = 0) -> Receipt | int:
+    """Apply one event, heard on the stream numbered `link` or on none.
+
+    Most are stored with no more to be said. For those it returns the position, which costs less.
+    """
     detail, attempt, seq, key = admitted.detail, admitted.attempt, admitted.seq, admitted.key
     worker = world.worker(admitted.sender)
     state = worker.state
@@ -96,10 +99,9 @@ def apply(world: World, admitted: Admitted, link: int = 0) -> Receipt:
         state.seq = seq
     if key:
         world.remember(event_key(key), state.key)
-    receipt = Receipt(status=STORED, position=entry.position)
     if detail == "started" or detail == "spawned":
-        return _with_terms(receipt, world, worker, admitted)
-    return receipt
+        return _with_terms(Receipt(status=STORED, position=entry.position), world, worker, admitted)
+    return entry.position
 
 
 def _with_terms(receipt: Receipt, world: World, worker: Worker, admitted: Admitted) -> Receipt:
@@ -132,7 +134,8 @@ def resume(
     elif standing:
         # This log has never heard of the attempt, so rebuild it from what still stands.
         first, *rest = standing
-        if apply(world, first, link).status == REJECTED:
+        receipt = apply(world, first, link)
+        if isinstance(receipt, Receipt) and receipt.status == REJECTED:
             return
         if earlier.ByteSize():
             event = event_pb2.Event(attempt=attempt, progress=event_pb2.Progress(omitted=earlier))

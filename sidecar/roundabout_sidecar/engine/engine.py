@@ -130,7 +130,7 @@ class Engine:
             await self._urgently(job)
         if request.events:
             batch = await self._ingest.submit(request.events, Source(owner=owner))
-            response.receipts.extend(await batch.receipts())
+            response.receipts.extend((await batch.receipts()).receipts)
             workers |= batch.commanded
 
         def pending(world: World) -> None:

@@ -11,7 +11,7 @@ from typing import TypeVar
 from google.protobuf.message import Message
 
 from roundabout.v1.event_pb2 import Event
-from roundabout.v1.service_pb2 import Receipt
+from roundabout.v1.service_pb2 import Receipt, Receipts
 from roundabout_sidecar.core import events, inbox
 from roundabout_sidecar.core.access import other_owner
 from roundabout_sidecar.core.admitted import Admitted
@@ -83,7 +83,7 @@ def needs_of(items: Iterable[Admitted | Refused]) -> Needs:
     return needs
 
 
-class _Slice(Job[list[Receipt]]):
+class _Slice(Job[list[Receipt | int]]):
     def __init__(
         self, items: list[Admitted | Refused], size: int, source: Source, *, retry: bool
     ) -> None:
@@ -97,13 +97,13 @@ class _Slice(Job[list[Receipt]]):
         self._source = source
         self._retry = retry
 
-    def _apply(self, world: World) -> list[Receipt]:
+    def _apply(self, world: World) -> list[Receipt | int]:
         if self._retry:
             self._source.stalled = False
         if self._source.stalled:
             raise _BEHIND_A_REFUSAL.with_traceback(None)
         link = self._source.link
-        receipts: list[Receipt] = []
+        receipts: list[Receipt | int] = []
         self.checkpoints.clear()
         for item in self._items:
             if isinstance(item, Refused):
@@ -117,16 +117,17 @@ class _Slice(Job[list[Receipt]]):
                 self._items[len(receipts)] = _UNPROCESSABLE
                 raise Redo from error
             receipts.append(receipt)
-            if item.detail == "started" and receipt.HasField("terms"):
+            if item.detail == "started" and isinstance(receipt, Receipt):
                 worker = world.workers[item.sender]
-                if worker.state.checkpoint and not receipt.terms.superseded:
+                is_current = receipt.HasField("terms") and not receipt.terms.superseded
+                if is_current and worker.state.checkpoint:
                     self.checkpoints.append((receipt, worker.state.checkpoint))
         if not link:
             senders = {item.sender for item in self._items if isinstance(item, Admitted)}
             self.commanded = {each for each in senders if inbox.pending(world.workers[each])}
         return receipts
 
-    def finish(self, outcome: list[Receipt] | Refused) -> None:
+    def finish(self, outcome: list[Receipt | int] | Refused) -> None:
         if isinstance(outcome, Refused):
             self._source.stalled = True
             self.checkpoints.clear()
@@ -156,16 +157,24 @@ class Batch:
     def when_done(self, callback: Callable[[], None]) -> None:
         self._slices[-1].outcome.add_done_callback(lambda _: callback())
 
-    async def receipts(self) -> list[Receipt]:
-        receipts = []
+    async def receipts(self) -> Receipts:
+        whole, counts = Receipts(), self._ingest.receipt_counts
+        add, stored = whole.receipts.add, 0
         for each in self._slices:
-            receipts += await each.result()
+            receipts = await each.result()
             for receipt, position in each.checkpoints:
                 async with self._ingest.readers.connection() as db:
                     for record in await records.at(db, [position]):
                         receipt.terms.checkpoint_json = record.event.progress.note.checkpoint_json
-        self._ingest.receipt_counts.update([receipt.status for receipt in receipts])
-        return receipts
+            for given in receipts:
+                if isinstance(given, int):
+                    add(status=events.STORED, position=given)
+                    stored += 1
+                else:
+                    whole.receipts.append(given)
+                    counts[given.status] += 1
+        counts[events.STORED] += stored
+        return whole
 
 
 class Ingest:

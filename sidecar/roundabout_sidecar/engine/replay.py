@@ -47,7 +47,7 @@ class Replayer:
                 receipt = events.apply(run.world, self._intake.admit(copy.deepcopy(event)))
             except Refused as refused:
                 receipt = events.rejection(refused)
-            if receipt.status == events.REJECTED:
+            if not isinstance(receipt, int) and receipt.status == events.REJECTED:
                 run.outcome.rejections.append(receipt.refusal.message)
             run.collect()
         return run.outcome

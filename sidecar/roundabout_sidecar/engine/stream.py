@@ -184,7 +184,7 @@ class Stream(Source):
         changed_terms, self._terms = self._terms, []
         done = list(itertools.takewhile(lambda batch: batch.done, self._batches))
         frames += [WorkResponse(commands=group) for group in framed(commands)]
-        receipts = [service_pb2.Receipts(receipts=await batch.receipts()) for batch in done]
+        receipts = [await batch.receipts() for batch in done]
         frames += [WorkResponse(receipts=group) for group in framed(receipts)]
         frames += [WorkResponse(terms=group) for group in framed(changed_terms)]
         for _ in done:

@@ -5,6 +5,7 @@ each slice with what intake found. It ends when the socket does.
 """
 
 import contextlib
+import os
 import pickle
 import socket
 import struct
@@ -19,6 +20,7 @@ from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.intake.intake import Intake
 
 LENGTH = struct.Struct("<I")
+_NICENESS = 5
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -109,6 +111,8 @@ def _frames(stream: BinaryIO) -> Iterator[bytes]:
 
 
 def _serve(sidecar: socket.socket) -> None:
+    # The sidecar's commits, and the programs that it serves, come first.
+    os.nice(_NICENESS)
     frames = _frames(sidecar.makefile("rb"))
     intake = Intake(*pickle.loads(next(frames)))
     sidecar.sendall(message([]))

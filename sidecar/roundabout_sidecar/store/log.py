@@ -1,28 +1,26 @@
 """The one connection that writes, and checkpoints: a commit is records and projections together."""
 
 import contextlib
-import itertools
 import sqlite3
-from collections.abc import AsyncIterator, Sequence
+from collections import deque
+from collections.abc import AsyncIterator
 
 import aiosqlite
-import msgspec
 
 from roundabout_sidecar.core.changes import Changes
 from roundabout_sidecar.core.errors import SetupError
 from roundabout_sidecar.core.state import Now
-from roundabout_sidecar.store import schema, soundness
+from roundabout_sidecar.store import schema, soundness, statements
 from roundabout_sidecar.store.folder import DataFolder, private
+from roundabout_sidecar.store.statements import Statement
 
 _BUSY_SECONDS = 1.0
 _WAL_BYTES_KEPT = 8 << 20
 # Past this, readers are keeping the WAL from starting over, and are briefly waited for.
 _WAL_BYTES_TOLERATED = 64 << 20
-_ROWS_A_STATEMENT = 1024
 _SKEW_IGNORED = 1_000_000
 
-_encode = msgspec.json.Encoder().encode
-_STATE = "CAST(? AS TEXT)"
+_Staged = deque[list[Statement]]
 # A backup will give its next positions to other records than its original did, so it needs an id
 # of its own. It gets that when first served, since one backup may be restored many times.
 _FORK = """BEGIN IMMEDIATE;
@@ -42,9 +40,26 @@ class StorageError(Exception):
         self.out_of_space = code & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
+def _committing(staged: _Staged) -> type[sqlite3.Connection]:
+    """A connection whose commit first runs the next staged transaction.
+
+    That is one trip to its thread. With a trip for each statement, every one would wait for a turn
+    of the busy event loop.
+    """
+
+    class Connection(sqlite3.Connection):
+        def commit(self) -> None:
+            for statement in staged.popleft():
+                self.execute(*statement)
+            super().commit()
+
+    return Connection
+
+
 class Log:
-    def __init__(self, db: aiosqlite.Connection, folder: DataFolder) -> None:
+    def __init__(self, db: aiosqlite.Connection, staged: _Staged, folder: DataFolder) -> None:
         self._db = db
+        self._staged = staged
         self.folder = folder
         self._skew = 0
         self._wal_limit = _WAL_BYTES_TOLERATED
@@ -58,16 +73,22 @@ class Log:
             open(folder.database, "ab", opener=private).close()
         except OSError as error:
             raise folder.unusable(error) from None
+        staged: _Staged = deque()
         async with contextlib.AsyncExitStack() as undo:
             try:
                 db = await undo.enter_async_context(
-                    aiosqlite.connect(folder.database, timeout=_BUSY_SECONDS, cached_statements=24)
+                    aiosqlite.connect(
+                        folder.database,
+                        timeout=_BUSY_SECONDS,
+                        cached_statements=24,
+                        factory=_committing(staged),
+                    )
                 )
                 await _prepare(db, str(folder.database))
             except sqlite3.Error as error:
                 raise SetupError(f"cannot open {folder.database}: {error}") from None
             undo.pop_all()
-        return cls(db, folder)
+        return cls(db, staged, folder)
 
     async def close(self) -> None:
         async with contextlib.AsyncExitStack() as stack:
@@ -89,11 +110,8 @@ class Log:
         """Returns once the changes are synced to disk. Raises StorageError having stored none."""
         skew = now.steady - now.wall
         jumped = abs(skew - self._skew) > _SKEW_IGNORED
-        async with self._undone_on_error():
-            await self._write(changes, now.wall)
-            if jumped:
-                await self._insert("REPLACE INTO meta", "?,?", [("clock_skew", skew)])
-            await self._db.commit()
+        marks = [statements.marking("clock_skew", skew)] if jumped else []
+        await self._commit([*statements.storing(changes, now.wall), *marks])
         if jumped:
             self._skew = skew
 
@@ -118,8 +136,11 @@ class Log:
             await self._db.execute_fetchall(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}")
 
     async def set_mark(self, name: str, value: int) -> None:
+        await self._commit([statements.marking(name, value)])
+
+    async def _commit(self, transaction: list[Statement]) -> None:
         async with self._undone_on_error():
-            await self._db.execute_fetchall("REPLACE INTO meta VALUES (?, ?)", (name, value))
+            self._staged.append(transaction)
             await self._db.commit()
 
     @contextlib.asynccontextmanager
@@ -139,65 +160,6 @@ class Log:
                 await self._db.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
             # An outside reader may hold on for long; do not wait for it at every commit.
             self._wal_limit = self.folder.size_of("-wal") + _WAL_BYTES_TOLERATED
-
-    async def _write(self, changes: Changes, wall: int) -> None:
-        records = [
-            (
-                entry.position,
-                entry.run.state.key,
-                entry.worker.state.key if entry.worker else 0,
-                entry.previous,
-                wall,
-                entry.type,
-                # sqlite3 looks for an adapter for bytes, though not for a bytearray.
-                bytearray(entry.seal()),
-            )
-            for entry in changes.entries
-        ]
-        await self._insert("INSERT INTO records", "?,?,?,?,?,?,?", records)
-        if changes.origins:
-            run_at = {entry.position: entry.run.state.key for entry in changes.entries}
-            origins = [(*origin, run_at[origin[2]]) for origin in changes.origins]
-            await self._insert("INSERT INTO origins", "?,?,?,?", origins)
-
-        workers = []
-        for worker in changes.workers:
-            state = worker.state
-            parent_key = worker.ancestors[0].state.key if worker.ancestors else 0
-            live = state.ending is None if state.known else None
-            run_key = worker.run.state.key
-            workers.append((state.key, run_key, state.id, parent_key, live, _encode(state)))
-        await self._insert(
-            "INSERT INTO workers",
-            f"?,?,?,?,?,{_STATE}",
-            workers,
-            "ON CONFLICT (key) DO UPDATE"
-            " SET parent = excluded.parent, live = excluded.live, state = excluded.state",
-        )
-
-        runs = [run.state for run in changes.runs]
-        await self._insert(
-            "REPLACE INTO runs",
-            f"?,?,?,{_STATE}",
-            [(run.key, run.owner, run.id, _encode(run)) for run in runs],
-        )
-        owners = [(owner.state.id, _encode(owner.state)) for owner in changes.owners]
-        await self._insert("REPLACE INTO owners", f"?,{_STATE}", owners)
-        documents = [(*key, _encode(state)) for key, state in changes.documents.items()]
-        await self._insert("REPLACE INTO documents", f"?,?,{_STATE}", documents)
-        await self._insert("REPLACE INTO keys", "?,?,?", [(*key, wall) for key in changes.keys])
-        deliveries = [(worker.state.key, entry.position) for worker, entry in changes.deliveries]
-        await self._insert("INSERT INTO deliveries", "?,?", deliveries)
-
-    async def _insert(
-        self, head: str, row: str, rows: Sequence[tuple[object, ...]], tail: str = ""
-    ) -> None:
-        # One statement for many rows: executemany takes the GIL back after every one of them.
-        for start in range(0, len(rows), _ROWS_A_STATEMENT):
-            chunk = rows[start : start + _ROWS_A_STATEMENT]
-            values = ",".join([f"({row})"] * len(chunk))
-            parameters = list(itertools.chain.from_iterable(chunk))
-            await self._db.execute_fetchall(f"{head} VALUES {values} {tail}", parameters)
 
 
 async def _prepare(db: aiosqlite.Connection, name: str) -> None:
