@@ -39,7 +39,8 @@ bench: setup tools ## Measure speed and footprint against the targets and beside
 	@.venv/bin/python -m benchmarks $(ARGS)
 
 soak: setup ## Check the promises through minutes of kills and other faults; SEED repeats a run
-	@SEED=$${SEED:-$$$$} .venv/bin/pytest -q tests/faults/soak.py $(ARGS)
+	@export SEED=$${SEED:-$$$$} && .venv/bin/pytest -q tests/faults/soak.py $(ARGS) && \
+		FUZZ_SEED=$$SEED FUZZ_EXAMPLES=500 .venv/bin/pytest -q --timeout 0 tests/fuzz
 
 generate: setup tools ## Regenerate the protocol code from proto/
 	scripts/generate

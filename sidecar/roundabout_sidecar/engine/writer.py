@@ -105,7 +105,7 @@ class Writer:
 
     @contextlib.contextmanager
     def making_way(self) -> Iterator[None]:
-        """A command is on its way in, and takes many turns of the event loop: keep them short."""
+        """Holds events back for a command, or a step of retention, that takes many short turns."""
         passed = asyncio.Event()
         self._way_made.add(passed)
         try:

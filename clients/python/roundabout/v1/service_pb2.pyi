@@ -654,7 +654,8 @@ global___Records = Records
 @typing.final
 class CheckIn(google.protobuf.message.Message):
     """Pushed on a timer and never stored. It reports each named worker, or, when the scope names none,
-    each worker that has changed since the last check-in, without activity.
+    each worker that has changed since the last check-in, without activity. Many workers take
+    several frames.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor

@@ -597,7 +597,8 @@ export const RecordsSchema: GenMessage<Records> = /*@__PURE__*/
 
 /**
  * Pushed on a timer and never stored. It reports each named worker, or, when the scope names none,
- * each worker that has changed since the last check-in, without activity.
+ * each worker that has changed since the last check-in, without activity. Many workers take
+ * several frames.
  *
  * @generated from message roundabout.v1.CheckIn
  */
