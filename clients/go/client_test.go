@@ -149,6 +149,14 @@ func TestBadEnvironmentIsNamed(t *testing.T) {
 	}
 }
 
+func TestMalformedAddressIsNamed(t *testing.T) {
+	for _, address := range []string{"http://127.0.0.1:7411", "127.0.0.1"} {
+		if _, err := NewClient(Config{Address: address}); err == nil || !strings.Contains(err.Error(), "HOST:PORT") {
+			t.Errorf("%s: got %v", address, err)
+		}
+	}
+}
+
 func TestPanicIsReportedAndCarriesOn(t *testing.T) {
 	r, _ := serve(t, "")
 	client := connect(t)

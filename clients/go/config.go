@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -40,12 +41,19 @@ type Config struct {
 	Logger *slog.Logger
 }
 
+// gRPC would take a URL for a host's name, and a missing port for 443.
+var addressForm = regexp.MustCompile(`^(unix(-abstract)?:.+|.+:[0-9]+)$`)
+
 func (c *Config) complete() (err error) {
 	c.Address = cmp.Or(c.Address, os.Getenv("ROUNDABOUT_ADDRESS"), "127.0.0.1:7411")
 	c.Token = strings.TrimSpace(cmp.Or(c.Token, os.Getenv("ROUNDABOUT_TOKEN")))
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	if c.BufferBytes < 0 || c.CloseTimeout < 0 {
 		return errors.New("BufferBytes and CloseTimeout cannot be negative")
+	}
+	if !addressForm.MatchString(c.Address) || strings.HasPrefix(c.Address, "http://") ||
+		strings.HasPrefix(c.Address, "https://") {
+		return fmt.Errorf("the address %q is neither HOST:PORT nor unix:PATH", c.Address)
 	}
 	if strings.ContainsFunc(c.Token, func(r rune) bool { return r < ' ' || r > '~' }) {
 		return errors.New("the token must be printable ASCII")

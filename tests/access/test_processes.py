@@ -159,3 +159,12 @@ def test_a_certificate_needs_its_own_key(tmp_path):
         Tls.load(cert, None, None)
     with pytest.raises(SetupError, match="not a PEM certificate and its"):
         Tls.load(cert, other_key, None)
+
+
+def test_a_wrapped_command_runs_but_says_that_its_token_was_refused(unstarted, monkeypatch):
+    unstarted.tokens.write_text(f"ann worker {new_token()}")
+    sidecar = unstarted.start("--tokens-file", unstarted.tokens)
+    monkeypatch.setenv("ROUNDABOUT_EXIT_SECONDS", "2")
+    done = sidecar.cli("run", "--", "echo", "hi")
+    assert done.stdout == "hi\n"
+    assert "UNAUTHENTICATED" in done.stderr

@@ -31,6 +31,11 @@ def test_no_sidecar_is_one_line_that_says_how_to_start_one(launch, verb):
     assert "roundabout serve" in err
 
 
+@pytest.mark.parametrize("address", ["http://127.0.0.1:7411", "127.0.0.1", "unix:"])
+def test_a_malformed_address_is_named(launch, address):
+    assert "neither HOST:PORT nor unix:PATH" in launch("ps", "--address", address).communicate()[1]
+
+
 def test_the_entry_point_loads_no_verb():
     code = "import sys, roundabout_sidecar.cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

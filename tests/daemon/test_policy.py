@@ -78,6 +78,14 @@ async def test_a_reload_changes_the_terms_of_live_workers(daemon):
     assert not terms.HasField("grants") and not terms.limits.HasField("turns")
 
 
+async def test_a_worker_that_has_ended_keeps_the_limits_that_it_ran_under(daemon):
+    root, child = Sender("root"), Sender("child")
+    await daemon.store(root.started(), child.started(parent_id="root"), root.result())
+    await reload(daemon, "budget.turns = 3")
+    assert (await daemon.worker(child)).limits.turns == 3
+    assert not (await daemon.worker(root)).limits.HasField("turns")
+
+
 async def test_a_reload_applies_limits_to_what_is_spent_already(daemon):
     w = Sender()
     await daemon.store(w.usage(), w.usage())

@@ -46,7 +46,7 @@ async def relay(gate, script):
     def outlet(side):
         return lambda line: heard[side].append(line) or asyncio.ensure_future(asyncio.sleep(0))
 
-    calls, followers = Calls(gate, outlet("server"), outlet("client")), set()
+    calls, followers = Calls(gate, outlet("server"), outlet("client"), None), set()
     for side, data in script:
         handle = calls.from_client if side == "client" else calls.from_server
         handling = asyncio.create_task(handle(Line(data)))

@@ -69,6 +69,17 @@ async def test_a_hung_tool_is_stuck_until_a_cancel_answers_it(wrapped):
     assert [alert["rule"] for alert in wrapped.records("alert")] == ["tool_call"]
 
 
+def test_exactly_the_allowed_number_of_calls_reach_the_server(wrapped):
+    echo = Echo(wrapped, "--max-calls", "2")
+    echo.call(1, "first")
+    echo.call(2, "second")
+    echo.send(id=3, method="tools/call", params={"name": "third"})
+    assert "limit of 2 calls" in echo.read()["result"]["content"][0]["text"]
+    echo.passes(id=1, result={})
+    echo.close()
+    assert not wrapped.records("alert")
+
+
 def test_each_kind_of_ending_closes_its_own_call(wrapped):
     echo = Echo(wrapped)
     for request_id, tool in ((1, "good"), ("1", "bad"), (2, "broken"), (3, "dropped"), (4, "left")):

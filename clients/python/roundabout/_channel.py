@@ -1,6 +1,7 @@
 """How every Python client reaches a sidecar."""
 
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,8 @@ import grpc
 
 MAX_MESSAGE_BYTES = 16 << 20
 
+# gRPC would take a URL for a host's name, and a missing port for 443.
+_ADDRESS = re.compile(r"unix(?:-abstract)?:.+|(?!https?://).+:[0-9]+")
 _OPTIONS = (
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -32,9 +35,11 @@ def default_address() -> str:
 def open_channel(address: str | None = None) -> grpc.Channel:
     """A channel that connects on first use, and sends ROUNDABOUT_TOKEN with every call.
 
-    Raises ValueError if the ROUNDABOUT_TLS variables cannot be used.
+    Raises ValueError if the address or the ROUNDABOUT_TLS variables cannot be used.
     """
     address = address or default_address()
+    if not _ADDRESS.fullmatch(address):
+        raise ValueError(f"the address {address!r} is neither HOST:PORT nor unix:PATH")
     if credentials := _tls():
         channel = grpc.secure_channel(address, credentials, _OPTIONS)
     else:

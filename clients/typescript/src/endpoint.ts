@@ -10,6 +10,8 @@ export interface Endpoint {
   tls?: { ca: string; cert?: string; key?: string };
 }
 
+// gRPC would take a URL for a host's name, and a missing port for 443.
+const ADDRESS = /^(unix(-abstract)?:.+|(?!https?:\/\/).+:[0-9]+)$/;
 const SYSTEM_BUNDLES = [
   "/etc/ssl/certs/ca-certificates.crt",
   "/etc/pki/tls/certs/ca-bundle.crt",
@@ -22,6 +24,8 @@ export function defaultAddress(): string {
 
 /** Reads the environment, and the files that it names. */
 export function readEndpoint(address = defaultAddress()): Endpoint {
+  if (!ADDRESS.test(address))
+    throw new TypeError(`The address "${address}" is neither HOST:PORT nor unix:PATH`);
   const token = process.env.ROUNDABOUT_TOKEN?.trim() ?? "";
   if (/[^ -~]/.test(token)) throw new TypeError("ROUNDABOUT_TOKEN must be printable ASCII");
   const ca = process.env.ROUNDABOUT_TLS_CA === "system" ? systemRoots() : pem("ROUNDABOUT_TLS_CA");

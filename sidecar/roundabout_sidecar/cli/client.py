@@ -89,7 +89,7 @@ def _explain(error: grpc.RpcError, address: str) -> str:
     if code == grpc.StatusCode.UNAVAILABLE:
         return (
             f"no sidecar at {address}; start one with `roundabout serve`, "
-            "or name another with --address or ROUNDABOUT_ADDRESS"
+            "or name its gRPC port with --address or ROUNDABOUT_ADDRESS"
         )
     if code == grpc.StatusCode.DEADLINE_EXCEEDED:
         return f"the sidecar at {address} did not answer in time"

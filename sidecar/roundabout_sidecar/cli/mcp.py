@@ -55,7 +55,9 @@ def mcp(
         grants=grants,
         max_calls=max_calls,
     )
-    wrapping.become(worker, lambda: _Proxy(worker, server, seconds, grace).serve(), quiet=False)
+    wrapping.become(
+        worker, lambda: _Proxy(worker, server, seconds, grace, max_calls).serve(), quiet=False
+    )
 
 
 class _Outlet:
@@ -91,7 +93,12 @@ class _Proxy:
     """The main thread minds the server, a thread reads each side, and a loop follows the calls."""
 
     def __init__(
-        self, worker: roundabout.Worker, server: list[str], timeout: float | None, grace: float
+        self,
+        worker: roundabout.Worker,
+        server: list[str],
+        timeout: float | None,
+        grace: float,
+        max_calls: int | None,
     ) -> None:
         self._worker = worker
         self._timeout = timeout
@@ -103,7 +110,7 @@ class _Proxy:
         os.close(stdin)
         os.close(stdout)
         self._to_server, self._to_client = _Outlet(requests), _Outlet(1)
-        self._calls = Calls(worker, self._to_server.send, self._to_client.send)
+        self._calls = Calls(worker, self._to_server.send, self._to_client.send, max_calls)
         self._loop = asyncio.new_event_loop()
 
     def serve(self) -> int:

@@ -33,7 +33,11 @@ class _Call:
 class Calls:
     """Lives on one event loop, so the two directions never race."""
 
-    def __init__(self, worker: roundabout.Worker, to_server: Send, to_client: Send) -> None:
+    def __init__(
+        self, worker: roundabout.Worker, to_server: Send, to_client: Send, max_calls: int | None
+    ) -> None:
+        self._max_calls = max_calls
+        self._forwarded = 0
         self._worker = worker
         self._to_server = to_server
         self._to_client = to_client
@@ -112,6 +116,11 @@ class Calls:
         if self._refusal:
             self._answer(request_id, self._refusal)
             return
+        # Counted here, since the sidecar would hear of one too many only once it was made.
+        begun = self._forwarded + sum(not call.forwarded for call in self._open)
+        if self._max_calls is not None and begun >= self._max_calls:
+            self._decline(request_id, f"the limit of {self._max_calls:,} calls is used up")
+            return
         call = _Call(request_id, str(params.get("name", "")), params.get("arguments", {}), 1)
         if "requestState" in params or "inputResponses" in params:
             call.round += self._rounds.pop(_continuation(call, params), 0)
@@ -127,12 +136,13 @@ class Calls:
         try:
             async with self._worker.tool_call(call.tool, arguments) as record:
                 call.forwarded = True
+                self._forwarded += 1
                 self._to_server(line)
                 self._record(call, await call.response, record)
         except (roundabout.Denied, roundabout.Expired, roundabout.Cancelled) as refusal:
             if call in self._open:
                 self._open.remove(call)
-                self._answer(call.id, f"Roundabout did not run this call: {refusal}")
+                self._decline(call.id, str(refusal))
 
     def _record(self, call: _Call, response: Message, record: roundabout.ToolCall) -> None:
         # _meta differs from one call to the next, which would hide a loop.
@@ -159,6 +169,9 @@ class Calls:
 
     def _find(self, request_id: object) -> _Call | None:
         return next((call for call in self._open if call.id == request_id), None)
+
+    def _decline(self, request_id: RequestId, why: str) -> None:
+        self._answer(request_id, f"Roundabout did not run this call: {why}")
 
     def _answer(self, request_id: RequestId, text: str) -> None:
         content = [{"type": "text", "text": text}]

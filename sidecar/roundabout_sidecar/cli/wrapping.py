@@ -107,7 +107,8 @@ def become(worker: roundabout.Worker, work: Callable[[], int], *, quiet: bool) -
 
     `quiet` keeps the SDK's warnings out of a stderr that belongs to the command.
     """
-    logging.getLogger("roundabout").disabled = quiet
+    if quiet:
+        logging.getLogger("roundabout").addFilter(_is_about_set_up)
     status = None
     try:
         with worker:
@@ -126,6 +127,12 @@ def become(worker: roundabout.Worker, work: Callable[[], int], *, quiet: bool) -
     if quiet and not os.isatty(2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     _leave(128 + signal.SIGTERM if status is None else status)
+
+
+def _is_about_set_up(warning: logging.LogRecord) -> bool:
+    """An outage passes, but with a refused token or a bad address nothing is ever supervised."""
+    said = warning.getMessage()
+    return any(sign in said for sign in ("UNAUTHENTICATED", "PERMISSION_DENIED", "ValueError"))
 
 
 def _leave(status: int) -> NoReturn:

@@ -88,6 +88,7 @@ def revive(world: World, worker: Worker) -> None:
         worker.state.active = worker.lost_from = world.now.steady
         endings.count_live(world, worker, +1)
         reopen(world, worker.run)
+        terms.derive(world, worker)
         world.append(worker, "worker_revived", cause=ending.position)
         commands.inherit_cancel(world, worker)
 

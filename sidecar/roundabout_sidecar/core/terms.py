@@ -37,7 +37,8 @@ def derive(world: World, worker: Worker) -> None:
     for asked in (by_policy, state.spawn_limits, state.start_limits):
         if asked != NO_LIMITS:
             limits = limits.stricter(asked)
-    if limits != state.limits:
+    # One that has ended keeps the limits that it ran under.
+    if limits != state.limits and not state.ending:
         state.limits = limits
         world.touch(worker)
 

@@ -165,7 +165,7 @@ class Connection:
             return Unreachable(f"the sidecar at {self.address} has stopped answering")
         return Unreachable(
             f"no sidecar at {self.address}; start one with `roundabout serve`, "
-            "or name another with ROUNDABOUT_ADDRESS"
+            "or name its gRPC port with ROUNDABOUT_ADDRESS"
         )
 
 
