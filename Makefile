@@ -20,7 +20,7 @@ demo: setup ## Supervise real workers with a real sidecar
 
 test: setup tools ## Run the tests, and name any that were skipped
 	$(if $(ARGS),,scripts/clients test)
-	.venv/bin/pytest -n 2 $(ARGS)
+	.venv/bin/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: setup tools ## Check style, types, layers, the contract, generated code, console and clients
 	.venv/bin/ruff check

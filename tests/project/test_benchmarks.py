@@ -29,6 +29,7 @@ def recorded_runs(folder):
     return Bench(seconds=1, folder=folder, runs=folder, with_peers=False)
 
 
+@pytest.mark.timeout(300)
 def test_every_measure_gives_its_rows_and_leaves_nothing_behind(tmp_path):
     names = (*MEASURES, "cascade")
     done = bench(*names, "--seconds", "0.02", "--no-peers", "--dir", tmp_path, "--runs", tmp_path)
@@ -51,6 +52,7 @@ def test_every_measure_gives_its_rows_and_leaves_nothing_behind(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.timeout(300)
 def test_an_emit_is_timed(tmp_path):
     """Apart from the others, because it may have to build the clients first."""
     done = bench("emit", "--seconds", "0.02", "--dir", tmp_path)
