@@ -4,7 +4,8 @@ Three runs go well. In the fourth, a worker follows an outdated runbook that say
 migration, and pays for a longer conversation at every try.
 docs/reference/investigating.md tracks it down.
 
-Start `roundabout serve`, then run `python examples/runaway.py`.
+Start `roundabout serve`, then run `python examples/runaway.py`. The run ids are fixed, so spend
+carries over to a second try unless the sidecar has a fresh `--data-dir`.
 """
 
 import contextlib
@@ -121,7 +122,10 @@ def migrate_staging(worker: roundabout.Worker) -> None:
 def main() -> None:
     write_report("triage", "Triage new tickets", ["login errors", "slow exports"])
     write_report("release-notes", "Draft the release notes", ["merged changes"])
-    upgrade_orm()
+    try:
+        upgrade_orm()
+    except roundabout.Cancelled as cancelled:
+        print("upgrade-orm was cancelled:", cancelled)
     write_report("digest", "Write the morning digest", ["uptime", "sign-ups", "refunds"])
     if not roundabout.flush(timeout=30):
         sys.exit("The runs were not recorded. Is `roundabout serve` running?")

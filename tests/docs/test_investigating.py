@@ -31,3 +31,9 @@ def test_the_page_s_policy_stops_the_runaway(start_sidecar):
     told = json.loads(sidecar.cli("explain", "upgrade-orm", "--json").stdout)
     assert told["alerts"][0]["actions"] == ["notify", "steer", "cancel"]
     assert told["workers"][-1]["state"] == "cancelled"
+
+
+def test_the_example_reports_a_cancelled_lead(start_sidecar):
+    sidecar = start_sidecar("budget.cost_usd = 5")
+    printed = "upgrade-orm was cancelled: ...\nRecorded 4 runs.\n"
+    Example(examples(PAGE)[0].command, printed).check(sidecar.env)
