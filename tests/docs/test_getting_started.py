@@ -1,4 +1,5 @@
 import contextlib
+import re
 import subprocess
 import sys
 
@@ -25,7 +26,7 @@ def test_the_hung_call_is_stopped_by_hand_and_from_code(sidecar):
         for step in examples(PAGE):
             step.check(sidecar.env)
         assert printed() == "Stopped: the mirror is down\n"
-    with running(WORKER.replace("r1", "r2"), sidecar), running(SUPERVISOR, sidecar) as printed:
+    with running(WORKER.replace("m1", "m2"), sidecar), running(SUPERVISOR, sidecar) as printed:
         assert "fetch has been running" in printed()
 
 
@@ -33,3 +34,8 @@ def test_the_policy_stops_it(start_sidecar):
     (policy,) = blocks(PAGE, "toml")
     with running(WORKER, start_sidecar(policy)) as printed:
         assert "fetch has been running" in printed()
+
+
+def test_its_cancel_does_not_reach_the_readme_s_run():
+    (run_id,) = re.findall(r'run_id="\w+"', WORKER)
+    assert run_id not in "".join(blocks("README.md", "python"))
