@@ -41,6 +41,15 @@ def test_the_manual_names_every_key():
     [
         ("[stuck", "not valid TOML"),
         ("stuck.tool_second = 1", "stuck.tool_second: unknown key"),
+        ("lop = {}", "lop: unknown key; expected one of stuck, loop, "),
+        ("workers.a.loop.laddr = 1", "workers.a.loop.laddr: unknown key; expected one of ladder, "),
+        (
+            'tools.t.stuck_ladder = ["notify", "kill"]',
+            "tools.t.stuck_ladder[1]: invalid value 'kill'; expected one of notify, steer, block, ",
+        ),
+        ('tools.t.action = "x"', "tools.t.action: invalid value 'x'; expected one of read, write"),
+        ('budget.cost_usd = "5"', "budget.cost_usd: expected `float`, got `str`"),
+        ("tools.t.schema = 1", "tools.t.schema: expected `table`, got `int`"),
         ("budget.cost_usd = nan", "budget.cost_usd: "),
         ("budget.ladder = []", "budget.ladder: "),
         ('workers.scout.stuck.ladder = ["shout"]', "workers.scout.stuck.ladder[0]: "),

@@ -3,7 +3,8 @@
 import re
 import tomllib
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+from types import NoneType
+from typing import Annotated, Any, Literal, get_args, get_type_hints
 
 import msgspec
 from msgspec import Meta, field
@@ -211,8 +212,24 @@ def _convert(value: object, kind: Any, path: str) -> Any:
         problem, _, where = str(error).partition(" - at `$")
         key = path + where.rstrip("`")
         if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
-            key, problem = f"{key}.{unknown[1]}", "unknown key"
+            keys = ", ".join(_type_at(kind, where).__struct_fields__)
+            key, problem = f"{key}.{unknown[1]}", f"unknown key; expected one of {keys}"
+        elif problem.startswith("Invalid enum value "):
+            choices = ", ".join(get_args(_type_at(kind, where)))
+            problem = f"{problem.replace('enum ', '', 1)}; expected one of {choices}"
+        else:
+            # TOML has no null, and calls an object a table.
+            problem = problem.replace(" | null`", "`").replace("`object`", "`table`")
         raise SetupError(f"{key.lstrip('.')}: {problem[0].lower()}{problem[1:]}") from None
+
+
+def _type_at(kind: Any, path: str) -> Any:
+    """The type of the value at a path such as `.stuck.ladder[1]`, less its `| None`."""
+    for step in re.findall(r"\w+", path):
+        kind = get_args(kind)[0] if step.isdigit() else get_type_hints(kind)[step]
+        if NoneType in get_args(kind):
+            kind = get_args(kind)[0]
+    return kind
 
 
 def _check_grants(policy: Policy) -> None:
