@@ -1,3 +1,4 @@
+import pytest
 from playwright.sync_api import expect
 
 from roundabout.v1 import service_pb2 as pb
@@ -36,3 +37,21 @@ def test_the_console_signs_in_and_out(unstarted, page):  # noqa: F811
     expect(page.get_by_text("acme task")).to_be_visible()
     sidecar.tokens.write_text("")
     expect(page.get_by_label("Token")).to_be_visible()
+
+
+@pytest.mark.parametrize(("role", "offered"), [("viewer", 0), ("supervisor", 1)])
+def test_commands_are_offered_only_to_who_may_send_them(unstarted, page, role, offered):  # noqa: F811
+    agent, token = new_token(), new_token()
+    unstarted.tokens.write_text(f"agents worker {agent}\nann {role} {token}\n")
+    sidecar = unstarted.start("--tokens-file", unstarted.tokens)
+    question = {"request_id": "q", "question": {"text": "Which region?"}}
+    events = [{"run_id": "r", "worker_id": "w", "request": question}]
+    sidecar.stub.Publish(pb.PublishRequest(events=events), metadata=metadata(agent))
+
+    page.goto(f"http://{sidecar.web}/")
+    page.get_by_label("Token").fill(token)
+    page.get_by_role("button", name="Sign in").click()
+    for row, names in ((".concern", ("Answer", "Cancel")), (".worker", ("Steer", "Cancel"))):
+        expect(page.locator(row)).to_be_visible()
+        for name in names:
+            expect(page.locator(row).get_by_role("button", name=name)).to_have_count(offered)

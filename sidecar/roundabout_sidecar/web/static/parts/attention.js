@@ -6,6 +6,7 @@ import { keyedList } from "../lib/list.js";
 import { recordLink, runLink, workerLink } from "../lib/router.js";
 import { controls } from "./controls.js";
 import { pager } from "./pager.js";
+import { mayCommand } from "./session.js";
 
 /** @import { Alert, OpenRequest } from "../model/types.js" */
 /** @import { Tracked, Workers } from "../model/workers.js" */
@@ -93,8 +94,8 @@ function card({ tracked: { worker }, request }, workers, stands) {
     "div",
     "actions",
     details,
-    !request && commands.steerButton(),
-    commands.cancelButton(),
+    mayCommand() && !request && commands.steerButton(),
+    mayCommand() && commands.cancelButton(),
   );
   const place = h(
     "a",
@@ -108,7 +109,7 @@ function card({ tracked: { worker }, request }, workers, stands) {
     tabindex: "-1",
   };
   const element = h("li", attributes, head, evidence, commands.panel);
-  if (request) offerAnswers(request, commands);
+  if (request && mayCommand()) offerAnswers(request, commands);
   return {
     element,
     update(/** @type {Concern} */ { tracked, alerts }) {

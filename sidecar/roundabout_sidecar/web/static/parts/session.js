@@ -4,6 +4,11 @@ import { byId, h, setText } from "../lib/dom.js";
 
 const SESSION = "/api/session";
 
+let commanding = true;
+
+/** Whether the sidecar would take this token's commands. */
+export const mayCommand = () => commanding;
+
 /** Whether the console may start. If not, the sign-in form has taken its place. */
 export async function signedIn() {
   const response = await fetch(SESSION).catch(() => null);
@@ -12,6 +17,7 @@ export async function signedIn() {
     return false;
   }
   const who = response?.ok ? await response.json() : null;
+  commanding = !who || who.role === "supervisor";
   if (who?.name) offerSignOut(who);
   return true;
 }

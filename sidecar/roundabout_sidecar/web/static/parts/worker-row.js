@@ -9,6 +9,7 @@ import { concernBadge } from "./attention.js";
 import { clock, runClock, stopClock } from "./clock.js";
 import { controls } from "./controls.js";
 import { mark, stateBadge } from "./marks.js";
+import { mayCommand } from "./session.js";
 import { spend } from "./spend.js";
 
 /** @import { LogRecord, Worker } from "../model/types.js" */
@@ -44,7 +45,7 @@ export function workerRow(first, workers) {
     h("p", "note"),
     h("ul", "calls"),
   ];
-  const buttons = [commands.steerButton(), commands.cancelButton()];
+  const buttons = mayCommand() ? [commands.steerButton(), commands.cancelButton()] : [];
   const details = h(
     "a",
     { class: "button quiet", href: workerLink(first), "data-key": "d" },
