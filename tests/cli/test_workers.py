@@ -27,6 +27,12 @@ def test_ps_draws_the_tree_with_open_calls_and_cost(sidecar, publish):
     assert second.startswith("└─ second ") and "$" not in second
 
 
+def test_a_partial_result_is_called_partial_in_text_only(sidecar, publish):
+    publish("r/w", result={"partial": True})
+    assert sidecar.cli("ps", "--all").stdout.splitlines()[1].split()[:2] == ["r/w", "partial"]
+    assert json_lines(sidecar.cli("ps", "--all", "--json"))[0]["state"] == "succeeded"
+
+
 def test_ps_filters_and_prints_plain_json(sidecar, publish):
     publish("a/live", tool_completed={"call_id": "1", "tool": "t"})
     publish("a/done", result={})

@@ -1,8 +1,9 @@
 """`roundabout export`."""
 
+import gzip
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
@@ -34,22 +35,35 @@ def export(
     ] = None,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", dir_okay=False, help="Write to this file, not to stdout."),
+        typer.Option(
+            "--output", "-o", dir_okay=False, help="Write to this file, gzipped if it ends in .gz."
+        ),
     ] = None,
     address: options.Address = "",
 ) -> None:
     """Write the stored records as JSON Lines or Parquet, oldest first."""
     if form is Format.PARQUET and not output:
         raise typer.BadParameter("parquet needs --output FILE", param_hint="--format")
-    if not form and output and output.suffix.lower() == ".parquet":
+    suffix = output.suffix.lower() if output else ""
+    if form is Format.PARQUET and suffix == ".gz":
+        raise typer.BadParameter("parquet is compressed already; drop .gz", param_hint="--output")
+    if not form and suffix == ".parquet":
         form = Format.PARQUET
     records = _records(address, owner, run)
     with _opened(output) as file:
         if form is Format.PARQUET:
             parquet.write(records, file)
+        elif suffix == ".gz":
+            # With no name given, the header would hold that of the unfinished file.
+            with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file) as packed:
+                packed.writelines(_lines(records))
         else:
-            file.writelines(json_line(flatten(record)) + b"\n" for record in records)
+            file.writelines(_lines(records))
         file.flush()
+
+
+def _lines(records: Iterable[Record]) -> Iterator[bytes]:
+    return (json_line(flatten(record)) + b"\n" for record in records)
 
 
 def _records(address: str, owner: str, run: str) -> Iterator[Record]:

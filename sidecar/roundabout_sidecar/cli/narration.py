@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from rich.cells import cell_len
 
-from roundabout.v1 import event_pb2, record_pb2
+from roundabout.v1 import event_pb2
 from roundabout.v1.record_pb2 import Record
 from roundabout.v1.state_pb2 import Run, Worker
 from roundabout_sidecar.cli import wording
@@ -81,10 +81,7 @@ def _part(micro_usd: int, total: int) -> str:
 
 
 def _outcome(worker: Worker) -> str:
-    if not worker.ending.outcome:
-        return wording.state(worker)
-    name = record_pb2.Outcome.Name(worker.ending.outcome)
-    return name.removeprefix("OUTCOME_").lower().replace("_", " ")
+    return wording.outcome(worker) if worker.ending.outcome else wording.state(worker)
 
 
 def _tree(workers: Sequence[Worker]) -> Iterator[str]:

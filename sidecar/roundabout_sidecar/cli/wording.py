@@ -71,7 +71,15 @@ def tree(workers: Sequence[state_pb2.Worker]) -> Iterator[tuple[str, state_pb2.W
                 yield from below(root.ref, "")
 
 
+def outcome(worker: state_pb2.Worker) -> str:
+    name = record_pb2.Outcome.Name(worker.ending.outcome)
+    return name.removeprefix("OUTCOME_").lower().replace("_", " ")
+
+
 def state(worker: state_pb2.Worker) -> str:
+    """An outcome such as partial or timed out says more than the state that it leads to."""
+    if worker.ending.outcome and worker.ending.outcome != record_pb2.OUTCOME_SUCCESS:
+        return outcome(worker)
     return state_pb2.WorkerState.Name(worker.state).removeprefix("WORKER_STATE_").lower()
 
 
