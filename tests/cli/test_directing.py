@@ -42,6 +42,13 @@ def test_steer_stores_the_message(sidecar, publish):
     assert sidecar.export()[-1]["text"] == "try eu"
 
 
+def test_cancel_suggests_the_run_flag_only_for_a_run(sidecar, publish):
+    publish("r2/w", started={})
+    run, nothing = (sidecar.cli("cancel", name, check=False) for name in ("r2", "r3"))
+    assert run.returncode == 1 and run.stderr.endswith("use --run r2\n")
+    assert nothing.stderr == "roundabout: there is no worker r3\n"
+
+
 def test_cancel_takes_a_run_or_an_owner_and_can_be_revoked(sidecar, publish):
     for name, owner in (("r/a", ""), ("r/b", ""), ("s/c", "ann")):
         publish(name, owner, started={})

@@ -1,3 +1,4 @@
+import gzip
 import io
 import json
 import sys
@@ -51,6 +52,14 @@ def test_an_export_imports_again_without_loss(busy, start_sidecar, tmp_path, nam
     assert {alert["kind"] for alert in replayed["alerts"]} == {"loop", "stuck"}
 
 
+def test_a_gz_file_is_gzipped(sidecar, publish, tmp_path):
+    publish("r/w", started={"task": "pack"})
+    file = tmp_path / "out.jsonl.gz"
+    sidecar.cli("export", "--output", file)
+    assert sidecar.cli("export", "--output", file, "--format=parquet", check=False).returncode == 2
+    assert gzip.decompress(file.read_bytes()).decode() == sidecar.cli("export").stdout
+
+
 async def test_what_a_sidecar_stores_survives_both_forms(daemon, tmp_path):
     records = await eventful(daemon)
     lines = [json_line(flatten(record)) for record in records]
@@ -76,7 +85,7 @@ def test_an_empty_or_cut_parquet_file_is_named(length, cause):
 
 def test_parquet_without_duckdb_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "duckdb", None)
-    with pytest.raises(SetupError, match=r"roundabout-sidecar\[sql\]"):
+    with pytest.raises(SetupError, match=r"pip install '\.\[sql\]'"):
         parquet.write([], io.BytesIO())
 
 

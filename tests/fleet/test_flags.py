@@ -1,8 +1,11 @@
 import secrets
 import subprocess
+import sys
 
 import pytest
 
+from roundabout_sidecar.cli.membership import Membership
+from roundabout_sidecar.core.errors import SetupError
 from tests.fleet.probes import logged, metric, publish
 from tests.support.events import Sender
 from tests.support.process import SidecarProcess, eventually
@@ -41,6 +44,12 @@ def test_a_bad_flag_gives_one_line(tmp_path, flags, named):
     assert not sidecar.data_dir.exists()
 
 
+def test_a_missing_extra_is_named_with_its_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "nats", None)
+    with pytest.raises(SetupError, match=r"pip install '\.\[fleet\]'"):
+        Membership.parse("nats://127.0.0.1:1", 1, "")
+
+
 def test_a_password_is_never_logged(nats, node):
     right, wrong = secrets.token_hex(8), secrets.token_hex(8)
     nats.kill()
@@ -56,3 +65,11 @@ def test_a_password_is_never_logged(nats, node):
         shown += each.log.read_text()
         assert right not in shown
         assert wrong not in shown
+
+
+def test_a_server_without_jetstream_is_named_as_the_trouble(nats, node):
+    nats.kill()
+    nats.start("-js=false")
+    pod = node()
+    trouble = eventually(lambda: logged(pod, "fleet_trouble"))[0]["error"]
+    assert "JetStream is not answering" in trouble and "-js" in trouble

@@ -169,6 +169,6 @@ async def test_bad_input_gets_the_protocols_errors(daemon, url):
 async def test_only_json_works_without_the_extra(daemon, url, monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry.proto.collector.trace.v1", None)
     status, body = await post(url, b"", PROTOBUF)
-    assert status == 501 and b"[otlp]" in body
+    assert status == 501 and b"pip install '.[otlp]'" in body
     assert await call(daemon, b"") == grpc.StatusCode.UNIMPLEMENTED
     assert await post(url, tool_export("b1"), JSON) == (200, b"{}")

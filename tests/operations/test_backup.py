@@ -75,7 +75,7 @@ def test_the_originals_cursors_hold_only_up_to_the_backup(sidecar, tmp_path):
         ("data", b"", "already exists"),
         ("copy", None, "there is no log"),
         ("copy", b"junk" * 1024, "not a database"),
-        ("nowhere/copy", b"", "No such file"),
+        ("nowhere/copy", b"", "nowhere to hold the backup"),
     ],
     ids=["taken", "no log", "not a log", "no parent"],
 )

@@ -75,4 +75,4 @@ def test_without_duckdb_the_extra_is_named():
     )
     command = [sys.executable, "-c", program, "query", "SELECT 1"]
     (line,) = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
-    assert "roundabout-sidecar[sql]" in line
+    assert "pip install '.[sql]'" in line

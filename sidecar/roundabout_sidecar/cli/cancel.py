@@ -2,12 +2,15 @@
 
 from typing import Annotated
 
+import grpc
 import typer
 
 from roundabout.v1 import record_pb2, service_pb2
+from roundabout.v1.service_pb2_grpc import EventServiceStub
 from roundabout_sidecar.cli import options, wording
-from roundabout_sidecar.cli.client import connect, send_command
+from roundabout_sidecar.cli.client import CALL_SECONDS, connect, send_command
 from roundabout_sidecar.cli.output import say, write_lines
+from roundabout_sidecar.core.errors import SetupError
 from roundabout_sidecar.core.flat import json_line, plain
 
 
@@ -35,7 +38,13 @@ def cancel(
         request.extent = service_pb2.EXTENT_RUN if run else service_pb2.EXTENT_OWNER
     (request.revoke if revoke else request.cancel).SetInParent()
     with connect(address) as sidecar:
-        response = send_command(sidecar, request)
+        try:
+            response = send_command(sidecar, request)
+        except grpc.RpcError as error:
+            if error.code() == grpc.StatusCode.NOT_FOUND and _names_a_run(sidecar, target):
+                hint = f"for the run of that name, use --run {target.worker_id}"
+                raise SetupError(f"{error.details()}; {hint}") from None
+            raise
     reached = [wording.worker_name(ref) for ref in response.workers]
     if as_json:
         state = "revoked" if revoke else "issued" if reached else "already_issued"
@@ -50,6 +59,17 @@ def cancel(
         )
     else:
         say(f"A cancel had already been issued to {worker or run or owner}.")
+
+
+def _names_a_run(sidecar: EventServiceStub, target: record_pb2.WorkerRef) -> bool:
+    if target.run_id or not target.worker_id:
+        return False
+    request = service_pb2.GetRunRequest(owner=target.owner, run_id=target.worker_id)
+    try:
+        sidecar.GetRun(request, timeout=CALL_SECONDS)
+    except grpc.RpcError:
+        return False
+    return True
 
 
 def _target(worker: str | None, run: str | None, owner: str) -> record_pb2.WorkerRef:

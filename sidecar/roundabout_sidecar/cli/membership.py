@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from roundabout_sidecar.core.errors import Refused, SetupError
+from roundabout_sidecar.core.errors import Refused, SetupError, needs_extra
 from roundabout_sidecar.engine.engine import Engine
 from roundabout_sidecar.intake.ids import check_id
 
@@ -29,7 +29,7 @@ class Membership:
                 raise SetupError("--console needs --nats")
             return None
         if not importlib.util.find_spec("nats"):
-            raise SetupError("--nats needs the nats-py package: install the `fleet` extra")
+            raise SetupError(needs_extra("--nats", "fleet"))
         # A URL may hold a password, so it is never repeated.
         if not all(map(_is_nats_url, urls)):
             raise SetupError("--nats: expected URLs such as nats://HOST:4222 or tls://HOST:4222")

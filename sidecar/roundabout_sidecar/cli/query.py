@@ -15,7 +15,7 @@ from roundabout_sidecar.cli import options
 from roundabout_sidecar.cli.output import complain, printable, say, write_lines
 from roundabout_sidecar.cli.serve import DEFAULT_DATA_DIR
 from roundabout_sidecar.cli.tables import print_table
-from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.core.errors import SetupError, needs_extra
 from roundabout_sidecar.core.flat import json_line
 from roundabout_sidecar.sql.batches import Scope, Source
 from roundabout_sidecar.sql.reports import REPORTS
@@ -68,7 +68,7 @@ def query(
     if report and report not in REPORTS:
         raise SetupError(f"there is no report {report}; there are {', '.join(REPORTS)}")
     if not find_spec("duckdb"):
-        raise SetupError("query needs DuckDB: pip install 'roundabout-sidecar[sql]'")
+        raise SetupError(needs_extra("query", "sql"))
     from roundabout_sidecar.sql.database import answer
 
     sql, need = (REPORTS[report].sql, REPORTS[report].need) if report else (sql, need_of(sql))

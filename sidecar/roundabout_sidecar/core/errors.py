@@ -33,3 +33,7 @@ class Refused(Exception):
 
 class SetupError(Exception):
     """Something the operator must put right. The message is one line that names the cause."""
+
+
+def needs_extra(feature: str, extra: str) -> str:
+    return f"{feature} needs the {extra} extra: run pip install '.[{extra}]' in Roundabout's clone"

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from roundabout.v1.event_pb2 import Event
 from roundabout.v1.service_pb2 import PublishRequest, PublishResponse, Receipt
-from roundabout_sidecar.core.errors import INVALID, UNAVAILABLE, Refused
+from roundabout_sidecar.core.errors import INVALID, UNAVAILABLE, Refused, needs_extra
 from roundabout_sidecar.core.events import REJECTED, RETRY_LATER
 from roundabout_sidecar.intake import sprawl
 from roundabout_sidecar.intake.formats.documents import DECODER
@@ -26,7 +26,7 @@ _SWEEP_SECONDS = 15
 
 class MissingExtra(Exception):
     def __init__(self) -> None:
-        super().__init__("OTLP in protobuf needs: pip install 'roundabout-sidecar[otlp]'")
+        super().__init__(needs_extra("OTLP in protobuf", "otlp"))
 
 
 class Receiver:

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 import nats.errors
 from nats.aio.client import Client
 from nats.js.api import StreamConfig
-from nats.js.errors import NotFoundError
+from nats.js.errors import NotFoundError, ServiceUnavailableError
 
 from roundabout_sidecar.core.errors import Refused
 from roundabout_sidecar.engine.exchange import Exchange
@@ -176,5 +176,12 @@ class Member:
         unexpected = not isinstance(error, _EXPECTED)
         if unexpected or time.monotonic() - self._complained_at > _QUIET_SECONDS:
             self._complained_at = time.monotonic()
-            cause = {"error": str(error) or type(error).__name__}
+            cause = {"error": _in_words(error)}
             log.warning("fleet_trouble", extra=cause, exc_info=error if unexpected else None)
+
+
+def _in_words(error: Exception) -> str:
+    # With no description, it is not JetStream's own reply: nothing took the request.
+    if isinstance(error, ServiceUnavailableError) and not error.description:
+        return "JetStream is not answering; nats-server must be started with -js"
+    return str(error) or type(error).__name__

@@ -25,6 +25,8 @@ def back_up(source: DataFolder, destination: Path) -> Backup:
         raise SetupError(f"there is no log in {source.path}; name the folder with --data-dir")
     if os.path.lexists(destination):
         raise SetupError(f"{destination} already exists")
+    if not os.path.isdir(destination.parent):
+        raise SetupError(f"there is no folder {destination.parent} to hold the backup")
     try:
         with tempfile.TemporaryDirectory(prefix=".backup-", dir=destination.parent) as scratch:
             copy = DataFolder(Path(scratch, "copy"))

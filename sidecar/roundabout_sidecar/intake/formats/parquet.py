@@ -13,7 +13,7 @@ from typing import IO, Any
 import msgspec
 
 from roundabout.v1.record_pb2 import Record
-from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.core.errors import SetupError, needs_extra
 from roundabout_sidecar.core.flat import flat_keys, flatten, json_line, unflatten
 from roundabout_sidecar.intake.formats.recording import Problem
 
@@ -109,7 +109,7 @@ def _duckdb() -> ModuleType:
     try:
         import duckdb
     except ImportError:
-        raise SetupError("Parquet needs DuckDB: pip install 'roundabout-sidecar[sql]'") from None
+        raise SetupError(needs_extra("Parquet", "sql")) from None
     return duckdb
 
 
