@@ -261,5 +261,5 @@ class Supervised:
         module = f"roundabout.integrations.{self.extra.replace('-', '_')}"
         monkeypatch.delitem(sys.modules, module)
         monkeypatch.setitem(sys.modules, self.needs, None)
-        with pytest.raises(ImportError, match=rf"roundabout-sidecar\[{self.extra}\]"):
+        with pytest.raises(ImportError, match=rf"pip install ..\[{self.extra}\]"):
             import_module(module)

@@ -54,7 +54,7 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        install = f"pip install 'roundabout-sidecar[{extra}]'"
+        install = f"run pip install '.[{extra}]' in Roundabout's clone"
         raise ImportError(f"{error}. This integration needs an extra: {install}") from error
 
 
