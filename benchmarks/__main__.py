@@ -29,7 +29,7 @@ MEASURES = (
     "startup",
     "scale",
 )
-# These run only when named, to keep the whole to about seven minutes.
+# These run only when named, to keep the whole to about ten minutes.
 FURTHER_MEASURES = ("cascade", "emit", "history", "fleet")
 
 

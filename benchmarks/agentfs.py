@@ -8,7 +8,8 @@ from benchmarks.loads import on_both
 from benchmarks.peers import AGENTFS, calls_of, drive, rate
 from benchmarks.throughput import ingest
 
-_EVENTS_A_SECOND_ASKED = 600
+# Enough that the sidecar's turn, too, lasts beyond its cold first moments.
+_EVENTS_A_SECOND_ASKED = 2_000
 _DIFFERENCE = (
     "  agentfs is a library with one connection: a row and a synced commit for each call, two"
     " indexes, no redaction. The sidecar takes two events a call over gRPC, and commits in groups."

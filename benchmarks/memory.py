@@ -50,7 +50,7 @@ def _with_live_workers(bench: Bench, workers: int) -> Figure:
         if (running := _running(sidecar)) != workers:
             raise RuntimeError(f"{running:,} of {workers:,} workers were running")
     whole, alone = max(samples)
-    note = f"highest after {_EVENTS_EACH} events each; {alone:.0f} without the indexer's process"
+    note = f"highest after {_EVENTS_EACH} events each; {alone:.0f} without child processes"
     return Figure(f"Memory, {workers:,} live workers", whole, "MB", under=200, note=note)
 
 

@@ -10,7 +10,8 @@ from benchmarks.loads import on_both
 from benchmarks.peers import PHOENIX, calls_of, drive, rate
 from benchmarks.throughput import ingest
 
-_EVENTS_A_SECOND_ASKED = 400
+# Enough that the sidecar's turn, too, lasts beyond its cold first moments.
+_EVENTS_A_SECOND_ASKED = 1_200
 _DIFFERENCE = (
     "  Phoenix stores a span a call, where the sidecar stores two events and each worker's own. It"
     " never syncs (synchronous=OFF), redacts nothing, and has several indexes to the log's one."

@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 _GATHER_SECONDS = 0.25
 _START_SECONDS = 1.0
 _RETRY_SECONDS = 10.0
+# By then the assistant has gone.
+_CALM_SECONDS = 1.5
 _LONGEST_BURST_SECONDS = 30
 # The most records that a search reads from the log, past the end of the index.
 TAIL_RECORDS = 1024
@@ -91,9 +93,9 @@ class Indexing:
             await self._end_process()
 
     async def _let_a_burst_pass(self) -> None:
-        """Even at low priority, a second busy process slows the first on shared cores."""
+        """A burst has its own use for the second core, and for the memory of a child process."""
         for _ in range(round(_LONGEST_BURST_SECONDS / _GATHER_SECONDS)):
-            if time.monotonic() - self._writer.last_backed_up > _GATHER_SECONDS:
+            if time.monotonic() - self._writer.last_backed_up > _CALM_SECONDS:
                 return
             await asyncio.sleep(_GATHER_SECONDS)
 

@@ -10,7 +10,8 @@ from roundabout_sidecar.core.tree import Worker
 
 Statement = tuple[str, Sequence[object]]
 
-_ROWS_A_STATEMENT = 1024
+# More would be no quicker, and each prepared statement that is cached would take more memory.
+_ROWS_A_STATEMENT = 256
 _STATE = "CAST(? AS TEXT)"
 _encode = msgspec.json.Encoder().encode
 
