@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 import logging
+import operator
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 from typing import Any
 
 from roundabout_sidecar.core import links, review
@@ -113,6 +115,7 @@ class Writer:
         finally:
             self._way_made.remove(passed)
             passed.set()
+            self._work.set()
 
     async def wait_for_room(self) -> None:
         # For one command only, so that a stream of them cannot shut events out.
@@ -143,15 +146,23 @@ class Writer:
         while self._urgent or self._bulk or not self._stopping:
             if not (self._urgent or self._bulk):
                 await self._work.wait()
-            while self._producers and not self._urgent and self._queued_weight < _GROUP_WEIGHT:
-                self._work.clear()
-                await self._work.wait()
+            await self._unless_urgent(
+                lambda: self._producers > 0 and self._queued_weight < _GROUP_WEIGHT
+            )
+            # A group begun now would keep waiting a command that has almost arrived.
+            if way := next(iter(self._way_made), None):
+                await self._unless_urgent(partial(operator.contains, self._way_made, way))
             self._work.clear()
             async with self._turn:
                 await self._commit(self._take_group())
             self._set_alarm()
         if self._alarm:
             self._alarm.cancel()
+
+    async def _unless_urgent(self, wait_while: Callable[[], bool]) -> None:
+        while wait_while() and not self._urgent:
+            self._work.clear()
+            await self._work.wait()
 
     def _take_group(self) -> list[Job[Any]]:
         group = list(self._urgent)
