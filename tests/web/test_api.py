@@ -81,7 +81,9 @@ async def test_reads(daemon, http):
     assert len((await get(http, "/api/runs/r1/workers/w1"))[1]["activity"]) == 20
     assert (await get(http, "/api/runs/r1/documents/notes"))[1]["revision"] == 0
     assert (await get(http, "/api/records/2"))[1]["args"] == {"big": 2**70}
-    assert (await get(http, "/api/search", text="needle"))[1]["records"][0]["position"] == 10
+    while (found := (await get(http, "/api/search", text="needle"))[1]).get("unindexed"):
+        pass
+    assert [record["position"] for record in found["records"]] == [10], found
     first = (await get(http, "/api/runs/r1/records"))[1]
     rest = (await get(http, "/api/runs/r1/records", cursor=first["cursor"]))[1]
     assert (first["more"], rest["more"]) == (True, False)

@@ -22,7 +22,7 @@ _QUERY_CHARS = 1000
 _TAIL_BYTES = 2 << 20
 # A backlog of up to this many records, such as an import leaves, is waited for on a quiet log.
 _BACKLOG_AWAITED = 20_000
-_WAITS, _WAIT_SECONDS = 60, 0.05
+_WAITS, _WAIT_SECONDS = 120, 0.05
 
 
 class Search:

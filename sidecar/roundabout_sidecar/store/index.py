@@ -77,7 +77,8 @@ def snapshot(folder: DataFolder, log_id: str) -> Iterator[Snapshot]:
         return
     try:
         uri = f"{folder.index.resolve().as_uri()}?mode=ro"
-        with contextlib.closing(sqlite3.connect(uri, uri=True, timeout=1)) as db:
+        # A new index is locked through several syncs, which a slow disk draws out.
+        with contextlib.closing(sqlite3.connect(uri, uri=True, timeout=10)) as db:
             db.execute("BEGIN")
             progress = progress_of(db, log_id)
             yield Snapshot(db if progress else None, progress or Progress())
