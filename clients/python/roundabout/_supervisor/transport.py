@@ -119,7 +119,8 @@ class Connection:
         while not self._failure:
             try:
                 opening = [service_pb2.MonitorRequest(subscribe=subscribe)]
-                for frame in self.stub.Monitor(iter(opening)):
+                # Older grpcio makes little headway with a reconnect unless a call is waiting on it.
+                for frame in self.stub.Monitor(iter(opening), wait_for_ready=True):
                     subscribe.cursor = frame.cursor or subscribe.cursor
                     self._receive(frame)
             except (grpc.RpcError, ValueError) as error:
