@@ -98,7 +98,7 @@ def test_a_failed_channel_leaves_the_other(faulty):
 
 def test_a_search_says_what_the_index_has_not_reached(faulty):
     done = faulty("--search", "walruses", "--json")
-    assert "the newest 7 records" in done.stderr
+    assert "yet to reach 7 recent records" in done.stderr
     assert parsed(done)[1]["activity"]["unindexed"] == 7
 
 

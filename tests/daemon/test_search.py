@@ -94,11 +94,19 @@ async def test_text_that_cannot_be_searched_for_is_refused(daemon, text):
     assert (code, message.split(":")[0]) == ("invalid", "text")
 
 
-async def test_on_a_short_disk_search_says_how_much_it_missed(daemon, monkeypatch):
+@pytest.mark.parametrize(
+    ("notes", "size", "searched"), [(1499, 10, 1024), (99, 60_000, 34)], ids=["many", "large"]
+)
+async def test_with_the_index_behind_the_newest_are_searched_and_the_rest_counted(
+    daemon, monkeypatch, notes, size, searched
+):
     monkeypatch.setattr(daemon.folder, "has_room_to_index", lambda: False)
     worker = Sender()
-    await daemon.store(worker.started(), *(worker.note() for _ in range(1499)))
-    assert (await search(daemon, "working")).unindexed == 1500
+    note = {"text": "working", "checkpoint_json": json.dumps("-" * size)}
+    await daemon.store(worker.started(), *(worker.progress(note=note) for _ in range(notes)))
+    page = await search(daemon, "working", page_size=2)
+    assert [record.position for record in page.records] == [notes + 1, notes]
+    assert page.unindexed == notes + 1 - searched
     assert not daemon.folder.index.exists()
 
 

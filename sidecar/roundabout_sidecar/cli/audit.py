@@ -155,8 +155,8 @@ def _report_gaps(found: _Findings) -> None:
     if found.has_more:
         complain(f"these are the newest {len(found.records):,}; --limit 0 shows all")
     if found.unindexed:
-        waiting = wording.count(found.unindexed, "record")
-        complain(f"the index has yet to reach the newest {waiting}; search again shortly")
+        waiting = wording.count(found.unindexed, "recent record")
+        complain(f"the index has yet to reach {waiting}; search again shortly")
     for channel, error in found.errors.items():
         complain(f"the {channel} channel failed: {error}")
 

@@ -1,4 +1,4 @@
-"""Full-text search: the index, and the few records that it has yet to reach."""
+"""Full-text search: the index, and the newest of the records that it has yet to reach."""
 
 import asyncio
 import sqlite3
@@ -68,20 +68,18 @@ class Search:
         upto = min(head, before - 1)
         for _ in range(_WAITS):
             indexed, through = await self._indexed(expression, before, limit)
-            if (tail := await self._tail(through, upto)) is not None:
-                if tail:
-                    fresh = await asyncio.to_thread(
-                        index.find_among, tail, expression, before, limit
-                    )
-                    indexed = (fresh + indexed)[:limit]
-                return indexed, 0
+            if (tail_after := await self._tail_after(through, upto)) == through:
+                break
             self._indexing.wake(hurry=True)
             if upto - through > _BACKLOG_AWAITED or self._indexing.paused:
                 break
             await asyncio.sleep(_WAIT_SECONDS)
             if self._writer.position != head:
                 break
-        return indexed, upto - through
+        async with self._readers.connection() as db:
+            tail = await records.at(db, range(tail_after + 1, upto + 1))
+        fresh = await asyncio.to_thread(index.find_among, tail, expression, before, limit)
+        return (fresh + indexed)[:limit], tail_after - through
 
     async def _indexed(self, expression: str, before: int, limit: int) -> tuple[list[int], int]:
         def read() -> tuple[list[int], int]:
@@ -96,11 +94,8 @@ class Search:
         except sqlite3.Error as error:
             raise Refused(UNAVAILABLE, f"the index cannot be read: {error}") from error
 
-    async def _tail(self, after: int, upto: int) -> list[Record] | None:
-        """None if there is too much of it to search directly."""
-        if upto - after > TAIL_RECORDS:
-            return None
+    async def _tail_after(self, through: int, upto: int) -> int:
+        """What follows this position is little enough to search without the index."""
+        after = max(through, upto - TAIL_RECORDS)
         async with self._readers.connection() as db:
-            if await records.size_between(db, after, upto) > _TAIL_BYTES:
-                return None
-            return await records.at(db, range(after + 1, upto + 1))
+            return await records.last_left_out(db, after, upto, _TAIL_BYTES)

@@ -90,13 +90,14 @@ def snapshot(folder: DataFolder, log_id: str) -> Iterator[Snapshot]:
 
 def find_among(records: Iterable[Record], expression: str, before: int, limit: int) -> list[int]:
     """Search records that are not indexed yet, by the same rules. Blocks."""
+    if not (rows := list(map(words.row_of, records))):
+        return []
     with contextlib.closing(sqlite3.connect(":memory:")) as db:
         db.execute(f"CREATE VIRTUAL TABLE tail USING {words.TABLE}")
-        rows = list(map(words.row_of, records))
         # One statement, because executemany takes the GIL back for every row.
-        if values := ",".join(["(?,?,?)"] * len(rows)):
-            flat = [value for row in rows for value in row]
-            db.execute(f"INSERT INTO tail (rowid, text, scope) VALUES {values}", flat)
+        values = ",".join(["(?,?,?)"] * len(rows))
+        flat = [value for row in rows for value in row]
+        db.execute(f"INSERT INTO tail (rowid, text, scope) VALUES {values}", flat)
         return _matches(db, "tail", expression, before, limit)
 
 

@@ -39,6 +39,14 @@ async def size_between(db: Connection, after: int, upto: int) -> int:
     return int(await db.value(sql, after=after, upto=upto))
 
 
+async def last_left_out(db: Connection, after: int, upto: int, room: int) -> int:
+    """The newest position that does not fit in `room` bytes with those above it, else `after`."""
+    sql = """SELECT coalesce(max(position), :after) FROM (
+        SELECT position, sum(length(body)) OVER (ORDER BY position DESC) AS size FROM records
+        WHERE position > :after AND position <= :upto) WHERE size > :room"""
+    return int(await db.value(sql, after=after, upto=upto, room=room))
+
+
 async def scan(
     db: Connection,
     after: int,

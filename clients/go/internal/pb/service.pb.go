@@ -2390,7 +2390,7 @@ type SearchResponse struct {
 	// At detailed verbosity, with the text around the match as their preview.
 	Records       []*Record `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
 	NextPageToken string    `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
-	// How many of the newest records were not searched, because indexing has yet to reach them.
+	// How many recent records were not searched, because indexing has yet to reach them.
 	Unindexed     uint64 `protobuf:"varint,3,opt,name=unindexed,proto3" json:"unindexed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -978,7 +978,7 @@ class SearchResponse(google.protobuf.message.Message):
     UNINDEXED_FIELD_NUMBER: builtins.int
     next_page_token: builtins.str
     unindexed: builtins.int
-    """How many of the newest records were not searched, because indexing has yet to reach them."""
+    """How many recent records were not searched, because indexing has yet to reach them."""
     @property
     def records(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[roundabout.v1.record_pb2.Record]:
         """At detailed verbosity, with the text around the match as their preview."""

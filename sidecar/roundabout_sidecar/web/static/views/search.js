@@ -36,7 +36,7 @@ export function searchView(scope, signal) {
 /** @param {{records: LogRecord[], unindexed: number}} page */
 function found({ records, unindexed }) {
   return [
-    unindexed > 0 && h("p", "muted", `Not searched yet: the newest ${count(unindexed, "record")}.`),
+    unindexed > 0 && h("p", "muted", `Not searched yet: ${count(unindexed, "recent record")}.`),
     records.length
       ? h("ol", "card hits", ...records.map(hit))
       : h("p", "nothing", "Nothing matches."),

@@ -1010,7 +1010,7 @@ export type SearchResponse = Message<"roundabout.v1.SearchResponse"> & {
   nextPageToken: string;
 
   /**
-   * How many of the newest records were not searched, because indexing has yet to reach them.
+   * How many recent records were not searched, because indexing has yet to reach them.
    *
    * @generated from field: uint64 unindexed = 3;
    */
