@@ -11,6 +11,7 @@ for one that serves research_tree.toml.
 
 import argparse
 import contextlib
+import contextvars
 import json
 import os
 import re
@@ -70,9 +71,7 @@ def search(w: roundabout.Worker, query: str, page: int) -> str:
 def researcher(child: roundabout.Child, query: str) -> None:
     with (
         contextlib.suppress(roundabout.Cancelled),
-        roundabout.worker(
-            query, worker_id=child.worker_id, run_id=child.run_id, parent_id=child.parent_id
-        ) as w,
+        roundabout.worker(query, worker_id=child.worker_id) as w,
     ):
         found = []
         if query == "crashes":
@@ -117,7 +116,9 @@ def scripted_model(topic: str) -> Generator[tuple[str, dict[str, Any]], str, str
 
 
 def launch_researcher(child: roundabout.Child, arguments: Mapping[str, Any]) -> None:
-    threading.Thread(target=researcher, args=(child, arguments["task"])).start()
+    # In the lead's context it is the lead's child, and knows its grants before the sidecar answers.
+    context = contextvars.copy_context()
+    threading.Thread(target=context.run, args=(researcher, child, arguments["task"])).start()
 
 
 def lead(topic: str) -> None:

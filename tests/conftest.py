@@ -1,9 +1,11 @@
 import itertools
 import signal
+import time
 
 import pytest
 from hypothesis import settings
 
+from roundabout import _process
 from tests.support.daemon import RARE_HEARTBEATS, Daemon
 from tests.support.process import SidecarProcess
 
@@ -12,6 +14,14 @@ settings.load_profile("seeded")
 
 # A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def no_stream_left_behind():
+    """The SDK would go on dialling a port that a later test may reuse, with its unsent events."""
+    yield
+    while _process._links:
+        _process._links.popitem()[1].close(time.monotonic())
 
 
 @pytest.fixture

@@ -10,13 +10,11 @@ import asyncio
 import json
 import os
 import sys
-import time
 from importlib import import_module
 
 import pytest
 
 import roundabout
-from roundabout import _process
 from roundabout.integrations import _agent_run
 from roundabout.v1 import service_pb2, state_pb2
 from tests.support.process import SidecarProcess, eventually, free_address
@@ -98,9 +96,7 @@ class Supervised:
         monkeypatch.setenv("ROUNDABOUT_RUN_ID", run_id)
         monkeypatch.setattr("roundabout._reporter.OPEN_SECONDS", 20)
         monkeypatch.setattr("roundabout._reporter.REPLY_SECONDS", 20)
-        yield Log(shared_sidecar, run_id)
-        while _process._links:
-            _process._links.popitem()[1].close(time.monotonic())
+        return Log(shared_sidecar, run_id)
 
     @pytest.fixture(params=["run", "run_sync", "stream"])
     def drive(self, request):

@@ -58,7 +58,7 @@ async def test_policy_stops_a_loop(wrapped):
 async def test_a_hung_tool_is_stuck_until_a_cancel_answers_it(wrapped):
     async with official_client(wrapped, "hanger", "legacy") as client:
         await client.call_tool("count")
-        await asyncio.sleep(1.5)
+        await asyncio.to_thread(wrapped.shows, "WORKER_STATE_IDLE")
         hung = asyncio.create_task(client.call_tool("hang"))
         await asyncio.to_thread(wrapped.shows, "stuck")
         assert not hung.done()

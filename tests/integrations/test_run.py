@@ -36,8 +36,8 @@ def test_streams_and_status_pass_through_and_a_flood_is_sampled(wrapped):
 def test_workers_inside_are_children(wrapped):
     code = "import roundabout\nwith roundabout.worker('inner'): pass"
     assert wrapped.launch("run", "--task", "outer", "--", sys.executable, "-c", code).wait() == 0
-    outer, inner = wrapped.records("worker_started")
-    assert (outer["task"], outer["worker_id"], inner["parent_id"]) == ("outer", "w", "w")
+    starts = {each["task"]: each for each in wrapped.records("worker_started")}
+    assert (starts["outer"]["worker_id"], starts["inner"]["parent_id"]) == ("w", "w")
 
 
 def test_cancel_kills_even_what_ignores_sigterm(wrapped):
@@ -88,6 +88,9 @@ def test_a_terminal_passes_through(wrapped):
         wrapped.shows("got hello")
         terminal.type("\r")
         eventually(lambda: "30 90" in terminal.output())
+        # Echoed once by the terminal and once by cat, so the shell is no longer there to be hit.
+        terminal.type("again\r")
+        eventually(lambda: terminal.output().count("again") == 2)
         terminal.type("\x03")
         assert process.wait(20) == -signal.SIGINT
         assert termios.tcgetattr(terminal.device) == modes

@@ -13,9 +13,8 @@ POLICY = """
 [workers.looper]
 loop.ladder = ["block"]
 
-[workers.hanger]
-stuck.tool_seconds = 0.5
-stuck.silent_seconds = 0.5
+[tools.hang]
+timeout_seconds = 0.2
 
 [tools.deploy]
 approval = "person"
@@ -42,6 +41,8 @@ class Wrapped:
         return process
 
     def cancel(self):
+        # The command does not wait long for its worker's start to be stored.
+        eventually(self.state)
         target = record_pb2.WorkerRef(run_id=self.run_id, worker_id="w")
         request = service_pb2.CommandRequest(target=target, cancel={}, reason="enough")
         self.sidecar.stub.Command(request)

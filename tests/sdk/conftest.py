@@ -1,19 +1,15 @@
 import os
-import time
 
 import pytest
 
-from roundabout import _process, testing
+from roundabout import testing
 
 
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch):
-    """Each test has no settings but its own, and leaves no stream behind."""
+    """Each test has no settings but its own."""
     for variable in [name for name in os.environ if name.startswith("ROUNDABOUT_")]:
         monkeypatch.delenv(variable)
-    yield
-    while _process._links:
-        _process._links.popitem()[1].close(time.monotonic())
 
 
 @pytest.fixture

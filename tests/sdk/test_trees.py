@@ -152,7 +152,7 @@ def test_an_approval_waits_across_a_restart_and_only_a_person_gives_it(connected
 
 def test_a_question_expires_and_a_cancel_interrupts_one(connected):
     def cancel_once_asked():
-        eventually(lambda: len(records(connected, "worker_request")) == 2)
+        eventually(lambda: "Stuck" in str(records(connected, "worker_request")))
         command(connected, "w", cancel={})
 
     with (

@@ -2,7 +2,6 @@ import asyncio
 import datetime
 import json
 import math
-import shutil
 import threading
 
 import pytest
@@ -170,7 +169,9 @@ def test_an_empty_sidecar_catches_up_and_totals_survive_a_full_buffer(connected,
         w.usage(model="m", cost_usd=1)
         assert roundabout.flush()
         connected.kill()
-        shutil.rmtree(connected.data_dir)
+        connected.data_dir = connected.data_dir.with_name("empty")
+        # What is sent down a stream that is not yet known to be broken cannot be shed.
+        eventually(lambda: w._reporter._outages)
         for number in range(500):
             echo(number), w.usage(model="m", cost_usd=0.01)
         connected.start()

@@ -37,7 +37,8 @@ def test_a_worker_that_has_not_started_is_waited_for_and_check_ins_leave_no_trac
         if not made:
             made.append(Puppet(connected, "w"))
             made[0].send(progress={"note": {"text": "halfway"}})
-        elif check_in.note:
+        elif check_in.note and not seen[-2].note:
+            # Only once: another check-in may be on its way when the worker ends.
             made[0].finish()
 
     outcome = supervise("r/w", on_checkin=play, **QUICK)
