@@ -16,10 +16,11 @@ SERVICE = service.DESCRIPTOR.services_by_name["EventService"]
 
 
 class Stream:
-    def __init__(self, channel):
+    def __init__(self, channel, welcome=True):
         _, self.rpc = channel.take_stream_stream(SERVICE.methods_by_name["Work"])
         self.resume = self.rpc.take_request().resume
-        self.rpc.send_response(service.WorkResponse(welcome={"heartbeat_ms": 60_000}))
+        if welcome:
+            self.rpc.send_response(service.WorkResponse(welcome={"heartbeat_ms": 60_000}))
 
     def answer(self, status, **fields):
         frame = self.rpc.take_request()
@@ -40,7 +41,7 @@ def accept(monkeypatch):
 
     monkeypatch.setattr("roundabout._link.open_channel", open_channel)
     monkeypatch.setattr("roundabout._reporter.OPEN_SECONDS", 0)
-    return lambda: Stream(channels.get(timeout=20))
+    return lambda **options: Stream(channels.get(timeout=20), **options)
 
 
 def test_a_broken_stream_is_resumed_and_its_events_resent(accept):
@@ -71,6 +72,16 @@ def test_a_rejection_is_logged_and_not_raised(accept, caplog):
     with roundabout.worker("t"):
         accept().answer("REJECTED", refusal={"field": "parent_id", "message": "a cycle"})
         eventually(lambda: "parent_id: a cycle" in caplog.text)
+    assert [each.levelname for each in caplog.records] == ["ERROR"]
+
+
+def test_a_refused_token_is_an_error_even_after_an_outage_was_told(accept, caplog):
+    codes = grpc.StatusCode
+    with roundabout.worker("t"):
+        for code in (codes.UNAVAILABLE, codes.UNAUTHENTICATED, codes.UNAUTHENTICATED):
+            accept(welcome=False).rpc.terminate((), code, "no")
+        accept(welcome=False)
+    assert [each.levelname for each in caplog.records] == ["WARNING", "ERROR"]
 
 
 def test_a_superseded_receipt_stops_the_worker(accept):

@@ -212,6 +212,30 @@ def test_the_cap_holds_when_workers_come_and_go_unheard():
     assert len(bench.protocol.attempts()) < 30
 
 
+def test_the_cap_holds_when_a_worker_only_proposes():
+    bench = Bench(capacity=30_000)
+    for number in range(500):
+        bench.emit("document_proposal", events.DocumentProposal(edit={"text": str(number)}))
+        assert bench.protocol.outbox.size <= 30_000
+    bench.connect()
+    _, omitted, *kept = (event.progress for event in bench.drain())
+    texts = [each.document_proposal.edit.text for each in kept]
+    assert texts == [str(number) for number in range(omitted.omitted.events, 500)]
+
+
+def test_spawns_are_kept_and_a_buffer_full_of_them_is_not_searched_at_every_event(monkeypatch):
+    bench, searches = Bench(capacity=100_000), []
+    shed = bench.protocol.outbox.shed
+    monkeypatch.setattr(bench.protocol.outbox, "shed", lambda: searches.append(shed()))
+    for number in range(139):
+        bench.emit("spawned", events.Spawned(child_id=str(number)))
+    for _ in range(200):
+        bench.note()
+    bench.connect()
+    assert kinds(bench.drain()).count("spawned") == 139
+    assert len(searches) < 20
+
+
 @given(st.lists(st.sampled_from("cccuunnfsrd"), min_size=40, max_size=150))
 def test_totals_and_order_survive_shedding_retries_and_reconnects(steps):
     bench = live_bench(capacity=8000)

@@ -1,5 +1,6 @@
 """Drives the protocol over gRPC, on background threads: one Work stream to one address."""
 
+import logging
 import random
 import threading
 import time
@@ -20,6 +21,7 @@ from roundabout.v1 import event_pb2, service_pb2, service_pb2_grpc
 _CLOSE_SECONDS = 0.25
 # A restart costs about this many failed connects, and deserves no warning.
 _RESTART_FAILURES = 10
+_REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
 
 # After a fork these belong to the parent. Using them, even to free them, can hang the child.
 _inherited: list[object] = []
@@ -45,6 +47,8 @@ class Link:
         self._opening: weakref.WeakSet[Attempt] = weakref.WeakSet()
         self._responsive = True
         self._failures = 0
+        # The gravest level at which the present outage has been logged.
+        self._told = logging.NOTSET
         self._reconnect_at = 0.0
         self._closing = False
 
@@ -147,22 +151,18 @@ class Link:
 
     def _run(self) -> None:
         while True:
-            problem = self._stream()
+            level, problem = self._stream()
             with self._lock:
                 protocol = self._protocol
                 protocol.disconnect()
-                quiet_failures = _RESTART_FAILURES if self._ever_reached else 0
-                if self._failures == quiet_failures and protocol.has_work and not self._closing:
-                    protocol.warnings.append(
-                        f"Cannot reach a sidecar at {self.address} ({problem}); buffering events"
-                    )
+                self._note_outage(level, problem)
                 self._mark_unresponsive()
                 pause = backoff_seconds(self._failures) * random.SystemRandom().uniform(0.5, 1)
                 self._failures += 1
                 self._reconnect_at = time.monotonic() + pause
                 for attempt in protocol.attempts():
                     attempt.listener.on_outage()
-            self._log_warnings()
+            self._log_notices()
             with self._lock:
                 self._changed.wait_for(lambda: self._closing or not self._reconnect_at, pause)
                 if self._closing or not protocol.has_work:
@@ -170,11 +170,20 @@ class Link:
                     self._changed.notify_all()
                     return
 
-    def _stream(self) -> str:
-        """Runs one stream until it breaks, and says why it did."""
+    def _note_outage(self, level: int, problem: str) -> None:
+        if not self._failures:
+            self._told = logging.NOTSET
+        excused = self._ever_reached and self._failures < _RESTART_FAILURES
+        if level > self._told and self._protocol.has_work and not (excused or self._closing):
+            self._told = level
+            text = f"Cannot reach a sidecar at {self.address} ({problem}); buffering events"
+            self._protocol.notices.append((level, text))
+
+    def _stream(self) -> tuple[int, str]:
+        """Runs one stream until it breaks, and says why: as an error, if waiting will not help."""
         if obstacle := _grpc_runtime.obstacle():
             self._ever_reached = False
-            return obstacle
+            return logging.ERROR, obstacle
         channel = None
         try:
             # A new channel each time: it dials at once, and resolves the name afresh.
@@ -182,17 +191,17 @@ class Link:
             self._call = service_pb2_grpc.EventServiceStub(channel).Work(self._frames(channel))
             for response in self._call:
                 self._receive(response)
-            return "it closed the stream"
+            return logging.WARNING, "it closed the stream"
         except grpc.RpcError as error:
             code = error.code()
-            return (
-                code.name
-                if code is grpc.StatusCode.UNAVAILABLE
-                else f"{code.name}: {error.details()}"
-            )
+            if code is grpc.StatusCode.UNAVAILABLE:
+                return logging.WARNING, code.name
+            level = logging.ERROR if code in _REFUSALS else logging.WARNING
+            return level, f"{code.name}: {error.details()}"
         except Exception as error:
             log.debug("The stream to %s broke", self.address, exc_info=True)
-            return repr(error)
+            # With no channel, it is the address or the TLS settings that cannot be used.
+            return logging.WARNING if channel else logging.ERROR, repr(error)
         finally:
             with self._lock:
                 self._channel = self._call = None
@@ -227,7 +236,7 @@ class Link:
             if self._protocol.retries:
                 self._mark_unresponsive()
             self._changed.notify_all()
-        self._log_warnings()
+        self._log_notices()
 
     def _mark_unresponsive(self) -> None:
         self._responsive = False
@@ -236,7 +245,8 @@ class Link:
         self._opening.clear()
         self._changed.notify_all()
 
-    def _log_warnings(self) -> None:
+    def _log_notices(self) -> None:
         """Outside the lock, since a log handler may be slow, or may itself emit."""
-        while self._protocol.warnings:
-            log.warning("%s", self._protocol.warnings.pop(0))
+        while self._protocol.notices:
+            level, text = self._protocol.notices.pop(0)
+            log.log(level, "%s", text)

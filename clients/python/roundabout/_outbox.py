@@ -101,6 +101,5 @@ class Outbox:
         for entry in kept:
             self.add(entry)
         self.lost += lost
-        # What live workers cannot do without may exceed the cap. Do not search it at every event.
-        stuck_above_cap = self.size > self._capacity
-        self._shed_above = self.size + self._capacity // 4 if stuck_above_cap else self._capacity
+        # What live workers cannot do without may near or pass the cap. Do not search it each event.
+        self._shed_above = max(self._capacity, self.size + self._capacity // 8)

@@ -6,6 +6,7 @@ returns, and calls disconnect() when the stream breaks. Times are monotonic seco
 
 import copy
 import itertools
+import logging
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -35,8 +36,8 @@ class WorkProtocol:
         self.catalogue = Catalogue()
         # RETRY_LATER rounds since the sidecar last took an event.
         self.retries = 0
-        # For the driver to log.
-        self.warnings: list[str] = []
+        # For the driver to log, each with its level.
+        self.notices: list[tuple[int, str]] = []
         # By run and worker id, since the sidecar may choose the owner.
         self._attempts: dict[tuple[str, str], list[Attempt]] = {}
         self._acks: list[service_pb2.Ack] = []
@@ -241,9 +242,10 @@ class WorkProtocol:
     def _on_rejected(self, entry: Entry, refusal: state_pb2.Refusal, now: float) -> None:
         attempt = entry.attempt
         cause = f"{refusal.field}: {refusal.message}" if refusal.field else refusal.message
-        self.warnings.append(
-            f"The sidecar rejected the {entry.kind} event of {attempt.identity.worker_id}: {cause}"
-        )
+        what = f"the {entry.kind} event of {attempt.identity.worker_id}"
+        # Without its start, a worker goes unsupervised.
+        level = logging.ERROR if entry.kind == "started" else logging.WARNING
+        self.notices.append((level, f"The sidecar rejected {what}: {cause}"))
         if (
             entry.kind in ENDINGS
             and attempt.resumable
@@ -270,4 +272,5 @@ class WorkProtocol:
             self._forget_if_done(attempt)
         if not self._warned_of_shedding:
             self._warned_of_shedding = True
-            self.warnings.append("The event buffer is full; the oldest detail is being dropped")
+            full = "The event buffer is full; the oldest detail is being dropped"
+            self.notices.append((logging.WARNING, full))

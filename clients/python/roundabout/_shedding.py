@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from roundabout._attempt import CALL_ENDS, CALL_STARTS, Attempt, Entry, Tally
 
+_DETAIL = frozenset({"note", "model_ended", "omitted", "tool_selected"})
+
 
 def shed(queue: Iterable[Entry], excess_bytes: int) -> tuple[list[Entry], int]:
     """Frees that much, as mildly as it can. Returns what is left, and how many events were lost.
@@ -13,18 +15,21 @@ def shed(queue: Iterable[Entry], excess_bytes: int) -> tuple[list[Entry], int]:
     """
     entries = list(queue)
     target = _size(entries) - excess_bytes
-    entries = _fold_detail(entries, excess_bytes)
+    entries = _fold(entries, excess_bytes, _DETAIL)
     entries = _strip_calls(entries, _size(entries) - target)
-    return _drop_finished_workers(entries, _size(entries) - target)
+    entries, lost = _drop_finished_workers(entries, _size(entries) - target)
+    return _fold(entries, _size(entries) - target, _DETAIL | {"document_proposal"}), lost
 
 
 def _size(entries: list[Entry]) -> int:
     return sum(entry.size for entry in entries)
 
 
-def _fold_detail(entries: list[Entry], excess: int) -> list[Entry]:
-    """Replaces the oldest notes and whole calls with one Omitted for each attempt."""
-    end_of, needed = _survey(entries)
+def _fold(entries: list[Entry], excess: int, kinds: frozenset[str]) -> list[Entry]:
+    """Replaces the oldest whole calls and events of these kinds with one Omitted an attempt."""
+    if excess <= 0:
+        return entries
+    end_of, needed = _survey(entries, kinds)
     dropped: set[Entry] = set()
     for entry in entries:
         if excess <= 0:
@@ -51,7 +56,7 @@ def _fold_detail(entries: list[Entry], excess: int) -> list[Entry]:
     return kept
 
 
-def _survey(entries: list[Entry]) -> tuple[dict[Entry, Entry], set[Entry]]:
+def _survey(entries: list[Entry], kinds: frozenset[str]) -> tuple[dict[Entry, Entry], set[Entry]]:
     """Pairs calls' starts with their ends, and finds the entries that cannot go by themselves."""
     end_of: dict[Entry, Entry] = {}
     needed: set[Entry] = set()
@@ -71,7 +76,7 @@ def _survey(entries: list[Entry]) -> tuple[dict[Entry, Entry], set[Entry]]:
         elif kind == "idle":
             if entry.seq == attempt.last_seq:
                 needed.add(entry)
-        elif kind not in ("note", "model_ended", "omitted", "tool_selected"):
+        elif kind not in kinds:
             needed.add(entry)
     return end_of, needed.union(open_calls.values(), latest.values())
 
@@ -88,7 +93,7 @@ def _strip_calls(entries: list[Entry], excess: int) -> list[Entry]:
 
 
 def _drop_finished_workers(entries: list[Entry], excess: int) -> tuple[list[Entry], int]:
-    """The last resort: forget the oldest workers that came and went unheard."""
+    """Forgets the oldest workers that came and went unheard."""
     if excess <= 0:
         return entries, 0
     sizes: Counter[Attempt] = Counter()
