@@ -45,20 +45,23 @@ def test_cancel_kills_even_what_ignores_sigterm(wrapped):
     assert process.stdout.readline() == b"ready\n"
     wrapped.cancel()
     # The pipe closes only once the whole group has gone.
-    assert process.communicate(timeout=20) == (b"", b"")
+    assert process.communicate(timeout=20) == (b"", b"roundabout: stopped the command: enough\n")
     assert process.returncode == -signal.SIGTERM
     wrapped.shows("CANCELLED")
 
 
 def test_a_deadline_ends_the_worker_as_timed_out(wrapped):
-    assert wrapped.launch("run", "--timeout", "0.3", "sleep", "60").wait(20) == -signal.SIGTERM
+    process = wrapped.launch("run", "--timeout", "0.3", "sleep", "60")
+    assert process.wait(20) == -signal.SIGTERM
+    assert process.stderr.read().startswith(b"roundabout: stopped the command: ")
     wrapped.shows("TIMED_OUT")
 
 
-def test_with_no_sidecar_the_deadline_holds_and_nothing_is_added(wrapped):
+def test_with_no_sidecar_the_deadline_holds_and_only_its_reason_is_added(wrapped):
     wrapped.without_sidecar()
     process = wrapped.launch("run", "--timeout", "0.5", "--grace", "0", "--", "sh", "-c", STUBBORN)
-    assert process.communicate(timeout=20) == (b"ready\n", b"")
+    why = b"roundabout: stopped the command: still running after 0.5 s\n"
+    assert process.communicate(timeout=20) == (b"ready\n", why)
     assert process.returncode == -signal.SIGTERM
 
 
@@ -68,6 +71,13 @@ def test_signals_reach_the_command_and_its_background_keeps_its_output(wrapped):
     assert process.stdout.readline() == b"ready\n"
     process.send_signal(signal.SIGUSR1)
     assert (process.stdout.read(), process.wait()) == (b"late\n", 9)
+
+
+def test_a_malformed_address_is_reported_and_the_command_still_runs(wrapped):
+    process = wrapped.launch("run", "--address", "http://127.0.0.1:9", "--", "echo", "ran")
+    out, err = process.communicate()
+    assert (out, process.returncode) == (b"ran\n", 0)
+    assert b"neither HOST:PORT nor unix:PATH" in err
 
 
 def test_a_missing_command_is_one_line(wrapped):

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 import roundabout
-from roundabout_sidecar.cli import options, wrapping
+from roundabout_sidecar.cli import wrapping
 from roundabout_sidecar.cli.mcp_calls import Calls
 from roundabout_sidecar.cli.mcp_lines import Line, read_lines
 from roundabout_sidecar.cli.process_group import ProcessGroup, in_background, write_all
@@ -21,42 +21,22 @@ _POLL_SECONDS = 0.02
 _QUIET_SECONDS = 1
 
 
+@wrapping.takes_job
 def mcp(
-    server: wrapping.Command,
-    task: wrapping.Task = "",
-    name: wrapping.Name = "",
-    run: wrapping.Run = "",
-    worker_id: wrapping.WorkerId = "",
-    parent: wrapping.Parent = "",
-    owner: wrapping.Owner = "",
-    labels: wrapping.Labels = None,
+    job: wrapping.Job,
     grants: Annotated[
         list[str] | None,
         typer.Option("--grant", help="Allow only this tool or grant set. May be repeated."),
     ] = None,
     max_calls: Annotated[int | None, typer.Option(min=0, help="The budget of tool calls.")] = None,
-    timeout: wrapping.Timeout = "",
     grace: wrapping.Grace = 1.5,
-    address: options.Address = "",
 ) -> None:
     """Record and guard the tool calls of a stdio MCP server: roundabout mcp -- SERVER."""
-    seconds = options.seconds(timeout)
-    worker = wrapping.new_worker(
-        server,
-        task=task,
-        name=name,
-        run=run,
-        worker_id=worker_id,
-        parent=parent,
-        owner=owner,
-        labels=labels,
-        timeout=seconds,
-        address=address,
-        grants=grants,
-        max_calls=max_calls,
-    )
+    worker = job.new_worker(grants, max_calls)
     wrapping.become(
-        worker, lambda: _Proxy(worker, server, seconds, grace, max_calls).serve(), quiet=False
+        worker,
+        lambda: _Proxy(worker, job.command, job.seconds, grace, max_calls).serve(),
+        quiet=False,
     )
 
 
@@ -154,11 +134,7 @@ class _Proxy:
         asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     async def _cancel(self) -> None:
-        try:
-            # Any report now raises the cancel, which holds the reason.
-            self._worker.progress("refusing further calls")
-        except roundabout.Cancelled as cancel:
-            await self._calls.refuse_all(str(cancel))
+        await self._calls.refuse_all(wrapping.cancel_reason(self._worker) or "cancelled")
         self._end(lambda: self._worker.fail("cancelled"))
 
     async def _expire(self, seconds: float) -> None:

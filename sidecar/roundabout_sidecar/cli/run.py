@@ -6,8 +6,9 @@ import threading
 import time
 
 import roundabout
-from roundabout_sidecar.cli import options, wrapping
-from roundabout_sidecar.cli.process_group import ProcessGroup
+from roundabout_sidecar.cli import wrapping
+from roundabout_sidecar.cli.output import printable
+from roundabout_sidecar.cli.process_group import ProcessGroup, in_background, write_all
 from roundabout_sidecar.cli.run_streams import Streams
 
 _BRISK_NOTES = 60
@@ -17,34 +18,11 @@ _STEADY_SECONDS = 10
 _DRAIN_SECONDS = 2
 
 
-def run(
-    command: wrapping.Command,
-    task: wrapping.Task = "",
-    name: wrapping.Name = "",
-    run: wrapping.Run = "",
-    worker_id: wrapping.WorkerId = "",
-    parent: wrapping.Parent = "",
-    owner: wrapping.Owner = "",
-    labels: wrapping.Labels = None,
-    timeout: wrapping.Timeout = "",
-    grace: wrapping.Grace = 5,
-    address: options.Address = "",
-) -> None:
+@wrapping.takes_job
+def run(job: wrapping.Job, grace: wrapping.Grace = 5) -> None:
     """Run any command as a worker: roundabout run -- make test."""
-    seconds = options.seconds(timeout)
-    worker = wrapping.new_worker(
-        command,
-        task=task,
-        name=name,
-        run=run,
-        worker_id=worker_id,
-        parent=parent,
-        owner=owner,
-        labels=labels,
-        timeout=seconds,
-        address=address,
-    )
-    wrapping.become(worker, lambda: _supervise(worker, command, seconds, grace), quiet=True)
+    worker = job.new_worker()
+    wrapping.become(worker, lambda: _supervise(worker, job.command, job.seconds, grace), quiet=True)
 
 
 class _Notes:
@@ -91,8 +69,18 @@ def _supervise(
         status = group.wait(on_wake)
         streams.drain(_DRAIN_SECONDS if group.stopped else math.inf)
     notes.send()
-    if group.stopped and not cancelled.wait(wrapping.VERDICT_SECONDS):
-        wrapping.report_timeout(worker, timeout)
-    else:
+    if not group.stopped:
         wrapping.report_status(worker, status)
+    elif cancelled.wait(wrapping.VERDICT_SECONDS):
+        _say_why_stopped(wrapping.cancel_reason(worker))
+        wrapping.report_status(worker, status)
+    else:
+        _say_why_stopped(wrapping.overdue(timeout))
+        wrapping.report_timeout(worker, timeout)
     return status
+
+
+def _say_why_stopped(why: object) -> None:
+    line = f"roundabout: stopped the command: {printable(str(why))}\n"
+    # The command may have filled stderr, and nobody may be reading it.
+    in_background(write_all, 2, line.encode()).join(_DRAIN_SECONDS)

@@ -1,13 +1,16 @@
 """What `run` and `mcp` share: their options, the worker, and how the process's end is passed on."""
 
 import contextlib
+import functools
+import inspect
 import logging
 import os
 import resource
 import shlex
 import signal
 from collections.abc import Callable
-from typing import Annotated, NoReturn
+from dataclasses import dataclass
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -24,15 +27,6 @@ def _text(explanation: str, *flags: str) -> object:
     return typer.Option(*flags, callback=options.checked_text, show_default=False, help=explanation)
 
 
-Command = Annotated[list[str], typer.Argument(help="The program and its arguments, after `--`.")]
-Task = Annotated[str, _text("What the worker is for. By default the command line.")]
-Name = Annotated[str, _text("The sort of worker, for policy. By default the program's name.")]
-Run = Annotated[str, _text("The run to join. By default the inherited one, or a new one.")]
-WorkerId = Annotated[str, _text("By default the inherited one, or a random one.")]
-Parent = Annotated[str, _text("The parent's worker id. By default the inherited one.")]
-Owner = Annotated[str, _text("Whose worker it is.")]
-Timeout = Annotated[str, _text("The deadline: seconds, or a span such as 90s, 10m or 2h.")]
-Labels = Annotated[list[str] | None, typer.Option("--label", help="NAME=VALUE. May be repeated.")]
 Grace = Annotated[float, typer.Option(min=0, help="Seconds from SIGTERM to SIGKILL.")]
 
 
@@ -40,40 +34,66 @@ class ExitStatus(Exception):
     """The process ended badly. The name is the ending's error type."""
 
 
-def new_worker(
-    command: list[str],
-    *,
-    task: str,
-    name: str,
-    run: str,
-    worker_id: str,
-    parent: str,
-    owner: str,
-    labels: list[str] | None,
-    timeout: float | None,
-    address: str,
-    grants: list[str] | None = None,
-    max_calls: int | None = None,
-) -> roundabout.Worker:
-    if address:
-        os.environ["ROUNDABOUT_ADDRESS"] = address
-    if any("=" not in label for label in labels or ()):
-        raise typer.BadParameter("a label is NAME=VALUE")
-    try:
-        return roundabout.worker(
-            task or shlex.join(command),
-            name=name or os.path.basename(command[0]),
-            run_id=run or None,
-            worker_id=worker_id or None,
-            parent_id=parent or None,
-            owner=owner or None,
-            labels=dict(label.split("=", 1) for label in labels or ()),
-            timeout=timeout,
-            grants=grants or None,
-            max_calls=max_calls,
-        )
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
+@dataclass(frozen=True)
+class Job:
+    """The command, and the options that make a worker of it."""
+
+    command: Annotated[list[str], typer.Argument(help="The program and its arguments, after `--`.")]
+    task: Annotated[str, _text("What the worker is for. By default the command line.")] = ""
+    name: Annotated[
+        str, _text("The sort of worker, for policy. By default the program's name.")
+    ] = ""
+    run: Annotated[str, _text("The run to join. By default the inherited one, or a new one.")] = ""
+    worker_id: Annotated[str, _text("By default the inherited one, or a random one.")] = ""
+    parent: Annotated[str, _text("The parent's worker id. By default the inherited one.")] = ""
+    owner: Annotated[str, _text("Whose worker it is.")] = ""
+    labels: Annotated[
+        list[str] | None, typer.Option("--label", help="NAME=VALUE. May be repeated.")
+    ] = None
+    timeout: Annotated[str, _text("The deadline: seconds, or a span such as 90s, 10m or 2h.")] = ""
+    address: options.Address = ""
+
+    @property
+    def seconds(self) -> float | None:
+        return options.seconds(self.timeout)
+
+    def new_worker(
+        self, grants: list[str] | None = None, max_calls: int | None = None
+    ) -> roundabout.Worker:
+        if self.address:
+            os.environ["ROUNDABOUT_ADDRESS"] = self.address
+        if any("=" not in label for label in self.labels or ()):
+            raise typer.BadParameter("a label is NAME=VALUE")
+        try:
+            return roundabout.worker(
+                self.task or shlex.join(self.command),
+                name=self.name or os.path.basename(self.command[0]),
+                run_id=self.run or None,
+                worker_id=self.worker_id or None,
+                parent_id=self.parent or None,
+                owner=self.owner or None,
+                labels=dict(label.split("=", 1) for label in self.labels or ()),
+                timeout=self.seconds,
+                grants=grants or None,
+                max_calls=max_calls,
+            )
+        except ValueError as error:
+            raise typer.BadParameter(str(error)) from None
+
+
+def takes_job(verb: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer the fields of a Job in place of the verb's first parameter."""
+    shared = inspect.signature(Job).parameters
+    _, *own = inspect.signature(verb).parameters.values()
+
+    @functools.wraps(verb)
+    def call(**given: Any) -> None:
+        verb(Job(**{name: given.pop(name) for name in shared}), **given)
+
+    parameters = [*shared.values(), *own]
+    call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    call.__annotations__ = {each.name: each.annotation for each in parameters}
+    return call
 
 
 def environment_under(worker: roundabout.Worker) -> dict[str, str]:
@@ -84,6 +104,20 @@ def environment_under(worker: roundabout.Worker) -> dict[str, str]:
         "ROUNDABOUT_RUN_ID": worker.run_id,
         "ROUNDABOUT_PARENT_ID": worker.worker_id,
     }
+
+
+def cancel_reason(worker: roundabout.Worker) -> str | None:
+    """None unless the worker is cancelled."""
+    try:
+        if worker.cancelled:
+            worker.messages()  # Raises the cancel, and records nothing.
+    except roundabout.Cancelled as cancel:
+        return str(cancel)
+    return None
+
+
+def overdue(seconds: float | None) -> TimeoutError:
+    return TimeoutError(f"still running after {seconds:g} s")
 
 
 def report_status(worker: roundabout.Worker, status: int) -> None:
@@ -99,16 +133,16 @@ def report_status(worker: roundabout.Worker, status: int) -> None:
 
 def report_timeout(worker: roundabout.Worker, timeout: float | None) -> None:
     with contextlib.suppress(roundabout.Cancelled):
-        worker.fail(TimeoutError(f"still running after {timeout:g} s"))
+        worker.fail(overdue(timeout))
 
 
 def become(worker: roundabout.Worker, work: Callable[[], int], *, quiet: bool) -> NoReturn:
     """Does the work as the worker, and leaves with the status that it returns.
 
-    `quiet` keeps the SDK's warnings out of a stderr that belongs to the command.
+    `quiet` lets only the SDK's errors into a stderr that belongs to the command.
     """
     if quiet:
-        logging.getLogger("roundabout").addFilter(_is_about_set_up)
+        logging.getLogger("roundabout").setLevel(logging.ERROR)
     status = None
     try:
         with worker:
@@ -127,12 +161,6 @@ def become(worker: roundabout.Worker, work: Callable[[], int], *, quiet: bool) -
     if quiet and not os.isatty(2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     _leave(128 + signal.SIGTERM if status is None else status)
-
-
-def _is_about_set_up(warning: logging.LogRecord) -> bool:
-    """An outage passes, but with a refused token or a bad address nothing is ever supervised."""
-    said = warning.getMessage()
-    return any(sign in said for sign in ("UNAUTHENTICATED", "PERMISSION_DENIED", "ValueError"))
 
 
 def _leave(status: int) -> NoReturn:
