@@ -70,8 +70,9 @@ def test_flush_waits_through_retry_later(accept):
 
 def test_a_rejection_is_logged_and_not_raised(accept, caplog):
     with roundabout.worker("t"):
-        accept().answer("REJECTED", refusal={"field": "parent_id", "message": "a cycle"})
+        accept().answer("REJECTED", refusal={"field": "parent_id", "message": "parent_id: a cycle"})
         eventually(lambda: "parent_id: a cycle" in caplog.text)
+    assert caplog.text.count("parent_id") == 1
     assert [each.levelname for each in caplog.records] == ["ERROR"]
 
 

@@ -32,9 +32,10 @@ def test_close_stands_in_for_the_exit_hook(sidecar):
     assert peek(sidecar, "w").ending.event.failed.error_type == "ProcessExit"
 
 
-def test_a_worker_in_a_late_exit_hook_is_reported(sidecar):
+def test_a_worker_in_a_late_exit_hook_is_reported_though_its_start_went_unanswered(sidecar):
     source = """
     import atexit
+    roundabout._reporter.OPEN_SECONDS = 0
     def work():
         with roundabout.worker("t"):
             pass

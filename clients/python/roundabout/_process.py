@@ -54,6 +54,7 @@ _links: "dict[str, Link]" = {}
 _exit_seconds = 5.0
 _hooks_installed = False
 _exit_is_unguarded = False
+_past_exit_hook = False
 
 
 def sink() -> Sink:
@@ -89,7 +90,9 @@ def close() -> None:
 
 def flush_if_last_chance(timeout: float) -> None:
     """A forked child tends to leave by os._exit(), and an exiting process is past its hooks."""
-    if _exit_is_unguarded:
+    if _past_exit_hook and threading.current_thread() is threading.main_thread():
+        _finish()
+    elif _exit_is_unguarded:
         _flush(timeout, patient=False)
 
 
@@ -104,10 +107,16 @@ def _install_hooks() -> None:
     if _hooks_installed:
         return
     _hooks_installed = True
-    atexit.register(_finish)
+    atexit.register(_on_exit)
     # The children of multiprocessing skip atexit, but run its own finalizers.
     if (util := sys.modules.get("multiprocessing.util")) and util.process.parent_process():
         util.Finalize(None, _finish, exitpriority=-100)
+
+
+def _on_exit() -> None:
+    global _past_exit_hook
+    _past_exit_hook = True
+    _finish()
 
 
 def _watch_for_sigterm() -> None:

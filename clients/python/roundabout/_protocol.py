@@ -240,8 +240,7 @@ class WorkProtocol:
         self._forget_if_done(attempt)
 
     def _on_rejected(self, entry: Entry, refusal: state_pb2.Refusal, now: float) -> None:
-        attempt = entry.attempt
-        cause = f"{refusal.field}: {refusal.message}" if refusal.field else refusal.message
+        attempt, cause = entry.attempt, refusal.message
         what = f"the {entry.kind} event of {attempt.identity.worker_id}"
         # Without its start, a worker goes unsupervised.
         level = logging.ERROR if entry.kind == "started" else logging.WARNING
