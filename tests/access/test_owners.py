@@ -59,6 +59,21 @@ async def test_a_stream_cannot_resume_acknowledge_or_publish_for_another_owner(d
     assert (command.worker.owner, command.actor) == ("acme", "the-supervisor")
 
 
+async def test_one_owner_cannot_probe_or_use_up_the_origins_of_another(daemon, guarded):
+    def restoring(owner, position):
+        opened = {"owner": owner, "run_id": "old", "type": "run_opened", "run": {}}
+        origin = {"origin_log": "a" * 16, "origin_position": position}
+        return pb.RestoreRequest(records=[opened | origin])
+
+    await daemon.stub.Restore(restoring("rival", 1))
+    for position in (1, 2):
+        call = guarded.stub.Restore(
+            restoring("acme", position), metadata=as_(guarded, "supervisor")
+        )
+        assert (await refusal(call))[0] == "forbidden"
+    assert statuses((await daemon.stub.Restore(restoring("rival", 2))).receipts) == ["stored"]
+
+
 async def test_a_cancel_with_no_target_does_not_mean_the_whole_owner(daemon, guarded):
     await daemon.store(Sender(owner="acme").started())
     call = guarded.stub.Command(pb.CommandRequest(cancel={}), metadata=as_(guarded, "supervisor"))

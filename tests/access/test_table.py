@@ -19,6 +19,7 @@ from tests.access.support import ROLES, metadata, new_token
 from tests.support.events import Sender
 
 READERS, WRITERS, SUPERVISORS = set(ROLES), {"worker", "supervisor"}, {"supervisor"}
+UNBOUND_SUPERVISORS = {("supervisor", "")}
 OPEN = None
 _numbers = itertools.count(1)
 
@@ -82,7 +83,7 @@ RPCS = [
     ("Timeline", READERS, lambda o: {"scope": {"owner": o}}),
     ("Timeline", READERS, lambda o: {"scope": {"workers": [worker(o)]}}),
     ("Search", READERS, lambda o: {"owner": o, "text": "task"}),
-    ("Restore", SUPERVISORS, lambda o: {"records": [record(o)]}),
+    ("Restore", UNBOUND_SUPERVISORS, lambda o: {"records": [record(o)]}),
     ("ListRuns", READERS, lambda o: {"owner": o}),
     ("GetRun", READERS, run),
     ("UpdateRun", WRITERS, lambda o: run(o, action="RUN_ACTION_CLOSE")),
@@ -169,7 +170,8 @@ async def check_row(daemon, guarded, call, allowed, *, names_owner=True):
     for stranger in ("", new_token()):
         assert (await call("acme", stranger))[0] == ("UNAUTHENTICATED" if allowed else "OK")
     for (role, bound), token in guarded.tokens.items():
-        expected = "OK" if allowed is OPEN or role in allowed else "PERMISSION_DENIED"
+        may = allowed is OPEN or role in allowed or (role, bound) in allowed
+        expected = "OK" if may else "PERMISSION_DENIED"
         for named in ("acme", "", "rival") if bound else ("acme",):
             outcome, told = await call(named, token)
             foreign = names_owner and named == "rival"

@@ -128,8 +128,8 @@ class Caller:
             case pb.CommandRequest():
                 self._confine_command(request)
             case pb.RestoreRequest():
-                if any(record.owner != self.owner for record in request.records):
-                    raise other_owner(self.owner)
+                # A record's origin is taken on trust and stored once, whoever owns it.
+                raise Refused(FORBIDDEN, "restoring records needs a token that has no owner")
             case _ if "owner" in request.DESCRIPTOR.fields_by_name:
                 self._bind(request)
             case _:
