@@ -134,7 +134,9 @@ def _about_theirs(world: World, worker: Worker, relative: Worker | None, entry: 
         _count(world, worker, record)
         return False
     if record.HasField("ending"):
-        if record.ending.inferred and (state.ending or attempt != state.attempt):
+        # A node may die having sent a start by one lane and not by the other.
+        is_current = attempt == state.attempt or (state.known and not state.attempts)
+        if record.ending.inferred and (state.ending or not is_current):
             # Marked so that it is not counted as a second ending.
             record.ending.corrects = state.ending.position if state.ending else record.position
             return False

@@ -117,10 +117,13 @@ class Exchange:
         if after >= self._last_own:
             # Spares a console from reading back all that it has just taken in.
             return [], self.position
+        # What came from a backup may have been sent already, under the id of the log it was in.
+        logs = [log for log in self._writer.reach.items() if log[1] > after]
+        origin, upto = min(logs, key=lambda log: log[1])
         changed: list[WorkerState] = []
         async with self._readers.connection() as db:
             skip = _NOT_CONTROL if control else ()
-            page = await records.scan(db, after, self.position, skip_types=skip)
+            page = await records.scan(db, after, upto, skip_types=skip)
             if control:
                 keys = await projections.changed(db, "", "", after, page.reached)
                 changed = await projections.with_keys(db, keys)
@@ -128,7 +131,7 @@ class Exchange:
 
         def parcel(owner: str, run_id: str) -> Parcel:
             if (owner, run_id) not in parcels:
-                parcels[owner, run_id] = Parcel(self.log_id, owner, run_id)
+                parcels[owner, run_id] = Parcel(origin, owner, run_id)
             return parcels[owner, run_id]
 
         for record in page.records:
@@ -142,6 +145,8 @@ class Exchange:
     async def take(self, parcels: Sequence[Parcel], *, urgent: bool) -> None:
         """Store other nodes' news, each record once. Raises Refused if storage is in trouble."""
         for parcel in parcels:
+            had = self._writer.reach.get(parcel.origin, 0)
+            parcel.records = [record for record in parcel.records if record.position > had]
             for record in parcel.records:
                 record.origin_log, record.origin_position = parcel.origin, record.position
                 record.origin_cause = record.cause
