@@ -16,8 +16,8 @@ from roundabout_sidecar.cli.client import connect, require_sidecar
 from roundabout_sidecar.cli.tls import Tls
 from roundabout_sidecar.cli.token_file import TokenFile
 from roundabout_sidecar.core.errors import SetupError
-from tests.access.support import metadata, new_token
-from tests.support.process import eventually, need_program
+from tests.access.support import certificate, metadata, new_token
+from tests.support.process import eventually
 
 WORKER = """
 import logging, time, roundabout
@@ -105,15 +105,6 @@ def test_the_sdk_is_cancelled_under_a_bound_token_and_survives_a_wrong_one(unsta
         assert known.communicate()[0] == "cancelled\n"
         assert stranger.communicate()[1].count("check ROUNDABOUT_TOKEN); buffering") == 1
         assert stranger.returncode == 0
-
-
-def certificate(folder, name):
-    cert, key = folder / f"{name}.crt", folder / f"{name}.key"
-    options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
-    names = ("-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1")
-    command = [need_program("openssl"), *options.split(), *names, "-out", cert, "-keyout", key]
-    subprocess.run(command, check=True, capture_output=True)
-    return cert, key
 
 
 @pytest.mark.parametrize("mutual", [False, True])

@@ -18,6 +18,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.access.support import certificate
 from tests.deploy.manifests import (
     DEPLOY,
     NATIVE,
@@ -28,7 +29,7 @@ from tests.deploy.manifests import (
     rendered,
     sidecar_container,
 )
-from tests.support.process import eventually, free_address, missing, need_program
+from tests.support.process import eventually, free_address, missing
 
 INSTRUCTIONS = re.findall(r"^([A-Z]+) (.*)", (DEPLOY / "Dockerfile").read_text(), re.M)
 ENTRYPOINT = json.loads(dict(INSTRUCTIONS)["ENTRYPOINT"])
@@ -160,18 +161,6 @@ def check_server(pod, token):
     return server
 
 
-def certificate(folder):
-    subprocess.run(
-        [
-            *(need_program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes"),
-            *("-subj", "/CN=roundabout", "-addext", "subjectAltName=IP:127.0.0.1"),
-            *("-keyout", folder / "tls.key", "-out", folder / "tls.crt"),
-        ],
-        check=True,
-    )
-    return {name: (folder / name).read_text() for name in ("tls.crt", "tls.key")}
-
-
 def stops_cleanly(process):
     process.terminate()
     return process.wait(20) == 0 and logged(process, "stopped") == 1
@@ -189,7 +178,9 @@ def test_a_native_sidecar_serves_its_agent_reloads_and_outlives_a_crash(make_pod
 def test_the_pod_starts_even_if_its_sidecar_never_does(make_pod):
     pod = make_pod(NATIVE[0])
     hook = pod.container["lifecycle"]["postStart"]["exec"]["command"]
-    assert pod.start({"command": [word.replace("+ 10", "+ 0.3") for word in hook]}).wait(5) == 0
+    hurried = [word.replace("+ 10", "+ 0.3") for word in hook]
+    assert hurried != hook
+    assert pod.start({"command": hurried}).wait(20) == 0
 
 
 @pytest.mark.parametrize("folder", [*SERVERS, WITH_TLS])
@@ -197,7 +188,7 @@ def test_a_server_passes_its_probes_and_asks_for_a_token(make_pod, folder, nats_
     token = secrets.token_hex()
     given = {
         "roundabout-tokens": {"tokens": f"ada viewer {token}\n"},
-        "roundabout-tls": certificate(tmp_path),
+        "roundabout-tls": {file.name: file.read_text() for file in certificate(tmp_path, "tls")},
         "roundabout-fleet": {
             "ROUNDABOUT_NATS": nats_url,
             "ROUNDABOUT_FINGERPRINT_KEY": secrets.token_hex(),

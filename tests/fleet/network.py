@@ -24,8 +24,18 @@ class NatsServer:
         command = [need_program("nats-server"), "-js", "-sd", self.folder, "-a", host, "-p", port]
         command += ["-m", self._monitor.split(":")[1], *flags]
         self._process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
-        eventually(self._report)
+        eventually(self._is_listening)
         return self
+
+    def restart(self, *flags):
+        self.kill()
+        self.start(*flags)
+
+    def _is_listening(self):
+        """The port for clients is the last that it opens."""
+        assert self._process.poll() is None, "nats-server did not start"
+        with contextlib.suppress(OSError), socket.create_connection(_endpoint(self.address)):
+            return True
 
     def kill(self):
         if self._process:
@@ -38,10 +48,11 @@ class NatsServer:
             return json.load(reply)
         return {}
 
-    def stream(self, name):
+    def leader_of(self, stream):
         accounts = self._report().get("account_details", ())
         streams = [each for account in accounts for each in account.get("stream_detail", ())]
-        return next((each for each in streams if each["name"] == name), {})
+        found = next((each for each in streams if each["name"] == stream), {})
+        return found.get("cluster", {}).get("leader")
 
 
 @contextlib.contextmanager

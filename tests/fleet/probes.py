@@ -43,3 +43,8 @@ def metric(node, name):
 def logged(node, event):
     lines = node.log.read_text().split("\n")[:-1]
     return [json.loads(line) for line in lines if f'"event": "{event}"' in line]
+
+
+def trouble(node):
+    """Every cause so far, since on a busy machine the first may be a mere timeout."""
+    return " ".join(line["error"] for line in logged(node, "fleet_trouble"))

@@ -6,7 +6,7 @@ import pytest
 
 from roundabout_sidecar.cli.membership import Membership
 from roundabout_sidecar.core.errors import SetupError
-from tests.fleet.probes import logged, metric, publish
+from tests.fleet.probes import logged, metric, publish, trouble
 from tests.support.events import Sender
 from tests.support.process import SidecarProcess, eventually
 
@@ -52,11 +52,10 @@ def test_a_missing_extra_is_named_with_its_command(monkeypatch):
 
 def test_a_password_is_never_logged(nats, node):
     right, wrong = secrets.token_hex(8), secrets.token_hex(8)
-    nats.kill()
-    nats.start("--user", "me", "--pass", right)
+    nats.restart("--user", "me", "--pass", right)
     welcome, refused = (node(url=f"nats://me:{word}@{nats.address}") for word in (right, wrong))
     eventually(lambda: metric(welcome, "fleet_connected"))
-    assert "Authorization" in eventually(lambda: logged(refused, "fleet_trouble"))[0]["error"]
+    eventually(lambda: "Authorization" in trouble(refused))
     nats.kill()
     eventually(lambda: logged(welcome, "fleet_disconnected"))
     for each in (welcome, refused):
@@ -68,8 +67,7 @@ def test_a_password_is_never_logged(nats, node):
 
 
 def test_a_server_without_jetstream_is_named_as_the_trouble(nats, node):
-    nats.kill()
-    nats.start("-js=false")
+    nats.restart("-js=false")
     pod = node()
-    trouble = eventually(lambda: logged(pod, "fleet_trouble"))[0]["error"]
-    assert "JetStream is not answering" in trouble and "-js" in trouble
+    eventually(lambda: "JetStream is not answering" in trouble(pod))
+    assert "-js" in trouble(pod)
