@@ -18,7 +18,7 @@ SCENARIOS = yaml.safe_load((ROOT / "tests/deploy/scenarios.yaml").read_text())
 HANG = """
 import time, roundabout
 with roundabout.worker("Wait for ever"):
-    roundabout.tool(lambda: time.sleep(100))()
+    roundabout.tool(lambda: time.sleep(1000))()
 """
 
 
@@ -127,7 +127,10 @@ def test_prometheus_alerts_on_a_hung_worker_once_and_has_all_that_is_asked_of_it
     asked = " ".join([*panels, variable, *(rule["expr"] for rule in rules_in(RULES))])
     names = set(re.findall(r"\b(?:fleet:|roundabout_|process_)[\w:]+", asked))
     assert len(names) > 20
-    assert [name for name in names if not query(name)] == []
+    # A rule over a rate needs two scrapes, and one that reads another group's rule lags behind it.
+    for name in names:
+        print("Waiting for", name)
+        eventually(lambda name=name: query(name))
 
     (stuck,) = query("max_over_time(fleet:roundabout_workers_stuck:sum[1m])")
     assert (stuck["metric"], stuck["value"][1]) == ({"fleet": "agents"}, "1")

@@ -96,7 +96,7 @@ def test_a_tree_outlives_a_nats_node_a_cut_and_a_destroyed_pod(servers, link, st
     for node in (console, *pods.values()):
         eventually(lambda node=node: all(worker(node, Sender(n)).attempts for n in TREE), 40)
 
-    leader = eventually(lambda: servers[0].stream("ROUNDABOUT_CONTROL")["cluster"].get("leader"))
+    leader = eventually(lambda: servers[0].leader_of("ROUNDABOUT_CONTROL"))
     next(server for server in servers if server.folder.name == leader).kill()
     agents.finish("early")
     eventually(lambda: agents.heard("lead") and records(console, "worker_complete"), 40)

@@ -37,6 +37,7 @@ def test_a_parent_answers_steers_and_cancels_a_child_in_another_pod(node):
     for each in (child, leaf):
         eventually(lambda each=each: any(c.HasField("cancel") for c in commands(b, each)))
     publish(b, leaf.failed(cancelled=True), child.failed(cancelled=True))
+    eventually(lambda: worker(console, parent).attempts)
     for each in (a, console):
         eventually(lambda each=each: worker(each, child).state == state_pb2.WORKER_STATE_CANCELLED)
         assert worker(each, parent).subtree_totals.cost_micro_usd == 5
@@ -61,7 +62,7 @@ def test_a_vanished_pod_s_workers_are_lost_once(node):
     parent, child = Sender("parent"), Sender("child")
     publish(a, parent.started())
     publish(b, child.started(parent_id="parent"))
-    eventually(lambda: worker(a, child).attempts)
+    eventually(lambda: worker(a, child).attempts and worker(console, child).attempts)
     b.kill()
     for each in (a, console):
         eventually(lambda each=each: worker(each, child).state == state_pb2.WORKER_STATE_FAILED)

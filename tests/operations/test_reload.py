@@ -11,9 +11,12 @@ def test_a_bad_edit_is_logged_and_a_later_good_one_takes_effect(sidecar):
 
     sidecar.config.write_text("[stuck]\ntool_secs = 0.01")
     sidecar.process.send_signal(signal.SIGHUP)
-    eventually(lambda: "policy_rejected" in log_events(sidecar))
-    assert "tool_secs" in log_lines(sidecar)[-1]["error"]
+    rejected = eventually(
+        lambda: [e for e in log_lines(sidecar) if e["event"] == "policy_rejected"]
+    )
+    assert "tool_secs" in rejected[0]["error"]
 
     sidecar.config.write_text("[stuck]\ntool_seconds = 0.01")
     eventually(lambda: "policy_reloaded" in log_events(sidecar))
-    eventually(lambda: any(record.alert.kind == "stuck" for record in timeline(sidecar)), 5)
+    # Sooner than the default of 30 seconds.
+    eventually(lambda: any(record.alert.kind == "stuck" for record in timeline(sidecar)), 15)

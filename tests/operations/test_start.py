@@ -85,6 +85,8 @@ def test_a_unix_socket_is_private_exclusive_and_reused_after_a_crash(unstarted):
     assert f"cannot listen on {sidecar.address}" in refusal(sidecar, *other)
     assert publish(sidecar, Sender().started()) == [STORED]
 
+    # Until then, the indexer has a journal that comes and goes.
+    eventually((sidecar.data_dir / "index.db-shm").exists)
     paths = [sidecar.data_dir, *sidecar.data_dir.iterdir()]
     assert {"grpc.sock", "roundabout.db-wal", "fingerprint.key"} <= {path.name for path in paths}
     assert [path for path in paths if path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)] == []
