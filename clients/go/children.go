@@ -60,7 +60,7 @@ func (w *Worker) Spawn(ctx context.Context, spec Spec) (*Child, error) {
 	defer w.client.mu.Unlock()
 	entry := w.emit(work.Progress(&pb.Progress{Detail: &pb.Progress_Spawned{Spawned: spawned}}))
 	if entry == nil {
-		return nil, ErrFinished
+		return nil, cmp.Or(context.Cause(w.ctx), ErrFinished)
 	}
 	w.waitToHear(ctx, func() bool { return entry.Receipt != nil })
 	if err := w.interruption(ctx); err != nil {

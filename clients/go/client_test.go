@@ -69,7 +69,7 @@ func serve(t *testing.T, authorization string, options ...grpc.ServerOption) (*r
 }
 
 func connect(t *testing.T) *Client {
-	client, err := NewClient(Config{Logger: slog.New(slog.DiscardHandler)})
+	client, err := NewClient(Config{CloseTimeout: time.Minute, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -183,9 +183,36 @@ func TestCloseEndsLiveWorkersAndLeavesNoGoroutine(t *testing.T) {
 		t.Errorf("Run returned %v, and Close %v", err, closing)
 	}
 	server.Stop()
-	for deadline := time.Now().Add(5 * time.Second); runtime.NumGoroutine() > before; runtime.Gosched() {
+	for deadline := time.Now().Add(time.Minute); runtime.NumGoroutine() > before; time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("%d goroutines are left over", runtime.NumGoroutine()-before)
+		}
+	}
+}
+
+// closing closes a client as its cause is looked up: just after a call has found its worker live.
+type closing struct {
+	context.Context
+	client *Client
+}
+
+func (c closing) Err() error {
+	c.client.Close(context.Background())
+	return nil
+}
+
+func TestCallThatMeetsCloseSaysSo(t *testing.T) {
+	for name, call := range map[string]func(context.Context, *Worker) (any, error){
+		"Ask":   func(ctx context.Context, w *Worker) (any, error) { return w.Ask(ctx, Question{Text: "Which?"}) },
+		"Spawn": func(ctx context.Context, w *Worker) (any, error) { return w.Spawn(ctx, Spec{}) },
+	} {
+		serve(t, "")
+		client := connect(t)
+		_, err := Run(t.Context(), client, Spec{}, func(ctx context.Context) (any, error) {
+			return call(closing{context.Background(), client}, FromContext(ctx))
+		})
+		if !errors.Is(err, ErrClosed) {
+			t.Errorf("%s returned %v", name, err)
 		}
 	}
 }

@@ -11,12 +11,8 @@ import (
 	"example.com/roundabout/internal/work"
 )
 
-const (
-	// How long a permit or a spawn waits for a sidecar that is connected but silent.
-	replyTimeout = 2 * time.Second
-	// The sidecar's own verdict, which may be a last-moment answer, gets this long to arrive.
-	verdictTimeout = 500 * time.Millisecond
-)
+// The sidecar's own verdict, which may be a last-moment answer, gets this long to arrive.
+const verdictTimeout = 500 * time.Millisecond
 
 // Question is what Ask asks.
 type Question struct {
@@ -55,7 +51,7 @@ func (w *Worker) request(ctx context.Context, what string, request *pb.Request) 
 	id, isPermit := request.RequestId, request.GetPermit() != nil
 	entry := w.emit(&pb.Event{Kind: &pb.Event_Request{Request: request}})
 	if entry == nil {
-		return nil, ErrFinished
+		return nil, cmp.Or(context.Cause(w.ctx), ErrFinished)
 	}
 	w.answers[id] = nil
 	defer delete(w.answers, id)
@@ -123,5 +119,5 @@ func (w *Worker) wait(ctx context.Context, timeout time.Duration, done func() bo
 func (w *Worker) waitToHear(ctx context.Context, done func() bool) {
 	outages := w.client.outages
 	nudge(w.client.redial)
-	w.wait(ctx, replyTimeout, func() bool { return done() || w.client.outages > outages })
+	w.wait(ctx, work.ReplyTimeout, func() bool { return done() || w.client.outages > outages })
 }

@@ -6,14 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
-	"time"
 
 	"example.com/roundabout/internal/pb"
 	"example.com/roundabout/internal/values"
 	"example.com/roundabout/internal/work"
 )
-
-const openTimeout = 500 * time.Millisecond
 
 // Run calls fn as a worker, whose ending is the value or error that fn returns. A panic is
 // reported and carries on. If ctx carries a worker, the new one is its child.
@@ -77,7 +74,7 @@ func (c *Client) open(ctx context.Context, spec Spec) (*Worker, error) {
 		nudge(c.redial)
 	}
 	entry := w.emit(work.Progress(&pb.Progress{Detail: &pb.Progress_Started{Started: started}}))
-	patience, cancel := context.WithTimeout(ctx, openTimeout)
+	patience, cancel := context.WithTimeout(ctx, work.OpenTimeout)
 	defer cancel()
 	if !await(patience, &w.changed, func() bool { return entry.Receipt != nil || c.unresponsive }) && ctx.Err() == nil {
 		c.unresponsive = true

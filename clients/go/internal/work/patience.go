@@ -1,0 +1,12 @@
+package work
+
+import "time"
+
+// How long a worker waits for a sidecar that is connected but silent. They are variables for the
+// conformance driver, which must not take a busy machine for a silent sidecar.
+var (
+	// OpenTimeout is for the receipt of its start.
+	OpenTimeout = 500 * time.Millisecond
+	// ReplyTimeout is for a permit or a spawn.
+	ReplyTimeout = 2 * time.Second
+)
