@@ -10,6 +10,7 @@ from roundabout_sidecar.core.policy import Web
 
 EVENTS_PATH = "/api/events"
 TICKER_PATH = "/ticker.js"
+_TICKER_PARTS = "/static/ticker/"
 # It checks its own content types, none of which a form can send.
 TRACES_PATH = "/v1/traces"
 
@@ -59,7 +60,7 @@ class Fence:
         headers.update(_HEADERS)
         headers.setdefault("Cache-Control", "no-store")
         headers["Vary"] = "Origin"
-        if request.path == TICKER_PATH:
+        if request.path == TICKER_PATH or request.path.startswith(_TICKER_PARTS):
             headers["Access-Control-Allow-Origin"] = "*"
         elif self._is_embedder(request):
             headers["Access-Control-Allow-Origin"] = request.headers["Origin"]

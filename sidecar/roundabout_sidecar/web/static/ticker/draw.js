@@ -1,0 +1,57 @@
+// Lines as elements, changed in place.
+
+/** @import { Line } from "./activity.js" */
+
+const MARKS = { running: "●", done: "✓", failed: "✕", alert: "!", asking: "?", plain: "" };
+
+/** @param {number} ms */
+function duration(ms) {
+  if (ms < 59_950) return `${(ms / 1000).toFixed(1)} s`;
+  const seconds = Math.round(ms / 1000);
+  return `${Math.floor(seconds / 60)} min ${String(seconds % 60).padStart(2, "0")} s`;
+}
+
+/** @param {Line} line */
+function timeOf({ took, since }) {
+  if (since !== undefined) return duration(Math.max(0, Date.now() - since));
+  if (took === undefined) return "";
+  return took < 999.5 ? `${Math.round(took)} ms` : duration(took);
+}
+
+/** @param {string} tag @param {string} className @param {(Node | string)[]} children */
+export function element(tag, className, ...children) {
+  const made = Object.assign(document.createElement(tag), { className });
+  made.append(...children);
+  return made;
+}
+
+/** Leaves what is unchanged alone, for the sake of selections and screen readers.
+ * @param {Element} node @param {string} text */
+export function setText(node, text) {
+  if (node.textContent !== text) node.textContent = text;
+}
+
+/** @param {Element} parent @param {number} count @param {() => Element} make */
+export function resize(parent, count, make) {
+  while (parent.children.length > count) parent.lastElementChild?.remove();
+  while (parent.children.length < count) parent.append(make());
+}
+
+/** @param {Element} item @param {Line[]} lines */
+export function drawLines(item, lines) {
+  const parts = ["mark", "text", "detail", "time"];
+  resize(item, lines.length, () => element("p", "", ...parts.map((p) => element("span", p))));
+  lines.forEach((line, index) => {
+    const row = item.children[index];
+    const className = `line ${line.kind}${index ? "" : " title"}`;
+    if (row.className !== className) {
+      const mark = row.children[0];
+      row.className = className;
+      mark.setAttribute("role", line.kind === "plain" ? "none" : "img");
+      if (line.kind === "plain") mark.removeAttribute("aria-label");
+      else mark.setAttribute("aria-label", line.kind);
+    }
+    const texts = [MARKS[line.kind], line.text, line.detail, timeOf(line)];
+    texts.forEach((text, part) => setText(row.children[part], text ?? ""));
+  });
+}
