@@ -112,6 +112,8 @@ async def test_commands(daemon, http):
         ("/api/runs/none", 404, "there is no run none"),
         ("/api/runs/%ff%00/workers/w", 400, "run_id"),
         ("/api/records/99", 404, "there is no record 99"),
+        ("/api/nothing", 404, "Not Found"),
+        ("/api/commands", 405, "Not Allowed"),
     ],
 )
 async def test_bad_requests_name_the_cause(http, path, status, message):
@@ -123,6 +125,8 @@ async def test_bad_requests_name_the_cause(http, path, status, message):
 async def test_a_malformed_command_is_refused(http):
     status, body = await command(http, command="explode")
     assert (status, "explode" in body["error"]["message"]) == (400, True)
+    status, body = await command(http, command="steer", text="x" * 2**20)
+    assert (status, body["error"]["code"]) == (413, "limit")
 
 
 @pytest.mark.parametrize(

@@ -4,25 +4,20 @@ import json
 import re
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from playwright.sync_api import expect
 
 import roundabout
+from roundabout import _process
 from roundabout.v1 import service_pb2
 from tests.support.events import Sender
 from tests.support.process import eventually
+from tests.web.support import NEVER_STUCK, publish, publish_unseen
 
 MOST_ELEMENTS = 3000
-
-
-def publish(sidecar, *events, acks=()):
-    for start in range(0, len(events) or 1, 1000):
-        request = service_pb2.PublishRequest(events=events[start : start + 1000], acks=acks)
-        response = sidecar.stub.Publish(request)
-        assert all(each.status == service_pb2.RECEIPT_STATUS_STORED for each in response.receipts)
-    return response
 
 
 def call(sender, tool, call_id="c1", args=None, **ending):
@@ -50,16 +45,19 @@ def elements(page):
 
 
 @pytest.fixture
-def in_background(monkeypatch):
-    """Runs a function that uses the SDK, and returns its future."""
-    pool = ThreadPoolExecutor()
+def sidecar(start_sidecar):
+    return start_sidecar(NEVER_STUCK)
 
-    def run(sidecar, function):
-        monkeypatch.setenv("ROUNDABOUT_ADDRESS", sidecar.address)
-        return pool.submit(function)
 
-    yield run
-    pool.shutdown()
+@pytest.fixture
+def in_background(sidecar, monkeypatch):
+    """Runs a function that uses the SDK, and returns its future. Leaves no stream behind."""
+    monkeypatch.setenv("ROUNDABOUT_ADDRESS", sidecar.address)
+    monkeypatch.setattr("roundabout._reporter.REPLY_SECONDS", 20)
+    with ThreadPoolExecutor() as pool:
+        yield pool.submit
+    while _process._links:
+        _process._links.popitem()[1].close(time.monotonic())
 
 
 def test_a_call_appears_runs_and_finishes(page, sidecar):
@@ -101,7 +99,7 @@ def test_a_hung_worker_is_shown_first_and_can_be_cancelled(page, sidecar, in_bac
             w.progress("restarted")
 
     visit(page, sidecar)
-    hung = in_background(sidecar, hang)
+    hung = in_background(hang)
     card = page.locator(".concerns .concern")
     expect(card).to_contain_text(re.compile("Stuck.*Restart backups.*ssh_exec"))
     card.get_by_role("link", name="Details").click()
@@ -110,7 +108,8 @@ def test_a_hung_worker_is_shown_first_and_can_be_cancelled(page, sidecar, in_bac
 
     press(card, "Cancel")
     card.get_by_role("textbox").fill("host is down")
-    press(card, "Cancel worker")
+    # A card that has the keyboard's focus stays, however long the worker takes.
+    page.keyboard.press("Enter")
     expect(card.get_by_role("status")).to_have_text("Cancel applied")
     expect(page.locator(".worker .state")).to_have_text("cancelled")
     assert hung.exception(20).reason == "host is down"
@@ -127,7 +126,7 @@ def test_questions_and_approvals_reach_the_worker(page, sidecar, in_background):
             return answers
 
     visit(page, sidecar)
-    asking = in_background(sidecar, ask)
+    asking = in_background(ask)
     cards = page.locator(".concern")
     press(cards.filter(has_text="Where?"), "eu")
     cards.filter(has_text="And then?").get_by_role("textbox").fill("us, slowly")
@@ -182,11 +181,10 @@ def test_nothing_is_missed_or_repeated_across_a_restart(page, sidecar, path):
 
     sidecar.kill()
     expect(page.get_by_text("Disconnected")).to_be_visible()
-    page.route("**/api/events*", lambda route: route.abort())
-    sidecar.start()
-    publish(sidecar, *call(w, "during", "c2"), brief.result(), w.request(help={"text": "Stuck"}))
+    missed = *call(w, "during", "c2"), brief.result(), w.request(help={"text": "Stuck"})
+    publish_unseen(sidecar, *missed)
     with page.expect_response(re.compile(r"/api/events\?.*cursor=")):
-        page.unroute("**/api/events*")
+        sidecar.start()
     expect(page.get_by_text("Disconnected")).to_be_hidden()
     expect(page.locator(".concern")).to_contain_text("Needs help")
     expect(page.locator("main")).to_contain_text("1 live")
@@ -258,6 +256,14 @@ def test_runs_are_sorted_browsed_and_searched(page, sidecar):
 
     visit(page, sidecar, "/runs/absent")
     expect(page.locator(".problem")).to_contain_text("absent")
+
+
+def test_a_call_of_a_crashed_attempt_stops_running_when_the_next_begins(page, sidecar):
+    crashed, again = Sender(attempt="first"), Sender(attempt="second")
+    publish(sidecar, crashed.started(), crashed.tool_started())
+    publish(sidecar, again.started(), again.tool_started("c2"))
+    visit(page, sidecar, "/runs/r1/calls")
+    expect(page.locator(".rows .span")).to_have_class(["span unfinished", "span open"])
 
 
 def test_a_thousand_workers_are_shown_a_page_at_a_time(page, sidecar):

@@ -7,9 +7,9 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from roundabout.v1 import service_pb2
 from tests.support.events import Sender
 from tests.support.process import eventually
+from tests.web.support import NEVER_STUCK, publish, publish_unseen
 
 
 class Site(http.server.ThreadingHTTPServer):
@@ -40,7 +40,7 @@ def site():
 
 @pytest.fixture
 def sidecar(start_sidecar, site):
-    return start_sidecar(f'[web]\nembed_origins = ["{site.origin}"]\n[stuck]\ntool_seconds = 600')
+    return start_sidecar(f'[web]\nembed_origins = ["{site.origin}"]\n{NEVER_STUCK}')
 
 
 @pytest.fixture
@@ -59,11 +59,6 @@ def embed(page, site):
         return page.locator("roundabout-ticker")
 
     return embed
-
-
-def publish(sidecar, *events):
-    receipts = sidecar.stub.Publish(service_pb2.PublishRequest(events=events)).receipts
-    assert {receipt.status for receipt in receipts} == {service_pb2.RECEIPT_STATUS_STORED}
 
 
 def started(sidecar, task, **ids):
@@ -139,13 +134,10 @@ def test_it_shows_an_outage_and_resumes_with_no_gap_or_repeat(sidecar, embed):
 
     sidecar.kill()
     expect(ticker.locator(".offline")).to_be_visible()
-    # On another web port, so that the page cannot see this happen.
-    sidecar.start("--web", "127.0.0.1:0")
-    publish(sidecar, w.tool_started("c2", "during"), w.tool_completed("c2"))
-    sidecar.kill()
+    publish_unseen(sidecar, w.tool_started("c2", "during"), w.tool_completed("c2"))
     sidecar.start()
 
-    expect(ticker.locator(".offline")).to_be_hidden(timeout=20_000)
+    expect(ticker.locator(".offline")).to_be_hidden()
     expect(ticker.locator(".done .text")).to_have_text(["before", "during"])
 
 
@@ -159,7 +151,7 @@ def test_it_follows_its_attributes_and_closes_its_stream_when_removed(sidecar, e
     w = started(sidecar, "Three", run_id="r2", owner="alice", worker_id="w3")
     publish(sidecar, w.tool_started(tool="earlier"), w.tool_completed())
     ticker = embed(sidecar, 'run=""')
-    assert ticker.evaluate("t => !!t.shadowRoot")
+    expect(ticker.locator("ul")).to_be_attached()
     assert not streams
 
     for name, value, titles in (

@@ -16,6 +16,8 @@ _STATUSES = {
     errors.UNAVAILABLE: 503,
 }
 _CONFLICT = 409
+# For what aiohttp itself refuses.
+_CODES = {404: errors.NOT_FOUND, 413: errors.LIMIT}
 
 
 def reply(document: Json, status: int = 200) -> web.Response:
@@ -32,3 +34,11 @@ async def refusals_as_json(request: web.Request, handler: Handler) -> web.Stream
         return response
     except errors.Refused as refused:
         return reply({"error": plain(refused.to_proto())}, _STATUSES.get(refused.code, _CONFLICT))
+    except web.HTTPClientError as error:
+        if not request.path.startswith("/api/"):
+            raise
+        refusal = errors.Refused(_CODES.get(error.status, errors.INVALID), error.text or "")
+        response = reply({"error": plain(refusal.to_proto())}, error.status)
+        if allowed := error.headers.get("Allow"):
+            response.headers["Allow"] = allowed
+        return response

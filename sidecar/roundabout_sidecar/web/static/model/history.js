@@ -12,6 +12,7 @@ import { get } from "../lib/api.js";
  * @property {number} position Of its first record.
  * @property {number} latest The position of its end, once there is one.
  * @property {string} worker
+ * @property {string} [attempt]
  * @property {string} name
  * @property {string} preview
  * @property {boolean} model
@@ -103,10 +104,13 @@ export class History {
     } else if (record.type === "worker_omitted") {
       for (const usage of record.usage ?? [])
         this.#spend(usage.cost_micro_usd, this.#advance(record));
-    } else if (/^worker_(complete|failed)$/.test(record.type)) {
-      for (const call of open.values())
+    } else if (/^worker_(started|complete|failed)$/.test(record.type)) {
+      for (const call of open.values()) {
+        // A start ends only the calls of earlier attempts.
+        if (record.type === "worker_started" && record.attempt === call.attempt) continue;
         Object.assign(call, { status: "unfinished", to: this.#advance(record) });
-      open.clear();
+        open.delete(call.position);
+      }
     }
   }
 
@@ -128,10 +132,20 @@ export class History {
 
   /** @param {LogRecord} record @param {Point} from */
   #begin(record, from) {
-    const { position, worker_id: worker, preview } = record;
+    const { position, worker_id: worker, attempt, preview } = record;
     const [name, model] = [callName(record), record.type.startsWith("worker_model_")];
     /** @type {Call} */
-    const call = { position, latest: position, worker, name, model, preview, status: "open", from };
+    const call = {
+      position,
+      latest: position,
+      worker,
+      attempt,
+      name,
+      model,
+      preview,
+      status: "open",
+      from,
+    };
     this.first.time = Math.min(this.first.time, from.time);
     this.calls.push(call);
     return call;

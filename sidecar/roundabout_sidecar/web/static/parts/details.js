@@ -164,7 +164,7 @@ function evidence({ kind, message, rule, action, raised_at }) {
 function activityLine({ position, type, tool_name, preview }) {
   const parts = [
     h("span", "muted", words(type)),
-    h("span", "name", tool_name),
+    tool_name && h("span", "name", tool_name),
     h("span", "preview", preview),
   ];
   return h("li", "", h("a", { class: "call", href: recordLink(position) }, ...parts));
