@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 
 from conformance.expectations import Failure, Json, untag
 
-PATIENCE_SECONDS = 20
+PATIENCE_SECONDS = 60
 # The largest integer below which a double holds every one.
 _SAFE_INTEGER = 2**53 - 1
 

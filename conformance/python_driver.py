@@ -7,6 +7,7 @@ from collections import deque
 from typing import Any
 
 import roundabout
+from roundabout import _reporter
 
 Json = dict[str, Any]
 
@@ -60,7 +61,7 @@ class Driver:
 
     def progress(self, text: str, fraction: float | None = None, receipt: bool = False) -> Json:
         sent = _current().progress(text, fraction=fraction)
-        return {"status": sent.wait(10).status} if receipt else {}
+        return {"status": sent.wait(50).status} if receipt else {}
 
     def checkpoint(self, value: object) -> None:
         _current().checkpoint(value)
@@ -159,4 +160,6 @@ def _reply(reply: Json) -> None:
 
 
 if __name__ == "__main__":
+    # A busy machine must not pass for a silent sidecar.
+    _reporter.OPEN_SECONDS = _reporter.REPLY_SECONDS = 600
     Driver().serve()

@@ -33,8 +33,9 @@ class Relay:
     def close(self) -> None:
         self.set("offline")
         self._closed = True
-        # Not every system wakes accept() when its socket is closed.
-        socket.create_connection(self._listener.getsockname()).close()
+        # Not every system wakes accept() when its socket is closed. A client may have done so.
+        with contextlib.suppress(OSError):
+            socket.create_connection(self._listener.getsockname()).close()
 
     def _accept(self) -> None:
         with self._listener, contextlib.ExitStack() as opened:

@@ -66,6 +66,8 @@ class _Stage:
             "ROUNDABOUT_RUN_ID": run_id,
             # Beyond the runner's patience, so that a needless wait at exit shows.
             "ROUNDABOUT_EXIT_SECONDS": str(3 * PATIENCE_SECONDS),
+            # Go's race detector would sleep for a second at every exit.
+            "GORACE": "atexit_sleep_ms=0",
             **env,
         }
 

@@ -52,5 +52,9 @@ func lead(ctx context.Context) ([]string, error) {
 	for _, reader := range readers {
 		failures = errors.Join(failures, reader.Wait())
 	}
+	if failures == nil {
+		// Only a cancel stops a reader, and it may reach the readers before it reaches the lead.
+		<-ctx.Done()
+	}
 	return logs, failures
 }

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -9,6 +10,11 @@ from tests.support.process import missing
 EXAMPLE = clients.ROOT / "examples" / "polyglot"
 
 
+def locked(project):
+    found = json.loads((project / "package-lock.json").read_text())["packages"].items()
+    return {(path.rpartition("node_modules/")[2], each["version"]) for path, each in found if path}
+
+
 @pytest.mark.timeout(400)
 def test_python_cancels_go_and_typescript_workers_built_outside_the_checkout(sidecar, tmp_path):
     if toolchain := clients.lacking("TypeScript") or clients.lacking("Go"):
@@ -17,6 +23,7 @@ def test_python_cancels_go_and_typescript_workers_built_outside_the_checkout(sid
     folder = tmp_path / "a project"
     clients.output(EXAMPLE / "build", folder)
     assert not (folder / "node_modules" / "roundabout-client").is_symlink()
+    assert dict(locked(folder) - locked(clients.TYPESCRIPT)).keys() == {"roundabout-client"}
 
     command = [sys.executable, EXAMPLE / "supervisor.py", folder]
     done = subprocess.run(command, env=sidecar.env, capture_output=True, text=True, timeout=90)

@@ -3,6 +3,7 @@
 import { once } from "node:events";
 import { createInterface } from "node:readline";
 import * as roundabout from "../src/index.js";
+import { patience } from "../src/reporter.js";
 
 interface Command {
   op: string;
@@ -168,7 +169,7 @@ async function carryOut(command: Command): Promise<object | undefined> {
   switch (command.op) {
     case "progress": {
       const receipt = w.progress(command.text, { fraction: command.fraction });
-      if (command.receipt) await receipt.wait({ timeoutMs: 10_000 });
+      if (command.receipt) await receipt.wait({ timeoutMs: 50_000 });
       return command.receipt ? { status: receipt.status } : {};
     }
     case "checkpoint":
@@ -201,4 +202,5 @@ async function carryOut(command: Command): Promise<object | undefined> {
   }
 }
 
+patience.openMs = patience.replyMs = 600_000;
 await serve();

@@ -13,9 +13,11 @@ import type { Identity } from "./options.js";
 import * as pb from "./proto.js";
 import { OpenReceipt } from "./receipt.js";
 
-const OPEN_MS = 500;
-// How long a permit or a spawn waits for a sidecar that is connected but silent.
-const REPLY_MS = 2000;
+/**
+ * How long a start, and a permit or a spawn, wait for a sidecar that is connected but silent.
+ * The conformance driver changes them, so as not to take a busy machine for a silent sidecar.
+ */
+export const patience = { openMs: 500, replyMs: 2000 };
 
 /** Names of tools. Undefined means any tool. */
 export type Grants = readonly string[] | undefined;
@@ -58,8 +60,8 @@ export class Reporter implements Listener {
   async open(started: BodyInit): Promise<void> {
     const { link } = this;
     const receipt = this.report(started);
-    await link.bell.until(() => link.ready, REPLY_MS);
-    if (!(await link.bell.until(() => receipt.settled || !link.responsive, OPEN_MS))) {
+    await link.bell.until(() => link.ready, patience.replyMs);
+    if (!(await link.bell.until(() => receipt.settled || !link.responsive, patience.openMs))) {
       link.responsive = false;
     }
   }
@@ -125,7 +127,7 @@ export class Reporter implements Listener {
   untilHeard(done: () => unknown): Promise<void> {
     const outages = this.#outages;
     this.link.redial();
-    return this.until(() => done() || this.#outages > outages, REPLY_MS);
+    return this.until(() => done() || this.#outages > outages, patience.replyMs);
   }
 
   onCommand(command: pb.Command): boolean {

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { execFile, execFileSync } from "node:child_process";
-import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after, test, type TestContext } from "node:test";
@@ -64,7 +64,11 @@ async function serve(t: TestContext, credentials = ServerCredentials.createInsec
   const client = new URL("../src/index.js", import.meta.url).href;
   const run = (body: string, variables: Record<string, string> = {}) => {
     const program = `import { worker } from "${client}"; await worker("t", async (w) => { ${body} });`;
-    const env = { ROUNDABOUT_ADDRESS: `localhost:${port}`, ...variables };
+    const env = {
+      ROUNDABOUT_ADDRESS: `localhost:${port}`,
+      ROUNDABOUT_EXIT_SECONDS: "25",
+      ...variables,
+    };
     return promisify(execFile)(process.execPath, ["--input-type=module", "-e", program], {
       env,
       timeout: 30_000,
@@ -75,11 +79,18 @@ async function serve(t: TestContext, credentials = ServerCredentials.createInsec
 
 test("while a tool blocks the event loop, its start is known and heartbeats go on", async (t) => {
   const { run, heard } = await serve(t);
-  await run(`await w.progress("").wait();
-    await w.toolCall("build", {}, () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 500))`);
-  assert.ok(
-    heard.slice(heard.indexOf("toolStarted"), heard.indexOf("toolCompleted")).includes("heartbeat"),
-  );
+  const freed = join(directory, "freed");
+  const watching = setInterval(() => {
+    if (/toolStarted.*heartbeat/.test(heard.join())) writeFileSync(freed, "");
+  }, 10);
+  t.after(() => clearInterval(watching));
+  await run(`const { existsSync } = await import("node:fs");
+    await w.progress("").wait({ timeoutMs: 30_000 });
+    await w.toolCall("build", {}, () => {
+      const never = new Int32Array(new SharedArrayBuffer(4));
+      while (!existsSync(${JSON.stringify(freed)})) Atomics.wait(never, 0, 0, 10);
+    })`);
+  assert.match(heard.join(), /toolStarted.*heartbeat.*toolCompleted/);
 });
 
 test("process.exit() fails live workers and flushes", async (t) => {

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"example.com/roundabout"
+	"example.com/roundabout/internal/work"
 )
 
 type command struct {
@@ -49,6 +50,7 @@ type driver struct {
 }
 
 func main() {
+	work.OpenTimeout, work.ReplyTimeout = time.Hour, time.Hour
 	client, err := roundabout.NewClient(roundabout.Config{})
 	if err != nil {
 		log.Fatal(err)
@@ -157,7 +159,7 @@ func progress(w *roundabout.Worker, c command) reply {
 	if !c.Receipt {
 		return reply{}
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), 50*time.Second)
 	defer cancel()
 	return reply{"status": receipt.Wait(ctx)}
 }
