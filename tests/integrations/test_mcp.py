@@ -135,6 +135,15 @@ def test_any_bytes_and_the_status_pass_through_with_no_sidecar(wrapped):
     assert process.returncode == 7
 
 
+def test_the_deadline_answers_calls_with_no_sidecar(wrapped):
+    wrapped.without_sidecar()
+    process = wrapped.launch("mcp", "--timeout", "0.2", "--", "sh", "-c", "cat >/dev/null")
+    process.stdin.write(b'{"id": 1, "method": "tools/call", "params": {"name": "hang"}}\n')
+    process.stdin.flush()
+    result = json.loads(process.stdout.readline())["result"]
+    assert result["isError"] and "deadline of 0.2 s" in result["content"][0]["text"]
+
+
 def test_a_tool_outside_the_grants_never_reaches_the_server(wrapped):
     echo = Echo(wrapped, "--grant", "look")
     echo.send(id="a", method="tools/call", params={"name": "remove"})

@@ -1,6 +1,7 @@
 # ruff: noqa: F401, F811
 import secrets
 import signal
+import subprocess
 import sys
 import termios
 from itertools import pairwise
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from roundabout_sidecar.cli.run_activity import NOTE_BYTES, Sample
 from tests.cli.terminal import Terminal
 from tests.integrations.wrapped import shared_sidecar, wrapped
-from tests.support.process import eventually
+from tests.support.process import ROUNDABOUT, eventually
 
 HEADER, FOOTER = (f"-----{edge} RSA PRIVATE" + " KEY-----" for edge in ("BEGIN", "END"))
 STUBBORN = "(trap '' TERM; echo ready; exec sleep 60) & wait"
@@ -78,6 +79,12 @@ def test_a_malformed_address_is_reported_and_the_command_still_runs(wrapped):
     out, err = process.communicate()
     assert (out, process.returncode) == (b"ran\n", 0)
     assert b"neither HOST:PORT nor unix:PATH" in err
+
+
+def test_writing_to_a_closed_stderr_does_not_end_the_command(wrapped):
+    command = [*ROUNDABOUT, "run", "--", "sh", "-c", "seq 100000 >&2 && echo survived"]
+    closing = ["sh", "-c", 'exec "$@" 2>&-', "sh", *command]
+    assert subprocess.check_output(closing, env=wrapped.env, timeout=60) == b"survived\n"
 
 
 def test_a_missing_command_is_one_line(wrapped):

@@ -143,6 +143,7 @@ def become(worker: roundabout.Worker, work: Callable[[], int], *, quiet: bool) -
     """
     if quiet:
         logging.getLogger("roundabout").setLevel(logging.ERROR)
+    _fill_closed_streams()
     status = None
     try:
         with worker:
@@ -161,6 +162,13 @@ def become(worker: roundabout.Worker, work: Callable[[], int], *, quiet: bool) -
     if quiet and not os.isatty(2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     _leave(128 + signal.SIGTERM if status is None else status)
+
+
+def _fill_closed_streams() -> None:
+    """gRPC would be given a closed stream's number, and the command's output would go to it."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
 
 
 def _leave(status: int) -> NoReturn:
