@@ -19,6 +19,7 @@ JSON = joined(*'{}[]",: \n\\-0e.', '"a"', '"a":', "1e999", "NaN", "null", "\\ud8
 PROSE = joined(
     *("password", "api_key", "token", "key", "Authorization", "Cookie", "Bearer ", "--token "),
     *("curl -u ", "mysql -p", "https://", "user:", "@host", "Pwd=", helpers.pem_line("BEGIN")),
+    *("auth=(", ")", "', '", "str = ", "\n  - ", "@tcp(", helpers.noise(24)),
     *(helpers.PASSWORD, helpers.TOKEN, helpers.MASK, "\\n", '\\"', ": ", *"=:\"' \n,;&?<>{}[]\\é"),
 )
 

@@ -30,10 +30,12 @@ SENSITIVE_NAMES = [
     *("password", "passwd", "credential", "credentials", "auth", "Authorization", "bearer"),
     *("private_key", "accessToken", "refresh-token", "Set-Cookie", "db.password", "PGPASSWORD"),
     *("AWS_SECRET_ACCESS_KEY", "stripe_key", "password2", "secret_value", "API Key", "auth_header"),
+    *("passWord", "MAIL_PASS", "SSHPASS", "sessiontoken", "JWTSECRET", "client-key-data"),
 ]
 ORDINARY_NAMES = [
     *("max_tokens", "tokenizer", "author", "keywords", "primary_key", "KeyError", "monkey"),
     *("token_count", "next_page_token", "password_file", "authority", "secretary", "public_key"),
+    *("bypass", "FAIL_TO_PASS", "nexttoken", "hotkey", "OLDPWD"),
 ]
 # "@@" stands for the secret.
 CONTEXTS = [
@@ -45,11 +47,22 @@ CONTEXTS = [
     "curl -H 'Authorization: @@' https://example.com",
     'curl -H "X-Api-Key: @@" https://example.com',
     "mysql -u root -p@@ shop",
+    "curl -sSu bob:@@ https://example.com",
+    "curl -s \\\n  -u bob:@@ \\\n  https://example.com",
+    "mysql -u root \\\r\n-p@@ shop",
+    "curl -b 'sid=@@' https://example.com",
+    "Command '['mysql', '-uroot', '-p@@']' returned non-zero exit status 1.",
+    "Command '['curl', '-u', 'bob:@@']' returned non-zero exit status 7.",
+    "CREATE USER bob IDENTIFIED BY '@@';",
+    "ALTER ROLE bob WITH PASSWORD '@@';",
+    'class Settings:\n    password: str = "@@"',
+    "const apiKey: string = '@@';",
     "sshpass -p @@ ssh cube",
     "docker login -u bob -p @@ example.com",
     "HOME=/root\nDB_PASSWORD=@@\nSHELL=/bin/sh",
     'export GITHUB_TOKEN="@@"',
     "STRIPE_KEY=@@",
+    r'["input(\"Password: \")", "export GITHUB_TOKEN=\"@@\""]',
     "GET / HTTP/1.1\r\nCookie: @@\r\nHost: example.com",
     "sent Bearer @@ upstream",
     "https://example.com/a?page=2&access_token=@@&sort=up",
@@ -92,6 +105,11 @@ ORDINARY_TEXT = [
     "['django.contrib.auth', 'django.contrib.admin'] ('password', 'email')",
     "{'key': 'Status', 'value': 'OK'}",
     "--key=/etc/tls/server.pem",
+    "http://auth:8080/login acme/auth:1.2.3 http://localhost:3000?to=ann@example.com",
+    "class Settings:\n    password: SecretStr\n    token: str = ''",
+    "cp -r auth /tmp/tmp8x2k9a1b/src; token expiration_handler",
+    "secrets: ['db_password', 'tls']\nsecrets:\n  - db_password",
+    "Command '['mysql', '-p', 'shop']' returned non-zero exit status 1.",
 ]
 
 
@@ -173,9 +191,16 @@ def test_a_secret_goes_from_its_context_and_the_rest_stays(context):
         (f"https://{noise(30)}@example.com", f"https://{MASK}@example.com"),
         (f"https://example.com/?key={noise(30)}&a=1", f"https://example.com/?key={MASK}&a=1"),
         ('{"auth": {"a": ["}", 1]}, "b": 2}', f'{{"auth": "{MASK}", "b": 2}}'),
+        (f"bob:{PASSWORD}@tcp(db:3306)/shop", f"bob:{MASK}@tcp(db:3306)/shop"),
+        (f"curl -u {noise(30)}: example.com", f"curl -u {MASK}: example.com"),
+        (f"get(url, auth=('bob', '{PASSWORD}'), a=1)", f"get(url, auth=({MASK}), a=1)"),
+        (f'API_KEYS = [\n  "{noise(30)}",\n]', f"API_KEYS = [{MASK}\n]"),
+        (f"api_keys:\n  - {noise(30)}\n  - b\nport: 1", f"api_keys:\n  {MASK}\nport: 1"),
+        (f"ENV API_KEY {noise(30)}\nRUN a", f"ENV API_KEY {MASK}\nRUN a"),
+        (f"machine a login bob password {noise(30)}", f"machine a login bob password {MASK}"),
         ("hooks.slack.com/services/T0/B0/" + noise(24), f"hooks.slack.com/services/{MASK}"),
     ],
-    ids=range(10),
+    ids=range(17),
 )
 def test_the_whole_of_a_value_goes(text, expected):
     assert kept_output(text) == expected
@@ -349,6 +374,7 @@ def test_skipping_clean_json_gives_the_same_result_as_examining_it():
     [
         *("A", "AKIA", "QUJD", "key=", "token:", 'auth="', "'auth':[", "\\", " ", "a://", "curl "),
         *("ey", "--token ", "<token>", "password: |\n", "sk-", "('auth','", "token.", "="),
+        *("auth=('a',", "token " + "a" * 16, "mysql', '", "token:\n ", "token: a"),
         pem_line("BEGIN"),
     ],
 )

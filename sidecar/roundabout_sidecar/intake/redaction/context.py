@@ -49,17 +49,25 @@ _SCHEME = re.compile(r"(?i:bearer|basic|token|digest|negotiate) +")
 
 _KEYWORD = re.compile(
     r"(?i:none|null|nil|undefined|true|false|yes|no|on|off|0|1|str|string|bytes|int|bool|any|text"
-    r"|optional|required|lambda|await|new|not)"
+    r"|secretstr|optional|required|lambda|await|new|not)"
 )
 _EXPRESSION = re.compile(r"[(\[{=<]|[A-Za-z_][A-Za-z_.]*(?:64\w*|256)?[(\[]")
 _ATTRIBUTE = re.compile(r"[A-Za-z_]+(?:\.[A-Za-z_]+)+[,;:)]*$")
 _ARGUMENT = re.compile(r"[A-Za-z_]+[,):]+$")
 _PLAIN_WORD = re.compile(r"[A-Za-z][a-z_.-]*:?$")
 _LETTERS_AND_DIGITS = re.compile(r"(?=.{6})[A-Za-z]+[0-9][A-Za-z0-9!@#]*$")
+_LETTER_THEN_DIGIT = re.compile(r"(?=\S{8,}$)[A-Za-z]+[0-9]")
 _SENTENCE = re.compile(
     rb"(?:option|flag|argument|is|to|or|and|for)[,.]?\s|(?:[a-z]{1,16} ){3}[a-z]"
 )
 _TUPLE_END = re.compile(rb"""\\*+["'],?\s{0,40}[)\]]""")
+_TYPE = re.compile(rb"&?[A-Za-z][\w.\[\]]{0,40}+(?: \| \w{1,16}+)? = ")
+_PORT_OR_VERSION = re.compile(r"v?[0-9]{1,5}(?:\.[0-9]+)*(?:[/,]|$)")
+_STRINGS = re.compile(
+    rb"""[(\[]((?:(?:\s|\\++[nrt])*+(\\*+["'])[^"'\\\n]*+\2,?)++)(?:\s|\\++[nrt])*+[)\]]"""
+)
+_STRING = re.compile(r"""["']([^"'\\]*)\\*["']""")
+_FIRST_ITEM = re.compile(rb"(?:\r?\n|\\++n)[ \t]++(?:- )?")
 _FILE = re.compile(r"(?:~|\.{0,2})/[a-z_.-]+(?:/[\w.-]+)*$|[\w/.-]+\.(?:pem|key|json|txt|crt)$")
 
 
@@ -86,6 +94,7 @@ def rules(names: Names) -> list[tuple[str, str, Reader]]:
         ("name", rf"{name}{QUOTE}?\]?{SPACE}*(?:=>|:=|[:=])", _Site.assignment),
         ("name", rf"--{name}(?:{SPACE}+|{QUOTE},{GAP}*)", _Site.flag),
         ("name", rf"<{name}>", _Site.element),
+        ("name", rf"{name}{SPACE}+{QUOTE}?[\w+/~-]{{16}}", _Site.word),
         ("pair", rf"{name}(?:{QUOTE},?|,|\r?\n|\\+[rn]){GAP}*{value}[:=]{SPACE}*", _Site.pair),
         ("pair", rf"[(\[]{GAP}*b?{QUOTE}{name}{QUOTE},{GAP}*", _Site.header_tuple),
         (
@@ -132,12 +141,14 @@ class _Site:
         is_setting = sign == b"=" and not padding and at == end
         if is_setting and self._rank == Rank.POSSIBLE and self._name.isupper() and not self._sure:
             self._rank = Rank.LIKELY
-        if OPENING.match(text, at):
+        if opening := OPENING.match(text, at):
             # In `input("Password: ")` the quote closes a string rather than opens one.
-            closes = not quote and text[at + 1 : at + 2] in b"),; \r\n"
+            closes = not quote and text[opening.end() : opening.end() + 1] in b"),; \r\n"
             return None if closes else self._quoted(at)
         if is_member:
             return None if self._sure else _literal(text, at, self._rank, quote)
+        if found := self._strings(at):
+            return found
         if sign == b":" and is_secret_header(self._name):
             return self._header(at)
         if is_setting:
@@ -160,6 +171,16 @@ class _Site:
         return (
             Found(self._end, close) if self._goes(_decode(self._text[self._end : close])) else None
         )
+
+    def word(self) -> Found | None:
+        """`ENV API_KEY value`: so like a sentence that only a random value goes."""
+        at = _skip(_BLANK, self._text, self._read_name(self._start))
+        opening = OPENING.match(self._text, at)
+        start = opening.end() if opening else at
+        value = _peek(_WORD, self._text, start)
+        # `cp -r auth /tmp/x7k2p9` names folders.
+        lowest = Rank.CERTAIN if self._sure or "/" in value or "." in value else Rank.LIKELY
+        return self._bare(_WORD, start) if self._rank >= lowest and looks_random(value) else None
 
     def pair(self) -> Found | None:
         self._read_name(self._start)
@@ -237,6 +258,15 @@ class _Site:
         whole = self._text[at : _skip(extent, self._text, at)]
         return Found(at, at + len(whole.rstrip(_AFTER_VALUE.encode())))
 
+    def _strings(self, at: int) -> Found | None:
+        """auth=("bob", "hunter2"), but not a list of names."""
+        strings = _STRINGS.match(self._text, at, at + 5 * _WINDOW)
+        if strings is None or self._rank < Rank.LIKELY:
+            return None
+        values = _STRING.findall(_decode(strings[1]))
+        is_secret = any(self._goes(each) and _has_noise(each) for each in values)
+        return Found(*strings.span(1)) if is_secret else None
+
     def _header(self, at: int) -> Found | None:
         value = _peek(_LINE, self._text, at)
         if not _SCHEME.match(value) and is_plain_word(value.partition(" ")[0]):
@@ -264,7 +294,17 @@ class _Site:
         if indent and (mark := _BLOCK_MARK.match(text, at)):
             wanted = rank >= (Rank.CERTAIN if self._sure else Rank.LIKELY)
             return yaml_block(text, mark.end(), len(indent[1])) if wanted else None
+        if indent and rank >= Rank.LIKELY and (item := _FIRST_ITEM.match(text, at)):
+            value = _peek(_WORD, text, item.end())
+            if looks_random(value) and self._goes(value):
+                return yaml_block(text, at + text.startswith(b"\r", at), len(indent[1]))
+        if sign == b":" and (hint := _TYPE.match(text, at)) and OPENING.match(text, hint.end()):
+            return self._quoted(hint.end())
         word = _peek(_WORD, text, at)
+        # http://auth:8080 and acme/auth:1.2 name a host and an image.
+        in_path = text[self._start - 1 : self._start] == b"/"
+        if in_path and rank < Rank.CERTAIN and _PORT_OR_VERSION.match(word):
+            return None
         if _KEYWORD.fullmatch(word.rstrip(_AFTER_VALUE + ":")) or self._is_variable(word):
             return None
         if is_plain_word(word) or (word.isdigit() and rank < Rank.CERTAIN):
@@ -278,6 +318,10 @@ class _Site:
             if not is_setting:
                 return None
         return self._bare(_LINE if line_start else _WORD, at)
+
+
+def _has_noise(value: str) -> bool:
+    return looks_random(value) or _LETTER_THEN_DIGIT.match(value) is not None
 
 
 def _decode(data: bytes) -> str:

@@ -29,13 +29,17 @@ _CERTAIN = _set(
     "accesskey accesstoken refreshtoken authtoken clientsecret"
 )
 _LIKELY = _set("token secret secrets credential credentials auth bearer cookie cookies passwords")
+_ACCOUNTS = _set(
+    "db database mysql pg postgres mongo redis rabbitmq ldap smtp mail email ftp ssh admin root "
+    "user proxy default"
+)
 _CERTAIN_BEFORE = {
     "key": _set("api private secret access signing encryption master account auth subscription"),
     "keys": _set("api private secret access"),
     "token": _set("access refresh api auth bearer session oauth bot id"),
     "secret": _set("client api app webhook signing jwt"),
-    "pass": _set("db database mysql pg redis smtp ftp ssh admin root user proxy"),
-    "pwd": _set("db database mysql pg redis smtp ftp ssh admin root user proxy"),
+    "pass": _ACCOUNTS,
+    "pwd": _ACCOUNTS,
 }
 _HARMLESS_BEFORE = {
     "key": _set(
@@ -64,6 +68,7 @@ _STEMS = (
 )
 _LONGEST_NAME = 128
 _WORD = re.compile(r"[A-Z]+(?![a-z])[0-9]*|[A-Z]?[a-z]+[0-9]*|[^\W_A-Za-z]+")
+_RUN_TOGETHER = re.compile(r"(.{2,})(token|secret|passwd|pass|pwd|key)")
 _PLACEHOLDER = re.compile(
     r"\$\{?[A-Za-z_]\w*\}|\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|\$\(.*|\$?\{\{.*|\{[\w.\[\]'\"]*\}|<[^<>]*>"
     r"|%s|%\(\w+\)s|%\w+%|\W{0,3}|[*.…•xX_ -]{3,}|\[REDACTED\].*|(?i:your[-_ ][a-z_ -]*)"
@@ -130,4 +135,12 @@ def _rank_word(before: str, word: str) -> Rank:
         return Rank.HARMLESS
     if word in _LIKELY:
         return Rank.LIKELY
-    return Rank.POSSIBLE if word == "key" else Rank.HARMLESS
+    if word == "key" or (before, word) == ("key", "data") or _is_run_together(word):
+        return Rank.POSSIBLE
+    return Rank.CERTAIN if (before, word) == ("pass", "word") else Rank.HARMLESS
+
+
+def _is_run_together(word: str) -> bool:
+    """SSHPASS, jwtsecret: two words that would be sensitive if they stood apart."""
+    parts = _RUN_TOGETHER.fullmatch(word)
+    return parts is not None and _rank_word(parts[1], parts[2]) == Rank.CERTAIN

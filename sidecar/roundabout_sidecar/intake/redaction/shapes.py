@@ -13,8 +13,11 @@ _START = r"(?:^|[^A-Za-z0-9]|\\[bfnrt]|\\u[0-9A-Fa-f]{4}|%[0-9A-Fa-f]{2}|\[[0-9;
 _URL_SAFE = "[A-Za-z0-9_-]"
 _ALNUM = "[A-Za-z0-9]"
 _KEY_LABEL = r"[A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
-_ARGUMENTS = rf"(?:{SPACE}+[^\s|;&]+)*?{SPACE}+"
+# Between a command's words: blanks, a continued line, or a comma in the list that Python prints.
+_NEXT = rf"(?:(?:{SPACE}|\\\r?\n|\\{{3,}}(?:r\\+)?n)+|', ')"
+_ARGUMENTS = rf"(?:{_NEXT}[^\s|;&]+)*?{_NEXT}"
 _ARGUMENT = r"""(\\*"[^"\n]+"|'[^'\n]+'|[^\s"'\\-][^\s"'\\]*)"""
+_CURL_USER = rf"{_START}curl{_ARGUMENTS}(?:-[fikLsSv]*u|--(?:proxy-)?user)(?:=|{_NEXT})?{QUOTE}?"
 _SLASHES = r":\\*/\\*/"
 
 _TOKENS = {
@@ -46,14 +49,18 @@ BEARER = rf"{_START}(?i:bearer){SPACE}+([\w.~+/=-]{{8,}})"
 
 # Passwords that one program or format takes without a telling name.
 COMMAND_LINES = [
-    rf"{_START}curl{_ARGUMENTS}(?:-u|--user|--proxy-user)(?:=|{SPACE}*){QUOTE}?"
-    r"""[^\s:"']*:([^\s"'\\]+)""",
+    rf"""{_CURL_USER}[^\s:"']*:([^\s"'\\]+)""",
+    # A key in the user's place, with no password.
+    rf"""{_CURL_USER}([\w-]{{20,}}):(?:[\s"'\\]|$)""",
+    rf"""{_START}curl{_ARGUMENTS}-b{_NEXT}{QUOTE}?[\w.-]+=([^\s"'\\]+)""",
     rf"{_START}(?:mysql|mysqldump|mysqladmin|mariadb){_ARGUMENTS}-p{_ARGUMENT}",
-    rf"{_START}sshpass{SPACE}+-p{SPACE}*{_ARGUMENT}",
-    rf"{_START}(?:docker|podman){SPACE}+login{_ARGUMENTS}-p{SPACE}+{_ARGUMENT}",
-    rf"{_START}redis-cli{_ARGUMENTS}-a{SPACE}+{_ARGUMENT}",
+    rf"{_START}sshpass{_NEXT}-p{_NEXT}?{_ARGUMENT}",
+    rf"{_START}(?:docker|podman){_NEXT}login{_ARGUMENTS}-p{_NEXT}{_ARGUMENT}",
+    rf"{_START}redis-cli{_ARGUMENTS}-a{_NEXT}{_ARGUMENT}",
+    r"(?:IDENTIFIED BY|(?:WITH|LOGIN|ENCRYPTED) PASSWORD) '([^'\n]+)'",
 ]
 CONNECTION_STRINGS = [
     r"""; ?(?:Pwd|pwd|PWD)=([^\s;"'\\/][^\s;"'\\]*)""",
+    r"""\w:([^\s:"'\\/][^\s:"'\\]*)@tcp\(""",
     r"[?&](?:sig|X-Amz-Signature|X-Goog-Signature)=([\w%+/=-]{16,})",
 ]

@@ -32,6 +32,8 @@ _KEY_BODY = re.compile(
     rb"|(?=[A-Za-z0-9+/=]{16}|[A-Za-z0-9+/=]*+\\++/)(?:[A-Za-z0-9+/=]++|\\++/)++"
     rb"|[A-Za-z0-9+/=]++(?![^\r\n\\\"'])))++"
 )
+# host:3000?email=ann@example.com has no user in it.
+_PORT_AND_QUERY = re.compile(r"[0-9]{2,5}\?[\w.-]+=")
 _KEY_MATERIAL = re.compile(rb"[A-Za-z0-9+/]{16}")
 
 
@@ -205,7 +207,7 @@ def _is_token(value: str, sure: bool) -> bool:
 def _is_userinfo(value: str, sure: bool) -> bool:
     user, colon, password = value.partition(":")
     if colon and password:
-        return not is_placeholder(password)
+        return not is_placeholder(password) and not _PORT_AND_QUERY.match(password)
     # ssh://git@host names an account; https://TOKEN@host does not.
     return looks_random(user) or (len(user) >= 20 and not is_placeholder(user))
 
