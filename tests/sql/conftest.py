@@ -39,7 +39,11 @@ def _history():
     yield other.started(task="=cmd() \x1b[31m\nnext")
     yield other.tool_completed("alone", tool="search", duration_us=3000)
     yield other.usage(model="small", input_tokens=7)
-    yield other.progress(omitted={"usage": [{"model": "big", "cost_micro_usd": 500_000}]})
+    shed = [
+        {"model": "big", "cost_micro_usd": 500_000, "turns": 1},
+        {"model": "big", "input_tokens": 30, "turns": 3},
+    ]
+    yield other.progress(omitted={"usage": shed, "turns": 4, "calls": 5, "failed_calls": 2})
     old = other.usage(model="small", cost_micro_usd=250_000)
     old.time_us = 1_000_000
     yield old

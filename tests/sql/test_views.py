@@ -43,7 +43,7 @@ def test_workers_have_their_own_totals(query):
     assert [list(row.values()) for row in query(f"SELECT {columns} FROM workers ORDER BY 1")] == [
         ["helper", "lead", "searcher", "failed", 8, 8, 0, None, None],
         ["lead", None, "planner", None, 2, 0, 1, 15, 2.000001],
-        ["solo", None, None, "success", 1, 0, 2, 7, 0.75],
+        ["solo", None, None, "success", 6, 2, 6, 37, 0.75],
     ]
 
 
@@ -71,9 +71,9 @@ def test_records_are_those_of_an_export(query, recorded):
         (
             "cost-by-model",
             "model cost_usd unpriced_turns",
-            [["big", 2.5, 0], ["small", 0.25, 1], ["(tool)", 0.000001, 0]],
+            [["big", 2.5, 3], ["small", 0.25, 1], ["(tool)", 0.000001, 0]],
         ),
-        ("cost-by-owner", "owner cost_usd turns", [["ann", 2.000001, 1], ["bob", 0.75, 2]]),
+        ("cost-by-owner", "owner cost_usd turns", [["ann", 2.000001, 1], ["bob", 0.75, 6]]),
         ("stale-writes", "path outcome bytes_written", [["a.txt", "completed", 12]]),
         ("needs-verification", "tool outcome governing_rule", [["read", "unfinished", "R7"]]),
     ],

@@ -7,7 +7,7 @@ from roundabout.v1 import event_pb2, record_pb2
 from roundabout_sidecar.core.previews import shorten
 
 # Raise it whenever a column or its meaning changes, so that stored rows are built again.
-VERSION = 1
+VERSION = 2
 
 # SQLite reaches a row's early columns soonest, so those that reports scan come first.
 COLUMNS: tuple[tuple[str, str], ...] = (
@@ -36,6 +36,11 @@ COLUMNS: tuple[tuple[str, str], ...] = (
     ("cache_read_tokens", "INTEGER"),
     ("cache_write_tokens", "INTEGER"),
     ("output_tokens", "INTEGER"),
+    # What a client shed, which one record stands for.
+    ("omitted_turns", "INTEGER"),
+    ("omitted_unpriced_turns", "INTEGER"),
+    ("omitted_calls", "INTEGER"),
+    ("omitted_failed_calls", "INTEGER"),
     ("call_id", "TEXT"),
     ("turn", "INTEGER"),
     ("path", "TEXT"),
@@ -183,7 +188,13 @@ def _model_ended(record: record_pb2.Record, row: _Row) -> None:
 
 
 def _omitted(record: record_pb2.Record, row: _Row) -> None:
-    usages = record.event.progress.omitted.usage
+    omitted = record.event.progress.omitted
+    usages = omitted.usage
+    unpriced = (u for u in usages if _cost(u) is None and any(getattr(u, n) for n in _TOKENS))
+    row["omitted_turns"] = omitted.turns
+    row["omitted_unpriced_turns"] = min(sum(max(1, u.turns) for u in unpriced), _MAX_INTEGER)
+    row["omitted_calls"] = omitted.calls
+    row["omitted_failed_calls"] = omitted.failed_calls
     if len(models := {usage.model for usage in usages}) == 1:
         row["model"] = models.pop() or None
     for name in (*_TOKENS, "cost_micro_usd"):

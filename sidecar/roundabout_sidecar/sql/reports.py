@@ -22,14 +22,13 @@ def _cost_by(column: str, label: str) -> Report:
         f"Money and tokens by {column}, dearest first.",
         _need(
             CHARGES,
-            f"{column} cost_micro_usd {tokens}",
+            f"{column} cost_micro_usd {tokens} omitted_turns omitted_unpriced_turns",
             f"type NOT IN {TOOL_ENDS} OR cost_micro_usd > 0",
         ),
         f"""
         SELECT {label} AS {column}, sum(cost_usd) AS cost_usd,
             round(100 * sum(cost_usd) / nullif(sum(sum(cost_usd)) OVER (), 0), 1) AS percent,
-            count(*) FILTER (source = 'model') AS turns,
-            count(*) FILTER (cost_usd IS NULL) AS unpriced_turns,
+            sum(turns) AS turns, sum(unpriced_turns) AS unpriced_turns,
             {", ".join(f"sum({name}) AS {name}" for name in tokens.split())}
         FROM spend GROUP BY 1 ORDER BY 2 DESC NULLS LAST, 1""",
     )

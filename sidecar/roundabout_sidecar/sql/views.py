@@ -88,7 +88,10 @@ VIEWS = {
         SELECT {_WHO},
             CASE type WHEN 'worker_model_ended' THEN 'model' WHEN 'worker_omitted' THEN 'omitted'
                 ELSE 'tool' END AS source,
-            model, step, tool, {_TOKENS}, cost_usd
+            model, step, tool, {_TOKENS}, cost_usd,
+            coalesce(omitted_turns, (type = 'worker_model_ended')::BIGINT) AS turns,
+            coalesce(omitted_unpriced_turns, (cost_usd IS NULL AND tokens > 0)::BIGINT)
+                AS unpriced_turns
         FROM facts
         WHERE type = 'worker_model_ended'
             OR type IN {CHARGES} AND (cost_micro_usd > 0 OR input_tokens IS NOT NULL)""",
@@ -114,9 +117,11 @@ VIEWS = {
             arg_max_null(outcome, position)
                 FILTER (type IN {("worker_started", "worker_revived", *_ENDINGS)}) AS outcome,
             count(*) FILTER (type = '{TOOL_START}' OR type IN {TOOL_ENDS} AND cause IS NULL)
-                AS calls,
-            count(*) FILTER (type = 'worker_tool_failed') AS failed_calls,
-            count(*) FILTER (type = 'worker_model_ended') AS turns,
+                + coalesce(sum(omitted_calls), 0) AS calls,
+            count(*) FILTER (type = 'worker_tool_failed')
+                + coalesce(sum(omitted_failed_calls), 0) AS failed_calls,
+            count(*) FILTER (type = 'worker_model_ended')
+                + coalesce(sum(omitted_turns), 0) AS turns,
             sum(input_tokens::HUGEINT + cache_read_tokens + cache_write_tokens + output_tokens)
                 AS tokens,
             sum(cost_usd) AS cost_usd, count(*) FILTER (type = 'alert') AS alerts
