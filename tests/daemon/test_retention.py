@@ -1,6 +1,6 @@
 """What retention removes, what it leaves, and what readers are told."""
 
-import asyncio
+import contextlib
 import logging
 
 import pytest
@@ -8,8 +8,9 @@ import pytest
 from roundabout.v1 import event_pb2
 from roundabout.v1 import service_pb2 as pb
 from roundabout_sidecar.core.policy import parse_policy
+from roundabout_sidecar.store import trim
 from roundabout_sidecar.store.indexer import IndexWriter
-from tests.support.daemon import RARE_HEARTBEATS, refusal, statuses
+from tests.support.daemon import RARE_HEARTBEATS, refusal
 from tests.support.events import Sender
 from tests.support.index import indexed, query
 
@@ -45,6 +46,10 @@ async def types(daemon, run_id):
 async def notes(daemon, worker, count, text=BULK):
     for start in range(0, count, 200):
         await daemon.store(*(worker.note(text) for _ in range(min(200, count - start))))
+
+
+async def no_process():
+    """Leaves the index to the test."""
 
 
 def rows(daemon, *tables):
@@ -137,8 +142,25 @@ async def test_size_takes_the_oldest_detail_first_and_gives_disk_back(daemon):
     await age(daemon, 0)
     assert await types(daemon, "new") == left
     await indexed(daemon)
+    await age(daemon, 0)
+    assert await types(daemon, "new") == left
     assert daemon.folder.size_of() + daemon.folder.size_of("-wal") < 4 << 20
     assert query(daemon.folder.index, "SELECT count(*) FROM facts") == [(len(left) + 2,)]
+
+
+async def test_the_index_counts_for_the_same_before_and_after_its_checkpoint(daemon, monkeypatch):
+    monkeypatch.setattr(daemon.engine.indexing, "_start_process", no_process)
+    worker = Sender()
+    await daemon.store(worker.started())
+    await notes(daemon, worker, 1200, " ".join(map(str, range(700))))
+    with contextlib.closing(IndexWriter(daemon.folder)) as writer:
+        writer.catch_up()
+        await limit_to(daemon, 4)
+        left = await types(daemon, "r1")
+        writer.catch_up()
+    await age(daemon, 0)
+    assert await types(daemon, "r1") == left
+    assert daemon.folder.size_of() + daemon.folder.size_of_index() < 4 << 20
 
 
 async def test_growth_starts_a_pass_that_takes_runs_once_detail_is_gone(daemon):
@@ -161,15 +183,20 @@ async def test_a_limit_that_live_workers_exceed_is_logged(daemon, caplog):
     assert "retention_blocked" in caplog.messages
 
 
-async def test_events_are_taken_during_a_pass_and_may_keep_their_run(daemon):
+async def test_events_are_taken_during_a_pass_and_may_keep_their_run(daemon, monkeypatch):
     worker, late = Sender(), Sender("late")
     await daemon.store(worker.started())
-    await notes(daemon, worker, 3000, "tick")
+    await notes(daemon, worker, 600, "tick")
     await daemon.store(worker.result())
-    passing = asyncio.create_task(age(daemon, 15))
-    assert statuses((await daemon.publish(late.started())).receipts) == ["stored"]
-    assert not passing.done()
-    await passing
+    next_stretch, arrivals = trim.next_stretch, [late.started()]
+
+    async def after_the_first_step(db, after, before):
+        if after and arrivals:
+            await daemon.store(arrivals.pop())
+        return await next_stretch(db, after, before)
+
+    monkeypatch.setattr(trim, "next_stretch", after_the_first_step)
+    await age(daemon, 15)
     assert await types(daemon, "r1") == ["started", "complete", "started"]
 
 
@@ -212,9 +239,6 @@ async def test_a_monitor_that_retention_overtakes_gets_a_gap_and_goes_on(daemon)
 
 
 async def test_removed_words_leave_the_index_and_thinned_shards_merge(daemon, monkeypatch):
-    async def no_process():
-        pass
-
     monkeypatch.setattr(daemon.engine.indexing, "_start_process", no_process)
     for number in range(5):
         worker = Sender(f"w{number}")

@@ -103,7 +103,9 @@ class Retention:
         cutoff = self._clock.now().wall - micros(limits.days * 86400)
         size_before = await self._used()
         if (await self._indexing.progress()).removals == (await self._indexing.goal()).removals:
-            self._index_share = self._folder.size_of_index() / size_before
+            self._index_share = (
+                await asyncio.to_thread(trim.index_bytes, self._folder) / size_before
+            )
         # The index shrinks later, in step with the log.
         allowed = limits.max_bytes / (1 + self._index_share)
 
