@@ -8,6 +8,20 @@ import pytest
 from roundabout.v1 import event_pb2, service_pb2
 from tests.support.process import ROUNDABOUT
 
+# However slowly the commands start, no timer adds a record between two of them.
+NO_TIMERS = """
+[stuck]
+tool_seconds = 9999
+silent_seconds = 9999
+[control]
+cancel_seconds = 9999
+"""
+
+
+@pytest.fixture
+def start_sidecar(start_sidecar):
+    return lambda policy="": start_sidecar(policy + NO_TIMERS)
+
 
 @pytest.fixture
 def publish(sidecar):

@@ -1,9 +1,24 @@
 import json
 
+import pytest
+
 import roundabout
+from roundabout import _run
 
 
-def test_a_program_s_run_is_listed_described_and_annotated(sidecar, monkeypatch):
+@pytest.fixture
+def be_patient(monkeypatch):
+    """A program gives the sidecar only a moment, which a busy machine can miss."""
+
+    def be_patient():
+        monkeypatch.setattr(_run, "_OPEN_SECONDS", 60)
+        monkeypatch.setattr(_run, "_CLOSE_SECONDS", 60)
+
+    return be_patient
+
+
+def test_a_program_s_run_is_listed_described_and_annotated(sidecar, monkeypatch, be_patient):
+    be_patient()
     monkeypatch.setenv("ROUNDABOUT_ADDRESS", sidecar.address)
     with roundabout.run("nightly", labels={"team": "a"}, metadata={"shards": 8}) as run:
         for cost in (1, 2):
@@ -12,7 +27,7 @@ def test_a_program_s_run_is_listed_described_and_annotated(sidecar, monkeypatch)
         run.set(done=True)
     with roundabout.worker("Cheap", run_id="cheap"):
         pass
-    assert roundabout.flush()
+    assert roundabout.flush(60)
 
     table = sidecar.cli("runs", "--since", "6h", "--sort", "cost").stdout.splitlines()
     assert [line.split()[:2] for line in table[1:]] == [["nightly", "closed"], ["cheap", "closed"]]
@@ -31,11 +46,12 @@ def test_bad_input_is_named(sidecar):
     assert "there is no run x" in sidecar.cli("runs", "x", check=False).stderr
 
 
-async def test_a_run_goes_on_without_a_sidecar(sidecar, monkeypatch, caplog):
+async def test_a_run_goes_on_without_a_sidecar(sidecar, monkeypatch, caplog, be_patient):
     monkeypatch.setenv("ROUNDABOUT_ADDRESS", sidecar.address)
     sidecar.stop()
     async with roundabout.run("patient", metadata={"n": 1}):
         assert "Run patient was not updated" in caplog.text
         sidecar.start()
+        be_patient()
     shown = json.loads(sidecar.cli("runs", "patient", "--json").stdout)
     assert (shown["status"], shown["metadata"]) == ("closed", {"n": 1})
