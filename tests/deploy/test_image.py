@@ -34,6 +34,9 @@ from tests.support.process import eventually, free_address, missing
 INSTRUCTIONS = re.findall(r"^([A-Z]+) (.*)", (DEPLOY / "Dockerfile").read_text(), re.M)
 ENTRYPOINT = json.loads(dict(INSTRUCTIONS)["ENTRYPOINT"])
 
+# Whichever test comes first downloads and installs every dependency.
+pytestmark = pytest.mark.timeout(300)
+
 
 @pytest.fixture(scope="module")
 def image(tmp_path_factory):

@@ -11,7 +11,8 @@ from tests.support.process import missing, need_program
 @pytest.fixture
 def unstarted():
     # Not tmp_path, which can be too long for a Unix socket.
-    with tempfile.TemporaryDirectory() as folder:
+    # A killed sidecar's indexer may create a last file while the folder is being removed.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         sidecar = Launchable(Path(folder))
         yield sidecar
         if sidecar.process:
