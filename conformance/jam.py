@@ -2,6 +2,7 @@
 
 import sqlite3
 
+from conformance.driver import PATIENCE_SECONDS
 from tests.support.process import SidecarProcess
 
 
@@ -9,7 +10,7 @@ class Jam:
     def __init__(self, sidecar: SidecarProcess) -> None:
         self._log = sidecar.log
         self._logged_before = self._log.stat().st_size
-        self._database = sqlite3.connect(sidecar.data_dir / "roundabout.db")
+        self._database = sqlite3.connect(sidecar.data_dir / "roundabout.db", PATIENCE_SECONDS)
         self._database.execute("BEGIN IMMEDIATE")
 
     def has_refused(self) -> bool:

@@ -44,7 +44,8 @@ def test_a_call_appears_with_a_running_clock_and_an_ended_worker_leaves(top, ter
     eventually(lambda: float(terminal.shows(clock)[1]) > first)
 
     publish("r/kid", result={})
-    terminal.shows("kid +succeeded")
+    # It stays only for a while, so all that was ever drawn is searched.
+    eventually(lambda: "succeeded" in terminal.output())
     eventually(lambda: "kid" not in terminal.screen())
 
 
