@@ -260,8 +260,8 @@ class _Site:
 
     def _strings(self, at: int) -> Found | None:
         """auth=("bob", "hunter2"), but not a list of names."""
-        strings = _STRINGS.match(self._text, at, at + 5 * _WINDOW)
-        if strings is None or self._rank < Rank.LIKELY:
+        strings = self._rank >= Rank.LIKELY and _STRINGS.match(self._text, at, at + 5 * _WINDOW)
+        if not strings:
             return None
         values = _STRING.findall(_decode(strings[1]))
         is_secret = any(self._goes(each) and _has_noise(each) for each in values)

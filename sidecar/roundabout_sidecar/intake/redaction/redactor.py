@@ -72,8 +72,10 @@ class Redactor:
     def _may_hold_secrets(self, data: bytes, canonical: bytes) -> bool:
         # The canonical form has no needless escapes to hide behind, but it has dropped the earlier
         # value of any repeated key, and a colon with it. An escaped colon could make up the count.
-        whole = data[0] == _QUOTE or (
-            data.count(b":") == canonical.count(b":") and not _ESCAPED_COLON(data)
+        whole = (
+            data[0] == _QUOTE
+            or data == canonical
+            or (data.count(b":") == canonical.count(b":") and not _ESCAPED_COLON(data))
         )
         return not whole or bool(self._worth_parsing(canonical))
 
