@@ -1,3 +1,4 @@
+import asyncio
 from types import SimpleNamespace
 from uuid import uuid4
 
@@ -112,6 +113,19 @@ class TestOpenAIAgents(Supervised):
         calls = [(each.tool, each.worker_id) for each in log("worker_tool_started")]
         assert calls == [("ask", parent), ("search", child)]
         assert log("worker_started")[1].event.progress.started.parent_id == parent
+
+    async def test_a_stream_that_its_caller_stops_after_a_turn_is_cancelled(self, log):
+        def script(heard):
+            result.cancel("after_turn")
+            return "search", {"query": "x"}
+
+        supervise()
+        built = Agent("agent", model=scripted(script), tools=[function_tool(search)])
+        result = Runner.run_streamed(built, "Find it")
+        async for _ in result.stream_events():
+            pass
+        await asyncio.wait([result.run_loop_task])
+        assert log.states() == ["cancelled"]
 
     async def test_an_mcp_tool_is_reported_after_a_handoff(self, log):
         supervise()

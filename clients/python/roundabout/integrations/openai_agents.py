@@ -81,7 +81,10 @@ class _Runner(AgentRunner):
             if error := asyncio.CancelledError() if task.cancelled() else task.exception():
                 hooks.fail(error)
             elif result.final_output is None and not result.interruptions:
-                hooks.fail(RuntimeError("the stream ended with no final output"))
+                if result._cancel_mode == "none":
+                    hooks.fail(RuntimeError("the stream ended with no final output"))
+                else:
+                    hooks.fail(asyncio.CancelledError())
             else:
                 hooks.finish(result)
 
