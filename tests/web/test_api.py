@@ -109,6 +109,7 @@ async def test_commands(daemon, http):
         ("/api/events?depth=deep", 400, "depth: must be a whole number"),
         ("/api/events?verbosity=loud", 400, "must be one of summary, detailed, full"),
         ("/api/events?cursor=yesterday", 400, "cursor"),
+        ("/api/workers?finished=yes", 400, "finished: must be 1 or 0"),
         ("/api/runs/none", 404, "there is no run none"),
         ("/api/runs/%ff%00/workers/w", 400, "run_id"),
         ("/api/records/99", 404, "there is no record 99"),

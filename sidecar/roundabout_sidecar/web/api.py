@@ -58,7 +58,7 @@ class Api:
         asked = service_pb2.ListWorkersRequest(
             owner=given.owner(),
             run_id=given.text("run"),
-            include_finished=given.text("finished") in ("1", "true"),
+            include_finished=given.flag("finished"),
             page_size=given.number("page_size") or 0,
             page_token=given.text("page_token"),
         )

@@ -36,6 +36,11 @@ class Parameters:
             raise Refused(INVALID, f"must be a whole number from {least} to {most}", name)
         return int(value)
 
+    def flag(self, name: str) -> bool:
+        if (value := self.text(name)) not in ("", "0", "1", "false", "true"):
+            raise Refused(INVALID, "must be 1 or 0", name)
+        return value in ("1", "true")
+
     def choice(self, name: str, enum: Any) -> Any:
         """An enum's value, by its short lower-case name."""
         prefix = enum.Name(0).removesuffix("UNSPECIFIED")
