@@ -78,7 +78,8 @@ class Bench:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(dir=self.folder) as folder:
+        # A killed sidecar's indexer may write for a moment more.
+        with tempfile.TemporaryDirectory(dir=self.folder, ignore_cleanup_errors=True) as folder:
             yield Path(folder)
 
     @contextmanager
