@@ -157,13 +157,14 @@ async def test_large_repeated_unknown_and_bad_input(start):
     assert response.status == 403
 
 
-def test_the_settings_name_the_token_without_holding_it():
+@pytest.mark.parametrize(("web", "host"), [("localhost:9", "localhost"), (":9", "127.0.0.1")])
+def test_the_settings_name_the_token_without_holding_it(web, host):
     app = typer.Typer()
     app.command()(hooks)
-    printed = CliRunner().invoke(app, ["--token", "--web", "localhost:9"]).stdout
+    printed = CliRunner().invoke(app, ["--token", "--web", web]).stdout
     events = json.loads(printed)["hooks"]
     (hook,) = events["PreToolUse"][0]["hooks"]
-    assert hook["url"] == "http://localhost:9/hooks/claude-code"
+    assert hook["url"] == f"http://{host}:9/hooks/claude-code"
     assert hook["headers"] == {"Authorization": "Bearer $ROUNDABOUT_TOKEN"}
     assert hook["allowedEnvVars"] == ["ROUNDABOUT_TOKEN"]
     assert "SessionStart" not in events

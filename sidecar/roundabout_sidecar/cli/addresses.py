@@ -52,6 +52,10 @@ class Address:
     def with_port(self, port: int) -> "Address":
         return replace(self, port=port)
 
+    def dialled(self) -> "Address":
+        """How a client on this machine reaches a listener here."""
+        return replace(self, host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host))
+
     def _is_loopback(self) -> bool:
         try:
             return ipaddress.ip_address(self.host).is_loopback
