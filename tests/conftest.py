@@ -3,14 +3,24 @@ import signal
 import time
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from roundabout import _process
 from tests.support.daemon import RARE_HEARTBEATS, Daemon
 from tests.support.process import SidecarProcess
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
+# Hypothesis mixes in constants from whichever of our modules are loaded by then, so a seed's
+# examples would depend on the order of the tests.
+providers.is_local_module_file = lambda path: False
 
 # A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)

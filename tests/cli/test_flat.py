@@ -3,7 +3,7 @@ import re
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from roundabout.v1 import record_pb2, state_pb2
@@ -154,7 +154,7 @@ def fill(draw, message, body, shared):
 
 
 @pytest.mark.parametrize("record_type", [name for name, body in _BODIES.items() if body])
-@settings(max_examples=12, suppress_health_check=[HealthCheck.too_slow])
+@settings(max_examples=12)
 @given(data=st.data())
 def test_a_flat_line_gives_its_record_back(record_type, data):
     body = _BODIES[record_type].split(".")

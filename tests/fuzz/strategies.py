@@ -6,11 +6,6 @@ import os
 
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
-from hypothesis.internal.conjecture import providers
-
-# Hypothesis mixes in constants from whichever of our modules are loaded by then, so a seed's
-# examples would depend on the order of the tests.
-providers.is_local_module_file = lambda path: False
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 30))
 
