@@ -53,6 +53,9 @@ CONTEXTS = [
     "curl -b 'sid=@@' https://example.com",
     "Command '['mysql', '-uroot', '-p@@']' returned non-zero exit status 1.",
     "Command '['curl', '-u', 'bob:@@']' returned non-zero exit status 7.",
+    'ran ["mysql", "-uroot", "-p@@"]',
+    "- **Password:** @@",
+    "Your **api_key**: `@@`",
     "CREATE USER bob IDENTIFIED BY '@@';",
     "ALTER ROLE bob WITH PASSWORD '@@';",
     'class Settings:\n    password: str = "@@"',
@@ -110,6 +113,7 @@ ORDINARY_TEXT = [
     "cp -r auth /tmp/tmp8x2k9a1b/src; token expiration_handler",
     "secrets: ['db_password', 'tls']\nsecrets:\n  - db_password",
     "Command '['mysql', '-p', 'shop']' returned non-zero exit status 1.",
+    "**Password:** must be long. **Token**: a unit of text; f(**key, **auth)",
 ]
 
 
@@ -355,6 +359,20 @@ def test_secrets_planted_in_random_structures_never_survive():
 
     with ThreadPoolExecutor(2) as pool:
         assert [value for value in pool.map(survives, range(2000)) if value] == []
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["/usr/bin/mysql -uroot -p@@ shop", "sudo sshpass -p @@ ssh cube", "curl -u bob:@@ -s cube"],
+)
+def test_a_password_goes_from_a_list_of_arguments(command):
+    arguments = {"argv": plant(command, PASSWORD).split()}
+    assert kept_args(arguments) == {"argv": plant(command, "[REDACTED]").split()}
+
+
+def test_a_list_of_arguments_without_one_is_kept():
+    arguments = {"argv": ["docker", "run", "-p", "80:80", "mysql", "-p", "shop"]}
+    assert kept_args(arguments) == arguments
 
 
 def test_skipping_clean_json_gives_the_same_result_as_examining_it():

@@ -35,7 +35,7 @@ _WHITE_ESCAPES = (b"\\n", b"\\r", b"\\t")
 Reader = Callable[[bytes, int, int, bool], Found | None]
 
 _NAME = re.compile(rb"[\w.-]+")
-_SEPARATOR = re.compile(rb"""(\\*+["'])?\]?([ \t]*+)(?:\\+t)*+(=>|:=|[:=])""")
+_SEPARATOR = re.compile(rb"""(\\*+["'])?(?:\]|\*\*)?([ \t]*+)(?:\\+t)*+(=>|:=|[:=])""")
 _BLANK = re.compile(rb"(?:[ \t]++|\\++t)*+")
 _WHITE = re.compile(rb"(?:\s++|\\++[nrt])*+")
 _WORD = re.compile(rb"""(?:[^\s"'`\\]++|\\(?![nrt"'\\]))*+""")
@@ -91,7 +91,7 @@ def rules(names: Names) -> list[tuple[str, str, Reader]]:
     value = rf"{QUOTE}?[Vv]alue{QUOTE}?{SPACE}*"
     label = rf"{QUOTE}?(?i:name|key|title){QUOTE}?:{SPACE}*"
     contexts = [
-        ("name", rf"{name}{QUOTE}?\]?{SPACE}*(?:=>|:=|[:=])", _Site.assignment),
+        ("name", rf"{name}(?:{QUOTE}?\]?|\*\*){SPACE}*(?:=>|:=|:\*\* |[:=])", _Site.assignment),
         ("name", rf"--{name}(?:{SPACE}+|{QUOTE},{GAP}*)", _Site.flag),
         ("name", rf"<{name}>", _Site.element),
         ("name", rf"{name}{SPACE}+{QUOTE}?[\w+/~-]{{16}}", _Site.word),

@@ -14,12 +14,13 @@ from roundabout_sidecar.core.policy import Redaction
 from roundabout_sidecar.intake import jsontext
 from roundabout_sidecar.intake.redaction.context import is_plain_word, is_unmistakable
 from roundabout_sidecar.intake.redaction.names import MASK, Names, Rank, looks_random, words_of
-from roundabout_sidecar.intake.redaction.shapes import GAP
+from roundabout_sidecar.intake.redaction.shapes import GAP, PROGRAMS
 from roundabout_sidecar.intake.redaction.text import Counts, TextRedactor, matcher
 
 _LABELS = ("key", "name", "title")
 # Built-in patterns see through the escapes of quotes and white space, but not through these.
 _OPAQUE_ESCAPE = r"\\[ubf]"
+_BETWEEN_ARGUMENTS = "', '"
 _QUOTE = ord('"')
 _ESCAPED_COLON = re.compile(rb"\\u003[aA]").search
 _NEEDLESS_ESCAPE = re.compile(rb"\\\\|\\/|\\u00([2-7][0-9A-Fa-f])")
@@ -146,7 +147,7 @@ class _Walk:
 
     def _items(self, items: list[Any], in_list: bool) -> list[Any]:
         redacted = []
-        for before, item in pairwise([None, *items]):
+        for before, item in pairwise([None, *self._as_command(items)]):
             if isinstance(before, str) and isinstance(item, str) and " " not in before:
                 if before.startswith("--"):
                     is_labelled = "=" not in before and not item.startswith("-")
@@ -158,6 +159,14 @@ class _Walk:
                     continue
             redacted.append(self.value(item, in_list=True))
         return redacted
+
+    def _as_command(self, items: list[Any]) -> list[Any]:
+        """What a short flag means depends on the program, so its arguments are read together."""
+        if all(isinstance(item, str) for item in items) and any(map(PROGRAMS.search, items)):
+            command = _BETWEEN_ARGUMENTS.join(items)
+            if (redacted := self._string(command)) is not command:
+                return redacted.split(_BETWEEN_ARGUMENTS)
+        return items
 
     def _string(self, value: str) -> str:
         data = value.encode()

@@ -4,6 +4,8 @@ Patterns also match inside JSON text, where white space and quotes are escaped, 
 over a payload can tell that there is nothing to look for.
 """
 
+import re
+
 SPACE = r"(?:[ \t]|\\+t)"
 GAP = r"(?:\s|\\+[nrt])"
 QUOTE = r"""(?:\\*["'])"""
@@ -13,8 +15,8 @@ _START = r"(?:^|[^A-Za-z0-9]|\\[bfnrt]|\\u[0-9A-Fa-f]{4}|%[0-9A-Fa-f]{2}|\[[0-9;
 _URL_SAFE = "[A-Za-z0-9_-]"
 _ALNUM = "[A-Za-z0-9]"
 _KEY_LABEL = r"[A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
-# Between a command's words: blanks, a continued line, or a comma in the list that Python prints.
-_NEXT = rf"(?:(?:{SPACE}|\\\r?\n|\\{{3,}}(?:r\\+)?n)+|', ')"
+# Between a command's words: blanks, a continued line, or a comma in a list of them.
+_NEXT = rf"(?:(?:{SPACE}|\\\r?\n|\\{{3,}}(?:r\\+)?n)+|{QUOTE}, ?{QUOTE})"
 _ARGUMENTS = rf"(?:{_NEXT}[^\s|;&]+)*?{_NEXT}"
 _ARGUMENT = r"""(\\*"[^"\n]+"|'[^'\n]+'|[^\s"'\\-][^\s"'\\]*)"""
 _CURL_USER = rf"{_START}curl{_ARGUMENTS}(?:-[fikLsSv]*u|--(?:proxy-)?user)(?:=|{_NEXT})?{QUOTE}?"
@@ -47,6 +49,7 @@ PRIVATE_KEY_FOOTER = f"-----END {_KEY_LABEL}"
 URL_USERINFO = rf"""[A-Za-z0-9]{_SLASHES}([^\s/?#"\\<>,]*:[^\s/"\\<>]+|[^\s/?#"'\\<>:,]+)@"""
 BEARER = rf"{_START}(?i:bearer){SPACE}+([\w.~+/=-]{{8,}})"
 
+PROGRAMS = re.compile(r"\b(?:curl|mysql\w*|mariadb|sshpass|docker|podman|redis-cli)$")
 # Passwords that one program or format takes without a telling name.
 COMMAND_LINES = [
     rf"""{_CURL_USER}[^\s:"']*:([^\s"'\\]+)""",
