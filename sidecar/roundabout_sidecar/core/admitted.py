@@ -20,13 +20,16 @@ class Tone(enum.IntEnum):
     FAILED = 2
 
 
-class Gist(msgspec.Struct, array_like=True, gc=False):
-    """What intake found in an event. It holds no message, so it can come from another process."""
+class Admitted(msgspec.Struct, gc=False):
+    """An event that is valid, redacted and within the size limits."""
 
+    event: event_pb2.Event
     # Owner, run id and worker id.
     sender: tuple[str, str, str]
     # The name of the innermost oneof field: "tool_started", "result", "request" and so on.
     detail: str
+    # That field's message.
+    body: Any
     # From the event's envelope, which is costly to read twice and is stripped for storing.
     attempt: str = ""
     seq: int = 0
@@ -38,13 +41,5 @@ class Gist(msgspec.Struct, array_like=True, gc=False):
     # Set only where the tool lists the fields that its preview may show.
     preview: str = ""
     redactions: dict[str, int] | None = None
-    tone: Tone = Tone.PLAIN
-
-
-class Admitted(Gist, kw_only=True):
-    """An event that is valid, redacted and within the size limits."""
-
-    event: event_pb2.Event
-    # The message of the field that `detail` names.
-    body: Any
     cuts: Sequence[record_pb2.Cut] | None = None
+    tone: Tone = Tone.PLAIN

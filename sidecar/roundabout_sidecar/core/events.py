@@ -139,7 +139,7 @@ def resume(
             return
         if earlier.ByteSize():
             event = event_pb2.Event(attempt=attempt, progress=event_pb2.Progress(omitted=earlier))
-            apply(world, Admitted(identity, "omitted", attempt, event=event, body=earlier), link)
+            apply(world, Admitted(event, identity, "omitted", earlier, attempt), link)
         for admitted in rest:
             apply(world, admitted, link)
     if attempt == state.attempt:

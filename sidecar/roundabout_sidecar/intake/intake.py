@@ -76,8 +76,10 @@ class Intake:
         elif detail == "request" and body.HasField("permit"):
             preview = self._preview(body.permit)
         return Admitted(
+            event,
             sender,
             detail,
+            body,
             attempt,
             seq,
             key,
@@ -85,10 +87,8 @@ class Intake:
             fields.fingerprint,
             preview,
             fields.redactions or None,
+            fields.cuts or None,
             fields.tone,
-            event=event,
-            body=body,
-            cuts=fields.cuts or None,
         )
 
     def admit_command(self, request: service_pb2.CommandRequest) -> None:

@@ -13,16 +13,14 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 import msgspec
-from msgspec.structs import astuple
 
 from roundabout.v1.event_pb2 import Event
-from roundabout_sidecar.core.admitted import Admitted, Gist
+from roundabout_sidecar.core.admitted import Admitted, Tone
 from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.intake.intake import Intake
 
 LENGTH = struct.Struct("<I")
 _NICENESS = 5
-_GIST_FIELDS = len(Gist.__struct_fields__)
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -33,16 +31,42 @@ class Settings(NamedTuple):
 
 
 class Finding(msgspec.Struct, array_like=True, gc=False):
-    gist: Gist
-    # The event, if intake altered it.
+    """An Admitted without its messages. `changed` is the event, if intake altered it.
+
+    Copying through a shared base class would cost a microsecond or two for each event.
+    """
+
     changed: bytes
+    sender: tuple[str, str, str]
+    detail: str
+    attempt: str
+    seq: int
+    key: str
+    sent_at: int
+    fingerprint: int
+    preview: str
+    redactions: dict[str, int] | None
+    tone: Tone
 
     def admitted(self, event: Event) -> Admitted:
         if self.changed:
             event = Event.FromString(self.changed)
-        detail = self.gist.detail
-        holder = event if detail in ("result", "failed", "request") else event.progress
-        return Admitted(*astuple(self.gist), event=event, body=getattr(holder, detail))
+        holder = event if self.detail in ("result", "failed", "request") else event.progress
+        return Admitted(
+            event,
+            self.sender,
+            self.detail,
+            getattr(holder, self.detail),
+            self.attempt,
+            self.seq,
+            self.key,
+            self.sent_at,
+            self.fingerprint,
+            self.preview,
+            self.redactions,
+            None,
+            self.tone,
+        )
 
 
 read_findings = msgspec.msgpack.Decoder(list[Finding | None]).decode
@@ -65,7 +89,19 @@ def find(intake: Intake, sent: bytes) -> Finding | None:
     if found.cuts:
         return None
     kept = found.event.SerializeToString()
-    return Finding(Gist(*astuple(found)[:_GIST_FIELDS]), b"" if kept == sent else kept)
+    return Finding(
+        b"" if kept == sent else kept,
+        found.sender,
+        found.detail,
+        found.attempt,
+        found.seq,
+        found.key,
+        found.sent_at,
+        found.fingerprint,
+        found.preview,
+        found.redactions,
+        found.tone,
+    )
 
 
 def _framed(data: bytes) -> bytes:
