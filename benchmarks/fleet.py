@@ -17,9 +17,8 @@ from tests.support.events import Sender
 from tests.support.process import SidecarProcess, eventually
 
 _EVENTS_A_SECOND_ASKED = 20_000
-_ROUNDS = 3
 _CANCELS_A_SECOND = 50
-_RUNS = 200
+_RUNS_A_SECOND = 40
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
@@ -27,7 +26,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
         flags = "--nats", ",".join(server.url for server in servers), "--nats-replicas", "3"
         with bench.sidecar(*flags) as near, bench.sidecar(*flags) as far:
             yield _cancel(near, far, max(1, round(bench.seconds * _CANCELS_A_SECOND)))
-            yield _new_runs(near, far)
+            yield _new_runs(near, far, max(1, round(bench.seconds * _RUNS_A_SECOND)))
     yield from _forwarding(bench)
 
 
@@ -60,9 +59,9 @@ def _cancel(near: SidecarProcess, far: SidecarProcess, count: int) -> Figure:
     return Figure("Cancel across pods, p99", percentile(delays, 99), "ms", under=100, note=note)
 
 
-def _new_runs(near: SidecarProcess, far: SidecarProcess) -> Figure:
+def _new_runs(near: SidecarProcess, far: SidecarProcess, count: int) -> Figure:
     """Each pod in a run makes a consumer for it, on which the whole cluster must agree."""
-    runs = [f"run{number}" for number in range(_RUNS)]
+    runs = [f"run{number}" for number in range(count)]
     starts = [Sender("parent", run).started() for run in runs]
     began = time.perf_counter()
     publish(near, *starts)
@@ -70,17 +69,17 @@ def _new_runs(near: SidecarProcess, far: SidecarProcess) -> Figure:
     for pod, other in ((near, "child"), (far, "parent")):
         for sender in (Sender(other, run) for run in runs):
             eventually(lambda p=pod, s=sender: worker(p, s).attempts, PATIENCE_SECONDS)
-    rate = _RUNS / (time.perf_counter() - began)
-    return Figure("New runs that span two pods", rate, "a second", note=f"{_RUNS} at once")
+    rate = count / (time.perf_counter() - began)
+    return Figure("New runs that span two pods", rate, "a second", note=f"{count} at once")
 
 
 def _forwarding(bench: Bench) -> Iterator[Figure]:
     load = synthetic(round(bench.seconds * _EVENTS_A_SECOND_ASKED))
-    rounds = [_round(bench, load) for _ in range(_ROUNDS)]
+    rounds = [_round(bench, load) for _ in range(bench.rounds)]
     alone, stored, forwarded, taken, size = map(statistics.median, zip(*rounds, strict=True))
     for name, seconds in (("Forwarding's cost", stored), ("  until NATS has them all", forwarded)):
         rates = f"{load.events / seconds:,.0f} against {load.events / alone:,.0f} events a second"
-        note = f"{rates}, median of {_ROUNDS}"
+        note = f"{rates}, median of {bench.rounds}"
         yield Figure(name, 100 * (1 - alone / seconds), "%", under=25, note=note)
     yield Figure("A console's intake", load.events / taken, "a second", note="from a backlog")
     note = f"each replica, for events of {load.mean_bytes:.0f} bytes"

@@ -48,11 +48,13 @@ class NatsServer:
             return json.load(reply)
         return {}
 
-    def leader_of(self, stream):
+    def stream(self, name):
         accounts = self._report().get("account_details", ())
         streams = [each for account in accounts for each in account.get("stream_detail", ())]
-        found = next((each for each in streams if each["name"] == stream), {})
-        return found.get("cluster", {}).get("leader")
+        return next((each for each in streams if each["name"] == name), {})
+
+    def leader_of(self, stream):
+        return self.stream(stream).get("cluster", {}).get("leader")
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from benchmarks.harness import Bench, Figure, percentile, ratio
 from benchmarks.loads import recorded, synthetic
 from benchmarks.peers import PEERS, calls_of, rate
 from benchmarks.workload import EVENT_BYTES
+from tests.support.process import need_program
 
 
 def bench(*arguments):
@@ -58,6 +59,15 @@ def test_an_emit_is_timed(tmp_path):
     done = bench("emit", "--seconds", "0.02", "--dir", tmp_path)
     assert done.returncode == 0, done.stderr
     assert re.search(r"An emit in Python +[\d,.]*[1-9]", done.stdout)
+
+
+@pytest.mark.timeout(300)
+def test_a_fleet_is_measured(tmp_path):
+    need_program("nats-server")
+    done = bench("fleet", "--seconds", "0.02", "--dir", tmp_path)
+    assert done.returncode == 0, done.stderr
+    for row in ("Cancel across pods, p99", "A record in NATS"):
+        assert re.search(rf"^{row} +[\d,.]*[1-9]", done.stdout, re.MULTILINE), row
 
 
 def test_a_peer_gets_the_same_calls_as_the_sidecar(tmp_path):
