@@ -4,14 +4,12 @@ import json
 import re
 import shutil
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from playwright.sync_api import expect
 
 import roundabout
-from roundabout import _process
 from roundabout.v1 import service_pb2
 from tests.support.events import Sender
 from tests.support.process import eventually
@@ -51,13 +49,11 @@ def sidecar(start_sidecar):
 
 @pytest.fixture
 def in_background(sidecar, monkeypatch):
-    """Runs a function that uses the SDK, and returns its future. Leaves no stream behind."""
+    """Runs a function that uses the SDK, and returns its future."""
     monkeypatch.setenv("ROUNDABOUT_ADDRESS", sidecar.address)
     monkeypatch.setattr("roundabout._reporter.REPLY_SECONDS", 20)
     with ThreadPoolExecutor() as pool:
         yield pool.submit
-    while _process._links:
-        _process._links.popitem()[1].close(time.monotonic())
 
 
 def test_a_call_appears_runs_and_finishes(page, sidecar):
