@@ -13,7 +13,7 @@ from roundabout_sidecar.core.tree import NEVER
 from roundabout_sidecar.engine.clock import Alarm, Clock
 from roundabout_sidecar.engine.indexing import Indexing
 from roundabout_sidecar.engine.writer import Writer
-from roundabout_sidecar.store import records, trim
+from roundabout_sidecar.store import index, records, trim
 from roundabout_sidecar.store.folder import DataFolder
 from roundabout_sidecar.store.log import StorageError
 from roundabout_sidecar.store.pool import Pool
@@ -103,9 +103,8 @@ class Retention:
         cutoff = self._clock.now().wall - micros(limits.days * 86400)
         size_before = await self._used()
         if (await self._indexing.progress()).removals == (await self._indexing.goal()).removals:
-            self._index_share = (
-                await asyncio.to_thread(trim.index_bytes, self._folder) / size_before
-            )
+            index_size = await asyncio.to_thread(index.size_in_bytes, self._folder)
+            self._index_share = index_size / size_before
         # The index shrinks later, in step with the log.
         allowed = limits.max_bytes / (1 + self._index_share)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from roundabout_sidecar.core.errors import SetupError
 from roundabout_sidecar.store import schema
-from roundabout_sidecar.store.folder import DataFolder, private
+from roundabout_sidecar.store.folder import DataFolder, private, read_only
 
 
 class Backup(NamedTuple):
@@ -47,7 +47,7 @@ def back_up(source: DataFolder, destination: Path) -> Backup:
 
 def _copy_log(source: DataFolder, copy: DataFolder) -> Backup:
     open(copy.database, "xb", opener=private).close()
-    uri = f"{source.database.resolve().as_uri()}?mode=ro"
+    uri = read_only(source.database)
     with contextlib.closing(sqlite3.connect(copy.database, isolation_level=None)) as db:
         with contextlib.closing(sqlite3.connect(uri, uri=True)) as original:
             [(version, application, tables)] = original.execute(schema.IDENTIFY)

@@ -150,5 +150,10 @@ def _size(path: str) -> int:
         return 0
 
 
+def read_only(database: Path) -> str:
+    """The URI with which SQLite opens a database without writing to it."""
+    return f"{database.resolve().as_uri()}?mode=ro"
+
+
 def private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from roundabout.v1.record_pb2 import Record
 from roundabout_sidecar.core import facts
 from roundabout_sidecar.store import words
-from roundabout_sidecar.store.folder import DataFolder
+from roundabout_sidecar.store.folder import DataFolder, read_only
 
 # The layout of the shards, and how text is made into words.
 WORDS_VERSION = 1
@@ -76,7 +76,7 @@ def snapshot(folder: DataFolder, log_id: str) -> Iterator[Snapshot]:
         yield Snapshot(None, Progress())
         return
     try:
-        uri = f"{folder.index.resolve().as_uri()}?mode=ro"
+        uri = read_only(folder.index)
         # A new index is locked through several syncs, which a slow disk draws out.
         with contextlib.closing(sqlite3.connect(uri, uri=True, timeout=10)) as db:
             db.execute("BEGIN")
@@ -86,6 +86,17 @@ def snapshot(folder: DataFolder, log_id: str) -> Iterator[Snapshot]:
         if is_damage(error):
             raise Damaged(str(error)) from error
         raise
+
+
+def size_in_bytes(folder: DataFolder) -> int:
+    """As of its last commit, which the file's own size trails until a checkpoint. Blocks."""
+    with (
+        contextlib.suppress(sqlite3.Error),
+        contextlib.closing(sqlite3.connect(read_only(folder.index), uri=True)) as db,
+    ):
+        sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        return int(db.execute(sql).fetchone()[0])
+    return folder.size_of_index()
 
 
 def find_among(records: Iterable[Record], expression: str, before: int, limit: int) -> list[int]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from roundabout.v1.record_pb2 import Record
 from roundabout_sidecar.core import facts
 from roundabout_sidecar.store import index, words
-from roundabout_sidecar.store.folder import DataFolder, private
+from roundabout_sidecar.store.folder import DataFolder, private, read_only
 
 _SHARD_RECORDS = 50_000
 _BATCH_RECORDS = 1000
@@ -24,7 +24,7 @@ class IndexWriter:
     def __init__(self, folder: DataFolder, shard_records: int = _SHARD_RECORDS) -> None:
         self._folder = folder
         self._shard_records = shard_records
-        self._log = sqlite3.connect(f"{folder.database.resolve().as_uri()}?mode=ro", uri=True)
+        self._log = sqlite3.connect(read_only(folder.database), uri=True)
         self._log_id, removals, head = self._log_state()
         try:
             self._db = self._connect()

@@ -11,7 +11,7 @@ from roundabout_sidecar.core.changes import Changes
 from roundabout_sidecar.core.errors import SetupError
 from roundabout_sidecar.core.state import Now
 from roundabout_sidecar.store import schema, soundness, statements
-from roundabout_sidecar.store.folder import DataFolder, private
+from roundabout_sidecar.store.folder import DataFolder, private, read_only
 from roundabout_sidecar.store.statements import Statement
 
 _BUSY_SECONDS = 1.0
@@ -95,7 +95,7 @@ class Log:
             if self.folder.damage:
                 # The last connection to close moves the WAL into the file, unless it is read-only.
                 with contextlib.suppress(sqlite3.Error):
-                    uri = f"{self.folder.database.resolve().as_uri()}?mode=ro"
+                    uri = read_only(self.folder.database)
                     last = await stack.enter_async_context(aiosqlite.connect(uri, uri=True))
                     await last.execute_fetchall("PRAGMA user_version")
             await self._db.close()

@@ -10,7 +10,7 @@ import aiosqlite
 import msgspec
 
 from roundabout_sidecar.core.errors import UNAVAILABLE, Refused
-from roundabout_sidecar.store.folder import DataFolder
+from roundabout_sidecar.store.folder import DataFolder, read_only
 
 
 def json_list(values: Iterable[object]) -> str:
@@ -43,7 +43,7 @@ class Connection:
 class Pool:
     def __init__(self, folder: DataFolder, size: int) -> None:
         self._folder = folder
-        self._uri = f"{folder.database.resolve().as_uri()}?mode=ro"
+        self._uri = read_only(folder.database)
         self._turns = asyncio.Semaphore(size)
         self._idle: list[aiosqlite.Connection] = []
         self._all: list[aiosqlite.Connection] = []

@@ -4,13 +4,10 @@ A step is one script, so that it costs one trip to the database's thread. Only n
 module's own constants are written into it.
 """
 
-import contextlib
-import sqlite3
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from roundabout_sidecar.core.selection import DETAIL_TYPES
-from roundabout_sidecar.store.folder import DataFolder
 from roundabout_sidecar.store.log import Log
 from roundabout_sidecar.store.pool import Connection, json_list
 from roundabout_sidecar.store.projections import decode
@@ -207,18 +204,6 @@ async def bytes_used_and_free(db: Connection) -> tuple[int, int]:
         FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
     )
     return used, free
-
-
-def index_bytes(folder: DataFolder) -> int:
-    """As of its last commit, which the file's own size trails until a checkpoint. Blocks."""
-    uri = f"{folder.index.resolve().as_uri()}?mode=ro"
-    with (
-        contextlib.suppress(sqlite3.Error),
-        contextlib.closing(sqlite3.connect(uri, uri=True)) as db,
-    ):
-        sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-        return int(db.execute(sql).fetchone()[0])
-    return folder.size_of_index()
 
 
 async def last_removed(db: Connection, run_ids: Collection[str] | None, *, detail: bool) -> int:
