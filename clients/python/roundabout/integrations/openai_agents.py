@@ -80,13 +80,12 @@ class _Runner(AgentRunner):
         def end(task: asyncio.Task[Any]) -> None:
             if error := asyncio.CancelledError() if task.cancelled() else task.exception():
                 hooks.fail(error)
-            elif result.final_output is None and not result.interruptions:
-                if result._cancel_mode == "none":
-                    hooks.fail(RuntimeError("the stream ended with no final output"))
-                else:
-                    hooks.fail(asyncio.CancelledError())
-            else:
+            elif result.final_output is not None or result.interruptions:
                 hooks.finish(result)
+            elif result._cancel_mode != "none":
+                hooks.fail(asyncio.CancelledError())
+            else:
+                hooks.fail(RuntimeError("the stream ended with no final output"))
 
         assert result.run_loop_task is not None
         result.run_loop_task.add_done_callback(end)
