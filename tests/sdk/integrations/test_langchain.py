@@ -14,7 +14,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
 
 from roundabout.integrations.langchain import Roundabout
-from tests.integrations.frameworks import Supervised, search, steps
+from tests.sdk.integrations.frameworks import Supervised, search, steps
 
 ASK = {"messages": [("user", "Find it")]}
 USAGE = {

@@ -10,7 +10,7 @@ from agents.testing import ModelStep, ScriptedModel, assistant_message, function
 from mcp.types import CallToolResult, TextContent, Tool
 
 from roundabout.integrations.openai_agents import supervise
-from tests.integrations.frameworks import Supervised, search, steps
+from tests.sdk.integrations.frameworks import Supervised, search, steps
 
 
 @pytest.fixture(autouse=True)

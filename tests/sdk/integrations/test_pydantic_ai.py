@@ -9,7 +9,7 @@ from pydantic_ai.usage import RequestUsage
 
 import roundabout
 from roundabout.integrations.pydantic_ai import Roundabout
-from tests.integrations.frameworks import Supervised, steps
+from tests.sdk.integrations.frameworks import Supervised, steps
 
 USAGE = {"input_tokens": 100, "cache_read_tokens": 30, "cache_write_tokens": 20, "output_tokens": 7}
 
