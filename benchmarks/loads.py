@@ -12,7 +12,7 @@ from benchmarks.harness import Bench, Row, skipped
 from benchmarks.load import STREAMS, Load
 from benchmarks.workload import EVENT_BYTES, Workload
 from roundabout.v1 import event_pb2
-from roundabout_sidecar.intake.formats import Problem, read_recordings
+from roundabout_sidecar.sources.transcripts.files import Problem, read_recordings
 
 WORKERS = 100
 _RECORDED = "real calls"

@@ -18,12 +18,12 @@ from statistics import mean
 from typing import Any, NamedTuple
 from unittest import mock
 
-from roundabout_sidecar.core import progress
+from roundabout_sidecar.core.detectors import loop_score
+from roundabout_sidecar.core.detectors.loop_score import Step, Weights
 from roundabout_sidecar.core.policy import LOOP_THRESHOLDS, Policy
-from roundabout_sidecar.core.progress import Step, Weights
-from roundabout_sidecar.core.state import Meter
+from roundabout_sidecar.core.state import LoopState
 from roundabout_sidecar.engine.replay import Replayer
-from roundabout_sidecar.intake.formats import Problem, read_recordings
+from roundabout_sidecar.sources.transcripts.files import Problem, read_recordings
 
 FOLDS = 5
 THRESHOLDS = range(7, 31)
@@ -64,14 +64,14 @@ def task_of(run_id: str) -> str:
 def read_runs(folder: Path) -> list[Run]:
     """Replays each run through the live code, and notes what each call amounted to."""
     steps: list[Step | None] = []
-    traces, observe, replayer = {}, progress.observe, Replayer(Policy(), {})
+    traces, observe, replayer = {}, loop_score.observe, Replayer(Policy(), {})
 
-    def noting(*arguments: Any) -> progress.Seen | None:
+    def noting(*arguments: Any) -> loop_score.Seen | None:
         seen = observe(*arguments)
         steps.append(seen.step if seen else None)
         return seen
 
-    with mock.patch.object(progress, "observe", noting):
+    with mock.patch.object(loop_score, "observe", noting):
         for path in sorted(folder.glob("*.jsonl.gz")):
             with path.open("rb") as file:
                 for line, found in read_recordings(file):
@@ -96,9 +96,9 @@ def read_runs(folder: Path) -> list[Run]:
 @functools.cache
 def first_alerts(steps: Steps, weights: Weights) -> tuple[int, ...]:
     """The number of the first call to reach each threshold, for as many as are reached."""
-    meter, reached = Meter(), list[int]()
+    loop_state, reached = LoopState(), list[int]()
     for number, step in enumerate(steps, 1):
-        if step and (level := progress.weigh(meter, step, weights)):
+        if step and (level := loop_score.weigh(loop_state, step, weights)):
             reached += [number for at in THRESHOLDS[len(reached) :] if level >= at]
     return tuple(reached)
 
@@ -117,7 +117,7 @@ class Sample:
         self._with_repeats = [
             run
             for run in runs
-            if sum(step >= progress.FIRST_REPEAT for step in run.steps if step) > 1
+            if sum(step >= loop_score.FIRST_REPEAT for step in run.steps if step) > 1
         ]
 
     def alerts(self, weights: Weights) -> dict[int, list[tuple[Run, int]]]:
@@ -205,7 +205,7 @@ def main() -> None:
     options = parser.parse_args()
     runs = read_runs(options.folder)
     sample = Sample(runs)
-    curve = {at: sample.score(alerts) for at, alerts in sample.alerts(progress.WEIGHTS).items()}
+    curve = {at: sample.score(alerts) for at, alerts in sample.alerts(loop_score.WEIGHTS).items()}
     for at, score in curve.items():
         print(f"threshold {at}: {score}")
     validated = cross_validate(runs)

@@ -16,7 +16,7 @@ from conformance.expectations import Failure, Json, brief, expand, matches, requ
 from conformance.jam import Jam
 from conformance.relay import Relay
 from roundabout.v1 import event_pb2, record_pb2, service_pb2, state_pb2
-from roundabout_sidecar.core.flat import flatten, json_line, plain
+from roundabout_sidecar.records.json_codec import flatten, json_line, plain
 from tests.support.process import SidecarProcess
 
 _FOLDER = Path(__file__).with_name("scenarios")

@@ -7,10 +7,11 @@ import duckdb
 import pytest
 
 from roundabout.v1 import service_pb2
-from roundabout_sidecar.core.errors import SetupError
-from roundabout_sidecar.core.flat import flatten, json_line, unflatten
-from roundabout_sidecar.intake.formats import parquet, read_contents
-from tests.daemon.test_restore import eventful
+from roundabout_sidecar.errors import SetupError
+from roundabout_sidecar.records import parquet
+from roundabout_sidecar.records.json_codec import flatten, json_line, unflatten
+from roundabout_sidecar.sources.transcripts.files import read_contents
+from tests.engine.test_importing import eventful
 
 ARGUMENTS = '{"n": 123456789012345678901234567890, "x": 1.10, "s": "é\u2028\\u0000"}'
 

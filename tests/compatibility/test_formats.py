@@ -22,7 +22,7 @@ def stored(request):
 async def opened(stored, tmp_path):
     daemon = Daemon(tmp_path, POLICY)
     daemon.folder.database.write_bytes(stored("roundabout.db"))
-    daemon.clock.steady += LAST_SECONDS * 1_000_000
+    daemon.clock.monotonic += LAST_SECONDS * 1_000_000
     yield await daemon.start()
     await daemon.stop()
 

@@ -7,11 +7,11 @@ import msgspec
 import typer
 from prometheus_client.parser import text_string_to_metric_families
 
+from roundabout_sidecar.auth.keyring import Keyring
 from roundabout_sidecar.cli import main
-from roundabout_sidecar.core.flat import flat_keys
-from roundabout_sidecar.core.keyring import Keyring
 from roundabout_sidecar.core.policy import Policy, Web
 from roundabout_sidecar.metrics import Metrics
+from roundabout_sidecar.records.json_codec import flat_keys
 from roundabout_sidecar.web import server
 from tests.metrics.support import quiet_vitals
 
@@ -69,10 +69,10 @@ async def test_routes(daemon):
 
 
 def test_metrics_and_their_labels():
-    vitals = quiet_vitals(
+    stats = quiet_vitals(
         workers={"running": 1}, receipts={"stored": 1}, unforwarded=0, fleet_connected=True
     )
-    families = text_string_to_metric_families(Metrics(lambda: vitals).render().decode())
+    families = text_string_to_metric_families(Metrics(lambda: stats).render().decode())
     samples = (each for family in families for each in family.samples)
     names = (" ".join([each.name, *sorted(each.labels)]) for each in samples)
     check("metric", (name for name in names if name.startswith("roundabout_")))

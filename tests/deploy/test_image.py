@@ -18,7 +18,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.access.support import certificate
+from tests.auth.support import certificate
 from tests.deploy.manifests import (
     DEPLOY,
     NATIVE,

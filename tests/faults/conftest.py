@@ -4,7 +4,7 @@ import pytest
 
 from tests.faults.promises import broken_promises
 from tests.faults.trial import Trial
-from tests.operations.conftest import mount_data, unstarted  # noqa: F401
+from tests.server.conftest import mount_data, unstarted  # noqa: F401
 
 
 @pytest.fixture

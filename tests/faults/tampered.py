@@ -44,12 +44,12 @@ def resumes_one_record_late():
 
 
 def never_sends_a_command_again():
-    replace("core.inbox.pending", lambda _: lambda worker: [])
+    replace("core.control.inbox.pending", lambda _: lambda worker: [])
 
 
 def times_by_the_wall_clock():
     def by_wall(now):
-        return lambda clock: (moment := now(clock))._replace(steady=moment.wall)
+        return lambda clock: (moment := now(clock))._replace(monotonic=moment.wall)
 
     replace("engine.clock.SystemClock.now", by_wall)
 

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from roundabout_sidecar.cli.membership import Membership
-from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.errors import SetupError
+from roundabout_sidecar.server.fleet_settings import Membership
 from tests.fleet.probes import logged, metric, publish, trouble
 from tests.support.events import Sender
 from tests.support.process import SidecarProcess, eventually

@@ -2,7 +2,7 @@ import secrets
 
 import pytest
 
-from tests.access.support import certificate
+from tests.auth.support import certificate
 from tests.fleet.probes import logged, metric, publish, state, trouble
 from tests.support.events import Sender
 from tests.support.process import eventually

@@ -5,15 +5,15 @@ import json
 
 from roundabout.v1.record_pb2 import Record
 from roundabout.v1.state_pb2 import Worker
-from roundabout_sidecar.core.errors import Refused
-from roundabout_sidecar.intake import hooks
-from roundabout_sidecar.intake.envelopes import failure_in
-from roundabout_sidecar.intake.formats import Problem, read_contents
-from roundabout_sidecar.intake.formats.documents import DECODER
-from roundabout_sidecar.intake.formats.otlp import read_export
-from roundabout_sidecar.intake.formats.recording import FormatError
+from roundabout_sidecar.errors import Refused
+from roundabout_sidecar.intake.error_results import failure_in
 from roundabout_sidecar.intake.records import admit_record
-from roundabout_sidecar.intake.traces import WaitingRoom
+from roundabout_sidecar.sources.claude_code import hooks
+from roundabout_sidecar.sources.otlp.json_encoding import read_export
+from roundabout_sidecar.sources.otlp.span_buffer import WaitingRoom
+from roundabout_sidecar.sources.recording import FormatError
+from roundabout_sidecar.sources.transcripts.files import Problem, read_contents
+from roundabout_sidecar.sources.transcripts.json_reader import DECODER
 from tests.intake.helpers import INTAKE, call, event, kept_args_json, kept_text, strict_loads
 
 

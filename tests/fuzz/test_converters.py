@@ -5,8 +5,8 @@ from google.protobuf.message import DecodeError
 from hypothesis import strategies as st
 
 from roundabout.v1.service_pb2 import PublishRequest
-from roundabout_sidecar.intake import sprawl
-from roundabout_sidecar.intake.formats import Problem
+from roundabout_sidecar.intake import parse_limits
+from roundabout_sidecar.sources.transcripts.files import Problem
 from tests.fuzz import checks, samples
 from tests.fuzz.strategies import encoded, fuzz, reshaped, scratched, spoiled
 from tests.support.events import Sender
@@ -64,7 +64,7 @@ def test_counting_messages_fails_only_on_what_protobuf_cannot_read(data):
     # A small request is not counted at all.
     data = PublishRequest(events=[{"run_id": "r" * 2**20}]).SerializeToString() + data
     try:
-        sprawl.check_protobuf(data, PublishRequest.DESCRIPTOR)
+        parse_limits.check_protobuf(data, PublishRequest.DESCRIPTOR)
     except ValueError:
         with pytest.raises(DecodeError):
             PublishRequest.FromString(data)

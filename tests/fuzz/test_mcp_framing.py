@@ -7,8 +7,8 @@ import pytest
 from hypothesis import strategies as st
 
 import roundabout
-from roundabout_sidecar.cli.mcp_calls import Calls
-from roundabout_sidecar.cli.mcp_lines import Line, read_lines
+from roundabout_sidecar.wrappers.mcp.calls import Calls
+from roundabout_sidecar.wrappers.mcp.framing import Line, read_lines
 from tests.fuzz.strategies import encoded, fuzz, reshaped, scratched, spoiled, values
 
 PARAMS = {"name": "look", "arguments": {"q": 1}, "requestState": "s"}

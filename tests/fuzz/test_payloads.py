@@ -3,7 +3,7 @@ import json
 import pytest
 from hypothesis import strategies as st
 
-from roundabout_sidecar.intake.envelopes import failure_in
+from roundabout_sidecar.intake.error_results import failure_in
 from tests.fuzz import checks
 from tests.fuzz.strategies import fuzz, joined, spoiled, values
 from tests.intake import helpers

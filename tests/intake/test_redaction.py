@@ -6,7 +6,7 @@ import pytest
 from google.protobuf.descriptor import FieldDescriptor
 
 from roundabout.v1.event_pb2 import Event, Progress, Request
-from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.errors import SetupError
 from tests.intake.helpers import (
     INTAKE,
     MASK,

@@ -6,7 +6,7 @@ import pytest
 
 from roundabout.v1.event_pb2 import Event, Omitted
 from roundabout.v1.service_pb2 import CommandRequest, ReviseDocumentRequest
-from roundabout_sidecar.core.errors import INVALID, LIMIT, Refused
+from roundabout_sidecar.errors import INVALID, LIMIT, Refused
 from roundabout_sidecar.intake.ids import check_id, to_id
 from tests.intake.helpers import (
     INTAKE,

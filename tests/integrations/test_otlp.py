@@ -9,11 +9,11 @@ import grpc
 import pytest
 
 from roundabout.v1 import service_pb2 as pb
-from roundabout_sidecar.core.errors import UNAVAILABLE, Refused
 from roundabout_sidecar.core.policy import Web
-from roundabout_sidecar.engine.receiver import Receiver
-from roundabout_sidecar.intake.formats.spans import Span
-from roundabout_sidecar.intake.traces import QUIET_SECONDS, WaitingRoom
+from roundabout_sidecar.errors import UNAVAILABLE, Refused
+from roundabout_sidecar.sources.otlp.receiver import Receiver
+from roundabout_sidecar.sources.otlp.span_buffer import QUIET_SECONDS, WaitingRoom
+from roundabout_sidecar.sources.otlp.spans import Span
 from roundabout_sidecar.web import server
 
 pytest.importorskip("opentelemetry.exporter.otlp.proto.grpc")

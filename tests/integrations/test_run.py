@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from roundabout_sidecar.cli.run_activity import NOTE_BYTES, Sample
+from roundabout_sidecar.wrappers.process.activity import NOTE_BYTES, Sample
 from tests.cli.terminal import Terminal
 from tests.integrations.wrapped import shared_sidecar, wrapped
 from tests.support.process import ROUNDABOUT, eventually

@@ -1,6 +1,6 @@
 from prometheus_client.parser import text_string_to_metric_families
 
-from roundabout_sidecar.core.vitals import Vitals
+from roundabout_sidecar.engine.stats import EngineStats
 
 
 def samples(text):
@@ -17,4 +17,4 @@ def samples(text):
 def quiet_vitals(**changes):
     numbers = ("stuck", "streams", "monitors", "commit_failures", "database_bytes", "wal_bytes")
     quiet = {"workers": {}, "receipts": {}, "storage_ok": True, **dict.fromkeys(numbers, 0)}
-    return Vitals(**quiet | changes)
+    return EngineStats(**quiet | changes)

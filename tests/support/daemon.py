@@ -24,21 +24,21 @@ RARE_HEARTBEATS = "[sidecar]\nheartbeat_seconds = 100000\n"
 
 class ManualClock:
     def __init__(self):
-        self.steady = 1_800_000_000_000_000
+        self.monotonic = 1_800_000_000_000_000
         self.wall_offset = 0
         self._alarms = {}
         self._numbers = itertools.count()
 
     def now(self):
-        return Now(self.steady, self.steady + self.wall_offset)
+        return Now(self.monotonic, self.monotonic + self.wall_offset)
 
     def resume(self, skew):
         """It keeps its own time over restarts."""
 
-    def call_at(self, steady, callback):
-        if steady <= self.steady:
+    def call_at(self, monotonic, callback):
+        if monotonic <= self.monotonic:
             return asyncio.get_running_loop().call_soon(callback)
-        key = steady, next(self._numbers)
+        key = monotonic, next(self._numbers)
         self._alarms[key] = callback
         return SimpleNamespace(cancel=lambda: self._alarms.pop(key, None))
 
@@ -47,7 +47,7 @@ class ManualClock:
         key = min(self._alarms, default=None)
         if key is None or key[0] > limit:
             return False
-        self.steady = max(self.steady, key[0])
+        self.monotonic = max(self.monotonic, key[0])
         self._alarms.pop(key)()
         return True
 
@@ -75,7 +75,7 @@ class Daemon:
 
     async def restart(self, down_for=0):
         await self.stop()
-        self.clock.steady += round(down_for * 1e6)
+        self.clock.monotonic += round(down_for * 1e6)
         await self.start()
 
     async def settle(self):
@@ -83,11 +83,11 @@ class Daemon:
         await self.stub.Publish(pb.PublishRequest(acks=[pb.Ack(worker={"worker_id": "nobody"})]))
 
     async def advance(self, seconds):
-        limit = self.clock.steady + round(seconds * 1e6)
+        limit = self.clock.monotonic + round(seconds * 1e6)
         await self.settle()
         while self.clock.ring_next(limit):
             await self.settle()
-        self.clock.steady = limit
+        self.clock.monotonic = limit
 
     async def publish(self, *events, acks=()):
         return await self.stub.Publish(pb.PublishRequest(events=events, acks=acks))
@@ -204,7 +204,7 @@ class WorkStream(_Stream):
 
     async def drop(self):
         """Cut the connection, and wait for the sidecar to have noticed."""
-        streams = self._daemon.engine.switchboard.streams
+        streams = self._daemon.engine.stream_registry.streams
         before = len(streams)
         self.call.cancel()
         async with asyncio.timeout(PATIENCE):

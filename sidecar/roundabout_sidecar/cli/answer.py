@@ -11,8 +11,8 @@ from roundabout.v1.service_pb2_grpc import EventServiceStub
 from roundabout_sidecar.cli import options, wording
 from roundabout_sidecar.cli.client import connect, list_workers, send_command
 from roundabout_sidecar.cli.output import say, write_lines
-from roundabout_sidecar.core.flat import json_line, plain
-from roundabout_sidecar.core.previews import verdict_name
+from roundabout_sidecar.records.json_codec import json_line, plain
+from roundabout_sidecar.records.previews import verdict_name
 
 _PERMIT_WORDS = {
     "yes": VERDICT_GRANTED,

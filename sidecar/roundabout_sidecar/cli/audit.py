@@ -13,8 +13,8 @@ from roundabout_sidecar.cli.client import CALL_SECONDS, connect
 from roundabout_sidecar.cli.history import find_scope, read_records
 from roundabout_sidecar.cli.output import complain, say, write_lines
 from roundabout_sidecar.cli.tables import print_table
-from roundabout_sidecar.core.errors import SetupError
-from roundabout_sidecar.core.flat import Json, flatten, json_line
+from roundabout_sidecar.errors import SetupError
+from roundabout_sidecar.records.json_codec import Json, flatten, json_line
 
 _DECISIONS, _ACTIVITY = "decisions", "activity"
 # Every other type is a lifecycle change or a decision, so that no record falls between the two.

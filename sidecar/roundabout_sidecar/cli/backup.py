@@ -8,7 +8,7 @@ import typer
 from roundabout_sidecar.cli import options
 from roundabout_sidecar.cli.output import printable, say, write_lines
 from roundabout_sidecar.cli.serve import DEFAULT_DATA_DIR
-from roundabout_sidecar.core.flat import json_line
+from roundabout_sidecar.records.json_codec import json_line
 from roundabout_sidecar.store.backup import back_up
 from roundabout_sidecar.store.folder import DataFolder
 

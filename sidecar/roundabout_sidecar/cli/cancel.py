@@ -10,8 +10,8 @@ from roundabout.v1.service_pb2_grpc import EventServiceStub
 from roundabout_sidecar.cli import options, wording
 from roundabout_sidecar.cli.client import CALL_SECONDS, connect, send_command
 from roundabout_sidecar.cli.output import say, write_lines
-from roundabout_sidecar.core.errors import SetupError
-from roundabout_sidecar.core.flat import json_line, plain
+from roundabout_sidecar.errors import SetupError
+from roundabout_sidecar.records.json_codec import json_line, plain
 
 
 def cancel(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from roundabout.v1.record_pb2 import Record
-from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.errors import SetupError
 
 Role = Literal["call", "outcome", "selection", "model", "prompt", "worker", "spawn", "gone"]
 

@@ -13,7 +13,7 @@ from roundabout.v1 import service_pb2
 from roundabout.v1.service_pb2_grpc import EventServiceStub
 from roundabout.v1.state_pb2 import Run, Worker
 from roundabout_sidecar.cli.output import printable
-from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.errors import SetupError
 
 CALL_SECONDS = 30
 

@@ -7,8 +7,8 @@ import typer
 
 from roundabout_sidecar.cli import options
 from roundabout_sidecar.cli.output import printable, say, write_lines
-from roundabout_sidecar.core.errors import SetupError
-from roundabout_sidecar.core.flat import json_line
+from roundabout_sidecar.errors import SetupError
+from roundabout_sidecar.records.json_codec import json_line
 
 config = typer.Typer(no_args_is_help=True, help="Work with the policy file.")
 
@@ -20,7 +20,7 @@ def check(
 ) -> None:
     """Check a policy file as `serve` would read it. Needs no sidecar."""
     # Imported here so that --help does not load the whole daemon.
-    from roundabout_sidecar.cli.policy_file import read_policy
+    from roundabout_sidecar.server.policy_file import read_policy
 
     problem = None
     try:

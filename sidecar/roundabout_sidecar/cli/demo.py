@@ -25,7 +25,7 @@ from roundabout_sidecar.cli.client import connect
 from roundabout_sidecar.cli.demo_supervisor import Story, supervise
 from roundabout_sidecar.cli.demo_workers import HEALTHY, HUNG, LOOPING, RUN_ID
 from roundabout_sidecar.cli.output import say
-from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.errors import SetupError
 
 _STUCK_SECONDS = 4
 # For someone who is watching.

@@ -8,8 +8,8 @@ from roundabout.v1 import service_pb2
 from roundabout_sidecar.cli import options
 from roundabout_sidecar.cli.client import CALL_SECONDS, connect
 from roundabout_sidecar.cli.output import complain, say, write_lines
-from roundabout_sidecar.core.errors import SetupError
-from roundabout_sidecar.core.flat import json_line, plain
+from roundabout_sidecar.errors import SetupError
+from roundabout_sidecar.records.json_codec import json_line, plain
 
 
 def document(

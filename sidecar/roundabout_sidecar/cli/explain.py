@@ -15,7 +15,7 @@ from roundabout_sidecar.cli.client import connect, list_workers
 from roundabout_sidecar.cli.history import find_run, read_records
 from roundabout_sidecar.cli.output import say, write_lines
 from roundabout_sidecar.cli.story import tell
-from roundabout_sidecar.core.flat import Json, flatten, json_line, plain
+from roundabout_sidecar.records.json_codec import Json, flatten, json_line, plain
 
 
 def explain(

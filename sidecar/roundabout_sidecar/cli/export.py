@@ -16,9 +16,9 @@ from roundabout.v1.record_pb2 import Record
 from roundabout_sidecar.cli import options
 from roundabout_sidecar.cli.client import connect
 from roundabout_sidecar.cli.output import complain
-from roundabout_sidecar.core.errors import SetupError
-from roundabout_sidecar.core.flat import flatten, json_line
-from roundabout_sidecar.intake.formats import parquet
+from roundabout_sidecar.errors import SetupError
+from roundabout_sidecar.records import parquet
+from roundabout_sidecar.records.json_codec import flatten, json_line
 
 
 class Format(StrEnum):

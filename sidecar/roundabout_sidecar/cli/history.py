@@ -9,7 +9,7 @@ from roundabout.v1.record_pb2 import Record
 from roundabout.v1.service_pb2_grpc import EventServiceStub
 from roundabout.v1.state_pb2 import Run
 from roundabout_sidecar.cli.client import CALL_SECONDS
-from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.errors import SetupError
 
 _BAD_NAME = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.INVALID_ARGUMENT)
 

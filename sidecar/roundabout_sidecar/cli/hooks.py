@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from roundabout_sidecar.cli.addresses import Address
 from roundabout_sidecar.cli.output import say
+from roundabout_sidecar.server.addresses import Address
 
 # SessionStart cannot use HTTP. Whichever hook comes first opens the run.
 _EVENTS = (

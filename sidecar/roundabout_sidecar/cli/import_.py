@@ -15,8 +15,8 @@ from roundabout_sidecar.cli.client import connect, require_sidecar
 from roundabout_sidecar.cli.output import complain, say, write_lines
 from roundabout_sidecar.cli.publisher import Publisher
 from roundabout_sidecar.cli.wording import count
-from roundabout_sidecar.core.flat import json_line
-from roundabout_sidecar.intake.formats import Problem, Recording, read_contents
+from roundabout_sidecar.records.json_codec import json_line
+from roundabout_sidecar.sources.transcripts.files import Problem, Recording, read_contents
 
 _SUMMARY_KEYS = ("runs", "calls", "stored", "duplicate", "rejected", "unreadable")
 

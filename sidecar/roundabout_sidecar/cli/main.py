@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from roundabout_sidecar.cli.output import complain
-from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.errors import SetupError
 
 # Each verb is the function or group of its name in the module of its name, in help's order.
 _VERBS = {

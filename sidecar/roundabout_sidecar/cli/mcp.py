@@ -12,28 +12,28 @@ from typing import Annotated, Any
 import typer
 
 import roundabout
-from roundabout_sidecar.cli import wrapping
-from roundabout_sidecar.cli.mcp_calls import Calls
-from roundabout_sidecar.cli.mcp_lines import Line, read_lines
-from roundabout_sidecar.cli.process_group import ProcessGroup, in_background, write_all
+from roundabout_sidecar.wrappers import worker_process
+from roundabout_sidecar.wrappers.mcp.calls import Calls
+from roundabout_sidecar.wrappers.mcp.framing import Line, read_lines
+from roundabout_sidecar.wrappers.process.group import ProcessGroup, in_background, write_all
 
 _POLL_SECONDS = 0.02
 _QUIET_SECONDS = 1
 
 
-@wrapping.takes_job
+@worker_process.takes_job
 def mcp(
-    job: wrapping.Job,
+    job: worker_process.Job,
     grants: Annotated[
         list[str] | None,
         typer.Option("--grant", help="Allow only this tool or grant set. May be repeated."),
     ] = None,
     max_calls: Annotated[int | None, typer.Option(min=0, help="The budget of tool calls.")] = None,
-    grace: wrapping.Grace = 1.5,
+    grace: worker_process.Grace = 1.5,
 ) -> None:
     """Record and guard the tool calls of a stdio MCP server: roundabout mcp -- SERVER."""
     worker = job.new_worker(grants, max_calls)
-    wrapping.become(
+    worker_process.become(
         worker,
         lambda: _Proxy(worker, job.command, job.seconds, grace, max_calls).serve(),
         quiet=False,
@@ -85,7 +85,7 @@ class _Proxy:
         self._grace = grace
         self._ended = False
         (stdin, requests), (self._responses, stdout) = os.pipe(), os.pipe()
-        environment = wrapping.environment_under(worker)
+        environment = worker_process.environment_under(worker)
         self._server = ProcessGroup(server, environment, {0: stdin, 1: stdout}, grace)
         os.close(stdin)
         os.close(stdout)
@@ -134,20 +134,20 @@ class _Proxy:
         asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     async def _cancel(self) -> None:
-        await self._calls.refuse_all(wrapping.cancel_reason(self._worker) or "cancelled")
+        await self._calls.refuse_all(worker_process.cancel_reason(self._worker) or "cancelled")
         self._end(lambda: self._worker.fail("cancelled"))
 
     async def _expire(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
         await self._calls.refuse_all(f"its deadline of {seconds:g} s has passed")
-        await asyncio.sleep(wrapping.VERDICT_SECONDS)
-        self._end(lambda: wrapping.report_timeout(self._worker, seconds))
+        await asyncio.sleep(worker_process.VERDICT_SECONDS)
+        self._end(lambda: worker_process.report_timeout(self._worker, seconds))
 
     async def _finish(self, status: int) -> None:
         await self._calls.close("the server exited")
         # SIGTERM and SIGKILL are steps of an ordinary shutdown.
         shut_down = self._server.stopped and -status in (signal.SIGTERM, signal.SIGKILL)
-        self._end(lambda: wrapping.report_status(self._worker, 0 if shut_down else status))
+        self._end(lambda: worker_process.report_status(self._worker, 0 if shut_down else status))
 
     def _end(self, report: Callable[[], object]) -> None:
         if not self._ended:

@@ -12,7 +12,7 @@ from roundabout.v1.event_pb2 import Event
 from roundabout.v1.record_pb2 import Record
 from roundabout.v1.service_pb2_grpc import EventServiceStub
 from roundabout_sidecar.cli.client import CALL_SECONDS, is_outage
-from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.errors import SetupError
 
 _BATCH_EVENTS = 500
 _BATCH_BYTES = 1 << 20

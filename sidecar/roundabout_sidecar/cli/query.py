@@ -15,8 +15,8 @@ from roundabout_sidecar.cli import options
 from roundabout_sidecar.cli.output import complain, printable, say, write_lines
 from roundabout_sidecar.cli.serve import DEFAULT_DATA_DIR
 from roundabout_sidecar.cli.tables import print_table
-from roundabout_sidecar.core.errors import SetupError, needs_extra
-from roundabout_sidecar.core.flat import json_line
+from roundabout_sidecar.errors import SetupError, needs_extra
+from roundabout_sidecar.records.json_codec import json_line
 from roundabout_sidecar.sql.batches import Scope, Source
 from roundabout_sidecar.sql.reports import REPORTS
 from roundabout_sidecar.sql.views import VIEWS, need_of

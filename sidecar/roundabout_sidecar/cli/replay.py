@@ -10,11 +10,11 @@ import typer
 
 from roundabout_sidecar.cli import options
 from roundabout_sidecar.cli.output import complain, say, write_lines
-from roundabout_sidecar.cli.policy_file import read_policy
 from roundabout_sidecar.cli.wording import count
-from roundabout_sidecar.core.flat import json_line
 from roundabout_sidecar.engine.replay import Replayed, Replayer
-from roundabout_sidecar.intake.formats import Problem, Recording, read_recordings
+from roundabout_sidecar.records.json_codec import json_line
+from roundabout_sidecar.server.policy_file import read_policy
+from roundabout_sidecar.sources.transcripts.files import Problem, Recording, read_recordings
 
 
 def replay(

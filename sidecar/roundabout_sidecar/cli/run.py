@@ -6,10 +6,10 @@ import threading
 import time
 
 import roundabout
-from roundabout_sidecar.cli import wrapping
 from roundabout_sidecar.cli.output import printable
-from roundabout_sidecar.cli.process_group import ProcessGroup, in_background, write_all
-from roundabout_sidecar.cli.run_streams import Streams
+from roundabout_sidecar.wrappers import worker_process
+from roundabout_sidecar.wrappers.process.group import ProcessGroup, in_background, write_all
+from roundabout_sidecar.wrappers.process.streams import Streams
 
 _BRISK_NOTES = 60
 _BRISK_SECONDS = 1
@@ -18,11 +18,13 @@ _STEADY_SECONDS = 10
 _DRAIN_SECONDS = 2
 
 
-@wrapping.takes_job
-def run(job: wrapping.Job, grace: wrapping.Grace = 5) -> None:
+@worker_process.takes_job
+def run(job: worker_process.Job, grace: worker_process.Grace = 5) -> None:
     """Run any command as a worker: roundabout run -- make test."""
     worker = job.new_worker()
-    wrapping.become(worker, lambda: _supervise(worker, job.command, job.seconds, grace), quiet=True)
+    worker_process.become(
+        worker, lambda: _supervise(worker, job.command, job.seconds, grace), quiet=True
+    )
 
 
 class _Notes:
@@ -51,7 +53,7 @@ def _supervise(
     worker: roundabout.Worker, command: list[str], timeout: float | None, grace: float
 ) -> int:
     streams = Streams()
-    environment = wrapping.environment_under(worker)
+    environment = worker_process.environment_under(worker)
     group = ProcessGroup(
         command, environment, streams.for_command, grace, streams.controlling_terminal
     )
@@ -70,13 +72,13 @@ def _supervise(
         streams.drain(_DRAIN_SECONDS if group.stopped else math.inf)
     notes.send()
     if not group.stopped:
-        wrapping.report_status(worker, status)
-    elif cancelled.wait(wrapping.VERDICT_SECONDS):
-        _say_why_stopped(wrapping.cancel_reason(worker))
-        wrapping.report_status(worker, status)
+        worker_process.report_status(worker, status)
+    elif cancelled.wait(worker_process.VERDICT_SECONDS):
+        _say_why_stopped(worker_process.cancel_reason(worker))
+        worker_process.report_status(worker, status)
     else:
-        _say_why_stopped(wrapping.overdue(timeout))
-        wrapping.report_timeout(worker, timeout)
+        _say_why_stopped(worker_process.overdue(timeout))
+        worker_process.report_timeout(worker, timeout)
     return status
 
 

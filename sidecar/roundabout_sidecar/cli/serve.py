@@ -83,11 +83,11 @@ def serve(
 ) -> None:
     """Run the sidecar."""
     # Imported here so that --help does not load the whole daemon.
-    from roundabout_sidecar.cli import daemon
-    from roundabout_sidecar.cli.addresses import Address
-    from roundabout_sidecar.cli.membership import Membership
-    from roundabout_sidecar.cli.tls import Tls
-    from roundabout_sidecar.cli.token_file import TOKENS_VARIABLE, TokenFile
+    from roundabout_sidecar.server import daemon
+    from roundabout_sidecar.server.addresses import Address
+    from roundabout_sidecar.server.fleet_settings import Membership
+    from roundabout_sidecar.server.tls import Tls
+    from roundabout_sidecar.server.token_file import TOKENS_VARIABLE, TokenFile
 
     token_file = TokenFile(tokens_file, os.environ.get(TOKENS_VARIABLE, ""))
     unguarded = not token_file.keyring.required

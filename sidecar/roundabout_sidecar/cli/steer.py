@@ -8,7 +8,7 @@ from roundabout.v1 import record_pb2, service_pb2
 from roundabout_sidecar.cli import options, wording
 from roundabout_sidecar.cli.client import connect, send_command
 from roundabout_sidecar.cli.output import say, write_lines
-from roundabout_sidecar.core.flat import json_line, plain
+from roundabout_sidecar.records.json_codec import json_line, plain
 
 
 def steer(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from roundabout.v1.record_pb2 import Record
 from roundabout.v1.state_pb2 import Run, Worker
 from roundabout_sidecar.cli.causes import is_call
-from roundabout_sidecar.core.previews import preview
+from roundabout_sidecar.records.previews import preview
 
 _NO_STEP = "(no step)"
 _NOT_KEPT = "(detail not kept)"

@@ -18,7 +18,7 @@ from roundabout_sidecar.cli import options
 from roundabout_sidecar.cli.client import connect, require_sidecar
 from roundabout_sidecar.cli.top_board import Board, following
 from roundabout_sidecar.cli.top_screen import Screen
-from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.errors import SetupError
 
 _TICK_SECONDS = 0.2
 _KEYBOARD = 0

@@ -8,8 +8,8 @@ from roundabout import Outcome, Refused, supervise
 from roundabout_sidecar.cli import options
 from roundabout_sidecar.cli.client import connect, require_sidecar
 from roundabout_sidecar.cli.output import say, write_lines
-from roundabout_sidecar.core.errors import SetupError
-from roundabout_sidecar.core.flat import Json, json_line
+from roundabout_sidecar.errors import SetupError
+from roundabout_sidecar.records.json_codec import Json, json_line
 
 # Of several outcomes, the first listed here sets the status. 124 is what timeout(1) exits with.
 _EXIT_STATUSES = {

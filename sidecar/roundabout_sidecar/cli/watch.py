@@ -13,7 +13,7 @@ from roundabout.v1.service_pb2_grpc import EventServiceStub
 from roundabout_sidecar.cli import options, wording
 from roundabout_sidecar.cli.client import connect, is_outage, require_sidecar
 from roundabout_sidecar.cli.output import complain, say, write_lines
-from roundabout_sidecar.core.flat import flatten, json_line, plain
+from roundabout_sidecar.records.json_codec import flatten, json_line, plain
 
 _RECONNECT_SECONDS = 0.2
 _PAYLOADS = ("args", "result", "partial_result", "value", "error", "text", "prompt", "reply")

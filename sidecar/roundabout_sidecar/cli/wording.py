@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Protocol
 
 from roundabout.v1 import record_pb2, state_pb2
-from roundabout_sidecar.core.previews import dollars, preview
+from roundabout_sidecar.records.previews import dollars, preview
 
 
 class _Priced(Protocol):

@@ -9,7 +9,7 @@ import msgspec
 from roundabout.v1 import event_pb2, record_pb2
 
 
-class Tone(enum.IntEnum):
+class ResultClass(enum.IntEnum):
     """What kind of answer a call got."""
 
     # Short, and quite possibly just an acknowledgement.
@@ -42,4 +42,4 @@ class Admitted(msgspec.Struct, gc=False):
     preview: str = ""
     redactions: dict[str, int] | None = None
     cuts: Sequence[record_pb2.Cut] | None = None
-    tone: Tone = Tone.PLAIN
+    result_class: ResultClass = ResultClass.PLAIN

@@ -51,7 +51,7 @@ class Changes:
     deliveries: list[tuple[Worker, Entry]] = field(default_factory=list)
 
     # Sent, not stored. The number is the stream's.
-    relinked: dict[Worker, None] = field(default_factory=dict)
+    moved: dict[Worker, None] = field(default_factory=dict)
     commands: list[tuple[int, record_pb2.Command]] = field(default_factory=list)
     terms: list[tuple[int, state_pb2.Terms]] = field(default_factory=list)
 

@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 
 from roundabout.v1 import event_pb2, service_pb2
 from roundabout.v1.service_pb2 import Receipt
-from roundabout_sidecar.core import activity, documents, endings, links, requests, starts, terms
 from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.changes import Entry
-from roundabout_sidecar.core.errors import Refused
+from roundabout_sidecar.core.control import requests, terms
+from roundabout_sidecar.core.lifecycle import activity, documents, endings, presence, starts
 from roundabout_sidecar.core.tree import Identity, Worker
 from roundabout_sidecar.core.world import World
+from roundabout_sidecar.errors import Refused
 
 STORED = service_pb2.RECEIPT_STATUS_STORED
 DUPLICATE = service_pb2.RECEIPT_STATUS_DUPLICATE
@@ -48,7 +49,7 @@ def rejection(refused: Refused) -> Receipt:
     return Receipt(status=REJECTED, refusal=refused.to_proto())
 
 
-def apply(world: World, admitted: Admitted, link: int = 0) -> Receipt | int:
+def apply(world: World, admitted: Admitted, stream_id: int = 0) -> Receipt | int:
     """Apply one event, heard on the stream numbered `link` or on none.
 
     Most are stored with no more to be said. For those it returns the position, which costs less.
@@ -58,10 +59,10 @@ def apply(world: World, admitted: Admitted, link: int = 0) -> Receipt | int:
     state = worker.state
     repeated = bool(key) and (event_key(key), state.key) in world.keys
     # An attempt that was at home on another node begins anew here.
-    other_attempt = bool(attempt) and (attempt != state.attempt or state.foreign)
+    other_attempt = bool(attempt) and (attempt != state.attempt or state.remote)
     if state.attempt and not attempt:
         # A helper process is reporting; the worker stays with the stream of its own attempt.
-        link = 0
+        stream_id = 0
 
     if other_attempt and attempt in state.past_attempts:
         repeated = repeated or 0 < seq <= state.past_attempts[attempt]
@@ -69,7 +70,7 @@ def apply(world: World, admitted: Admitted, link: int = 0) -> Receipt | int:
         return Receipt(status=DUPLICATE if repeated else SUPERSEDED, terms=stop)
     if repeated or (not other_attempt and 0 < seq <= state.seq):
         if not other_attempt:
-            links.attach(world, worker, link)
+            presence.attach(world, worker, stream_id)
         return _with_terms(Receipt(status=DUPLICATE), world, worker, admitted)
 
     try:
@@ -78,23 +79,23 @@ def apply(world: World, admitted: Admitted, link: int = 0) -> Receipt | int:
             if not anew:
                 starts.revive(world, worker)
             entry = starts.start(world, worker, admitted, new_attempt=anew)
-            links.attach(world, worker, link)
+            presence.attach(world, worker, stream_id)
         else:
             if other_attempt or not state.attempts:
                 starts.start_unannounced(world, worker, admitted)
             elif state.ending and detail not in ("result", "failed"):
                 starts.revive(world, worker)
-            if link > worker.link:
-                links.attach(world, worker, link)
+            if stream_id > worker.stream_id:
+                presence.attach(world, worker, stream_id)
             if state.idle:
                 state.idle = False
-                worker.lost_from = world.now.steady
+                worker.lost_from = world.now.monotonic
                 requests.restart_stuck_clocks(world, state, every_call=True)
             entry = _HANDLERS[detail](world, worker, admitted)
     except Refused as refused:
         return rejection(refused)
 
-    state.active = world.now.steady
+    state.active = world.now.monotonic
     if seq:
         state.seq = seq
     if key:
@@ -120,28 +121,30 @@ def resume(
     attempt: str,
     standing: Sequence[Admitted],
     earlier: event_pb2.Omitted,
-    link: int,
+    stream_id: int,
 ) -> None:
     """Take up a worker that a new stream says it carries."""
     worker = world.worker(identity)
     state = worker.state
     if attempt in state.past_attempts:
-        world.changes.terms.append((link, terms.superseded(worker, attempt)))
+        world.changes.terms.append((stream_id, terms.superseded(worker, attempt)))
         return
-    if attempt == state.attempt and not state.foreign:
+    if attempt == state.attempt and not state.remote:
         starts.revive(world, worker)
-        worker.calm_until = world.now.steady + min(_CATCH_UP, links.silence_allowed(world.policy))
+        worker.grace_until = world.now.monotonic + min(
+            _CATCH_UP, presence.silence_allowed(world.policy)
+        )
     elif standing:
         # This log has never heard of the attempt, so rebuild it from what still stands.
         first, *rest = standing
-        receipt = apply(world, first, link)
+        receipt = apply(world, first, stream_id)
         if isinstance(receipt, Receipt) and receipt.status == REJECTED:
             return
         if earlier.ByteSize():
             event = event_pb2.Event(attempt=attempt, progress=event_pb2.Progress(omitted=earlier))
-            apply(world, Admitted(event, identity, "omitted", earlier, attempt), link)
+            apply(world, Admitted(event, identity, "omitted", earlier, attempt), stream_id)
         for admitted in rest:
-            apply(world, admitted, link)
+            apply(world, admitted, stream_id)
     if attempt == state.attempt:
-        links.attach(world, worker, link)
+        presence.attach(world, worker, stream_id)
         terms.push(world, worker)

@@ -2,15 +2,17 @@
 
 from roundabout.v1 import record_pb2
 from roundabout.v1.service_pb2 import Receipt
-from roundabout_sidecar.core import documents, endings, events, runs, spend, starts, terms
+from roundabout_sidecar.core import events
 from roundabout_sidecar.core.changes import Entry
-from roundabout_sidecar.core.errors import INVALID, Refused
+from roundabout_sidecar.core.control import spend, terms
+from roundabout_sidecar.core.lifecycle import documents, endings, runs, starts
 from roundabout_sidecar.core.policy import Policy
-from roundabout_sidecar.core.previews import preview
-from roundabout_sidecar.core.selection import worker_selection
 from roundabout_sidecar.core.state import Call, Ending, Totals
 from roundabout_sidecar.core.tree import Run, Worker
 from roundabout_sidecar.core.world import World
+from roundabout_sidecar.errors import INVALID, Refused
+from roundabout_sidecar.records.previews import preview
+from roundabout_sidecar.records.selection import worker_selection
 
 # Costs stay as they were recorded, whatever today's prices are.
 _NO_PRICES = Policy()
@@ -83,7 +85,7 @@ def _foreign(world: World, run: Run, worker_id: str) -> Worker | None:
     if not worker_id:
         return None
     worker = world.worker((run.state.owner, run.state.id, worker_id))
-    if worker.state.known and not worker.state.foreign:
+    if worker.state.known and not worker.state.remote:
         raise Refused(INVALID, f"this sidecar has a worker {worker} of its own", "worker_id")
     return worker
 
@@ -94,18 +96,18 @@ def _set_live(world: World, worker: Worker, record: record_pb2.Record) -> None:
         state.started, state.started_at = _steady(world, record), record.time_us
     if not state.live:
         endings.count_live(world, worker, +1)
-    state.ending, state.foreign = None, True
+    state.ending, state.remote = None, True
 
 
 def _steady(world: World, record: record_pb2.Record) -> int:
-    return world.now.steady - world.now.wall + record.received_at_us
+    return world.now.monotonic - world.now.wall + record.received_at_us
 
 
 def project_life(
     world: World, worker: Worker, relative: Worker | None, record: record_pb2.Record
 ) -> None:
     state, progress = worker.state, record.event.progress
-    state.active, state.idle = world.now.steady, record.type == "worker_idle"
+    state.active, state.idle = world.now.monotonic, record.type == "worker_idle"
     # An export may begin part-way through a worker's life.
     if record.type in ("worker_started", "worker_revived") or not state.known:
         _set_live(world, worker, record)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, get_args, get_type_hints
 import msgspec
 from msgspec import Meta, field
 
-from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.errors import SetupError
 
 # The upper bounds also keep out inf and nan, and keep microseconds and micro-USD within 64 bits.
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]

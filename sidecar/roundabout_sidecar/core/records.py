@@ -1,11 +1,11 @@
 """An admitted event as a record."""
 
 from roundabout.v1.record_pb2 import Record
-from roundabout_sidecar.core import splice
 from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import WORKER, World
+from roundabout_sidecar.records import framing
 
 _EVENT_FIELD = Record.EVENT_FIELD_NUMBER
 
@@ -33,8 +33,10 @@ def record_event(
     event.owner = event.run_id = event.worker_id = ""
     event.time_us = 0
     said = event.SerializeToString()
-    opening = splice.opening(_EVENT_FIELD, len(said))
-    entry.body = b"".join((worker.stamp or _stamp(worker), head.SerializeToString(), opening, said))
+    opening = framing.opening(_EVENT_FIELD, len(said))
+    entry.body = b"".join(
+        (worker.encoded_header or _encode_header(worker), head.SerializeToString(), opening, said)
+    )
 
     world.touch(worker)
     if worker.ancestors:
@@ -42,9 +44,9 @@ def record_event(
     return entry
 
 
-def _stamp(worker: Worker) -> bytes:
+def _encode_header(worker: Worker) -> bytes:
     owner, run_id, worker_id = worker.identity
-    worker.stamp = Record(
+    worker.encoded_header = Record(
         owner=owner, run_id=run_id, worker_id=worker_id, ancestors=worker.ancestor_ids, actor=WORKER
     ).SerializeToString()
-    return worker.stamp
+    return worker.encoded_header

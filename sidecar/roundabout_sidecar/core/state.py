@@ -20,7 +20,7 @@ MAX_OPEN_CALLS = 256
 class Now(NamedTuple):
     """Microseconds. The steady clock never jumps, and across a restart counts the time down."""
 
-    steady: int
+    monotonic: int
     wall: int
 
 
@@ -90,7 +90,7 @@ class Call(Stored):
     polling: bool = False
 
 
-class Meter(Stored):
+class LoopState(Stored):
     """The loop detector's memory. See `progress`."""
 
     # Eight bytes for each of the last calls: a hash of the call, then one of its result.
@@ -108,7 +108,7 @@ class Meter(Stored):
     polls: dict[str, tuple[int, int]] = {}
 
 
-class Hold(Stored):
+class Reservation(Stored):
     """What a permit has reserved."""
 
     request_id: str = ""
@@ -119,7 +119,7 @@ class Hold(Stored):
     calls: int = 0
 
 
-class Request(Stored):
+class Request(Stored, rename={"reservation": "hold"}):
     kind: str
     position: int
     text: str
@@ -132,7 +132,7 @@ class Request(Stored):
     approval: int = 0
     call_id: str = ""
     fingerprint: int = 0
-    hold: Hold | None = None
+    reservation: Reservation | None = None
 
 
 class Alert(Stored):
@@ -174,7 +174,9 @@ class Ending(Stored):
     inferred: bool = False
 
 
-class WorkerState(Stored):
+class WorkerState(
+    Stored, rename={"remote": "foreign", "reservations": "holds", "loop_state": "meter"}
+):
     key: int
     owner: str
     run_id: str
@@ -201,7 +203,7 @@ class WorkerState(Stored):
     past_attempts: dict[str, int] = {}
     streamed: bool = False
     # Its records come from another log, so it is not this sidecar's to judge.
-    foreign: bool = False
+    remote: bool = False
     # In a fleet, the log id of the node that a foreign attempt reports to; and when the current
     # attempt reached its home, wherever that is.
     home: str = ""
@@ -230,14 +232,14 @@ class WorkerState(Stored):
 
     calls: dict[str, Call] = {}
     untracked_calls: int = 0
-    holds: dict[str, Hold] = {}
+    reservations: dict[str, Reservation] = {}
     requests: dict[str, Request] = {}
     # The verdicts of the last few requests, to tell a late answerer what happened.
     settled: dict[str, int] = {}
     alerts: dict[str, Alert] = {}
     inbox: dict[str, Command] = {}
     cancel: Command | None = None
-    meter: Meter = msgspec.field(default_factory=Meter)
+    loop_state: LoopState = msgspec.field(default_factory=LoopState)
     totals: Totals = msgspec.field(default_factory=Totals)
     subtree: Totals = msgspec.field(default_factory=Totals)
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from roundabout.v1 import record_pb2
 from roundabout_sidecar.core.policy import Rules
-from roundabout_sidecar.core.selection import worker_selection
 from roundabout_sidecar.core.state import OwnerState, RunState, WorkerState
+from roundabout_sidecar.records.selection import worker_selection
 
 Identity = tuple[str, str, str]
 """Owner, run id and worker id."""
@@ -39,17 +39,17 @@ class Worker:
     __slots__ = (
         "ancestor_ids",
         "ancestors",
-        "calm_until",
         "children",
+        "encoded_header",
+        "grace_until",
         "grants",
         "identity",
-        "link",
         "lost_from",
         "rules",
         "run",
         "selection",
-        "stamp",
         "state",
+        "stream_id",
         "wake",
     )
 
@@ -64,13 +64,13 @@ class Worker:
         self.ancestor_ids: tuple[str, ...] = ()
         self.children: dict[str, Worker] = {}
         # The fields that are the same in the records of all its events, serialised when needed.
-        self.stamp = b""
+        self.encoded_header = b""
         self.grants: frozenset[str] | None = None
         # The number of the stream that carries it, or 0; and when being without one makes it lost.
-        self.link = 0
+        self.stream_id = 0
         self.lost_from = NEVER
         # A worker that is catching up after an outage is not judged by its silence.
-        self.calm_until = 0
+        self.grace_until = 0
         self.wake = NEVER
 
     def __str__(self) -> str:
@@ -93,7 +93,7 @@ class Worker:
         parent.children[self.state.id] = self
         self.ancestors = (parent, *parent.ancestors)
         self.ancestor_ids = (parent.state.id, *parent.ancestor_ids)
-        self.stamp = b""
+        self.encoded_header = b""
         for child in list(self.children.values()):
             child.hang_from(self)
 

@@ -18,7 +18,7 @@ def worker_view(state: WorkerState, now: Now) -> state_pb2.Worker:
         state=state_pb2.WorkerState.Value(f"WORKER_STATE_{state.status.upper()}"),
         attempts=state.attempts,
         started_at_us=state.started_at,
-        elapsed_us=max(0, (state.ending.ended if state.ending else now.steady) - state.started),
+        elapsed_us=max(0, (state.ending.ended if state.ending else now.monotonic) - state.started),
         open_requests=[request_view(*item, now) for item in state.requests.items()],
         alerts=map(alert_view, state.alerts.values()),
         commands=[command_view(each) for each in (state.cancel, *state.inbox.values()) if each],
@@ -29,7 +29,7 @@ def worker_view(state: WorkerState, now: Now) -> state_pb2.Worker:
         fraction=state.fraction,
     )
     for call_id, call in state.calls.items():
-        age = max(0, now.steady - call.opened)
+        age = max(0, now.monotonic - call.opened)
         view.open_calls.add(
             call_id=call_id, tool=call.tool, model=call.model, preview=call.preview, age_us=age
         )
@@ -89,5 +89,5 @@ def request_view(request_id: str, request: Request, now: Now) -> record_pb2.Open
         tool=request.tool,
         approval=event_pb2.Approval.ValueType(request.approval),
         asked_at_us=request.asked_at,
-        expires_at_us=now.wall + request.expires - now.steady,
+        expires_at_us=now.wall + request.expires - now.monotonic,
     )

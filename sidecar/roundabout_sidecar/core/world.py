@@ -28,7 +28,7 @@ class World:
         self.workers: dict[Identity, Worker] = {}
         self.live_workers = 0
         # While the sidecar is turning events away, silence says nothing about a worker.
-        self.calm_until = 0
+        self.grace_until = 0
         self.changes = Changes()
         self.unreviewed: dict[Worker, None] = {}
         # Loaded for one commit and dropped after it.
@@ -192,9 +192,9 @@ class World:
     def forget_finished(self, changes: Changes) -> None:
         """Once the changes are stored, drop from memory what no live worker needs."""
         runs = dict.fromkeys(self._new_runs)
-        for candidate in (*changes.workers, *changes.relinked, *self._newcomers):
+        for candidate in (*changes.workers, *changes.moved, *self._newcomers):
             worker: Worker | None = candidate
-            while worker and not (worker.state.live or worker.children or worker.link):
+            while worker and not (worker.state.live or worker.children or worker.stream_id):
                 if self.workers.pop(worker.identity, None) is None:
                     break
                 del worker.run.workers[worker.state.id]
@@ -228,7 +228,7 @@ class World:
         return self._timers[0][0] if self._timers else NEVER
 
     def due(self) -> Iterator[Worker]:
-        while self.next_wake <= self.now.steady:
+        while self.next_wake <= self.now.monotonic:
             when, identity = heapq.heappop(self._timers)
             worker = self.workers.get(identity)
             if worker and worker.wake == when:

@@ -15,7 +15,7 @@ class Alarm(Protocol):
 class Clock(Protocol):
     def now(self) -> Now: ...
 
-    def call_at(self, steady: int, callback: Callable[[], None]) -> Alarm: ...
+    def call_at(self, monotonic: int, callback: Callable[[], None]) -> Alarm: ...
 
     def resume(self, skew: int) -> None:
         """Carry on a stored steady clock, which was this far ahead of the wall clock."""
@@ -31,5 +31,7 @@ class SystemClock:
     def now(self) -> Now:
         return Now((time.monotonic_ns() + self._offset) // 1000, time.time_ns() // 1000)
 
-    def call_at(self, steady: int, callback: Callable[[], None]) -> Alarm:
-        return asyncio.get_running_loop().call_later((steady - self.now().steady) / 1e6, callback)
+    def call_at(self, monotonic: int, callback: Callable[[], None]) -> Alarm:
+        return asyncio.get_running_loop().call_later(
+            (monotonic - self.now().monotonic) / 1e6, callback
+        )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from roundabout_sidecar.core.errors import INVALID, Refused
+from roundabout_sidecar.errors import INVALID, Refused
 
 START = "start"
 

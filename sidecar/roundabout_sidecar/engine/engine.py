@@ -9,30 +9,32 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import TypeVar
 
 from roundabout.v1 import service_pb2
-from roundabout_sidecar.core import budgets, commands, documents, inbox, terms
-from roundabout_sidecar.core.access import Caller
+from roundabout_sidecar.auth.permissions import Caller
 from roundabout_sidecar.core.changes import Changes, Entry
-from roundabout_sidecar.core.errors import INVALID, Refused
+from roundabout_sidecar.core.control import commands, inbox, terms
+from roundabout_sidecar.core.detectors import budget
+from roundabout_sidecar.core.lifecycle import documents
 from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.core.state import LIVE_STATES
 from roundabout_sidecar.core.tree import NEVER, Identity
-from roundabout_sidecar.core.vitals import Vitals
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.engine import lookup
 from roundabout_sidecar.engine.clock import Clock
-from roundabout_sidecar.engine.exchange import Exchange
+from roundabout_sidecar.engine.importing import restore
 from roundabout_sidecar.engine.indexing import Indexing
 from roundabout_sidecar.engine.ingest import Ingest, Source
-from roundabout_sidecar.engine.jobs import Job, Needs
-from roundabout_sidecar.engine.monitor import Monitors
+from roundabout_sidecar.engine.jobs import Mutation, ReadSet
 from roundabout_sidecar.engine.reads import Reads
-from roundabout_sidecar.engine.restore import restore
+from roundabout_sidecar.engine.replication import Exchange
 from roundabout_sidecar.engine.retention import Retention
 from roundabout_sidecar.engine.runs import Runs
 from roundabout_sidecar.engine.search import Search
-from roundabout_sidecar.engine.stream import acks_job
-from roundabout_sidecar.engine.switchboard import Switchboard
+from roundabout_sidecar.engine.stats import EngineStats
+from roundabout_sidecar.engine.streams.monitor import Monitors
+from roundabout_sidecar.engine.streams.registry import StreamRegistry
+from roundabout_sidecar.engine.streams.work import acks_job
 from roundabout_sidecar.engine.writer import Writer
+from roundabout_sidecar.errors import INVALID, Refused
 from roundabout_sidecar.intake.remote import Settings
 from roundabout_sidecar.store import records
 from roundabout_sidecar.store.folder import DataFolder
@@ -88,7 +90,7 @@ class Engine:
         writer.key_id = self._ingest.intake.key_id
         self.reads = Reads(readers, clock)
         self.runs = Runs(writer, self._ingest, self.reads, clock)
-        self.switchboard = Switchboard(writer, self._ingest, clock)
+        self.stream_registry = StreamRegistry(writer, self._ingest, clock)
         self.monitors = Monitors(writer, self.reads, clock)
         self.exchange = Exchange(writer, readers, self.monitors)
         self.indexing = Indexing(writer, folder, readers)
@@ -142,7 +144,7 @@ class Engine:
         if workers:
             # The receipts must go back even if this fails; the commands come with the next reply.
             with contextlib.suppress(Refused):
-                await self._urgently(Job(pending, Needs(workers=workers)))
+                await self._urgently(Mutation(pending, ReadSet(workers=workers)))
         return response
 
     async def restore(self, request: service_pb2.RestoreRequest) -> service_pb2.RestoreResponse:
@@ -156,10 +158,10 @@ class Engine:
 
     async def _execute(self, request: service_pb2.CommandRequest) -> service_pb2.CommandResponse:
         target = await self._target(request)
-        needs = Needs(workers={target}, keys=[(commands.command_key(request.command_id), None)])
+        needs = ReadSet(workers={target}, keys=[(commands.command_key(request.command_id), None)])
         if request.HasField("revoke"):
             needs.cancelled.add(target[:2])
-        job = Job(lambda world: commands.execute(world, request, target), needs)
+        job = Mutation(lambda world: commands.execute(world, request, target), needs)
         return await self._urgently(job)
 
     async def _target(self, request: service_pb2.CommandRequest) -> Identity:
@@ -200,20 +202,20 @@ class Engine:
             run = await lookup.run(db, request.owner, request.run_id)
             proposals = await records.at(db, [request.proposal])
         proposer = run.owner, run.id, proposals[0].worker_id if proposals else ""
-        needs = Needs(workers={proposer}, documents={(run.owner, run.id, request.document)})
+        needs = ReadSet(workers={proposer}, documents={(run.owner, run.id, request.document)})
 
         def apply(world: World) -> service_pb2.ReviseDocumentResponse:
             in_memory = world.run(run.owner, run.id)
             return documents.revise(world, in_memory, request, world.workers.get(proposer))
 
-        return await self._urgently(Job(apply, needs))
+        return await self._urgently(Mutation(apply, needs))
 
     async def set_policy(self, policy: Policy) -> None:
         """Raises SetupError, and changes nothing, if the policy cannot be put into effect."""
         self._ingest.set_policy(policy)
         self._writer.policy = policy
         self.retention.wake()
-        for stream in self.switchboard.streams.values():
+        for stream in self.stream_registry.streams.values():
             stream.send_welcome()
 
         def apply(world: World) -> None:
@@ -222,24 +224,24 @@ class Engine:
             for worker in workers:
                 terms.derive(world, worker)
             for worker in workers:
-                budgets.check(world, worker)
+                budget.check(world, worker)
                 terms.push(world, worker)
                 world.unreviewed[worker] = None
 
         # A failed commit reloads the world, under the new policy.
         with contextlib.suppress(Refused):
-            await self._urgently(Job(apply))
+            await self._urgently(Mutation(apply))
 
-    async def _urgently(self, job: Job[T]) -> T:
+    async def _urgently(self, job: Mutation[T]) -> T:
         self._writer.submit(job, urgent=True)
         return await job.result()
 
-    def vitals(self) -> Vitals:
+    def stats(self) -> EngineStats:
         writer = self._writer
         live = [worker.state for worker in writer.world.workers.values() if worker.state.live]
-        live = [state for state in live if not state.foreign or self.exchange.keeps(state.owner)]
+        live = [state for state in live if not state.remote or self.exchange.keeps(state.owner)]
         states = Counter(state.status for state in live)
-        return Vitals(
+        return EngineStats(
             workers={name: states[name] for name in LIVE_STATES},
             stuck=sum(any(a.kind == "stuck" for a in state.alerts.values()) for state in live),
             receipts={
@@ -247,7 +249,7 @@ class Engine:
                 for name, status in service_pb2.ReceiptStatus.items()
                 if status
             },
-            streams=len(self.switchboard.streams),
+            streams=len(self.stream_registry.streams),
             monitors=len(self.monitors.all),
             commit_failures=writer.failures,
             storage_ok=writer.storage_ok,

@@ -11,9 +11,10 @@ from collections.abc import Callable
 
 from roundabout_sidecar.core.changes import Changes
 from roundabout_sidecar.engine.writer import Writer
-from roundabout_sidecar.store import index, projections
+from roundabout_sidecar.store import projections
 from roundabout_sidecar.store.folder import DataFolder
 from roundabout_sidecar.store.pool import Pool
+from roundabout_sidecar.store.search import index
 
 log = logging.getLogger(__name__)
 
@@ -131,7 +132,12 @@ class Indexing:
         return index.Progress(counters.position, counters.removals)
 
     async def _start_process(self) -> None:
-        command = sys.executable, "-Pm", "roundabout_sidecar.store.indexer", self._folder.path
+        command = (
+            sys.executable,
+            "-Pm",
+            "roundabout_sidecar.store.search.indexer",
+            self._folder.path,
+        )
         # A group of its own keeps a terminal's Ctrl-C from it; it ends when its stdin does.
         process = self._process = await asyncio.create_subprocess_exec(
             *command, stdin=PIPE, stdout=DEVNULL, stderr=PIPE, process_group=0

@@ -12,16 +12,17 @@ from google.protobuf.message import Message
 
 from roundabout.v1.event_pb2 import Event
 from roundabout.v1.service_pb2 import Receipt, Receipts
-from roundabout_sidecar.core import events, inbox
-from roundabout_sidecar.core.access import other_owner
+from roundabout_sidecar.auth.permissions import other_owner
+from roundabout_sidecar.core import events
 from roundabout_sidecar.core.admitted import Admitted
-from roundabout_sidecar.core.errors import INVALID, UNAVAILABLE, Refused
+from roundabout_sidecar.core.control import inbox
 from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.core.tree import Identity
 from roundabout_sidecar.core.world import World
-from roundabout_sidecar.engine.assistant import Assistant, Findings
-from roundabout_sidecar.engine.jobs import Job, Needs, Redo
+from roundabout_sidecar.engine.intake_process import Assistant, Findings
+from roundabout_sidecar.engine.jobs import Mutation, ReadSet, RetryBatch
 from roundabout_sidecar.engine.writer import Writer
+from roundabout_sidecar.errors import INVALID, UNAVAILABLE, Refused
 from roundabout_sidecar.intake.intake import Intake
 from roundabout_sidecar.intake.remote import Finding, Settings
 from roundabout_sidecar.store import records
@@ -47,8 +48,8 @@ _BEHIND_A_REFUSAL = Refused(UNAVAILABLE, "an earlier event must be sent again fi
 class Source:
     """Where events come from in order: a stream, or one Publish."""
 
-    def __init__(self, link: int = 0, owner: str = "") -> None:
-        self.link = link
+    def __init__(self, stream_id: int = 0, owner: str = "") -> None:
+        self.stream_id = stream_id
         # The only owner that it may speak for, or empty for any.
         self.owner = owner
         # After one event is told to retry, so is each later one, or it would overtake.
@@ -65,8 +66,8 @@ class Source:
         ]
 
 
-def needs_of(items: Iterable[Admitted | Refused]) -> Needs:
-    needs = Needs()
+def needs_of(items: Iterable[Admitted | Refused]) -> ReadSet:
+    needs = ReadSet()
     for item in items:
         if isinstance(item, Refused):
             continue
@@ -83,7 +84,7 @@ def needs_of(items: Iterable[Admitted | Refused]) -> Needs:
     return needs
 
 
-class _Slice(Job[list[Receipt | int]]):
+class _Slice(Mutation[list[Receipt | int]]):
     def __init__(
         self, items: list[Admitted | Refused], size: int, source: Source, *, retry: bool
     ) -> None:
@@ -102,7 +103,7 @@ class _Slice(Job[list[Receipt | int]]):
             self._source.stalled = False
         if self._source.stalled:
             raise _BEHIND_A_REFUSAL.with_traceback(None)
-        link = self._source.link
+        stream_id = self._source.stream_id
         receipts: list[Receipt | int] = []
         self.checkpoints.clear()
         for item in self._items:
@@ -110,19 +111,19 @@ class _Slice(Job[list[Receipt | int]]):
                 receipts.append(events.rejection(item))
                 continue
             try:
-                receipt = events.apply(world, item, link)
+                receipt = events.apply(world, item, stream_id)
             except Exception as error:
                 # Left in, this event would be resent for ever and hold up all behind it.
                 log.exception("event_failed", extra={"detail": item.detail})
                 self._items[len(receipts)] = _UNPROCESSABLE
-                raise Redo from error
+                raise RetryBatch from error
             receipts.append(receipt)
             if item.detail == "started" and isinstance(receipt, Receipt):
                 worker = world.workers[item.sender]
                 is_current = receipt.HasField("terms") and not receipt.terms.superseded
                 if is_current and worker.state.checkpoint:
                     self.checkpoints.append((receipt, worker.state.checkpoint))
-        if not link:
+        if not stream_id:
             senders = {item.sender for item in self._items if isinstance(item, Admitted)}
             self.commanded = {each for each in senders if inbox.pending(world.workers[each])}
         return receipts

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from roundabout_sidecar.core import terms
-from roundabout_sidecar.core.errors import Refused
+from roundabout_sidecar.core.control import terms
 from roundabout_sidecar.core.tree import Identity
 from roundabout_sidecar.core.world import World
+from roundabout_sidecar.errors import Refused
 from roundabout_sidecar.store import projections
 from roundabout_sidecar.store.pool import Connection
 
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 @dataclass
-class Needs:
+class ReadSet:
     # A worker id may be empty, to ask for the run alone.
     workers: set[Identity] = field(default_factory=set)
     # Keys that may have been used already, each by a worker or by none.
@@ -29,15 +29,15 @@ class Needs:
     origins: set[tuple[str, int]] = field(default_factory=set)
 
 
-class Job(Generic[T]):
+class Mutation(Generic[T]):
     """A change to the world. `apply` may run again if the commit that it was in is undone."""
 
     # How much of a commit it takes up. Jobs with any weight are refused when the disk is full.
     weight = 0
 
-    def __init__(self, apply: Callable[[World], T], needs: Needs | None = None) -> None:
+    def __init__(self, apply: Callable[[World], T], needs: ReadSet | None = None) -> None:
         self.apply = apply
-        self.needs = needs or Needs()
+        self.needs = needs or ReadSet()
         self.outcome: asyncio.Future[T | Refused] = asyncio.get_running_loop().create_future()
 
     def finish(self, outcome: T | Refused) -> None:
@@ -50,7 +50,7 @@ class Job(Generic[T]):
         return outcome
 
 
-class Redo(Exception):
+class RetryBatch(Exception):
     """A job broke part-way and has dropped the cause: undo the group and run it again."""
 
 
@@ -59,9 +59,9 @@ def admit_loaded(world: World, loaded: projections.Loaded) -> None:
         terms.derive(world, worker)
 
 
-async def fetch(db: Connection, world: World, all_needs: Iterable[Needs]) -> None:
+async def fetch(db: Connection, world: World, all_needs: Iterable[ReadSet]) -> None:
     """Bring into the world whatever the jobs need and it lacks."""
-    wanted = Needs()
+    wanted = ReadSet()
     for needs in all_needs:
         wanted.workers |= needs.workers
         wanted.keys += needs.keys

@@ -1,10 +1,10 @@
 """From what a person typed to the one worker, run or request that it names."""
 
 from roundabout.v1 import record_pb2
-from roundabout_sidecar.core.errors import AMBIGUOUS, INVALID, NOT_FOUND, Refused
-from roundabout_sidecar.core.requests import request_key
+from roundabout_sidecar.core.control.requests import request_key
 from roundabout_sidecar.core.state import RunState, WorkerState
 from roundabout_sidecar.core.tree import Identity, identity_of
+from roundabout_sidecar.errors import AMBIGUOUS, INVALID, NOT_FOUND, Refused
 from roundabout_sidecar.intake.ids import check_id
 from roundabout_sidecar.store import projections
 from roundabout_sidecar.store.pool import Connection

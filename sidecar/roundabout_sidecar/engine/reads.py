@@ -3,9 +3,14 @@
 from collections.abc import AsyncGenerator
 
 from roundabout.v1 import event_pb2, record_pb2, service_pb2, state_pb2
-from roundabout_sidecar.core.errors import INVALID, NOT_FOUND, Refused
-from roundabout_sidecar.core.previews import abridge
-from roundabout_sidecar.core.selection import (
+from roundabout_sidecar.core.state import WorkerState
+from roundabout_sidecar.core.views import worker_view
+from roundabout_sidecar.engine import cursors, lookup
+from roundabout_sidecar.engine.clock import Clock
+from roundabout_sidecar.engine.streams.feed import framed
+from roundabout_sidecar.errors import INVALID, NOT_FOUND, Refused
+from roundabout_sidecar.records.previews import abridge
+from roundabout_sidecar.records.selection import (
     ALL_DEPTHS,
     DETAIL_TYPES,
     FULL,
@@ -13,11 +18,6 @@ from roundabout_sidecar.core.selection import (
     Selection,
     Viewpoint,
 )
-from roundabout_sidecar.core.state import WorkerState
-from roundabout_sidecar.core.views import worker_view
-from roundabout_sidecar.engine import cursors, lookup
-from roundabout_sidecar.engine.clock import Clock
-from roundabout_sidecar.engine.feed import framed
 from roundabout_sidecar.store import projections, records
 from roundabout_sidecar.store.pool import Connection, Pool
 

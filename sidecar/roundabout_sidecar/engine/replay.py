@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from roundabout.v1.event_pb2 import Event
-from roundabout_sidecar.core import events, review
-from roundabout_sidecar.core.errors import Refused
+from roundabout_sidecar.core import events
+from roundabout_sidecar.core.detectors import timers
 from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.core.state import Now
 from roundabout_sidecar.core.world import World
+from roundabout_sidecar.errors import Refused
 from roundabout_sidecar.intake.intake import Intake
 
 
@@ -65,14 +66,14 @@ class _Run:
     def pass_time_until(self, time_us: int) -> None:
         """Time stands still for events that have none, and never goes back."""
         self._first_time = self._first_time or time_us
-        steady = time_us - self._first_time
-        while time_us and steady > self.world.now.steady:
-            step = min(steady, self.world.next_wake)
+        monotonic = time_us - self._first_time
+        while time_us and monotonic > self.world.now.monotonic:
+            step = min(monotonic, self.world.next_wake)
             self.world.now = Now(step, self._first_time + step)
             self.collect()
 
     def collect(self) -> None:
-        review.settle(self.world)
+        timers.settle(self.world)
         outcome, numbers = self.outcome, self._call_numbers
         for entry in self.world.take_changes().entries:
             record = entry.record

@@ -7,16 +7,17 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from roundabout_sidecar.core.errors import Refused
 from roundabout_sidecar.core.policy import micros
 from roundabout_sidecar.core.tree import NEVER
 from roundabout_sidecar.engine.clock import Alarm, Clock
 from roundabout_sidecar.engine.indexing import Indexing
 from roundabout_sidecar.engine.writer import Writer
-from roundabout_sidecar.store import index, records, trim
+from roundabout_sidecar.errors import Refused
+from roundabout_sidecar.store import records, retention
 from roundabout_sidecar.store.folder import DataFolder
 from roundabout_sidecar.store.log import StorageError
 from roundabout_sidecar.store.pool import Pool
+from roundabout_sidecar.store.search import index
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ class Retention:
                         "retention_failed", extra={"error": str(error)}, exc_info=not expected
                     )
                     wait = rest = _LONG_REST
-                now = self._clock.now().steady
+                now = self._clock.now().monotonic
                 self._rest_until = now + (_LONG_REST if self._blocked else rest)
                 self._wake_at(now + wait)
                 if not self._due.is_set():
@@ -109,8 +110,8 @@ class Retention:
         allowed = limits.max_bytes / (1 + self._index_share)
 
         await self._remove("age", cutoff, 0, allowed)
-        while await self._read(trim.any_command_ids, cutoff):
-            await self._step(trim.forget_command_ids, cutoff)
+        while await self._read(retention.any_command_ids, cutoff):
+            await self._step(retention.forget_command_ids, cutoff)
         blocked = False
         if await self._used() > allowed:
             head = self._writer.position
@@ -136,7 +137,7 @@ class Retention:
                 freed = max(0, size_before - await self._used())
                 log.info("retention_removed", extra={"reason": reason, **counts, "bytes": freed})
         if removed.total():
-            await self._step(trim.merge_old_marks)
+            await self._step(retention.merge_old_marks)
 
     async def _remove_detail(self, before: int, target: float, allowed: float) -> None:
         after, head = 0, min(self._writer.position, self.keep_after())
@@ -144,11 +145,11 @@ class Retention:
         while after < head and used > target:
             # Events can come faster than they are removed, so over the limit they must wait.
             with self._writer.making_way() if used > allowed else contextlib.nullcontext():
-                if not (stretch := await self._read(trim.next_stretch, after, before)):
+                if not (stretch := await self._read(retention.next_stretch, after, before)):
                     return
                 if stretch.has_detail:
                     upto = min(stretch.upto, head)
-                    count = await self._step(trim.remove_detail, after, upto, before)
+                    count = await self._step(retention.remove_detail, after, upto, before)
                     self._removed["records"] += count
                 used = await self._used()
             # A time in the future is from a wrong clock, and says nothing of later records.
@@ -163,7 +164,7 @@ class Retention:
             target += await self._arrived_after(head)
         if used <= target:
             return
-        quiet = await self._read(trim.quiet_runs, before)
+        quiet = await self._read(retention.quiet_runs, before)
         runs = [run for run in quiet if run.latest <= self.keep_after()]
         # For size, one at a time: the next may be the one that need not go.
         at_once = 1 if target else _RUNS_AT_ONCE
@@ -172,27 +173,27 @@ class Retention:
                 owners = self._writer.world.owners.values()
                 in_memory = {run.state.key for owner in owners for run in owner.runs.values()}
                 chosen = [run for run in runs[start : start + at_once] if run.key not in in_memory]
-                self._removed["runs"] += await trim.detach_runs(store, chosen)
+                self._removed["runs"] += await retention.detach_runs(store, chosen)
             await self._clear_detached()
             if await self._used() <= target:
                 return
 
     async def _clear_detached(self) -> None:
-        while await self._read(trim.any_detached):
-            self._removed["records"] += await self._step(trim.clear_detached)
+        while await self._read(retention.any_detached):
+            self._removed["records"] += await self._step(retention.clear_detached)
 
     async def _give_back(self) -> None:
-        _, free = await self._read(trim.bytes_used_and_free)
+        _, free = await self._read(retention.bytes_used_and_free)
         if free:
             left = NEVER
             # It stops falling at 0, or at once in a file that SQLite cannot shorten.
-            while left > (left := await self._step(trim.give_back)) > 0:
+            while left > (left := await self._step(retention.give_back)) > 0:
                 pass
             async with self._writer.interlude() as store:
                 await store.checkpoint(shorten_wal=self._writer.storage_ok)
 
     async def _used(self) -> int:
-        used, _ = await self._read(trim.bytes_used_and_free)
+        used, _ = await self._read(retention.bytes_used_and_free)
         return used
 
     async def _arrived_after(self, position: int) -> int:

@@ -4,22 +4,22 @@ import logging
 from functools import partial
 
 from roundabout.v1 import record_pb2, service_pb2, state_pb2
-from roundabout_sidecar.core import runs
-from roundabout_sidecar.core.errors import INVALID, NOT_FOUND, Refused
+from roundabout_sidecar.core.lifecycle import runs
 from roundabout_sidecar.core.policy import micros
-from roundabout_sidecar.core.snapshots import Tally
 from roundabout_sidecar.core.state import Totals
 from roundabout_sidecar.core.tree import DEFAULT_OWNER
 from roundabout_sidecar.core.views import totals_view
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.engine import lookup
 from roundabout_sidecar.engine.clock import Clock
-from roundabout_sidecar.engine.feed import framed
 from roundabout_sidecar.engine.ingest import Ingest
-from roundabout_sidecar.engine.jobs import Job, Needs
+from roundabout_sidecar.engine.jobs import Mutation, ReadSet
 from roundabout_sidecar.engine.reads import Reads, page_number
+from roundabout_sidecar.engine.streams.feed import framed
 from roundabout_sidecar.engine.writer import Writer
+from roundabout_sidecar.errors import INVALID, NOT_FOUND, Refused
 from roundabout_sidecar.intake.records import admit_run_update
+from roundabout_sidecar.records.snapshots import Tally
 from roundabout_sidecar.store import records
 from roundabout_sidecar.store.runs import RunRow, list_runs
 
@@ -90,7 +90,7 @@ class Runs:
             run = world.run(owner, request.run_id)
             runs.update(world, run, request.action, change, request.actor or "supervisor")
 
-        job = Job(apply, Needs(workers={(owner, request.run_id, "")}))
+        job = Mutation(apply, ReadSet(workers={(owner, request.run_id, "")}))
         self._writer.submit(job, urgent=True)
         await job.result()
         response.run.CopyFrom(_view(await self._row(owner, request.run_id), whole=True))

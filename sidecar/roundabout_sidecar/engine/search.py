@@ -5,17 +5,18 @@ import sqlite3
 
 from roundabout.v1 import service_pb2
 from roundabout.v1.record_pb2 import Record
-from roundabout_sidecar.core.errors import INVALID, UNAVAILABLE, Refused
-from roundabout_sidecar.core.previews import abridge
 from roundabout_sidecar.core.tree import NEVER
 from roundabout_sidecar.engine import lookup
-from roundabout_sidecar.engine.feed import framed
 from roundabout_sidecar.engine.indexing import TAIL_RECORDS, Indexing
 from roundabout_sidecar.engine.reads import page_number
+from roundabout_sidecar.engine.streams.feed import framed
 from roundabout_sidecar.engine.writer import Writer
-from roundabout_sidecar.store import index, records, words
+from roundabout_sidecar.errors import INVALID, UNAVAILABLE, Refused
+from roundabout_sidecar.records.previews import abridge
+from roundabout_sidecar.store import records
 from roundabout_sidecar.store.folder import DataFolder
 from roundabout_sidecar.store.pool import Pool
+from roundabout_sidecar.store.search import fulltext, index
 
 _DEFAULT_PAGE, _LARGEST_PAGE = 50, 500
 _QUERY_CHARS = 1000
@@ -38,9 +39,9 @@ class Search:
         lookup.check_pattern((request.owner, request.run_id, ""))
         if len(request.text) > _QUERY_CHARS:
             raise Refused(INVALID, f"longer than {_QUERY_CHARS:,} characters", "text")
-        if not (phrases := words.phrases_in(request.text)):
+        if not (phrases := fulltext.phrases_in(request.text)):
             raise Refused(INVALID, "give a word to search for", "text")
-        expression = words.expression(phrases, request.owner, request.run_id)
+        expression = fulltext.expression(phrases, request.owner, request.run_id)
         size = min(request.page_size or _DEFAULT_PAGE, _LARGEST_PAGE)
         before = page_number(request.page_token) or NEVER
 
@@ -55,7 +56,7 @@ class Search:
             positions, _ = await self._positions(expression, positions[-1], size + 1)
 
         def shown(record: Record) -> Record:
-            record.preview = words.excerpt(record, phrases)
+            record.preview = fulltext.excerpt(record, phrases)
             return abridge(record)
 
         page = await asyncio.to_thread(lambda: next(framed(map(shown, found[:size])), []))

@@ -10,15 +10,16 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import Any
 
-from roundabout_sidecar.core import links, review
 from roundabout_sidecar.core.changes import Changes
-from roundabout_sidecar.core.errors import UNAVAILABLE, Refused
+from roundabout_sidecar.core.detectors import timers
+from roundabout_sidecar.core.lifecycle import presence
 from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.core.tree import NEVER, Identity
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.engine import jobs
 from roundabout_sidecar.engine.clock import Alarm, Clock
-from roundabout_sidecar.engine.jobs import Job
+from roundabout_sidecar.engine.jobs import Mutation
+from roundabout_sidecar.errors import UNAVAILABLE, Refused
 from roundabout_sidecar.store import projections
 from roundabout_sidecar.store.log import Log, StorageError
 from roundabout_sidecar.store.pool import Pool
@@ -44,14 +45,14 @@ class Writer:
         self.last_backed_up = float("-inf")
         self.listeners: list[Callable[[Changes, float], None]] = []
         # The stream that carried a worker as of the last commit.
-        self.link_of: Callable[[Identity], int] = lambda identity: 0
+        self.stream_of: Callable[[Identity], int] = lambda identity: 0
         self._forks: dict[str, int] = {}
         self._turn = asyncio.Lock()
         self._store = store
         self._lookups = lookups
         self._clock = clock
-        self._urgent: deque[Job[Any]] = deque()
-        self._bulk: deque[Job[Any]] = deque()
+        self._urgent: deque[Mutation[Any]] = deque()
+        self._bulk: deque[Mutation[Any]] = deque()
         self._queued_weight = 0
         self._bulk_is_owed = False
         self._producers = 0
@@ -87,7 +88,7 @@ class Writer:
         self._work.set()
         await self._task
 
-    def submit(self, job: Job[Any], *, urgent: bool) -> None:
+    def submit(self, job: Mutation[Any], *, urgent: bool) -> None:
         if self._stopping:
             job.finish(Refused(UNAVAILABLE, "the sidecar is stopping"))
             return
@@ -164,7 +165,7 @@ class Writer:
             self._work.clear()
             await self._work.wait()
 
-    def _take_group(self) -> list[Job[Any]]:
+    def _take_group(self) -> list[Mutation[Any]]:
         group = list(self._urgent)
         self._urgent.clear()
         # Urgent jobs get a commit to themselves, though not twice running.
@@ -179,19 +180,19 @@ class Writer:
         self._room.set()
         return group
 
-    async def _commit(self, group: list[Job[Any]]) -> None:
+    async def _commit(self, group: list[Mutation[Any]]) -> None:
         while True:
             if not self._has_reserve:
                 group = self._without_detail(group)
             try:
                 await self._attempt(group)
                 return
-            except jobs.Redo:
+            except jobs.RetryBatch:
                 self._stale = True
             except Exception as error:
                 # Memory is now ahead of the database, and is loaded afresh before its next use.
                 self._stale = self._failing = True
-                self._paused_until = self._clock.now().steady + _PAUSE_AFTER_FAILURE
+                self._paused_until = self._clock.now().monotonic + _PAUSE_AFTER_FAILURE
                 self.failures += 1
                 expected = isinstance(error, StorageError | Refused)
                 log.error("commit_failed", extra={"error": str(error)}, exc_info=not expected)
@@ -211,21 +212,21 @@ class Writer:
             log.error("disk_full", extra={"data_dir": str(self._store.folder.path)})
         self._has_reserve = held
 
-    def _without_detail(self, group: list[Job[Any]]) -> list[Job[Any]]:
+    def _without_detail(self, group: list[Mutation[Any]]) -> list[Mutation[Any]]:
         """What is left of the disk is for commands, until the reserve can be taken again."""
         if any(job.weight for job in group):
             self._note_reserve(self._store.folder.take_reserve())
         return group if self._has_reserve else self._refuse_detail(group)
 
-    def _refuse_detail(self, group: list[Job[Any]]) -> list[Job[Any]]:
+    def _refuse_detail(self, group: list[Mutation[Any]]) -> list[Mutation[Any]]:
         for job in group:
             if job.weight:
                 job.finish(Refused(UNAVAILABLE, "the sidecar's disk is full"))
-                calm = links.silence_allowed(self.policy)
-                self.world.calm_until = self._clock.now().steady + calm
+                calm = presence.silence_allowed(self.policy)
+                self.world.grace_until = self._clock.now().monotonic + calm
         return [job for job in group if not job.weight]
 
-    async def _attempt(self, group: list[Job[Any]]) -> None:
+    async def _attempt(self, group: list[Mutation[Any]]) -> None:
         if self._stale:
             await self._load()
         world = self.world
@@ -239,7 +240,7 @@ class Writer:
                 outcomes.append(job.apply(world))
             except Refused as refused:
                 outcomes.append(refused)
-        review.settle(world)
+        timers.settle(world)
 
         changes = world.take_changes()
         began = time.perf_counter()
@@ -273,8 +274,8 @@ class Writer:
         world = World(self.policy, now, counters.position, counters.last_run, counters.last_worker)
         jobs.admit_loaded(world, loaded)
         for worker in world.workers.values():
-            worker.link = self.link_of(worker.identity)
-            links.await_return(world, worker)
+            worker.stream_id = self.stream_of(worker.identity)
+            presence.await_return(world, worker)
         self.world, self._stale = world, False
 
     def _set_alarm(self) -> None:

@@ -11,7 +11,7 @@ from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 
-from roundabout_sidecar.engine.exchange import Exchange, Parcel
+from roundabout_sidecar.engine.replication import Exchange, Parcel
 from roundabout_sidecar.fleet import wire
 
 log = logging.getLogger(__name__)

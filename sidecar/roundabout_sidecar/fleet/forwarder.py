@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from nats.aio.client import Client
 
-from roundabout_sidecar.engine.exchange import Exchange, Parcel
+from roundabout_sidecar.engine.replication import Exchange, Parcel
 from roundabout_sidecar.fleet import wire
 
 _ACK_SECONDS = 2

@@ -6,8 +6,8 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from roundabout_sidecar.core.links import MISSED_HEARTBEATS
-from roundabout_sidecar.engine.exchange import Exchange
+from roundabout_sidecar.core.lifecycle.presence import MISSED_HEARTBEATS
+from roundabout_sidecar.engine.replication import Exchange
 from roundabout_sidecar.fleet import wire
 
 

@@ -12,8 +12,8 @@ from nats.aio.client import Client
 from nats.js.api import StreamConfig
 from nats.js.errors import NotFoundError, ServiceUnavailableError
 
-from roundabout_sidecar.core.errors import Refused
-from roundabout_sidecar.engine.exchange import Exchange
+from roundabout_sidecar.engine.replication import Exchange
+from roundabout_sidecar.errors import Refused
 from roundabout_sidecar.fleet import wire
 from roundabout_sidecar.fleet.follower import Follower, OutOfStep
 from roundabout_sidecar.fleet.forwarder import Forwarder

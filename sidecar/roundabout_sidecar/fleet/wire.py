@@ -6,9 +6,9 @@ from typing import NamedTuple
 import msgspec
 
 from roundabout.v1.record_pb2 import Record
-from roundabout_sidecar.core.previews import abridge
 from roundabout_sidecar.core.state import Totals
-from roundabout_sidecar.engine.exchange import Parcel
+from roundabout_sidecar.engine.replication import Parcel
+from roundabout_sidecar.records.previews import abridge
 
 
 class Lane(NamedTuple):

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from roundabout.v1 import event_pb2 as pb
-from roundabout_sidecar.core.admitted import Tone
+from roundabout_sidecar.core.admitted import ResultClass
 from roundabout_sidecar.core.bounds import CONSUMED_BYTES
-from roundabout_sidecar.core.errors import INVALID, Refused
+from roundabout_sidecar.errors import INVALID, Refused
 from roundabout_sidecar.intake import results
 from roundabout_sidecar.intake.fields import (
     LINE_BYTES,
@@ -115,8 +115,8 @@ def _tool_completed(fields: Fields, ended: pb.ToolCompleted, path: str) -> None:
     fields.name(ended, path, "tool")
     check_amounts(ended, path, "duration_us", "cost_micro_usd", "bytes_written")
     result = fields.json(ended, path, "result_json", Mode.OUTPUT)
-    fields.take_fingerprint("", "", results.steady(result))
-    fields.tone = results.tone_of(result)
+    fields.take_fingerprint("", "", results.mask_volatile(result))
+    fields.result_class = results.classify(result)
 
 
 def _tool_failed(fields: Fields, ended: pb.ToolFailed, path: str) -> None:
@@ -124,9 +124,9 @@ def _tool_failed(fields: Fields, ended: pb.ToolFailed, path: str) -> None:
     fields.name(ended, path, "tool")
     check_amounts(ended, path, "duration_us", "cost_micro_usd")
     result = fields.json(ended, path, "result_json", Mode.OUTPUT)
-    said = results.steady(ended.message.encode()) + b"\0" + results.steady(result)
+    said = results.mask_volatile(ended.message.encode()) + b"\0" + results.mask_volatile(result)
     fields.take_fingerprint(ended.error_type, "failed", said)
-    fields.tone = Tone.FAILED
+    fields.result_class = ResultClass.FAILED
     _error(fields, ended, path)
 
 

@@ -7,9 +7,9 @@ from typing import Any
 from google.protobuf.message import Message
 
 from roundabout.v1 import record_pb2
-from roundabout_sidecar.core.admitted import Tone
+from roundabout_sidecar.core.admitted import ResultClass
 from roundabout_sidecar.core.bounds import CONSUMED_BYTES, MAX_LABELS
-from roundabout_sidecar.core.errors import INVALID, LIMIT, Refused
+from roundabout_sidecar.errors import INVALID, LIMIT, Refused
 from roundabout_sidecar.intake import jsontext
 from roundabout_sidecar.intake.cut import cut_as_json_string, cut_json, cut_text
 from roundabout_sidecar.intake.redaction.names import MASK
@@ -65,7 +65,7 @@ def _heading(first: str, second: str) -> bytes:
 class Fields:
     """Treats the fields of one message, and keeps account. A `path` is empty or ends in a dot."""
 
-    __slots__ = ("_hasher", "_redactor", "cuts", "fingerprint", "redactions", "tone")
+    __slots__ = ("_hasher", "_redactor", "cuts", "fingerprint", "redactions", "result_class")
 
     def __init__(self, redactor: Redactor, keyed_hasher: hashlib.blake2b) -> None:
         self._redactor = redactor
@@ -73,7 +73,7 @@ class Fields:
         self.redactions: dict[str, int] = {}
         self.cuts: list[record_pb2.Cut] = []
         self.fingerprint = 0
-        self.tone = Tone.PLAIN
+        self.result_class = ResultClass.PLAIN
 
     def hash(self, data: bytes) -> int:
         hasher = self._hasher.copy()

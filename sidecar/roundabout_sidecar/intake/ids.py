@@ -3,7 +3,7 @@
 import hashlib
 import re
 
-from roundabout_sidecar.core.errors import INVALID, Refused
+from roundabout_sidecar.errors import INVALID, Refused
 
 _MAX_LENGTH = 128
 _DIGEST_BYTES = 10

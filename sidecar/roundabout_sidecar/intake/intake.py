@@ -7,12 +7,11 @@ from collections.abc import Mapping, Sequence
 from roundabout.v1 import event_pb2, record_pb2, service_pb2
 from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.bounds import CONSUMED_BYTES
-from roundabout_sidecar.core.errors import INVALID, Refused
 from roundabout_sidecar.core.policy import Policy
-from roundabout_sidecar.core.previews import shorten
 from roundabout_sidecar.core.tree import DEFAULT_OWNER
+from roundabout_sidecar.errors import INVALID, Refused
 from roundabout_sidecar.intake import details, jsontext
-from roundabout_sidecar.intake.envelopes import failure_in
+from roundabout_sidecar.intake.error_results import failure_in
 from roundabout_sidecar.intake.fields import (
     LATEST_TIME_US,
     LINE_BYTES,
@@ -25,6 +24,7 @@ from roundabout_sidecar.intake.fields import (
 )
 from roundabout_sidecar.intake.ids import check_id
 from roundabout_sidecar.intake.redaction.redactor import Mode, Redactor
+from roundabout_sidecar.records.previews import shorten
 
 _MAX_INT64 = 2**63 - 1
 _STEER_BYTES = 16 * 1024
@@ -88,7 +88,7 @@ class Intake:
             preview,
             fields.redactions or None,
             fields.cuts or None,
-            fields.tone,
+            fields.result_class,
         )
 
     def admit_command(self, request: service_pb2.CommandRequest) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from roundabout_sidecar.core.errors import INVALID, LIMIT, Refused
+from roundabout_sidecar.errors import INVALID, LIMIT, Refused
 
 MAX_DEPTH = 64
 # More values than fit in a consumed payload. A tree beyond this would take hundreds of megabytes,

@@ -7,7 +7,7 @@ from google.protobuf.message import Message
 
 from roundabout.v1 import record_pb2, service_pb2
 from roundabout_sidecar.core.bounds import CONSUMED_BYTES
-from roundabout_sidecar.core.errors import INVALID, Refused
+from roundabout_sidecar.errors import INVALID, Refused
 from roundabout_sidecar.intake.fields import (
     LATEST_TIME_US,
     LINE_BYTES,

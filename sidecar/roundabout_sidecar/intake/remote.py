@@ -15,7 +15,7 @@ from typing import BinaryIO, NamedTuple
 import msgspec
 
 from roundabout.v1.event_pb2 import Event
-from roundabout_sidecar.core.admitted import Admitted, Tone
+from roundabout_sidecar.core.admitted import Admitted, ResultClass
 from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.intake.intake import Intake
 
@@ -46,7 +46,7 @@ class Finding(msgspec.Struct, array_like=True, gc=False):
     fingerprint: int
     preview: str
     redactions: dict[str, int] | None
-    tone: Tone
+    result_class: ResultClass
 
     def admitted(self, event: Event) -> Admitted:
         if self.changed:
@@ -65,7 +65,7 @@ class Finding(msgspec.Struct, array_like=True, gc=False):
             self.preview,
             self.redactions,
             None,
-            self.tone,
+            self.result_class,
         )
 
 
@@ -100,7 +100,7 @@ def find(intake: Intake, sent: bytes) -> Finding | None:
         found.fingerprint,
         found.preview,
         found.redactions,
-        found.tone,
+        found.result_class,
     )
 
 

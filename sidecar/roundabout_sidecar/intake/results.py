@@ -2,7 +2,7 @@
 
 import re
 
-from roundabout_sidecar.core.admitted import Tone
+from roundabout_sidecar.core.admitted import ResultClass
 from roundabout_sidecar.intake.redaction.text import matcher
 
 _LABELS = (
@@ -48,11 +48,11 @@ _OPENING_BYTES = 200
 _FINDINGS_BYTES = 512
 
 
-def steady(result: bytes) -> bytes:
+def mask_volatile(result: bytes) -> bytes:
     """The result with its times, durations, process ids, addresses and UUIDs masked."""
     if len(result) > 2 * _MASKED_BYTES:
         head, tail = result[:_MASKED_BYTES], result[-_MASKED_BYTES:]
-        return steady(head) + result[_MASKED_BYTES:-_MASKED_BYTES] + steady(tail)
+        return mask_volatile(head) + result[_MASKED_BYTES:-_MASKED_BYTES] + mask_volatile(tail)
     masked = result.lower()
     found = _volatile_in(masked)
     if not found:
@@ -62,12 +62,16 @@ def steady(result: bytes) -> bytes:
     return masked
 
 
-def tone_of(result: bytes) -> Tone:
+def classify(result: bytes) -> ResultClass:
     """For a call that was not reported as failed. Many tools refuse in plain words."""
     opening = result[:_OPENING_BYTES]
     found = _wording_in(opening)
     if found and _MAY_REASSURE in found:
         found = _wording_in(_without_reassurance(b" ", opening))
     if found and _SOUNDS_FAILED in found:
-        return Tone.FAILED
-    return Tone.FINDINGS if len(result) > _FINDINGS_BYTES or result == b"[]" else Tone.PLAIN
+        return ResultClass.FAILED
+    return (
+        ResultClass.FINDINGS
+        if len(result) > _FINDINGS_BYTES or result == b"[]"
+        else ResultClass.PLAIN
+    )

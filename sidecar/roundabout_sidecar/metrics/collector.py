@@ -14,7 +14,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from roundabout_sidecar.core.changes import Entry
-from roundabout_sidecar.core.vitals import Vitals
+from roundabout_sidecar.engine.stats import EngineStats
 from roundabout_sidecar.metrics.tally import Histogram, Tally
 
 _LIVE_STATES = ("pending", "running", "waiting", "idle", "lost")
@@ -24,8 +24,8 @@ _RECEIPT_STATUSES = ("stored", "duplicate", "superseded", "retry_later", "reject
 class Metrics(Collector):
     """Not thread-safe: observe and render on the event loop."""
 
-    def __init__(self, vitals: Callable[[], Vitals]) -> None:
-        self._vitals = vitals
+    def __init__(self, stats: Callable[[], EngineStats]) -> None:
+        self._vitals = stats
         self._tally = Tally()
         self._registry = CollectorRegistry()
         self._registry.register(self)
@@ -43,18 +43,18 @@ class Metrics(Collector):
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
-        vitals = self._vitals()
-        yield from _about_workers(self._tally, vitals)
+        stats = self._vitals()
+        yield from _about_workers(self._tally, stats)
         yield from _about_calls(self._tally)
-        yield from _about_sidecar(self._tally, vitals)
+        yield from _about_sidecar(self._tally, stats)
 
 
-def _about_workers(tally: Tally, vitals: Vitals) -> Iterator[Metric]:
+def _about_workers(tally: Tally, stats: EngineStats) -> Iterator[Metric]:
     workers = GaugeMetricFamily("roundabout_workers", "Live workers.", labels=["state"])
-    for state, count in _from_zero(_LIVE_STATES, vitals.workers).items():
+    for state, count in _from_zero(_LIVE_STATES, stats.workers).items():
         workers.add_metric([state], count)
     yield workers
-    yield _gauge("workers_stuck", "Workers with a standing stuck alert.", vitals.stuck)
+    yield _gauge("workers_stuck", "Workers with a standing stuck alert.", stats.stuck)
     yield _counters("workers_finished", "Endings of workers.", "outcome", tally.finished)
     yield _counters("alerts", "Alerts raised.", "kind", tally.alerts)
     yield _counters("events", "Events from workers that were stored.", "kind", tally.events)
@@ -75,19 +75,19 @@ def _about_calls(tally: Tally) -> Iterator[Metric]:
     yield _counter("unpriced_turns", "Model calls of unknown cost.", tally.unpriced_turns)
 
 
-def _about_sidecar(tally: Tally, vitals: Vitals) -> Iterator[Metric]:
-    receipts = _from_zero(_RECEIPT_STATUSES, vitals.receipts)
+def _about_sidecar(tally: Tally, stats: EngineStats) -> Iterator[Metric]:
+    receipts = _from_zero(_RECEIPT_STATUSES, stats.receipts)
     yield _counters("receipts", "Receipts for events.", "status", receipts)
-    yield _gauge("work_streams", "Open Work streams.", vitals.streams)
-    yield _gauge("monitor_streams", "Open Monitor streams.", vitals.monitors)
+    yield _gauge("work_streams", "Open Work streams.", stats.streams)
+    yield _gauge("monitor_streams", "Open Monitor streams.", stats.monitors)
     yield _histogram("commit_duration_seconds", "How long commits took.", tally.commit_seconds)
-    yield _counter("commit_failures", "Commits that failed.", vitals.commit_failures)
-    yield _gauge("storage_ok", "1 while storage takes writes, else 0.", vitals.storage_ok)
-    yield _gauge("database_bytes", "Size of the database file.", vitals.database_bytes)
-    yield _gauge("wal_bytes", "Size of the write-ahead log.", vitals.wal_bytes)
-    if vitals.unforwarded is not None:
-        yield _gauge("unforwarded_records", "Records yet to reach the fleet.", vitals.unforwarded)
-        yield _gauge("fleet_connected", "1 while NATS is connected.", bool(vitals.fleet_connected))
+    yield _counter("commit_failures", "Commits that failed.", stats.commit_failures)
+    yield _gauge("storage_ok", "1 while storage takes writes, else 0.", stats.storage_ok)
+    yield _gauge("database_bytes", "Size of the database file.", stats.database_bytes)
+    yield _gauge("wal_bytes", "Size of the write-ahead log.", stats.wal_bytes)
+    if stats.unforwarded is not None:
+        yield _gauge("unforwarded_records", "Records yet to reach the fleet.", stats.unforwarded)
+        yield _gauge("fleet_connected", "1 while NATS is connected.", bool(stats.fleet_connected))
 
 
 def _from_zero(known: Sequence[str], counts: Mapping[str, int]) -> dict[str, int]:

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 import grpc
 
-from roundabout_sidecar.core.access import current_caller
+from roundabout_sidecar.auth.permissions import current_caller
 from roundabout_sidecar.engine.engine import Engine
 from roundabout_sidecar.rpc.statuses import Context
 
 if TYPE_CHECKING:
-    from roundabout_sidecar.engine.receiver import Receivers
+    from roundabout_sidecar.sources.otlp.receiver import Receivers
 
 _SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
 
@@ -29,7 +29,7 @@ class TraceService:
             await self._receivers.close()
 
     async def _export(self, body: bytes, context: Context) -> bytes:
-        from roundabout_sidecar.engine.receiver import MissingExtra, Receivers
+        from roundabout_sidecar.sources.otlp.receiver import MissingExtra, Receivers
 
         self._receivers = self._receivers or Receivers(self._engine.publish)
         try:

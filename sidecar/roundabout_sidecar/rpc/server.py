@@ -5,9 +5,9 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from roundabout.v1 import service_pb2, service_pb2_grpc
-from roundabout_sidecar.core.keyring import Keyring
+from roundabout_sidecar.auth.keyring import Keyring
 from roundabout_sidecar.engine.engine import Engine
-from roundabout_sidecar.rpc.guard import Guard
+from roundabout_sidecar.rpc.auth import Guard
 from roundabout_sidecar.rpc.otlp import TraceService
 from roundabout_sidecar.rpc.service import EventService
 
@@ -50,7 +50,7 @@ class RpcServer:
         await self._health.enter_graceful_shutdown()
 
     async def stop(self) -> None:
-        self._engine.switchboard.stop()
+        self._engine.stream_registry.stop()
         self._engine.monitors.stop()
         await self._server.stop(grace=1)
         await self._traces.close()

@@ -7,11 +7,11 @@ from typing import Any
 import grpc
 
 from roundabout.v1 import service_pb2, service_pb2_grpc
-from roundabout_sidecar.core import errors
-from roundabout_sidecar.core.access import current_caller
-from roundabout_sidecar.core.errors import Refused
+from roundabout_sidecar import errors
+from roundabout_sidecar.auth.permissions import current_caller
 from roundabout_sidecar.engine.engine import Engine
-from roundabout_sidecar.rpc.guard import send
+from roundabout_sidecar.errors import Refused
+from roundabout_sidecar.rpc.auth import send
 from roundabout_sidecar.rpc.statuses import Context
 
 
@@ -48,7 +48,7 @@ class EventService(service_pb2_grpc.EventServiceServicer):
     async def Work(  # type: ignore[override]
         self, requests: AsyncIterator[service_pb2.WorkRequest], context: Context
     ) -> None:
-        with self._engine.switchboard.open(current_caller.get().owner) as stream:
+        with self._engine.stream_registry.open(current_caller.get().owner) as stream:
 
             async def read() -> None:
                 async for frame in requests:

@@ -7,9 +7,9 @@ from typing import Any
 import grpc
 
 from roundabout.v1 import state_pb2
-from roundabout_sidecar.core import errors
-from roundabout_sidecar.core.errors import Refused
-from roundabout_sidecar.core.keyring import Unauthenticated
+from roundabout_sidecar import errors
+from roundabout_sidecar.auth.keyring import Unauthenticated
+from roundabout_sidecar.errors import Refused
 
 Context = grpc.aio.ServicerContext[Any, Any]
 

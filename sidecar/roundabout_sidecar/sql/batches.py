@@ -7,10 +7,10 @@ from typing import Protocol
 import msgspec
 
 from roundabout.v1 import record_pb2
-from roundabout_sidecar.core import facts
-from roundabout_sidecar.core.flat import flatten, json_line
+from roundabout_sidecar.records import index_row
+from roundabout_sidecar.records.json_codec import flatten, json_line
 
-FACT_COLUMNS = tuple(name for name, _ in facts.COLUMNS)
+FACT_COLUMNS = tuple(name for name, _ in index_row.COLUMNS)
 # Together, they say which record a row stands for.
 IDENTITY = ("position", "type", "origin_log", "origin_position")
 
@@ -58,7 +58,9 @@ def batches_of(records: Sequence[record_pb2.Record], need: Need, scope: Scope) -
     wanted = [r for r in records if (not need.types or r.type in need.types) and scope.holds(r)]
     if not wanted:
         return
-    columns = dict(zip(FACT_COLUMNS, zip(*map(facts.fact_of, wanted), strict=True), strict=True))
+    columns = dict(
+        zip(FACT_COLUMNS, zip(*map(index_row.fact_of, wanted), strict=True), strict=True)
+    )
     arrays = [columns[name] for name in need.columns]
     if need.payloads:
         arrays.append(tuple(json_line(flatten(record)).decode() for record in wanted))

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import duckdb
 import msgspec
 
-from roundabout_sidecar.core import facts
-from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.errors import SetupError
+from roundabout_sidecar.records import index_row
 from roundabout_sidecar.sql.batches import Need, Scope, Source
 from roundabout_sidecar.sql.views import VIEWS
 
-_TYPES = {name: "BIGINT" if kind == "INTEGER" else "VARCHAR" for name, kind in facts.COLUMNS}
+_TYPES = {name: "BIGINT" if kind == "INTEGER" else "VARCHAR" for name, kind in index_row.COLUMNS}
 _TYPES["record"] = "VARCHAR"
 _AS_THEY_ARE = re.compile(r"VARCHAR|BOOLEAN|FLOAT|DOUBLE|U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?")
 # A PIVOT is a MULTI.

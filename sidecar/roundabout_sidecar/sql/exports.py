@@ -7,8 +7,8 @@ from itertools import islice
 from pathlib import Path
 
 from roundabout.v1.record_pb2 import Record
-from roundabout_sidecar.core.errors import SetupError
-from roundabout_sidecar.intake.formats import Problem, read_contents
+from roundabout_sidecar.errors import SetupError
+from roundabout_sidecar.sources.transcripts.files import Problem, read_contents
 from roundabout_sidecar.sql.batches import Batch, Need, Scope, batches_of
 
 _RECORDS_A_BATCH = 2_000

@@ -13,10 +13,11 @@ from typing import Any
 import aiosqlite
 
 from roundabout.v1 import record_pb2
-from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.errors import SetupError
 from roundabout_sidecar.sql.batches import Batch, Need, Scope, batches_of
-from roundabout_sidecar.store import index, schema
+from roundabout_sidecar.store import schema
 from roundabout_sidecar.store.folder import DataFolder
+from roundabout_sidecar.store.search import index
 
 # Each read is short, since an open one keeps the sidecar's WAL from starting over.
 _FACTS_A_READ = 40_000

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.errors import SetupError
 from roundabout_sidecar.store import schema
 from roundabout_sidecar.store.folder import DataFolder, private, read_only
 

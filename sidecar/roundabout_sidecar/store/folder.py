@@ -10,7 +10,7 @@ import shutil
 import sqlite3
 from pathlib import Path
 
-from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.errors import SetupError
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator
 import aiosqlite
 
 from roundabout_sidecar.core.changes import Changes
-from roundabout_sidecar.core.errors import SetupError
 from roundabout_sidecar.core.state import Now
-from roundabout_sidecar.store import schema, soundness, statements
+from roundabout_sidecar.errors import SetupError
+from roundabout_sidecar.store import integrity, schema, statements
 from roundabout_sidecar.store.folder import DataFolder, private, read_only
 from roundabout_sidecar.store.statements import Statement
 
@@ -69,7 +69,7 @@ class Log:
         folder.lock()
         try:
             folder.make_room_to_open()
-            await soundness.check(folder)
+            await integrity.check(folder)
             open(folder.database, "ab", opener=private).close()
         except OSError as error:
             raise folder.unusable(error) from None
@@ -108,7 +108,7 @@ class Log:
 
     async def commit(self, changes: Changes, now: Now) -> None:
         """Returns once the changes are synced to disk. Raises StorageError having stored none."""
-        skew = now.steady - now.wall
+        skew = now.monotonic - now.wall
         jumped = abs(skew - self._skew) > _SKEW_IGNORED
         marks = [statements.marking("clock_skew", skew)] if jumped else []
         await self._commit([*statements.storing(changes, now.wall), *marks])

@@ -9,7 +9,7 @@ from typing import Any
 import aiosqlite
 import msgspec
 
-from roundabout_sidecar.core.errors import UNAVAILABLE, Refused
+from roundabout_sidecar.errors import UNAVAILABLE, Refused
 from roundabout_sidecar.store.folder import DataFolder, read_only
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import aiosqlite
 
-from roundabout_sidecar.core.errors import SetupError
+from roundabout_sidecar.errors import SetupError
 from roundabout_sidecar.store.folder import damaged
 
 APPLICATION_ID = int.from_bytes(b"RNDB")

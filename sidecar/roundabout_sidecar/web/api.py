@@ -7,10 +7,10 @@ import msgspec
 from aiohttp import web
 
 from roundabout.v1 import record_pb2, service_pb2, state_pb2
-from roundabout_sidecar.core.access import current_caller
-from roundabout_sidecar.core.errors import INVALID, Refused
-from roundabout_sidecar.core.flat import Json, plain
+from roundabout_sidecar.auth.permissions import current_caller
 from roundabout_sidecar.engine.engine import Engine
+from roundabout_sidecar.errors import INVALID, Refused
+from roundabout_sidecar.records.json_codec import Json, plain
 from roundabout_sidecar.web.events import web_record
 from roundabout_sidecar.web.parameters import Parameters
 from roundabout_sidecar.web.replies import reply

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from aiohttp import web
 
 from roundabout.v1 import record_pb2, service_pb2
-from roundabout_sidecar.core.errors import Refused
-from roundabout_sidecar.core.flat import Json, flatten, json_line, plain
-from roundabout_sidecar.core.previews import preview
 from roundabout_sidecar.engine import cursors
 from roundabout_sidecar.engine.engine import Engine
-from roundabout_sidecar.web.fence import EVENTS_PATH
+from roundabout_sidecar.errors import Refused
+from roundabout_sidecar.records.json_codec import Json, flatten, json_line, plain
+from roundabout_sidecar.records.previews import preview
+from roundabout_sidecar.web.csrf import EVENTS_PATH
 from roundabout_sidecar.web.parameters import Parameters
 
 _HEADERS = {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}

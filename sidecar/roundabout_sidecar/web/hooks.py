@@ -10,16 +10,17 @@ from aiohttp import web
 from roundabout.v1 import record_pb2, service_pb2
 from roundabout.v1.event_pb2 import Event
 from roundabout.v1.state_pb2 import Worker
-from roundabout_sidecar.core import errors, inbox
-from roundabout_sidecar.core.access import current_caller
-from roundabout_sidecar.core.errors import Refused
+from roundabout_sidecar import errors
+from roundabout_sidecar.auth.permissions import current_caller
+from roundabout_sidecar.core.control import inbox
 from roundabout_sidecar.core.events import REJECTED, RETRY_LATER
 from roundabout_sidecar.core.tree import DEFAULT_OWNER
 from roundabout_sidecar.engine.engine import Engine
-from roundabout_sidecar.intake import hooks
-from roundabout_sidecar.intake.formats.recording import MAIN_WORKER
-from roundabout_sidecar.web.programs import body_of
+from roundabout_sidecar.errors import Refused
+from roundabout_sidecar.sources.claude_code import hooks
+from roundabout_sidecar.sources.recording import MAIN_WORKER
 from roundabout_sidecar.web.replies import reply
+from roundabout_sidecar.web.request_body import body_of
 
 _TAKE_CONTEXT = ("UserPromptSubmit", "SubagentStart", "PreToolUse", *hooks.CALL_ENDS)
 _MODES_WITHOUT_PROMPTS = ("bypassPermissions", "dontAsk")

@@ -9,7 +9,7 @@ import socket
 import ssl
 from collections.abc import Awaitable, Callable
 
-from roundabout_sidecar.core.keyring import Keyring
+from roundabout_sidecar.auth.keyring import Keyring
 from roundabout_sidecar.core.policy import Web
 from roundabout_sidecar.engine.engine import Engine
 

@@ -3,13 +3,13 @@
 from aiohttp import web
 
 from roundabout.v1 import event_pb2
-from roundabout_sidecar.core import errors
-from roundabout_sidecar.core.access import current_caller
+from roundabout_sidecar import errors
+from roundabout_sidecar.auth.permissions import current_caller
 from roundabout_sidecar.engine.engine import Engine
-from roundabout_sidecar.engine.receiver import MissingExtra, Receivers
-from roundabout_sidecar.web.fence import TRACES_PATH
-from roundabout_sidecar.web.programs import body_of
+from roundabout_sidecar.sources.otlp.receiver import MissingExtra, Receivers
+from roundabout_sidecar.web.csrf import TRACES_PATH
 from roundabout_sidecar.web.replies import reply
+from roundabout_sidecar.web.request_body import body_of
 
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
 _STATUSES = {errors.FORBIDDEN: 403, errors.LIMIT: 413, errors.UNAVAILABLE: 503}

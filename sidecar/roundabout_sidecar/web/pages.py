@@ -5,7 +5,7 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from roundabout_sidecar.web.fence import TICKER_PATH
+from roundabout_sidecar.web.csrf import TICKER_PATH
 
 _STATIC = Path(__file__).with_name("static")
 # The system's own table is not to be trusted with these, and browsers are told not to guess.

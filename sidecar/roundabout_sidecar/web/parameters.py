@@ -6,8 +6,8 @@ from typing import Any
 from aiohttp import web
 
 from roundabout.v1 import event_pb2, record_pb2, service_pb2
-from roundabout_sidecar.core.access import current_caller
-from roundabout_sidecar.core.errors import INVALID, Refused
+from roundabout_sidecar.auth.permissions import current_caller
+from roundabout_sidecar.errors import INVALID, Refused
 
 
 class Parameters:

@@ -3,9 +3,9 @@
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from roundabout_sidecar.core import errors
-from roundabout_sidecar.core.flat import Json, json_line, plain
-from roundabout_sidecar.core.keyring import Unauthenticated
+from roundabout_sidecar import errors
+from roundabout_sidecar.auth.keyring import Unauthenticated
+from roundabout_sidecar.records.json_codec import Json, json_line, plain
 
 _STATUSES = {
     errors.INVALID: 400,

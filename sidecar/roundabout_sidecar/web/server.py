@@ -8,12 +8,12 @@ from collections.abc import Awaitable, Callable
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from roundabout_sidecar.core.keyring import Keyring
+from roundabout_sidecar.auth.keyring import Keyring
 from roundabout_sidecar.core.policy import Web
 from roundabout_sidecar.engine.engine import Engine
 from roundabout_sidecar.web import api, events, hooks, otlp, pages
-from roundabout_sidecar.web.fence import Fence
-from roundabout_sidecar.web.guard import Guard
+from roundabout_sidecar.web.auth import Guard
+from roundabout_sidecar.web.csrf import Fence
 from roundabout_sidecar.web.replies import refusals_as_json
 
 _LARGEST_BODY = 1 << 20

@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from roundabout_sidecar.core.errors import SetupError
 from roundabout_sidecar.core.policy import Redaction
+from roundabout_sidecar.errors import SetupError
 from roundabout_sidecar.intake import jsontext
 from roundabout_sidecar.intake.redaction.context import is_plain_word, is_unmistakable
 from roundabout_sidecar.intake.redaction.names import MASK, Names, Rank, looks_random, words_of

@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 import re2  # type: ignore[import-untyped]
 
-from roundabout_sidecar.core.errors import SetupError
 from roundabout_sidecar.core.policy import Redaction
+from roundabout_sidecar.errors import SetupError
 from roundabout_sidecar.intake.redaction import context, shapes
 from roundabout_sidecar.intake.redaction.context import Reader, is_plain_word
 from roundabout_sidecar.intake.redaction.extents import Found

@@ -1,0 +1,1 @@
+"""Roles, tokens, and the table of what each role may do."""

@@ -1,0 +1,1 @@
+"""Decisions about commands, requests, permits and limits."""

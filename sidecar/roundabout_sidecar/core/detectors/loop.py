@@ -1,0 +1,143 @@
+"""The loop alert: raised on the meter's score, explained in a sentence, cleared by progress."""
+
+import zlib
+
+from roundabout_sidecar.core.admitted import Admitted
+from roundabout_sidecar.core.changes import Entry
+from roundabout_sidecar.core.detectors import alerts, escalation, loop_score
+from roundabout_sidecar.core.detectors.loop_score import Seen, Step
+from roundabout_sidecar.core.policy import micros
+from roundabout_sidecar.core.state import Alert, Call, LoopState
+from roundabout_sidecar.core.tree import Worker
+from roundabout_sidecar.core.world import World
+from roundabout_sidecar.records.previews import preview, shorten, span
+
+_LOOP = "loop"
+_RECURRING = "recurring_failure"
+_POLLS_KEPT = 8
+# This many calls without a repeat end a loop, even when none of them went well.
+_CALLS_TO_CLEAR = 3
+_QUOTED_CHARS = 100
+
+
+def call_started(worker: Worker, call: Call, admitted: Admitted, context_digest: str) -> None:
+    call.fingerprint = admitted.fingerprint & 0xFFFFFFFF
+    call.calls_before = worker.state.loop_state.calls
+    if context_digest:
+        call.context = zlib.crc32(context_digest.encode())
+
+
+def call_ended(world: World, worker: Worker, call: Call, admitted: Admitted, entry: Entry) -> None:
+    loop_state = worker.state.loop_state
+    # Under a new context, even the same result is news.
+    result = (admitted.fingerprint ^ call.context) & 0xFFFFFFFF
+    if call.polling:
+        _poll_ended(world, worker, call, result, entry)
+        return
+    marks = loop_score.short(call.fingerprint), loop_score.short(result)
+    seen = loop_score.observe(loop_state, *marks, admitted.result_class, call.calls_before)
+    if seen is None:
+        return
+    loop_state.tools = [*loop_state.tools[1 - loop_score.LONGEST_NAMED_CYCLE :], call.tool]
+    score = loop_score.weigh(loop_state, seen.step)
+    alert = worker.state.alerts.get(_LOOP)
+
+    if seen.step >= loop_score.FIRST_REPEAT:
+        loop_state.since_repeat = 0
+        loop_state.refuse_next = "" if seen.distance else call.tool
+        if alert or score >= _threshold(world, worker, call.tool):
+            rule, message = _evidence(loop_state, seen, call, marks, entry)
+            if alert:
+                alert.message = message
+                _persist(world, worker, alert)
+            else:
+                tool = "" if rule == "cycle" else call.tool
+                escalation.raise_alert(
+                    world, worker, _LOOP, rule, message, tool=tool, cause=entry.position
+                )
+    elif alert:
+        loop_state.since_repeat += 1
+        # New results between its failures are part of a recurring failure, not the end of it.
+        progressed = seen.step == Step.PROGRESS and alert.rule != _RECURRING
+        if progressed or loop_state.since_repeat >= _CALLS_TO_CLEAR:
+            loop_state.repeats = loop_state.stall = loop_state.hits = 0
+            alerts.clear(world, worker, _LOOP)
+
+
+def call_blocked(world: World, worker: Worker) -> None:
+    """Asking again for a call that the alert blocks is one more repeat."""
+    worker.state.loop_state.refuse_next = ""
+    for alert in list(worker.state.alerts.values()):
+        if alert.kind == _LOOP:
+            _persist(world, worker, alert)
+
+
+def _persist(world: World, worker: Worker, alert: Alert) -> None:
+    # A loop climbs its ladder by repeating, not by time: a fast one would outrun any timer.
+    alert.repeats += 1
+    if alert.repeats % worker.rules.loop.step_repeats == 0:
+        escalation.climb(world, worker, alert)
+
+
+def _threshold(world: World, worker: Worker, tool: str) -> float:
+    declared = world.policy.tools.get(tool)
+    return (declared.loop_threshold if declared else None) or worker.rules.loop.alert_at
+
+
+def _evidence(
+    loop_state: LoopState, seen: Seen, call: Call, marks: tuple[bytes, bytes], entry: Entry
+) -> tuple[str, str]:
+    outcome = shorten(preview(entry.record), _QUOTED_CHARS) or "nothing"
+    if seen.step == Step.RECURRING_FAILURE:
+        times = loop_score.times_seen(loop_state, marks[1])
+        return _RECURRING, (
+            f"{call.tool} has met the same failure {times} times, "
+            f"whatever was tried in between: {outcome}"
+        )
+    period = seen.distance
+    if 1 < period <= len(loop_state.tools) and loop_score.is_cycling(loop_state, period):
+        cycle = " → ".join(loop_state.tools[-period:])
+        return "cycle", (
+            f"a cycle of {period} calls ({cycle}) is repeating with unchanged results; "
+            f"{call.tool} last gave {outcome}"
+        )
+    if period:
+        times = loop_score.times_seen(loop_state, marks[0] + marks[1])
+        verb = "failed the same way" if seen.step != Step.REPEAT else "given the same result"
+        arguments = shorten(call.preview, _QUOTED_CHARS)
+        return "repeat", f"{call.tool} {arguments} has {verb} {times} times: {outcome}"
+    times = loop_score.times_seen(loop_state, marks[1])
+    if seen.step == Step.SAME_FAILURE:
+        message = f"{times} recent calls, the last to {call.tool}, met the same failure: {outcome}"
+        return "same_failure", message
+    message = f"{times} recent calls, the last to {call.tool}, found nothing new: {outcome}"
+    return "nothing_new", message
+
+
+def _poll_ended(world: World, worker: Worker, call: Call, result: int, entry: Entry) -> None:
+    """Polling is meant to repeat. It is a loop only once its answer has stood still too long."""
+    loop_state, now = worker.state.loop_state, world.now.monotonic
+    key = f"{_LOOP}:{call.fingerprint}"
+    last_result, since = loop_state.polls.pop(key, (None, now))
+    if result != last_result:
+        since = now
+        loop_score.weigh(loop_state, Step.PROGRESS)
+        alerts.clear(world, worker, key)
+    loop_state.polls[key] = result, since
+    if len(loop_state.polls) > _POLLS_KEPT:
+        oldest = next(iter(loop_state.polls))
+        del loop_state.polls[oldest]
+        alerts.clear(world, worker, oldest)
+
+    declared = world.policy.tools.get(call.tool)
+    limit = micros(declared.timeout_seconds or 0) if declared else 0
+    if alert := worker.state.alerts.get(key):
+        _persist(world, worker, alert)
+    elif now - since >= (limit or call.timeout or micros(worker.rules.loop.polling_seconds)):
+        outcome = shorten(preview(entry.record), _QUOTED_CHARS) or "nothing"
+        message = (
+            f"polling {call.tool} has given the same result for {span(now - since)}: {outcome}"
+        )
+        escalation.raise_alert(
+            world, worker, key, "polling", message, tool=call.tool, cause=entry.position
+        )

@@ -1,0 +1,1 @@
+"""Decisions about workers' starts, activity, presence and endings, and about runs and documents."""

@@ -1,0 +1,46 @@
+"""Which stream carries which worker. Streams are known here only by their rising numbers."""
+
+from roundabout_sidecar.core.control import inbox
+from roundabout_sidecar.core.detectors import alerts
+from roundabout_sidecar.core.policy import Policy, micros
+from roundabout_sidecar.core.tree import NEVER, Worker
+from roundabout_sidecar.core.world import World
+
+MISSED_HEARTBEATS = 3
+
+
+def silence_allowed(policy: Policy) -> int:
+    return MISSED_HEARTBEATS * micros(policy.sidecar.heartbeat_seconds)
+
+
+def move(world: World, worker: Worker, stream_id: int) -> None:
+    if worker.stream_id != stream_id:
+        worker.stream_id = stream_id
+        world.changes.moved[worker] = None
+
+
+def attach(world: World, worker: Worker, stream_id: int) -> None:
+    """The worker was heard on this stream. Late events of an older stream do not win it back."""
+    if stream_id <= worker.stream_id or worker.state.finished:
+        return
+    move(world, worker, stream_id)
+    worker.lost_from = NEVER
+    worker.state.streamed = True
+    world.touch(worker)
+    alerts.clear(world, worker, "lost")
+    world.changes.commands.extend((stream_id, command) for command in inbox.pending(worker))
+
+
+def detach(world: World, worker: Worker, stream_id: int) -> None:
+    if worker.stream_id == stream_id:
+        move(world, worker, 0)
+        worker.lost_from = world.now.monotonic
+        world.unreviewed[worker] = None
+
+
+def await_return(world: World, worker: Worker) -> None:
+    """After the sidecar's own outage, give a worker time to come back before judging it."""
+    worker.grace_until = world.now.monotonic + silence_allowed(world.policy)
+    if not (worker.stream_id or worker.state.remote):
+        worker.lost_from = worker.grace_until
+    world.unreviewed[worker] = None

@@ -1,0 +1,196 @@
+"""What a fleet needs of the engine, whatever carries it: the log as an outbox, and a way in."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from roundabout.v1.record_pb2 import Record
+from roundabout_sidecar.core import replication
+from roundabout_sidecar.core.changes import Changes
+from roundabout_sidecar.core.policy import Policy
+from roundabout_sidecar.core.state import Totals, WorkerState
+from roundabout_sidecar.core.world import World
+from roundabout_sidecar.engine.importing import needs_of
+from roundabout_sidecar.engine.jobs import Mutation
+from roundabout_sidecar.engine.streams.monitor import Monitors
+from roundabout_sidecar.engine.writer import Writer
+from roundabout_sidecar.records.selection import DETAIL_TYPES
+from roundabout_sidecar.store import projections, records
+from roundabout_sidecar.store.pool import Pool
+
+# Whoever issued a command wants to know what became of it.
+_NOT_CONTROL = DETAIL_TYPES - {"command_delivered", "command_applied"}
+
+
+@dataclass
+class Parcel:
+    """One node's news of one run."""
+
+    origin: str
+    owner: str
+    run_id: str
+    records: list[Record] = field(default_factory=list)
+    # By worker id, all that it has spent on that node. Sent in place of detail.
+    totals: dict[str, Totals] = field(default_factory=dict)
+
+
+class Exchange:
+    def __init__(self, writer: Writer, readers: Pool, monitors: Monitors) -> None:
+        # The owners whose every record this node keeps; "*" stands for all.
+        self.console_owners: Sequence[str] = ()
+        self.connected: bool | None = None
+        # By lane, the position up to which this log has been forwarded.
+        self.forwarded: dict[str, int] = {}
+        self.last_control = 0
+        self._last_own = 0
+        self._writer = writer
+        self._readers = readers
+        self._monitors = monitors
+        self._listeners: list[Callable[[], None]] = []
+
+    @property
+    def log_id(self) -> str:
+        return self._writer.log_id
+
+    @property
+    def position(self) -> int:
+        return self._writer.position
+
+    @property
+    def policy(self) -> Policy:
+        return self._writer.policy
+
+    @property
+    def unforwarded(self) -> int | None:
+        return self.position - min(self.forwarded.values()) if self.forwarded else None
+
+    def keeps(self, owner: str) -> bool:
+        """Whether this node is that owner's console."""
+        return "*" in self.console_owners or owner in self.console_owners
+
+    def changed(self) -> asyncio.Event:
+        """An event that is set by each commit and each new monitor."""
+        if not self._listeners:
+            self._last_own = self.position
+            self._writer.listeners.append(self._note_commit)
+            self._monitors.on_open = self._tell
+        event = asyncio.Event()
+        self._listeners.append(event.set)
+        return event
+
+    def _note_commit(self, changes: Changes, seconds: float) -> None:
+        for entry in reversed(changes.entries):
+            if entry.record.origin_log:
+                continue
+            self._last_own = max(self._last_own, entry.position)
+            if entry.type not in _NOT_CONTROL:
+                self.last_control = entry.position
+                break
+        if changes.entries:
+            self._tell()
+
+    def _tell(self) -> None:
+        for listener in self._listeners:
+            listener()
+
+    def runs_of_interest(self) -> set[tuple[str, str]]:
+        """By owner and id, the runs that have a live worker, here or elsewhere, or a monitor here.
+
+        A monitor may not know its run's owner, for which "*" then stands.
+        """
+        live = {
+            (name, run_id)
+            for name, owner in self._writer.world.owners.items()
+            if name not in self.console_owners
+            for run_id in owner.runs
+        }
+        return live | {("*", run_id) for run_id in self._monitors.run_ids}
+
+    def nodes_depended_on(self) -> set[str]:
+        states = (worker.state for worker in self._writer.world.workers.values())
+        return {state.home for state in states if state.remote and state.live and state.home}
+
+    async def outgoing(self, after: int, *, control: bool) -> tuple[list[Parcel], int]:
+        """This node's next records, a parcel for each run, and the position that they reach."""
+        if after >= self._last_own:
+            # Spares a console from reading back all that it has just taken in.
+            return [], self.position
+        # What came from a backup may have been sent already, under the id of the log it was in.
+        logs = [log for log in self._writer.reach.items() if log[1] > after]
+        origin, upto = min(logs, key=lambda log: log[1])
+        changed: list[WorkerState] = []
+        async with self._readers.connection() as db:
+            skip = _NOT_CONTROL if control else ()
+            page = await records.scan(db, after, upto, skip_types=skip)
+            if control:
+                keys = await projections.changed(db, "", "", after, page.reached)
+                changed = await projections.with_keys(db, keys)
+        parcels: dict[tuple[str, str], Parcel] = {}
+
+        def parcel(owner: str, run_id: str) -> Parcel:
+            if (owner, run_id) not in parcels:
+                parcels[owner, run_id] = Parcel(origin, owner, run_id)
+            return parcels[owner, run_id]
+
+        for record in page.records:
+            if not record.origin_log:
+                parcel(record.owner, record.run_id).records.append(record)
+        for state in changed:
+            if (own := _spent_here(state)) != Totals():
+                parcel(state.owner, state.run_id).totals[state.id] = own
+        return list(parcels.values()), page.reached
+
+    async def take(self, parcels: Sequence[Parcel], *, urgent: bool) -> None:
+        """Store other nodes' news, each record once. Raises Refused if storage is in trouble."""
+        for parcel in parcels:
+            had = self._writer.reach.get(parcel.origin, 0)
+            parcel.records = [record for record in parcel.records if record.position > had]
+            for record in parcel.records:
+                record.origin_log, record.origin_position = parcel.origin, record.position
+                record.origin_cause = record.cause
+        needs = needs_of(record for parcel in parcels for record in parcel.records)
+        needs.workers |= {(p.owner, p.run_id, name) for p in parcels for name in p.totals}
+
+        def apply(world: World) -> None:
+            for parcel in parcels:
+                # Totals first, so that whoever hears of an ending finds them complete.
+                for name, totals in parcel.totals.items():
+                    worker = world.worker((parcel.owner, parcel.run_id, name))
+                    replication.take_totals(world, worker, parcel.origin, totals)
+                for record in parcel.records:
+                    replication.follow(world, record)
+
+        job = Mutation(apply, needs)
+        if not urgent:
+            job.weight = sum(len(parcel.records) for parcel in parcels)
+            await self._writer.wait_for_room()
+        self._writer.submit(job, urgent=urgent)
+        await job.result()
+
+    def report_nodes(self, *, silent: Iterable[str], heard: Iterable[str]) -> None:
+        def apply(world: World) -> None:
+            for node in silent:
+                replication.node_silent(world, node)
+            for node in heard:
+                replication.node_heard(world, node)
+
+        self._writer.submit(Mutation(apply), urgent=True)
+
+    async def mark(self, name: str) -> int:
+        async with self._readers.connection() as db:
+            return await projections.mark(db, name)
+
+    async def set_mark(self, name: str, value: int) -> None:
+        """Keep a number across restarts. One that is out of date only causes a resend."""
+        async with self._writer.interlude() as store:
+            await store.set_mark(name, value)
+
+
+def _spent_here(state: WorkerState) -> Totals:
+    amounts = msgspec.structs.astuple(state.totals)
+    for elsewhere in state.spent_elsewhere.values():
+        pairs = zip(amounts, msgspec.structs.astuple(elsewhere), strict=True)
+        amounts = tuple(ours - theirs for ours, theirs in pairs)
+    return Totals(*amounts)

@@ -1,0 +1,20 @@
+"""What the engine reports about itself when metrics are scraped."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class EngineStats:
+    workers: Mapping[str, int]
+    stuck: int
+    receipts: Mapping[str, int]
+    streams: int
+    monitors: int
+    commit_failures: int
+    storage_ok: bool
+    database_bytes: int
+    wal_bytes: int
+    # None outside a fleet.
+    unforwarded: int | None = None
+    fleet_connected: bool | None = None

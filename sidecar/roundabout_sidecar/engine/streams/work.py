@@ -1,0 +1,244 @@
+"""One Work stream: what it has sent, and what is waiting to go down it."""
+
+import asyncio
+import contextlib
+import itertools
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import NamedTuple
+
+from roundabout.v1 import record_pb2, service_pb2, state_pb2
+from roundabout.v1.service_pb2 import WorkResponse
+from roundabout_sidecar.core import events
+from roundabout_sidecar.core.admitted import Admitted
+from roundabout_sidecar.core.changes import Entry
+from roundabout_sidecar.core.control import inbox, terms
+from roundabout_sidecar.core.lifecycle import presence
+from roundabout_sidecar.core.policy import micros
+from roundabout_sidecar.core.tree import DEFAULT_OWNER, Identity, Worker, ref_of
+from roundabout_sidecar.core.world import World
+from roundabout_sidecar.engine import cursors
+from roundabout_sidecar.engine.clock import Clock
+from roundabout_sidecar.engine.ingest import Batch, Ingest, Source, needs_of
+from roundabout_sidecar.engine.jobs import Mutation, ReadSet
+from roundabout_sidecar.engine.streams.feed import Feed, framed
+from roundabout_sidecar.engine.writer import Writer
+from roundabout_sidecar.errors import INVALID, UNAVAILABLE, Refused
+from roundabout_sidecar.records.selection import Selection
+from roundabout_sidecar.store import records
+
+_UNANSWERED_BATCHES = 64
+
+
+def sender_identity(ref: record_pb2.WorkerRef) -> Identity:
+    return ref.owner or DEFAULT_OWNER, ref.run_id, ref.worker_id
+
+
+def acks_job(acks: Iterable[service_pb2.Ack]) -> Mutation[None]:
+    listed = [(sender_identity(ack.worker), ack.command_id, ack.state) for ack in acks]
+
+    def apply(world: World) -> None:
+        for identity, command_id, state in listed:
+            if worker := world.workers.get(identity):
+                inbox.acknowledge(world, worker, command_id, state)
+
+    return Mutation(apply, ReadSet(workers={identity for identity, _, _ in listed}))
+
+
+class _Carried(NamedTuple):
+    """One attempt of a worker on a stream."""
+
+    identity: Identity
+    key: int
+    attempt: int
+
+
+class Stream(Source):
+    def __init__(
+        self, stream_id: int, owner: str, writer: Writer, ingest: Ingest, clock: Clock
+    ) -> None:
+        super().__init__(stream_id, owner)
+        self.carried: dict[Identity, _Carried] = {}
+        self.closed = False
+        # A silent peer may also have stopped reading, and then `frames` is never asked again.
+        self.on_silence: Callable[[], None] = lambda: None
+        self._writer = writer
+        self._ingest = ingest
+        self._clock = clock
+        self._feed: Feed[_Carried] = Feed(self._backlog)
+        self._selections: dict[_Carried, Selection] = {}
+        self._resumed_at: dict[Identity, int] = {}
+        self._welcome_due = True
+        self._commands: list[record_pb2.Command] = []
+        self._terms: list[state_pb2.Terms] = []
+        self._batches: deque[Batch] = deque()
+        self._ready = asyncio.Event()
+        self._room = asyncio.Event()
+        self._first_frame = True
+        self._receiving = False
+        self._upstream_done = False
+        self._failure: Refused | None = None
+        self._missed_heartbeats = -1
+        self._count_heartbeat()
+
+    # Upwards
+
+    async def receive(self, frame: service_pb2.WorkRequest) -> None:
+        while len(self._batches) >= _UNANSWERED_BATCHES:
+            self._room.clear()
+            await self._room.wait()
+        if self.closed:
+            return
+        self._receiving = True
+        try:
+            if frame.HasField("resume"):
+                if not self._first_frame:
+                    raise Refused(INVALID, "only the first frame may resume", "resume")
+                await self._resume(frame.resume)
+            self._first_frame = False
+            if frame.acks:
+                await self._writer.wait_for_room()
+                self._writer.submit(acks_job(frame.acks), urgent=True)
+            if frame.events:
+                batch = await self._ingest.submit(frame.events, self, retry=frame.retry)
+                self._batches.append(batch)
+                batch.when_done(self._ready.set)
+        finally:
+            self._receiving, self._missed_heartbeats = False, 0
+
+    def finish(self, failure: Refused | None = None) -> None:
+        """End the stream: at once with a failure, or else after its last receipts."""
+        self._upstream_done, self._failure = True, self._failure or failure
+        self._ready.set()
+
+    async def _resume(self, resume: service_pb2.Resume) -> None:
+        resumed, needs = [], ReadSet()
+        for each in resume.workers:
+            identity = sender_identity(each.worker)
+            try:
+                self._ingest.intake.admit_omitted(each.earlier)
+            except Refused:
+                each.earlier.Clear()
+            standing = [
+                item
+                for item in await self._admit_standing(each)
+                if item.sender == identity and item.attempt == each.attempt
+            ]
+            resumed.append((identity, each.attempt, standing, each.earlier))
+            needs.workers |= needs_of(standing).workers | {identity}
+            with contextlib.suppress(Refused):
+                after = cursors.position_in(self._writer.reach, each.cursor)
+                self._resumed_at[identity] = after or 0
+
+        def apply(world: World) -> None:
+            for identity, attempt, standing, earlier in resumed:
+                if attempt:
+                    events.resume(world, identity, attempt, standing, earlier, self.stream_id)
+
+        job = Mutation(apply, needs)
+        self._writer.submit(job, urgent=True)
+        await job.result()
+        self._resumed_at.clear()
+
+    async def _admit_standing(self, resumed: service_pb2.ResumedWorker) -> list[Admitted]:
+        if resumed.ByteSize() > records.PAGE_BYTES // 8:
+            items = await self._ingest.admit_aside(list(resumed.standing))
+        else:
+            items = self._ingest.admit(resumed.standing)
+        return [item for item in items if isinstance(item, Admitted)]
+
+    def _count_heartbeat(self) -> None:
+        # Counting beats rather than time means that a pause of our own is not held against it.
+        self._missed_heartbeats += not self._receiving
+        if self._missed_heartbeats > presence.MISSED_HEARTBEATS:
+            self.finish(Refused(UNAVAILABLE, "no heartbeat came in time"))
+            self.on_silence()
+            return
+        interval = micros(self._writer.policy.sidecar.heartbeat_seconds)
+        self.alarm = self._clock.call_at(
+            self._clock.now().monotonic + interval, self._count_heartbeat
+        )
+
+    # Downwards
+
+    async def frames(self) -> AsyncIterator[WorkResponse]:
+        while True:
+            self._ready.clear()
+            if self._failure:
+                raise self._failure
+            for frame in await self._control_frames():
+                yield frame
+            if self._upstream_done and not self._batches and not self._failure:
+                return
+            if self._feed:
+                deliveries = [self._delivery(*item) for item in await self._feed.take()]
+                # Whatever has come up meanwhile goes first: commands, and the receipt of a start.
+                for frame in await self._control_frames():
+                    yield frame
+                for group in framed(each for each in deliveries if each):
+                    yield WorkResponse(deliveries=group)
+            else:
+                await self._ready.wait()
+
+    async def _control_frames(self) -> list[WorkResponse]:
+        frames = []
+        if self._welcome_due:
+            self._welcome_due = False
+            frames.append(WorkResponse(welcome=terms.welcome(self._writer.policy)))
+        # All three are taken at one moment, so that they are sent in the order that they arose.
+        commands, self._commands = self._commands, []
+        changed_terms, self._terms = self._terms, []
+        done = list(itertools.takewhile(lambda batch: batch.done, self._batches))
+        frames += [WorkResponse(commands=group) for group in framed(commands)]
+        receipts = [await batch.receipts() for batch in done]
+        frames += [WorkResponse(receipts=group) for group in framed(receipts)]
+        frames += [WorkResponse(terms=group) for group in framed(changed_terms)]
+        for _ in done:
+            self._batches.popleft()
+        self._room.set()
+        return frames
+
+    def _delivery(self, to: _Carried, position: int, body: bytes) -> service_pb2.Delivery | None:
+        if to not in self._selections:
+            return None
+        cursor = cursors.make(self._writer.log_id, position)
+        delivery = service_pb2.Delivery(recipient=ref_of(to.identity), cursor=cursor)
+        delivery.record.MergeFromString(body)
+        self._selections[to].shape([delivery.record])
+        return delivery
+
+    async def _backlog(self, recipient: _Carried, after: int, upto: int) -> records.Page:
+        async with self._ingest.readers.connection() as db:
+            return await records.delivered(db, recipient.key, after, upto)
+
+    def carry(self, worker: Worker) -> None:
+        state = worker.state
+        carried = _Carried(worker.identity, state.key, state.attempts)
+        if self.carried.get(worker.identity) != carried:
+            self.release(worker.identity)
+            self.carried[worker.identity] = carried
+            self._selections[carried] = worker.selection
+            after = self._resumed_at.pop(worker.identity, 0)
+            self._feed.follow(carried, after, state.last_delivery)
+            self._ready.set()
+
+    def release(self, identity: Identity) -> None:
+        if carried := self.carried.pop(identity, None):
+            del self._selections[carried]
+            self._feed.drop(carried)
+
+    def deliver(self, identity: Identity, entry: Entry) -> None:
+        self._feed.offer(self.carried[identity], entry)
+        self._ready.set()
+
+    def send_command(self, command: record_pb2.Command) -> None:
+        self._commands.append(command)
+        self._ready.set()
+
+    def send_terms(self, changed: state_pb2.Terms) -> None:
+        self._terms.append(changed)
+        self._ready.set()
+
+    def send_welcome(self) -> None:
+        self._welcome_due = True
+        self._ready.set()

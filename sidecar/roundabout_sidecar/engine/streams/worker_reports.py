@@ -1,0 +1,75 @@
+"""Reports on the workers that a monitor watches: all of them, or those that have changed."""
+
+from collections.abc import AsyncIterator, Collection
+
+from roundabout.v1.state_pb2 import Report
+from roundabout_sidecar.core.state import WorkerState
+from roundabout_sidecar.engine import lookup
+from roundabout_sidecar.engine.reads import Reads
+from roundabout_sidecar.engine.streams.feed import framed
+from roundabout_sidecar.records.selection import Viewpoint
+from roundabout_sidecar.store import projections
+from roundabout_sidecar.store.pool import Connection
+from roundabout_sidecar.store.projections import Outline
+
+
+class Survey:
+    """Gives a frame's worth at a time, so that a crowd costs little memory and no long pause."""
+
+    def __init__(self, view: Viewpoint, reads: Reads) -> None:
+        self._view = view
+        self._reads = reads
+
+    async def picture(self, db: Connection) -> AsyncIterator[list[Report]]:
+        view = self._view
+        named = {state.key for state in await self._named(db)}
+        if view.roots:
+            outline = await projections.subtrees(db, named)
+        else:
+            outline = await projections.in_scope(
+                db, view.owner, view.run_id, finished=bool(view.run_id)
+            )
+        for keys in projections.pages_of(outline):
+            for reports in framed(await self._reports(db, outline, keys, named)):
+                yield reports
+
+    async def changes(self, after: int) -> AsyncIterator[list[Report]]:
+        """Holds no connection between two frames, since the reader may be slow to take them."""
+        view, readers = self._view, self._reads.readers
+        async with readers.connection() as db:
+            outline = await projections.changed(db, view.owner, view.run_id, after)
+        for keys in projections.pages_of(outline):
+            async with readers.connection() as db:
+                page = await self._reports(db, outline, keys)
+            for reports in framed(page):
+                yield reports
+
+    async def named_workers(self) -> AsyncIterator[list[Report]]:
+        async with self._reads.readers.connection(snapshot=True) as db:
+            known = [state for state in await self._named(db) if state.known]
+            whole = [await self._reads.full_report(db, state) for state in known]
+        for reports in framed(whole):
+            yield reports
+
+    async def _named(self, db: Connection) -> list[WorkerState]:
+        found = [await lookup.maybe_worker(db, pattern) for pattern in self._view.roots]
+        return list({state.key: state for state in found if state}.values())
+
+    async def _reports(
+        self, db: Connection, outline: Outline, keys: list[int], named: Collection[int] = ()
+    ) -> list[Report]:
+        reads = self._reads
+        return [
+            await reads.full_report(db, state) if state.key in named else reads.report(state)
+            for state in await projections.with_keys(db, keys)
+            if state.known and self._within_depth(state, outline)
+        ]
+
+    def _within_depth(self, state: WorkerState, outline: Outline) -> bool:
+        lineage, key = [], state.key
+        while key:
+            # A parent that has ended may be missing, but is a generation all the same.
+            worker_id, key = outline.get(key, ("", 0))
+            lineage.append(worker_id)
+        depth = self._view.depth_of(state.owner, state.run_id, lineage)
+        return depth is not None and (self._view.selection.reaches(depth) or bool(state.requests))

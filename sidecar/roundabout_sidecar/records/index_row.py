@@ -1,0 +1,245 @@
+"""A record as one narrow row, without its payloads: what index.db keeps and SQL reads."""
+
+from collections.abc import Callable
+from typing import Any
+
+from roundabout.v1 import event_pb2, record_pb2
+from roundabout_sidecar.records.previews import shorten
+
+# Raise it whenever a column or its meaning changes, so that stored rows are built again.
+VERSION = 2
+
+# SQLite reaches a row's early columns soonest, so those that reports scan come first.
+COLUMNS: tuple[tuple[str, str], ...] = (
+    ("position", "INTEGER"),
+    ("type", "TEXT"),
+    ("owner", "TEXT"),
+    ("run_id", "TEXT"),
+    ("worker_id", "TEXT"),
+    ("time_us", "INTEGER"),
+    ("cause", "INTEGER"),
+    ("tool", "TEXT"),
+    ("fingerprint", "TEXT"),
+    ("fingerprint_key_id", "INTEGER"),
+    ("origin_log", "TEXT"),
+    ("origin_position", "INTEGER"),
+    ("origin_cause", "INTEGER"),
+    ("duration_us", "INTEGER"),
+    ("cost_micro_usd", "INTEGER"),
+    ("error_type", "TEXT"),
+    ("context_status", "TEXT"),
+    ("action_type", "TEXT"),
+    ("verification_required", "INTEGER"),
+    ("model", "TEXT"),
+    ("step", "TEXT"),
+    ("input_tokens", "INTEGER"),
+    ("cache_read_tokens", "INTEGER"),
+    ("cache_write_tokens", "INTEGER"),
+    ("output_tokens", "INTEGER"),
+    # What a client shed, which one record stands for.
+    ("omitted_turns", "INTEGER"),
+    ("omitted_unpriced_turns", "INTEGER"),
+    ("omitted_calls", "INTEGER"),
+    ("omitted_failed_calls", "INTEGER"),
+    ("call_id", "TEXT"),
+    ("turn", "INTEGER"),
+    ("path", "TEXT"),
+    ("bytes_written", "INTEGER"),
+    ("context_source", "TEXT"),
+    ("governing_rule", "TEXT"),
+    ("context_digest", "TEXT"),
+    ("policy_version", "TEXT"),
+    # The start of an error, a selection's reason, a task, or an alert's or guard's evidence.
+    ("message", "TEXT"),
+    ("kind", "TEXT"),
+    ("rule", "TEXT"),
+    ("action", "TEXT"),
+    ("outcome", "TEXT"),
+    ("name", "TEXT"),
+    ("parent_id", "TEXT"),
+    ("child_id", "TEXT"),
+)
+
+_Row = dict[str, Any]
+
+_MESSAGE_CHARACTERS = 200
+_MAX_INTEGER = 2**63 - 1
+_TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
+_BLANK: _Row = dict.fromkeys(name for name, _ in COLUMNS)
+
+
+def _names(enum: Any, prefix: str) -> dict[int, str]:
+    return {number: name.removeprefix(prefix).lower() for name, number in enum.items() if number}
+
+
+_STATUSES = _names(event_pb2.ContextStatus, "CONTEXT_STATUS_")
+_ACTIONS = _names(event_pb2.ActionType, "ACTION_TYPE_")
+_OUTCOMES = _names(record_pb2.Outcome, "OUTCOME_")
+
+
+def fact_of(record: record_pb2.Record) -> tuple[Any, ...]:
+    """A value for each of COLUMNS. None stands for what the record does not say."""
+    row = _BLANK.copy()
+    row["position"] = record.position
+    row["type"] = kind = record.type
+    row["owner"] = record.owner
+    row["run_id"] = record.run_id
+    row["worker_id"] = record.worker_id or None
+    row["time_us"] = record.time_us
+    row["cause"] = record.cause or None
+    row["tool"] = record.tool or None
+    if fingerprint := record.fingerprint:
+        row["fingerprint"] = f"{fingerprint:016x}"
+        row["fingerprint_key_id"] = record.fingerprint_key_id
+    if origin := record.origin_log:
+        row["origin_log"] = origin
+        row["origin_position"] = record.origin_position
+        row["origin_cause"] = record.origin_cause or None
+    if fill := _BY_TYPE.get(kind):
+        fill(record, row)
+    return tuple(row.values())
+
+
+def _brief(text: str) -> str | None:
+    return shorten(text, _MESSAGE_CHARACTERS) if text else None
+
+
+def _cost(priced: Any) -> int | None:
+    return priced.cost_micro_usd if priced.HasField("cost_micro_usd") else None
+
+
+def _started(record: record_pb2.Record, row: _Row) -> None:
+    started = record.event.progress.started
+    row["name"] = started.name or None
+    row["message"] = _brief(started.task)
+    row["parent_id"] = record.ancestors[0] if record.ancestors else None
+
+
+def _spawned(record: record_pb2.Record, row: _Row) -> None:
+    spawned = record.event.progress.spawned
+    row["name"] = spawned.name or None
+    row["message"] = _brief(spawned.task)
+    row["child_id"] = spawned.child_id
+
+
+def _ended(record: record_pb2.Record, row: _Row) -> None:
+    row["outcome"] = _OUTCOMES.get(record.ending.outcome)
+    row["error_type"] = record.event.failed.error_type or None
+    row["message"] = _brief(record.event.failed.message)
+
+
+def _tool_selected(record: record_pb2.Record, row: _Row) -> None:
+    selected = record.event.progress.tool_selected
+    row["call_id"] = selected.call_id or None
+    row["message"] = _brief(selected.reason)
+    row["context_digest"] = selected.context_digest or None
+    row["policy_version"] = selected.policy_version or None
+
+
+def _tool_started(record: record_pb2.Record, row: _Row) -> None:
+    started = record.event.progress.tool_started
+    authority = started.authority
+    row["call_id"] = started.call_id or None
+    row["turn"] = started.turn or None
+    row["path"] = started.path or None
+    row["context_digest"] = started.context_digest or None
+    row["action_type"] = _ACTIONS.get(authority.action_type or started.traits.action_type)
+    if started.HasField("authority"):
+        row["context_source"] = authority.context_source or None
+        row["context_status"] = _STATUSES.get(authority.context_status)
+        row["governing_rule"] = authority.governing_rule or None
+        row["verification_required"] = int(authority.verification_required)
+
+
+def _tool_completed(record: record_pb2.Record, row: _Row) -> None:
+    completed = record.event.progress.tool_completed
+    row["call_id"] = completed.call_id or None
+    row["duration_us"] = completed.duration_us
+    row["cost_micro_usd"] = _cost(completed)
+    row["bytes_written"] = completed.bytes_written or None
+
+
+def _tool_failed(record: record_pb2.Record, row: _Row) -> None:
+    failed = record.event.progress.tool_failed
+    row["call_id"] = failed.call_id or None
+    row["duration_us"] = failed.duration_us
+    row["cost_micro_usd"] = _cost(failed)
+    row["error_type"] = failed.error_type or None
+    row["message"] = _brief(failed.message)
+
+
+def _model_started(record: record_pb2.Record, row: _Row) -> None:
+    started = record.event.progress.model_started
+    row["call_id"] = started.call_id or None
+    row["model"] = started.model or None
+
+
+def _model_ended(record: record_pb2.Record, row: _Row) -> None:
+    ended = record.event.progress.model_ended
+    usage = ended.usage
+    row["call_id"] = ended.call_id or None
+    row["duration_us"] = ended.duration_us
+    row["step"] = ended.step or None
+    row["message"] = _brief(ended.error)
+    row["model"] = usage.model or None
+    row["cost_micro_usd"] = _cost(usage)
+    for name in _TOKENS:
+        row[name] = getattr(usage, name)
+
+
+def _omitted(record: record_pb2.Record, row: _Row) -> None:
+    omitted = record.event.progress.omitted
+    usages = omitted.usage
+    unpriced = (u for u in usages if _cost(u) is None and any(getattr(u, n) for n in _TOKENS))
+    row["omitted_turns"] = omitted.turns
+    row["omitted_unpriced_turns"] = min(sum(max(1, u.turns) for u in unpriced), _MAX_INTEGER)
+    row["omitted_calls"] = omitted.calls
+    row["omitted_failed_calls"] = omitted.failed_calls
+    if len(models := {usage.model for usage in usages}) == 1:
+        row["model"] = models.pop() or None
+    for name in (*_TOKENS, "cost_micro_usd"):
+        row[name] = min(sum(getattr(usage, name) for usage in usages), _MAX_INTEGER)
+    if any(row[name] for name in _TOKENS) and all(_cost(usage) is None for usage in usages):
+        row["cost_micro_usd"] = None
+
+
+def _alert(record: record_pb2.Record, row: _Row) -> None:
+    alert = record.alert
+    row["tool"] = record.tool or alert.tool or None
+    row["kind"] = alert.kind or None
+    row["rule"] = alert.rule or None
+    row["action"] = alert.action or None
+    row["message"] = _brief(alert.message)
+
+
+def _guard(record: record_pb2.Record, row: _Row) -> None:
+    guard = record.guard
+    row["call_id"] = guard.call_id or None
+    row["rule"] = guard.rule or None
+    row["action"] = "refuse" if guard.refused else "warn"
+    row["message"] = _brief(guard.message)
+
+
+def _command(record: record_pb2.Record, row: _Row) -> None:
+    row["kind"] = record.command.WhichOneof("kind")
+    row["message"] = _brief(record.command.reason)
+
+
+_BY_TYPE: dict[str, Callable[[record_pb2.Record, _Row], None]] = {
+    "worker_started": _started,
+    "worker_spawned": _spawned,
+    "worker_complete": _ended,
+    "worker_failed": _ended,
+    "worker_tool_selected": _tool_selected,
+    "worker_tool_started": _tool_started,
+    "worker_tool_completed": _tool_completed,
+    "worker_tool_failed": _tool_failed,
+    "worker_model_started": _model_started,
+    "worker_model_ended": _model_ended,
+    "worker_omitted": _omitted,
+    "alert": _alert,
+    "alert_escalated": _alert,
+    "alert_cleared": _alert,
+    "guard": _guard,
+    "command": _command,
+}

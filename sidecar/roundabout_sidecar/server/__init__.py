@@ -1,0 +1,1 @@
+"""The daemon: start, stop, settings and reloading."""

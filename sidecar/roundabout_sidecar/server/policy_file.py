@@ -1,0 +1,46 @@
+"""Reading the policy file, and following changes to it."""
+
+import logging
+import os
+from pathlib import Path
+
+from roundabout_sidecar.core.policy import Policy, parse_policy
+from roundabout_sidecar.engine.engine import Engine
+from roundabout_sidecar.errors import SetupError
+from roundabout_sidecar.intake.intake import Intake
+from roundabout_sidecar.server.followed_file import FollowedFile
+
+log = logging.getLogger(__name__)
+
+
+def read_policy(path: Path | None) -> Policy:
+    """Raises SetupError, naming the file and the key."""
+    if path is None:
+        return Policy()
+    try:
+        policy = parse_policy(path.read_text(encoding="utf-8-sig"))
+        # Only intake can tell whether the redaction patterns compile.
+        Intake(policy, b"trial", os.environ)
+    except OSError as error:
+        raise SetupError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise SetupError(f"{path}: TOML must be saved as UTF-8") from None
+    except SetupError as error:
+        raise SetupError(f"{path}: {error}") from None
+    return policy
+
+
+class PolicyFile(FollowedFile):
+    def __init__(self, path: Path | None) -> None:
+        super().__init__(path)
+        self.policy = read_policy(path)
+
+    async def follow(self, engine: Engine) -> None:
+        async for _ in self.changes():
+            try:
+                self.policy = read_policy(self.path)
+            except SetupError as error:
+                log.error("policy_rejected", extra={"error": str(error)})
+            else:
+                await engine.set_policy(self.policy)
+                log.info("policy_reloaded")

@@ -1,0 +1,1 @@
+"""Converters and handlers for agents that do not speak the protocol."""

@@ -1,0 +1,194 @@
+"""From a Claude Code hook, and how its session stands, to events."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import msgspec
+
+from roundabout.v1 import event_pb2, record_pb2
+from roundabout.v1.event_pb2 import Event
+from roundabout.v1.state_pb2 import WORKER_STATE_IDLE, Worker
+from roundabout_sidecar.errors import INVALID, Refused
+from roundabout_sidecar.intake import parse_limits
+from roundabout_sidecar.intake.ids import to_id
+from roundabout_sidecar.sources import values
+from roundabout_sidecar.sources.recording import MAIN_WORKER, FormatError
+from roundabout_sidecar.sources.transcripts.json_reader import DECODER
+
+CALL_ENDS = ("PostToolUse", "PostToolUseFailure")
+# Only these show that an ended worker is at work again.
+_OPENERS = ("SessionStart", "UserPromptSubmit", "SubagentStart", "PreToolUse")
+_PAUSES = ("PermissionRequest", "Notification")
+_STOPS = ("Stop", "StopFailure", "SubagentStop", "SessionEnd")
+_WAITING_NOTICES = ("permission_prompt", "idle_prompt", "elicitation_dialog")
+_TOOLS_THAT_ASK = ("AskUserQuestion", "ExitPlanMode")
+_CANCELLED = (record_pb2.OUTCOME_CANCELLED, record_pb2.OUTCOME_TIMED_OUT)
+_RESULT_CHARACTERS = 100_000
+
+
+class _Named(msgspec.Struct):
+    hook_event_name: str
+
+
+class Hook(_Named):
+    session_id: Annotated[str, msgspec.Meta(min_length=1)]
+    prompt_id: str | None = None
+    permission_mode: str | None = None
+    agent_id: str | None = None
+    agent_type: str | None = None
+    prompt: str | None = None
+    tool_name: str | None = None
+    tool_use_id: str | None = None
+    tool_input: Any = None
+    tool_response: Any = None
+    error: Any = None
+    is_interrupt: bool | None = None
+    duration_ms: Annotated[float, msgspec.Meta(ge=0, le=1e12)] | None = None
+    notification_type: str | None = None
+    last_assistant_message: str | None = None
+    background_tasks: Any = None
+
+    @property
+    def run_id(self) -> str:
+        return to_id(self.session_id)
+
+    @property
+    def worker_id(self) -> str:
+        return to_id(f"agent-{self.agent_id}") if self.agent_id else MAIN_WORKER
+
+    @property
+    def opens(self) -> bool:
+        return self.hook_event_name in _OPENERS
+
+    @property
+    def leaves_no_agents(self) -> bool:
+        """No sub-agent can be running any more, though an interrupted one never says so."""
+        name = self.hook_event_name
+        return name == "SessionEnd" or (name == "Stop" and self.background_tasks == [])
+
+
+def read_hook(body: bytes) -> Hook | None:
+    """None for a hook that is of no interest. Raises Refused."""
+    parse_limits.check_json(body)
+    try:
+        document = DECODER.decode(body.decode())
+        name = values.checked(document, _Named, "a hook").hook_event_name
+        if name not in (*_OPENERS, *CALL_ENDS, *_PAUSES, *_STOPS):
+            return None
+        hook = values.checked(document, Hook, "a hook")
+    except (ValueError, RecursionError) as error:
+        raise Refused(INVALID, f"not JSON: {error}") from None
+    except FormatError as error:
+        raise Refused(INVALID, str(error)) from None
+    if name in ("PreToolUse", *CALL_ENDS) and not (hook.tool_name and hook.tool_use_id):
+        raise Refused(INVALID, f"{name} needs tool_name and tool_use_id")
+    if name == "Notification" and hook.notification_type not in _WAITING_NOTICES:
+        return None
+    return None if name.startswith("Subagent") and not hook.agent_id else hook
+
+
+def opening(hook: Hook, worker_id: str, worker: Worker | None) -> list[Event]:
+    """What brings the session's main worker or the hook's sub-agent to life, if it is not."""
+    if worker and not (worker.HasField("ending") and hook.opens):
+        return []
+    if worker_id == MAIN_WORKER:
+        started = event_pb2.Started(name="claude-code", task=_text(hook.prompt))
+    else:
+        started = event_pb2.Started(name=_text(hook.agent_type)[:64], parent_id=MAIN_WORKER)
+    events = [_event(hook, worker_id, progress={"started": started})]
+    if worker and worker.ending.inferred and worker.ending.outcome in _CANCELLED:
+        # A new attempt can follow only an ending that the worker has confirmed.
+        events.insert(0, _event(hook, worker_id, failed={"cancelled": True}))
+    return events
+
+
+def permit(hook: Hook, request_id: str) -> Event:
+    # A hook cannot wait for an approval, so the request lapses and the terminal asks instead.
+    return _event(hook, request={"request_id": request_id, "timeout_ms": 1, "permit": _call(hook)})
+
+
+def call_start(hook: Hook, *, needs_approval: bool) -> list[Event]:
+    started = _call(hook) | {"path": values.named_file(hook.tool_input)}
+    events = [_event(hook, key=f"{started['call_id']}:start", progress={"tool_started": started})]
+    if needs_approval or hook.tool_name in _TOOLS_THAT_ASK:
+        events.append(_idle(hook, "waiting for a person"))
+    return events
+
+
+def cancelled(hook: Hook, reason: str) -> Event:
+    return _event(hook, failed={"cancelled": True, "error_type": "Cancelled", "message": reason})
+
+
+def agents_left(hook: Hook, live: Iterable[Worker]) -> list[Event]:
+    left = [each.ref.worker_id for each in live if each.parent_id == MAIN_WORKER]
+    return [_event(hook, worker_id, result={"partial": True}) for worker_id in left]
+
+
+def report(hook: Hook, worker: Worker) -> list[Event]:
+    """The events of any hook but PreToolUse, given its worker as it stood before."""
+    name = hook.hook_event_name
+    if name in CALL_ENDS:
+        return _call_end(hook, worker)
+    if name == "SubagentStart" or (worker.HasField("ending") and not hook.opens):
+        return []
+    if name in _PAUSES or name == "SessionStart":
+        return [_idle(hook, "waiting for a person")]
+    # A call that was denied or interrupted has no hook for its end.
+    lost = {"error_type": "NoResult", "message": "the call was denied or interrupted"}
+    events = [
+        _end(hook, "tool_failed", call.call_id, tool=call.tool, **lost)
+        for call in worker.open_calls
+    ]
+    said = _text(hook.last_assistant_message)[:_RESULT_CHARACTERS]
+    if name == "UserPromptSubmit":
+        last = _event(hook, progress={"note": {"text": _text(hook.prompt)}})
+    elif name in ("SubagentStop", "SessionEnd"):
+        last = _event(hook, result={"value_json": values.json_text(said or None)})
+    else:
+        last = _idle(hook, _text(hook.error) or said or "waiting for a prompt")
+    return [*events, last]
+
+
+def _call_end(hook: Hook, worker: Worker) -> list[Event]:
+    call_id = to_id(hook.tool_use_id or "")
+    call = {"tool": _text(hook.tool_name), "duration_us": round((hook.duration_ms or 0) * 1000)}
+    if hook.hook_event_name == "PostToolUse":
+        result = values.json_text(hook.tool_response)
+        ended = _end(hook, "tool_completed", call_id, result_json=result, **call)
+    else:
+        kind = "Interrupted" if hook.is_interrupt else "error"
+        message = _text(hook.error)
+        ended = _end(hook, "tool_failed", call_id, error_type=kind, message=message, **call)
+    # The person may still be deciding on another call.
+    paused = worker.state == WORKER_STATE_IDLE
+    paused = paused and [each.call_id for each in worker.open_calls] != [call_id]
+    if (paused or hook.is_interrupt) and not worker.HasField("ending"):
+        return [ended, _idle(hook, "waiting for a person")]
+    return [ended]
+
+
+def _call(hook: Hook) -> dict[str, str]:
+    return {
+        "call_id": to_id(hook.tool_use_id or ""),
+        "tool": _text(hook.tool_name),
+        "args_json": values.json_text(hook.tool_input),
+        # The same call after a new prompt is not a repeat.
+        "context_digest": to_id(hook.prompt_id) if hook.prompt_id else "",
+    }
+
+
+def _end(hook: Hook, detail: str, call_id: str, **fields: object) -> Event:
+    return _event(hook, key=f"{call_id}:end", progress={detail: {"call_id": call_id, **fields}})
+
+
+def _idle(hook: Hook, reason: str) -> Event:
+    return _event(hook, progress={"idle": {"reason": reason}})
+
+
+def _event(hook: Hook, worker_id: str = "", key: str = "", **kind: Any) -> Event:
+    worker_id = worker_id or hook.worker_id
+    return Event(run_id=hook.run_id, worker_id=worker_id, idempotency_key=key, **kind)
+
+
+def _text(value: object) -> str:
+    return values.whole(value) if isinstance(value, str) else values.json_text(value)

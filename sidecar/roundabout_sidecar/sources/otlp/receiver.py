@@ -1,0 +1,146 @@
+"""OTLP's export call, whatever carries it."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Awaitable, Callable, Iterable
+
+import msgspec
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError
+
+from roundabout.v1.event_pb2 import Event
+from roundabout.v1.service_pb2 import PublishRequest, PublishResponse, Receipt
+from roundabout_sidecar.core.events import REJECTED, RETRY_LATER
+from roundabout_sidecar.errors import INVALID, UNAVAILABLE, Refused, needs_extra
+from roundabout_sidecar.intake import parse_limits
+from roundabout_sidecar.sources.otlp.json_encoding import read_export
+from roundabout_sidecar.sources.otlp.span_buffer import WaitingRoom
+from roundabout_sidecar.sources.otlp.spans import Span, span_id_of
+from roundabout_sidecar.sources.recording import FormatError
+from roundabout_sidecar.sources.transcripts.json_reader import DECODER
+
+_SWEEP_SECONDS = 15
+
+
+class MissingExtra(Exception):
+    def __init__(self) -> None:
+        super().__init__(needs_extra("OTLP in protobuf", "otlp"))
+
+
+class Receiver:
+    def __init__(self, publish: Callable[[PublishRequest], Awaitable[PublishResponse]]) -> None:
+        self._publish = publish
+        self._room = WaitingRoom()
+        self._turn = asyncio.Lock()
+        self._sweeping: asyncio.Task[None] | None = None
+
+    async def export(self, body: bytes, *, as_json: bool) -> bytes:
+        """The response, encoded as the request is. Raises Refused or MissingExtra."""
+        async with self._turn:
+            # In turn, since an export takes many times its size once it is read.
+            spans, faults = await asyncio.to_thread(_read, body, as_json)
+            if self._room.crowded:
+                await self._sweep(time.monotonic())
+            self._room.add(spans, time.monotonic())
+            self._sweeping = self._sweeping or asyncio.create_task(self._keep_sweeping())
+            faults += await self._store({span.trace_id for span in spans}, everything=False)
+        if not faults:
+            return b"{}" if as_json else b""
+        partial = {"rejectedSpans": str(len(faults)), "errorMessage": faults[0]}
+        if as_json:
+            return msgspec.json.encode({"partialSuccess": partial})
+        from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
+
+        response = otlp.ExportTraceServiceResponse()
+        json_format.ParseDict(partial, response.partial_success)
+        return response.SerializeToString()
+
+    async def close(self) -> None:
+        """Store what still waits."""
+        async with self._turn:
+            if self._sweeping:
+                self._sweeping.cancel()
+            with contextlib.suppress(Refused):
+                await self._sweep(math.inf)
+
+    async def _keep_sweeping(self) -> None:
+        while self._room:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            async with self._turn:
+                with contextlib.suppress(Refused):
+                    await self._sweep(time.monotonic())
+        self._sweeping = None
+
+    async def _sweep(self, now: float) -> None:
+        self._room.tidy(now)
+        await self._store(self._room.overdue(now), everything=True)
+        self._room.tidy(now)
+
+    async def _store(self, trace_ids: Iterable[str], *, everything: bool) -> list[str]:
+        """Returns a reason for each span that was turned down."""
+        releases = await asyncio.to_thread(
+            lambda: [self._room.release(each, everything=everything) for each in trace_ids]
+        )
+        events = [event for release in releases for event in release.events]
+        rejected = [
+            (event, receipt.refusal.message)
+            for event, receipt in zip(events, await self._receipts(events), strict=True)
+            if receipt.status == REJECTED
+        ]
+        # A worker whose result was turned down must end all the same, or it would seem stuck.
+        endings = [event for event, _ in rejected if event.HasField("result")]
+        for ending in endings:
+            ending.result.value_json = ""
+        await self._receipts(endings)
+        for release in releases:
+            self._room.stored(release)
+        return list({(event.run_id, span_id_of(event)): why for event, why in rejected}.values())
+
+    async def _receipts(self, events: list[Event]) -> list[Receipt]:
+        receipts = list((await self._publish(PublishRequest(events=events))).receipts)
+        for receipt in receipts:
+            if receipt.status == RETRY_LATER:
+                raise Refused(UNAVAILABLE, receipt.refusal.message)
+        return receipts
+
+
+class Receivers:
+    """One for each owner, since spans wait to be stored until after their caller has gone."""
+
+    def __init__(
+        self, publish: Callable[[PublishRequest, str], Awaitable[PublishResponse]]
+    ) -> None:
+        self._publish = publish
+        self._by_owner: dict[str, Receiver] = {}
+
+    def of(self, owner: str) -> Receiver:
+        if owner not in self._by_owner:
+            self._by_owner[owner] = Receiver(lambda request: self._publish(request, owner))
+        return self._by_owner[owner]
+
+    async def close(self) -> None:
+        for receiver in list(self._by_owner.values()):
+            await receiver.close()
+
+
+def _read(body: bytes, as_json: bool) -> tuple[list[Span], list[str]]:
+    try:
+        return read_export(_from_json(body) if as_json else _from_protobuf(body))
+    except (ValueError, RecursionError, DecodeError, FormatError) as error:
+        raise Refused(INVALID, f"the export cannot be read: {error}") from None
+
+
+def _from_json(body: bytes) -> object:
+    parse_limits.check_json(body)
+    return DECODER.decode(body.decode())
+
+
+def _from_protobuf(body: bytes) -> object:
+    try:
+        from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
+    except ImportError:
+        raise MissingExtra from None
+    parse_limits.check_protobuf(body, otlp.ExportTraceServiceRequest.DESCRIPTOR)
+    return json_format.MessageToDict(otlp.ExportTraceServiceRequest.FromString(body))

@@ -1,0 +1,122 @@
+"""Spans wait here for their ancestors, which end later and say whose work they were."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from roundabout.v1.event_pb2 import Event
+from roundabout_sidecar.sources.otlp.spans import Span, span_id_of, trace_events
+from roundabout_sidecar.sources.recording import MAIN_WORKER
+
+QUIET_SECONDS = 300
+LONGEST_WAIT_SECONDS = 3600
+MOST_BYTES = 32 << 20
+_BYTES_A_SPAN = 1024
+
+
+@dataclass
+class _Trace:
+    heard: float = 0
+    waiting_since: float = 0
+    size: int = 0
+    # Spans that have left stay in outline, to place late ones and to recognise retries.
+    spans: dict[str, Span] = field(default_factory=dict)
+    waiting: set[str] = field(default_factory=set)
+    counted: set[str] = field(default_factory=set)
+
+    def keep(self, span: Span) -> int:
+        """Returns how much it grew by."""
+        before = self.spans.get(span.span_id)
+        growth = _size(span) - (_size(before) if before else 0)
+        self.spans[span.span_id] = span
+        self.size += growth
+        return growth
+
+    def rooted(self) -> set[str]:
+        """The spans whose ancestors have all arrived."""
+        children: dict[str, list[str]] = {}
+        for span in self.spans.values():
+            children.setdefault(span.parent_id.strip("0") and span.parent_id, []).append(
+                span.span_id
+            )
+        found = [""]
+        for span_id in found:
+            found += children.get(span_id, ())
+        return set(found)
+
+
+@dataclass(frozen=True)
+class Release:
+    trace_id: str
+    span_ids: set[str]
+    events: list[Event]
+
+
+class WaitingRoom:
+    """Spans leave in two steps, `release` and `stored`, so that a failed write loses none."""
+
+    def __init__(self, most_bytes: int = MOST_BYTES) -> None:
+        self._most_bytes = most_bytes
+        self._size = 0
+        # The longest unheard first.
+        self._traces: dict[str, _Trace] = {}
+
+    def __len__(self) -> int:
+        return len(self._traces)
+
+    def add(self, spans: Iterable[Span], now: float) -> None:
+        for span in spans:
+            trace = self._traces.pop(span.trace_id, None) or _Trace()
+            self._traces[span.trace_id], trace.heard = trace, now
+            if span.span_id not in trace.spans:
+                if not trace.waiting:
+                    trace.waiting_since = now
+                trace.waiting.add(span.span_id)
+                details = bool(span.kind) or not span.parent_id
+                self._size += trace.keep(span.trimmed(details=details))
+
+    def overdue(self, now: float) -> list[str]:
+        """The traces that can wait no longer, for time or for room."""
+        found, excess = [], self._size - self._most_bytes
+        for trace_id, trace in self._traces.items():
+            too_long = trace.waiting and now - trace.waiting_since >= LONGEST_WAIT_SECONDS
+            if excess > 0 or too_long or now - trace.heard >= QUIET_SECONDS:
+                found.append(trace_id)
+                excess -= trace.size
+        return found
+
+    @property
+    def crowded(self) -> bool:
+        return self._size > self._most_bytes
+
+    def release(self, trace_id: str, *, everything: bool) -> Release:
+        trace = self._traces[trace_id]
+        ready = set(trace.waiting) if everything else trace.waiting & trace.rooted()
+        if not any(trace.spans[span_id].kind for span_id in ready):
+            return Release(trace_id, ready, [])
+        staying = trace.waiting - ready
+        spans = [span for span in trace.spans.values() if span.span_id not in staying]
+        events = trace_events(spans, trace.counted)
+        # The stand-in for a missing agent has no span, so it is sent again with its work.
+        has_loose = any(e.worker_id == MAIN_WORKER and span_id_of(e) in ready for e in events)
+        wanted = ready | {MAIN_WORKER} if has_loose else ready
+        return Release(trace_id, ready, [each for each in events if span_id_of(each) in wanted])
+
+    def stored(self, release: Release) -> None:
+        trace = self._traces[release.trace_id]
+        trace.waiting -= release.span_ids
+        trace.counted.update(map(span_id_of, release.events))
+        for span_id in release.span_ids:
+            self._size += trace.keep(trace.spans[span_id].trimmed(details=False))
+
+    def tidy(self, now: float) -> None:
+        """Forget traces that have nothing waiting, once they are old or room is short."""
+        for trace_id, trace in list(self._traces.items()):
+            old = now - trace.heard >= LONGEST_WAIT_SECONDS
+            # Making more room than is needed spares the next requests this work.
+            if not trace.waiting and (old or self._size > self._most_bytes * 0.75):
+                self._size -= self._traces.pop(trace_id).size
+
+
+def _size(span: Span) -> int:
+    texts = (span.name, span.error, *span.attributes.values())
+    return _BYTES_A_SPAN + sum(len(str(text)) for text in texts)

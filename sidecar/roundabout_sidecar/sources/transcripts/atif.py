@@ -1,0 +1,120 @@
+"""The Agent Trajectory Interchange Format: steps, each with its calls, results and metrics."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from roundabout_sidecar.sources import values
+from roundabout_sidecar.sources.recording import Recording
+from roundabout_sidecar.sources.transcripts.event_builder import Actor, Script
+from roundabout_sidecar.sources.values import Dollars, Tokens
+
+
+class _Agent(msgspec.Struct):
+    name: str | None = None
+    model_name: str | None = None
+
+
+class _Call(msgspec.Struct):
+    function_name: str
+    tool_call_id: str | None = None
+    arguments: Any = None
+
+
+class _Result(msgspec.Struct):
+    source_call_id: str | None = None
+    content: Any = None
+
+
+class _Observation(msgspec.Struct):
+    results: list[_Result] | None = None
+
+
+class _Extra(msgspec.Struct):
+    cache_creation_input_tokens: Tokens = None
+    tool_result_is_error: bool | None = None
+
+
+class _Metrics(msgspec.Struct):
+    prompt_tokens: Tokens = None
+    completion_tokens: Tokens = None
+    cached_tokens: Tokens = None
+    cost_usd: Dollars = None
+    extra: _Extra | None = None
+
+
+class _Totals(msgspec.Struct):
+    total_prompt_tokens: Tokens = None
+    total_completion_tokens: Tokens = None
+    total_cached_tokens: Tokens = None
+    total_cost_usd: Dollars = None
+
+
+class _Step(msgspec.Struct):
+    source: Literal["system", "user", "agent"]
+    timestamp: str | None = None
+    model_name: str | None = None
+    message: Any = None
+    tool_calls: list[_Call] | None = None
+    observation: _Observation | None = None
+    metrics: _Metrics | None = None
+    extra: _Extra | None = None
+
+
+class _Trajectory(msgspec.Struct):
+    steps: list[_Step]
+    session_id: str | int | None = None
+    trajectory_id: str | None = None
+    agent: _Agent | None = None
+    final_metrics: _Totals | None = None
+
+
+def convert(document: object) -> Recording:
+    """One run of one worker. Raises FormatError."""
+    trajectory = values.checked(document, _Trajectory, "an ATIF trajectory")
+    agent = trajectory.agent or _Agent()
+    script = Script(document, trajectory.session_id or trajectory.trajectory_id)
+    actor = script.main(name=agent.name or "")
+    for step in trajectory.steps:
+        script.time_us = values.microseconds(step.timestamp) or script.time_us
+        _tell(actor, step, step.model_name or agent.model_name)
+    totals = trajectory.final_metrics
+    if totals and totals != _Totals() and not any(step.metrics for step in trajectory.steps):
+        usage = values.disjoint_usage(
+            agent.model_name,
+            totals.total_prompt_tokens,
+            totals.total_completion_tokens,
+            totals.total_cached_tokens,
+            dollars=totals.total_cost_usd,
+        )
+        actor.use_model(usage)
+    actor.finish()
+    return script.recording()
+
+
+def _tell(actor: Actor, step: _Step, model: str | None) -> None:
+    actor.turn += step.source == "agent"
+    if metrics := step.metrics:
+        usage = values.disjoint_usage(
+            model,
+            metrics.prompt_tokens,
+            metrics.completion_tokens,
+            metrics.cached_tokens,
+            (metrics.extra or _Extra()).cache_creation_input_tokens,
+            metrics.cost_usd,
+        )
+        actor.use_model(usage)
+    actor.say("assistant" if step.source == "agent" else step.source, values.text_of(step.message))
+    calls = step.tool_calls or []
+    for call in calls:
+        actor.call(call.tool_call_id or "", call.function_name, values.unquoted(call.arguments))
+    results = (step.observation or _Observation()).results or []
+    named = {result.source_call_id for result in results} - {None}
+    unanswered = [call.tool_call_id or "" for call in calls if call.tool_call_id not in named]
+    is_error = (step.extra or _Extra()).tool_result_is_error if len(results) == 1 else None
+    for result in results:
+        if result.source_call_id or unanswered:
+            call_id = result.source_call_id or unanswered.pop(0)
+            actor.end_call(call_id, values.result_value(result.content), is_error)
+        else:
+            actor.say("observation", values.text_of(result.content))

@@ -1,0 +1,159 @@
+"""Claude Code's stream: many lines, with one block of content on each, make one session."""
+
+from typing import Any
+
+import msgspec
+
+from roundabout.v1.event_pb2 import Usage
+from roundabout_sidecar.intake.ids import to_id
+from roundabout_sidecar.sources import values
+from roundabout_sidecar.sources.recording import Recording
+from roundabout_sidecar.sources.transcripts import anthropic
+from roundabout_sidecar.sources.transcripts.event_builder import Actor, Script
+
+# A saved session has these among its messages, and they name no session.
+_BOOKKEEPING = ("summary", "file-history-snapshot")
+_TOKEN_CLASSES = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
+# What a token of each class usually costs, relative to the others.
+_TOKEN_WEIGHTS = (20, 2, 25, 100)
+
+
+class _Line(msgspec.Struct):
+    type: str
+    subtype: str | None = None
+    uuid: str | None = None
+    timestamp: str | None = None
+    parent_tool_use_id: str | None = None
+    message: anthropic.Message | None = None
+    is_error: bool | None = None
+    result: Any = None
+    total_cost_usd: values.Dollars = None
+    usage: anthropic.Usage | None = None
+
+
+def session_of(document: object) -> str | None:
+    """None unless this is a line of a stream. Empty for a line that names no session."""
+    match document:
+        case {"messages": _} | {"traj": _}:
+            return None
+        case {"type": str(), "session_id": str(given)} | {"type": str(), "sessionId": str(given)}:
+            return given
+        case {"type": "user" | "assistant", "message": dict()} | {"type": "result", "subtype": _}:
+            return ""
+        case {"type": kind} if kind in _BOOKKEEPING:
+            return ""
+    return None
+
+
+def matters(document: dict[str, Any]) -> bool:
+    """Whether a line adds to its run. Raises FormatError if it would, but is malformed."""
+    if document["type"] not in ("user", "assistant", "result"):
+        return document.get("subtype") == "init"
+    values.microseconds(_checked(document).timestamp)
+    return True
+
+
+def convert(session_id: str, documents: list[dict[str, Any]]) -> Recording:
+    """From the lines that matter."""
+    lines = [_checked(document) for document in documents if document["type"] != "system"]
+    # Where only results have times, every call would seem to start when the one before it ended.
+    timed = all(line.timestamp for line in lines if line.message)
+    session = _Session(Script(documents, session_id))
+    seen = set()
+    for line in lines:
+        if line.uuid and line.uuid in seen:
+            continue
+        seen.add(line.uuid)
+        if timed and line.timestamp:
+            session.script.time_us = values.microseconds(line.timestamp)
+        session.add(line)
+    return session.close()
+
+
+def _checked(document: object) -> _Line:
+    return values.checked(document, _Line, "a line of a Claude Code stream")
+
+
+class _Session:
+    def __init__(self, script: Script) -> None:
+        self.script = script
+        self._main = script.main(name="claude-code")
+        # By the id of the call that each runs under, as made unique.
+        self._children: dict[str, Actor] = {}
+        # The latest call under each id that the stream gives.
+        self._calls: dict[str, tuple[Actor, anthropic.Block, str]] = {}
+        self._messages: set[tuple[str, object]] = set()
+        self._usages: dict[tuple[str, object], Usage] = {}
+        self._result: _Line | None = None
+        self._cost: int | None = None
+        self._running_total = 0
+
+    def add(self, line: _Line) -> None:
+        if line.type == "result":
+            self._result = line
+            self._add_cost(values.micro_usd(line.total_cost_usd))
+        elif message := line.message:
+            actor = self._child(line.parent_tool_use_id) if line.parent_tool_use_id else self._main
+            if message.role == "assistant":
+                self._result = None
+                self._count(actor, message)
+            for block, call_id in anthropic.tell_content(actor, message):
+                self._calls[block.id or ""] = actor, block, call_id
+
+    def close(self) -> Recording:
+        result = self._result
+        if result and not self._usages and (result.usage or self._cost):
+            usage = (result.usage or anthropic.Usage()).counted(None)
+            self._usages["", None] = self._main.use_model(usage)
+        if self._cost is not None:
+            _share_out(self._cost, list(self._usages.values()))
+        for child in reversed(self._children.values()):
+            child.finish(partial=not result)
+        if result and (result.is_error or (result.subtype or "").startswith("error")):
+            kind = result.subtype if result.subtype not in (None, "success") else None
+            self._main.fail(kind or "error", values.text_of(result.result))
+        else:
+            self._main.finish(result and result.result, partial=not result)
+        return self.script.recording()
+
+    def _add_cost(self, total: int | None) -> None:
+        """Results give a running total, which falls only when a new process resumes the session."""
+        if total is not None:
+            counted = self._running_total if total >= self._running_total else 0
+            self._cost, self._running_total = (self._cost or 0) + total - counted, total
+
+    def _count(self, actor: Actor, message: anthropic.Message) -> None:
+        """Every line of a message repeats its usage, as far as it was known by then."""
+        key = actor.id, message.id or len(self._messages)
+        actor.turn += key not in self._messages
+        self._messages.add(key)
+        if not message.usage:
+            return
+        usage = message.usage.counted(message.model)
+        if key not in self._usages:
+            self._usages[key] = actor.use_model(usage)
+        for name in _TOKEN_CLASSES:
+            highest = max(getattr(self._usages[key], name), getattr(usage, name))
+            setattr(self._usages[key], name, highest)
+
+    def _child(self, given_id: str) -> Actor:
+        unseen = self._main, anthropic.Block("tool_use"), to_id(given_id)
+        parent, block, call_id = self._calls.get(given_id, unseen)
+        if call_id not in self._children:
+            brief = block.input if isinstance(block.input, dict) else {}
+            task, name = (values.text_of(brief.get(key)) for key in ("prompt", "subagent_type"))
+            worker_id = to_id(f"agent-{call_id}")
+            self._children[call_id] = Actor(self.script, worker_id, task, name, parent.id)
+        return self._children[call_id]
+
+
+def _share_out(cost: int, usages: list[Usage]) -> None:
+    """The stream prices only the whole, so each call gets a share, and the shares add up to it."""
+    classes = list(zip(_TOKEN_CLASSES, _TOKEN_WEIGHTS, strict=True))
+    weights = [sum(getattr(usage, name) * weight for name, weight in classes) for usage in usages]
+    if not any(weights):
+        weights = [1] * len(usages)
+    remaining = sum(weights)
+    for usage, weight in zip(usages, weights, strict=True):
+        usage.cost_micro_usd = cost * weight // remaining if weight else 0
+        cost, remaining = cost - usage.cost_micro_usd, remaining - weight

@@ -1,0 +1,208 @@
+"""Follows the `tools/call` requests of one MCP connection, and decides which reach the server."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import roundabout
+from roundabout_sidecar.wrappers.mcp.framing import Line, Message, as_object, line_of
+
+RequestId: TypeAlias = str | int | float
+# Queues a line at once. Awaiting the result waits until it has been written.
+Send: TypeAlias = Callable[[bytes], Awaitable[object]]
+
+_MOST_CONTINUATIONS = 1024
+_INTERNAL_ERROR = -32603
+
+
+@dataclass(eq=False)
+class _Call:
+    id: RequestId
+    tool: str
+    arguments: object
+    # Above 1, the client is repeating the call because the server asked for input.
+    round: int
+    task: "asyncio.Task[None]" = field(init=False)
+    response: "asyncio.Future[Message]" = field(default_factory=asyncio.Future)
+    forwarded: bool = False
+
+
+class Calls:
+    """Lives on one event loop, so the two directions never race."""
+
+    def __init__(
+        self, worker: roundabout.Worker, to_server: Send, to_client: Send, max_calls: int | None
+    ) -> None:
+        self._max_calls = max_calls
+        self._forwarded = 0
+        self._worker = worker
+        self._to_server = to_server
+        self._to_client = to_client
+        self._open: list[_Call] = []
+        self._tasks: set[asyncio.Task[None]] = set()
+        # Answered by us while the server had them. Its own answer would be a second one.
+        self._preempted: set[RequestId] = set()
+        self._rounds: dict[int, int] = {}
+        self._refusal = ""
+        self._closed = False
+        self._rest()
+
+    async def from_client(self, line: Line) -> None:
+        message, fault = line.read()
+        # The server might be able to read it, and it might be a call.
+        if line.too_long or (fault and message):
+            if _is_id(message.get("id")):
+                send = self._to_client if "method" in message else self._to_server
+                await send(_error_for(message, fault))
+            return
+        method, params = message.get("method"), as_object(message.get("params"))
+        if method == "tools/call" and _is_id(message.get("id")):
+            self._begin(message["id"], params, line.data)
+            # A call that needs no permit is on its way before the next line is looked at.
+            await asyncio.sleep(0)
+            return
+        if method == "notifications/cancelled" and (call := self._find(params.get("requestId"))):
+            self._abandon(call, "the client cancelled the call")
+        await self._to_server(line.data)
+
+    async def from_server(self, line: Line) -> None:
+        if line.too_long:
+            await self._drop_from_server(*line.read())
+            return
+        message = line.read()[0] if self._open or self._preempted else {}
+        # The server numbers its own requests, so their ids may equal the client's.
+        if "method" not in message and _is_id(request_id := message.get("id")):
+            if request_id in self._preempted:
+                self._preempted.remove(request_id)
+                return
+            if (call := self._find(request_id)) and call.forwarded:
+                self._open.remove(call)
+                call.response.set_result(message)
+        await self._to_client(line.data)
+
+    async def _drop_from_server(self, message: Message, fault: str) -> None:
+        """Whoever would wait for an answer gets an error."""
+        if _is_id(message.get("id")):
+            if "method" in message:
+                self._to_server(_error_for(message, fault))
+            else:
+                await self.from_server(Line(_error_for(message, fault)))
+
+    async def refuse_all(self, reason: str) -> None:
+        """Answers the open calls, and every later one, with an error."""
+        self._refusal = self._refusal or f"Roundabout has stopped this agent's work: {reason}"
+        for call in self._open:
+            self._answer(call.id, self._refusal)
+            if call.forwarded:
+                self._preempted.add(call.id)
+                params = {"requestId": call.id, "reason": reason}
+                self._to_server(line_of(method="notifications/cancelled", params=params))
+        await self.close(reason)
+
+    async def close(self, reason: str) -> None:
+        self._closed = True
+        for call in list(self._open):
+            self._abandon(call, reason)
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def awaiting_permits(self) -> bool:
+        return any(not call.forwarded for call in self._open)
+
+    def _begin(self, request_id: RequestId, params: Message, line: bytes) -> None:
+        self._preempted.discard(request_id)
+        if self._refusal:
+            self._answer(request_id, self._refusal)
+            return
+        # Counted here, since the sidecar would hear of one too many only once it was made.
+        begun = self._forwarded + sum(not call.forwarded for call in self._open)
+        if self._max_calls is not None and begun >= self._max_calls:
+            self._decline(request_id, f"the limit of {self._max_calls:,} calls is used up")
+            return
+        call = _Call(request_id, str(params.get("name", "")), params.get("arguments", {}), 1)
+        if "requestState" in params or "inputResponses" in params:
+            call.round += self._rounds.pop(_continuation(call, params), 0)
+        call.task = asyncio.create_task(self._follow(call, line))
+        call.task.add_done_callback(self._forget)
+        self._open.append(call)
+        self._tasks.add(call.task)
+
+    async def _follow(self, call: _Call, line: bytes) -> None:
+        arguments = call.arguments
+        if call.round > 1:
+            arguments = as_object(arguments) | {"_round": call.round}
+        try:
+            async with self._worker.tool_call(call.tool, arguments) as record:
+                call.forwarded = True
+                self._forwarded += 1
+                self._to_server(line)
+                self._record(call, await call.response, record)
+        except (roundabout.Denied, roundabout.Expired, roundabout.Cancelled) as refusal:
+            if call in self._open:
+                self._open.remove(call)
+                self._decline(call.id, str(refusal))
+
+    def _record(self, call: _Call, response: Message, record: roundabout.ToolCall) -> None:
+        # _meta differs from one call to the next, which would hide a loop.
+        result = {k: v for k, v in as_object(response.get("result")).items() if k != "_meta"}
+        if (error := response.get("error")) is not None:
+            record.result(error)
+            record.fail(str(as_object(error).get("message", error)))
+        elif result.get("resultType") == "input_required":
+            record.result({"resultType": "input_required", "tool": call.tool, "round": call.round})
+            self._rounds[_continuation(call, result)] = call.round
+            if len(self._rounds) > _MOST_CONTINUATIONS:
+                del self._rounds[next(iter(self._rounds))]
+        else:
+            record.result(result)
+            if result.get("isError") is True:
+                record.fail(_text_of(result) or "the tool reported an error")
+
+    def _abandon(self, call: _Call, reason: str) -> None:
+        self._open.remove(call)
+        if call.forwarded:
+            call.response.set_result({"error": {"message": reason}})
+        else:
+            call.task.cancel()
+
+    def _find(self, request_id: object) -> _Call | None:
+        return next((call for call in self._open if call.id == request_id), None)
+
+    def _decline(self, request_id: RequestId, why: str) -> None:
+        self._answer(request_id, f"Roundabout did not run this call: {why}")
+
+    def _answer(self, request_id: RequestId, text: str) -> None:
+        content = [{"type": "text", "text": text}]
+        result = {"resultType": "complete", "content": content, "isError": True}
+        self._to_client(line_of(id=request_id, result=result))
+
+    def _forget(self, task: "asyncio.Task[None]") -> None:
+        self._tasks.remove(task)
+        self._rest()
+
+    def _rest(self) -> None:
+        if not (self._tasks or self._closed):
+            with contextlib.suppress(roundabout.Cancelled):
+                self._worker.suspend("waiting for the next call")
+
+
+def _error_for(message: Message, fault: str) -> bytes:
+    text = f"Roundabout did not pass this message on: {fault}"
+    return line_of(id=message["id"], error={"code": _INTERNAL_ERROR, "message": text})
+
+
+def _is_id(value: object) -> bool:
+    return type(value) in (str, int, float)
+
+
+def _continuation(call: _Call, holder: Message) -> int:
+    """What an `input_required` result and the request that follows it have in common."""
+    return hash(json.dumps([call.tool, call.arguments, holder.get("requestState")], sort_keys=True))
+
+
+def _text_of(result: Message) -> str:
+    content = result.get("content")
+    texts = (as_object(each).get("text") for each in content) if isinstance(content, list) else ()
+    return "\n".join(text for text in texts if isinstance(text, str))
