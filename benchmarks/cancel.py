@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.harness import Bench, Figure, percentile, spread
 from benchmarks.loads import synthetic
-from roundabout._channel import open_channel
+from roundabout._transport.channel import open_channel
 from roundabout.v1 import event_pb2, record_pb2, service_pb2, service_pb2_grpc
 
 _EVENTS_A_SECOND_ASKED = 20_000

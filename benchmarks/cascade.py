@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from benchmarks.harness import PATIENCE_SECONDS, Bench, Figure, spread
-from roundabout._channel import open_channel
+from roundabout._transport.channel import open_channel
 from roundabout.v1 import event_pb2, record_pb2, service_pb2, service_pb2_grpc
 
 # Three levels below the root: 1,000 descendants.

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from benchmarks.harness import PATIENCE_SECONDS, Bench, Figure, percentile, spread
 from benchmarks.load import Load
 from benchmarks.loads import synthetic
-from roundabout._channel import open_channel
+from roundabout._transport.channel import open_channel
 from roundabout.v1 import record_pb2, service_pb2, service_pb2_grpc
 from tests.fleet.network import NatsServer, cluster
 from tests.fleet.probes import metric, publish, worker

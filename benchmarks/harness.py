@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from roundabout._channel import open_channel
+from roundabout._transport.channel import open_channel
 from roundabout.v1 import event_pb2, record_pb2, service_pb2, service_pb2_grpc
 from tests.support.process import SidecarProcess
 

@@ -15,7 +15,7 @@ from functools import partial
 from benchmarks.harness import Bench, Figure, percentile, spread
 from benchmarks.stores import RUN_EVENTS, large_store, publish, run_events
 from benchmarks.workload import Workload
-from roundabout._channel import open_channel
+from roundabout._transport.channel import open_channel
 from roundabout.v1 import record_pb2, service_pb2
 from roundabout.v1.service_pb2_grpc import EventServiceStub
 from roundabout_sidecar.sql.reports import REPORTS

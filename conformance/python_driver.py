@@ -7,7 +7,7 @@ from collections import deque
 from typing import Any
 
 import roundabout
-from roundabout import _reporter
+from roundabout._worker import reporter as reporter_module
 
 Json = dict[str, Any]
 
@@ -161,5 +161,5 @@ def _reply(reply: Json) -> None:
 
 if __name__ == "__main__":
     # A busy machine must not pass for a silent sidecar.
-    _reporter.OPEN_SECONDS = _reporter.REPLY_SECONDS = 600
+    reporter_module.OPEN_SECONDS = reporter_module.REPLY_SECONDS = 600
     Driver().serve()

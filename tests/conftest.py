@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
-from roundabout import _process
+from roundabout._transport import process
 from tests.support.daemon import RARE_HEARTBEATS, Daemon
 from tests.support.process import SidecarProcess
 
@@ -30,8 +30,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def no_stream_left_behind():
     """The SDK would go on dialling a port that a later test may reuse, with its unsent events."""
     yield
-    while _process._links:
-        _process._links.popitem()[1].close(time.monotonic())
+    while process._connections:
+        process._connections.popitem()[1].close(time.monotonic())
 
 
 @pytest.fixture

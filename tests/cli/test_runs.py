@@ -3,7 +3,7 @@ import json
 import pytest
 
 import roundabout
-from roundabout import _run
+from roundabout._worker import run as run_module
 
 
 @pytest.fixture
@@ -11,8 +11,8 @@ def be_patient(monkeypatch):
     """A program gives the sidecar only a moment, which a busy machine can miss."""
 
     def be_patient():
-        monkeypatch.setattr(_run, "_OPEN_SECONDS", 60)
-        monkeypatch.setattr(_run, "_CLOSE_SECONDS", 60)
+        monkeypatch.setattr(run_module, "_OPEN_SECONDS", 60)
+        monkeypatch.setattr(run_module, "_CLOSE_SECONDS", 60)
 
     return be_patient
 

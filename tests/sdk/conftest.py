@@ -28,5 +28,5 @@ def connected(sidecar, monkeypatch):
 @pytest.fixture
 def patient(monkeypatch):
     """On a busy machine a sidecar can take longer to answer than a worker waits at its start."""
-    monkeypatch.setattr("roundabout._reporter.OPEN_SECONDS", 20)
-    monkeypatch.setattr("roundabout._reporter.REPLY_SECONDS", 20)
+    monkeypatch.setattr("roundabout._worker.reporter.OPEN_SECONDS", 20)
+    monkeypatch.setattr("roundabout._worker.reporter.REPLY_SECONDS", 20)

@@ -51,7 +51,7 @@ def sidecar(start_sidecar):
 def in_background(sidecar, monkeypatch):
     """Runs a function that uses the SDK, and returns its future."""
     monkeypatch.setenv("ROUNDABOUT_ADDRESS", sidecar.address)
-    monkeypatch.setattr("roundabout._reporter.REPLY_SECONDS", 20)
+    monkeypatch.setattr("roundabout._worker.reporter.REPLY_SECONDS", 20)
     with ThreadPoolExecutor() as pool:
         yield pool.submit
 

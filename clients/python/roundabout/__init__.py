@@ -8,17 +8,18 @@ with roundabout.worker("Find the cause of the outage") as w:
 """
 
 from roundabout import _supervisor, requires
-from roundabout._calls import ModelCall, ToolCall
-from roundabout._cancel import Cancelled
-from roundabout._children import Child, Children, Limits
-from roundabout._feedback import Denied, Expired, Feedback, Receipt
-from roundabout._messages import Message, Messages
-from roundabout._options import Subscription
-from roundabout._process import close, flush
-from roundabout._run import Run, run
 from roundabout._supervisor import *  # noqa: F403
-from roundabout._tool import tool
-from roundabout._worker import Worker, current, worker
+from roundabout._transport.process import close, flush
+from roundabout._types.errors import Cancelled, Denied, Expired
+from roundabout._types.feedback import Feedback, Receipt
+from roundabout._types.options import Subscription
+from roundabout._worker.calls import ModelCall, ToolCall
+from roundabout._worker.children import Child, Children, Limits
+from roundabout._worker.messages import Message, Messages
+from roundabout._worker.run import Run, run
+from roundabout._worker.supervisor_tools import SupervisorTools
+from roundabout._worker.tool import tool
+from roundabout._worker.worker import Worker, current, worker
 
 __all__ = [
     "Cancelled",
@@ -34,6 +35,7 @@ __all__ = [
     "Receipt",
     "Run",
     "Subscription",
+    "SupervisorTools",
     "ToolCall",
     "Worker",
     "close",

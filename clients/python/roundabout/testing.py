@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
-from roundabout import _process
-from roundabout._attempt import ENDINGS, Attempt, Entry
-from roundabout._feedback import Receipt
-from roundabout._options import Identity, random_id
-from roundabout._permissions import Catalogue, Grants, narrowest
-from roundabout._values import to_whole_json
+from roundabout._transport import process
+from roundabout._transport.attempt import ENDINGS, Attempt, Entry
+from roundabout._types.feedback import Receipt
+from roundabout._types.options import Identity, random_id
+from roundabout._types.permissions import Catalogue, Grants, narrowest
+from roundabout._types.values import to_whole_json
 from roundabout.v1 import event_pb2, record_pb2, service_pb2, state_pb2
 
 __all__ = ["Capture", "Event", "capture"]
@@ -75,11 +75,11 @@ class Capture:
 def capture() -> Iterator[Capture]:
     """Takes the events of every worker opened meanwhile, in any thread. Nothing is redacted."""
     captured = Capture()
-    _process.captures.append(captured._sink)
+    process.captures.append(captured._sink)
     try:
         yield captured
     finally:
-        _process.captures.remove(captured._sink)
+        process.captures.remove(captured._sink)
 
 
 class _CaptureSink:

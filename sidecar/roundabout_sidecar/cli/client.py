@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from roundabout._channel import default_address, open_channel
+from roundabout._transport.channel import default_address, open_channel
 from roundabout.v1 import service_pb2
 from roundabout.v1.service_pb2_grpc import EventServiceStub
 from roundabout.v1.state_pb2 import Run, Worker

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import grpc
 
-from roundabout._channel import MAX_MESSAGE_BYTES
+from roundabout._transport.channel import MAX_MESSAGE_BYTES
 from roundabout.v1 import service_pb2
 from roundabout.v1.event_pb2 import Event
 from roundabout.v1.record_pb2 import Record

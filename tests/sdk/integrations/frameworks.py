@@ -94,8 +94,8 @@ class Supervised:
         run_id = f"r{abs(hash(request.node.name))}"
         monkeypatch.setenv("ROUNDABOUT_ADDRESS", shared_sidecar.address)
         monkeypatch.setenv("ROUNDABOUT_RUN_ID", run_id)
-        monkeypatch.setattr("roundabout._reporter.OPEN_SECONDS", 20)
-        monkeypatch.setattr("roundabout._reporter.REPLY_SECONDS", 20)
+        monkeypatch.setattr("roundabout._worker.reporter.OPEN_SECONDS", 20)
+        monkeypatch.setattr("roundabout._worker.reporter.REPLY_SECONDS", 20)
         return Log(shared_sidecar, run_id)
 
     @pytest.fixture(params=["run", "run_sync", "stream"])

@@ -156,7 +156,7 @@ def test_a_wait_outlives_the_sidecar(connected):
 
 
 def test_no_sidecar_is_a_clear_error(monkeypatch):
-    monkeypatch.setattr("roundabout._supervisor.transport.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("roundabout._transport.client.CONNECT_SECONDS", 0.2)
     for call in (supervise, roundabout.cancel):
         with pytest.raises(roundabout.Unreachable, match="roundabout serve"):
             call("r/w", address=free_address())
@@ -285,4 +285,4 @@ def test_an_unknown_cost_is_not_shown_as_nothing(connected):
     worker.send(progress={"model_ended": {"usage": {"model": "new", "input_tokens": 5}}})
     seen = roundabout.peek(worker)
     assert seen.totals.unpriced_turns == 1
-    assert "Spent: at least $0.0000" in seen.render()
+    assert "Spent: cost unknown" in seen.render()

@@ -10,12 +10,11 @@ from roundabout._supervisor.documents import (
     follow_document,
     read_document,
 )
-from roundabout._supervisor.errors import Refused, Unreachable
 from roundabout._supervisor.outcome import Outcome, Outcomes
 from roundabout._supervisor.reports import Activity, Alert, CheckIn, OpenCall, OpenRequest, Totals
 from roundabout._supervisor.supervise import supervise, supervise_async
-from roundabout._supervisor.toolbox import SupervisorTools
 from roundabout._supervisor.writers import DocumentWriter, InOrderWriter
+from roundabout._types.errors import Refused, Unreachable
 
 __all__ = [
     "Activity",
@@ -36,7 +35,6 @@ __all__ = [
     "Refused",
     "Revision",
     "Steer",
-    "SupervisorTools",
     "Totals",
     "Unreachable",
     "answer",

@@ -3,25 +3,26 @@
 import contextlib
 from typing import TYPE_CHECKING
 
-from roundabout import _grpc_runtime
-from roundabout._options import random_id
-from roundabout._supervisor.errors import Refused, Unreachable
+from roundabout._context import current_worker
 from roundabout._supervisor.reports import CheckIn, OpenRequest
-from roundabout._supervisor.targets import Target, acting_worker, label, names, to_ref
-from roundabout._values import to_text, to_whole_json
+from roundabout._supervisor.targets import Target, label, matches, to_ref
+from roundabout._transport import grpc_runtime
+from roundabout._types.errors import Refused, Unreachable
+from roundabout._types.options import random_id
+from roundabout._types.values import to_text, to_whole_json
 from roundabout.v1 import record_pb2, service_pb2
 from roundabout.v1.record_pb2 import WorkerRef
 
 if TYPE_CHECKING:
-    from roundabout._supervisor.transport import Connection
+    from roundabout._transport.client import SupervisorClient
 
 
 def cancel(
     target: Target, reason: str = "", *, owner: str | None = None, address: str | None = None
 ) -> list[str]:
     """Cancels a worker and its descendants. Returns those it reached, each as "RUN/WORKER"."""
-    with connect(address) as connection:
-        done = send(connection, resolve(connection, target, owner), record_pb2.Cancel(), reason)
+    with connect(address) as client:
+        done = send(client, resolve(client, target, owner), record_pb2.Cancel(), reason)
     return [label(each) for each in done.workers]
 
 
@@ -29,8 +30,8 @@ def revoke(
     target: Target, reason: str = "", *, owner: str | None = None, address: str | None = None
 ) -> list[str]:
     """Withdraws the cancel that stands on a worker. Returns those it reached, as cancel() does."""
-    with connect(address) as connection:
-        done = send(connection, resolve(connection, target, owner), record_pb2.Revoke(), reason)
+    with connect(address) as client:
+        done = send(client, resolve(client, target, owner), record_pb2.Revoke(), reason)
     return [label(each) for each in done.workers]
 
 
@@ -38,14 +39,14 @@ def steer(
     target: Target, text: str, *, owner: str | None = None, address: str | None = None
 ) -> None:
     """Sends a message for the worker's next turn."""
-    with connect(address) as connection:
-        send(connection, resolve(connection, target, owner), record_pb2.Steer(text=to_text(text)))
+    with connect(address) as client:
+        send(client, resolve(client, target, owner), record_pb2.Steer(text=to_text(text)))
 
 
 def peek(target: Target, *, owner: str | None = None, address: str | None = None) -> CheckIn:
     """How the worker stands now."""
-    with connect(address) as connection:
-        return CheckIn._from(look(connection, resolve(connection, target, owner)).report, "peek")
+    with connect(address) as client:
+        return CheckIn._from(fetch_report(client, resolve(client, target, owner)).report, "peek")
 
 
 def answer(request: str | OpenRequest, value: object, *, address: str | None = None) -> None:
@@ -67,34 +68,34 @@ def deny(request: str | OpenRequest, reason: str = "", *, address: str | None = 
     _settle(request, record_pb2.VERDICT_DENIED, reason, address)
 
 
-def connect(address: str | None) -> "Connection":
-    if obstacle := _grpc_runtime.obstacle():
-        raise Unreachable(obstacle)
-    _grpc_runtime.load()
-    from roundabout._supervisor.transport import Connection
+def connect(address: str | None) -> "SupervisorClient":
+    if unusable_reason := grpc_runtime.unusable_reason():
+        raise Unreachable(unusable_reason)
+    grpc_runtime.load()
+    from roundabout._transport.client import SupervisorClient
 
-    return Connection(address)
+    return SupervisorClient(address)
 
 
-def resolve(connection: "Connection", target: Target, owner: str | None) -> WorkerRef:
+def resolve(client: "SupervisorClient", target: Target, owner: str | None) -> WorkerRef:
     """To a worker, a bare id means the one in its own run if there is one."""
     ref = to_ref(target, owner)
-    if not ref.run_id and (me := acting_worker()):
+    if not ref.run_id and (me := current_worker.get()):
         nearby = WorkerRef(owner=owner or me.owner, run_id=me.run_id, worker_id=ref.worker_id)
         with contextlib.suppress(Refused):
-            return look(connection, nearby).report.worker.ref
+            return fetch_report(client, nearby).report.worker.ref
     return ref
 
 
-def look(
-    connection: "Connection", ref: WorkerRef, patience: float | None = None
+def fetch_report(
+    client: "SupervisorClient", ref: WorkerRef, timeout: float | None = None
 ) -> service_pb2.PeekResponse:
     request = service_pb2.PeekRequest(worker=ref)
-    return connection.call(connection.stub.Peek, request, patience)
+    return client.call(client.stub.Peek, request, timeout)
 
 
 def send(
-    connection: "Connection",
+    client: "SupervisorClient",
     ref: WorkerRef | None,
     what: record_pb2.Cancel | record_pb2.Revoke | record_pb2.Steer | record_pb2.Answer,
     reason: str = "",
@@ -103,17 +104,17 @@ def send(
 ) -> service_pb2.CommandResponse:
     request = service_pb2.CommandRequest(command_id=random_id(), target=ref, reason=to_text(reason))
     getattr(request, what.DESCRIPTOR.name.lower()).CopyFrom(what)
-    if me := acting_worker():
+    if me := current_worker.get():
         request.actor = me.worker_id
         request.issuer.CopyFrom(to_ref(me))
     try:
-        return connection.call(connection.stub.Command, request)
+        return client.call(client.stub.Command, request)
     except Refused as refused:
         if not me or refused.code != "forbidden" or only_as_ancestor:
             raise
         # Outside its own subtree a worker acts as any supervisor does, on its process's rights.
         request.ClearField("issuer")
-        return connection.call(connection.stub.Command, request)
+        return client.call(client.stub.Command, request)
 
 
 def _settle(
@@ -129,7 +130,7 @@ def _settle(
     settling = record_pb2.Answer(request_id=request_id, verdict=verdict, value_json=value_json)
     asker, only_as_ancestor = None, verdict == record_pb2.VERDICT_GRANTED
     if isinstance(request, OpenRequest):
-        asker, me = to_ref(request), acting_worker()
-        only_as_ancestor &= request.needs_person or bool(me and names(to_ref(me), asker))
-    with connect(address) as connection:
-        return send(connection, asker, settling, reason, only_as_ancestor=only_as_ancestor)
+        asker, me = to_ref(request), current_worker.get()
+        only_as_ancestor &= request.needs_person or bool(me and matches(to_ref(me), asker))
+    with connect(address) as client:
+        return send(client, asker, settling, reason, only_as_ancestor=only_as_ancestor)

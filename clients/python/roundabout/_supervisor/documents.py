@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Self
 
+from roundabout._context import current_worker
 from roundabout._supervisor import control
-from roundabout._supervisor.errors import Closed
-from roundabout._supervisor.targets import acting_worker
 from roundabout._supervisor.threads import off_loop
+from roundabout._types.errors import Closed
 from roundabout.v1 import event_pb2, record_pb2, service_pb2
 
 if TYPE_CHECKING:
-    from roundabout._supervisor.transport import Connection
+    from roundabout._transport.client import SupervisorClient
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Revision:
     reason: str
 
 
-class Place(NamedTuple):
+class DocumentRef(NamedTuple):
     """Where a document is."""
 
     owner: str
@@ -70,7 +70,7 @@ class Place(NamedTuple):
 
     @classmethod
     def of(cls, name: str, run_id: str | None, owner: str | None) -> Self:
-        if (me := acting_worker()) and run_id in (None, me.run_id):
+        if (me := current_worker.get()) and run_id in (None, me.run_id):
             run_id, owner = me.run_id, owner or me.owner
         if run_id is None:
             raise ValueError("outside a worker, name the document's run with run_id")
@@ -78,11 +78,11 @@ class Place(NamedTuple):
             raise ValueError("a document's name and run_id cannot be empty")
         return cls(owner or "", run_id, name)
 
-    def read(self, connection: "Connection") -> Document:
+    def read(self, client: "SupervisorClient") -> Document:
         request = service_pb2.GetDocumentRequest(
             owner=self.owner, run_id=self.run_id, document=self.name
         )
-        found = connection.call(connection.stub.GetDocument, request).document
+        found = client.call(client.stub.GetDocument, request).document
         return Document(
             found.name,
             found.revision,
@@ -109,9 +109,9 @@ def read_document(
     name: str, *, run_id: str | None = None, owner: str | None = None, address: str | None = None
 ) -> Document:
     """The document as it stands. Inside a worker, the run is that worker's by default."""
-    place = Place.of(name, run_id, owner)
-    with control.connect(address) as connection:
-        return place.read(connection)
+    ref = DocumentRef.of(name, run_id, owner)
+    with control.connect(address) as client:
+        return ref.read(client)
 
 
 def follow_document(
@@ -128,19 +128,19 @@ def follow_document(
     Use it under `with`, and iterate with `for` or `async for`. It ends once `timeout` seconds
     have passed, or when any thread closes it.
     """
-    return Revisions(Place.of(name, run_id, owner), after, timeout, address)
+    return Revisions(DocumentRef.of(name, run_id, owner), after, timeout, address)
 
 
 class Revisions:
     def __init__(
-        self, place: Place, after: int, timeout: float | None, address: str | None
+        self, ref: DocumentRef, after: int, timeout: float | None, address: str | None
     ) -> None:
-        self._name = place.name
+        self._name = ref.name
         self._after = after
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._unread: deque[Revision] = deque()
-        self._connection = control.connect(address)
-        self._connection.subscribe(place.subscription("document_revised", "start"))
+        self._client = control.connect(address)
+        self._client.subscribe(ref.subscription("document_revised", "start"))
 
     def __enter__(self) -> Self:
         return self
@@ -149,7 +149,7 @@ class Revisions:
         self.close()
 
     def close(self) -> None:
-        self._connection.close()
+        self._client.close()
 
     def __iter__(self) -> Self:
         return self
@@ -175,7 +175,7 @@ class Revisions:
     def _fill(self) -> bool:
         while not self._unread:
             try:
-                frames = self._connection.frames(self._deadline)
+                frames = self._client.frames(self._deadline)
             except Closed:
                 return False
             if not frames:

@@ -8,7 +8,8 @@ from typing import Any, Literal, Self
 from roundabout._supervisor import control
 from roundabout._supervisor.reports import OpenRequest
 from roundabout._supervisor.targets import label
-from roundabout._supervisor.text import check_budget, fit, fit_all, quoted
+from roundabout._types.format import count
+from roundabout._types.text import check_budget, fit, fit_all, quoted
 from roundabout.v1 import record_pb2
 
 Status = Literal["success", "partial", "failed", "cancelled", "timed_out", "left_early", "question"]
@@ -119,8 +120,8 @@ class Outcomes(tuple[Outcome, ...]):
         """
         check_budget(max_chars)
         counts = Counter(each.status for each in self)
-        tally = ", ".join(f"{count} {status}" for status, count in counts.items())
-        head = f"{len(self)} workers: {tally or 'nothing to wait for'}"
+        tally = ", ".join(f"{number} {status}" for status, number in counts.items())
+        head = f"{count(len(self), 'worker')}: {tally or 'nothing to wait for'}"
         shown = list(self)
         if (most := max(0, max_chars - len(head) - 20) // 60) < len(self):
             shown.sort(key=lambda each: (not each.request, each.status == "success"))

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from roundabout._supervisor.targets import label
-from roundabout._supervisor.text import duration, fit, quoted
+from roundabout._types.format import cost, count, duration
+from roundabout._types.text import fit, quoted
 from roundabout.v1 import event_pb2, record_pb2, state_pb2
 
 Reason = Literal["timer", "alert", "peek"]
@@ -149,12 +150,12 @@ class CheckIn:
     def render(self, max_chars: int = 600) -> str:
         """What matters most comes first. Recent activity fills what room is left."""
         spent = self.subtree_totals
-        at_least = "at least " if spent.unpriced_turns else ""
+        usage = f"{count(spent.turns, 'turn')}, {count(spent.calls, 'call')}"
         lines = [
-            f"{label(self)}: {self._standing()}",
+            f"{label(self)}: {self._describe_state()}",
             *(f"Alert ({alert.kind}): {quoted(alert.message)}" for alert in self.alerts),
             *(request.render(300) for request in self.requests),
-            f"Spent: {at_least}${spent.cost_usd:.4f}, {spent.turns} turns, {spent.calls} calls",
+            f"Spent: {cost(spent.cost_usd, spent.unpriced_turns)}, {usage}",
         ]
         if self.note:
             lines.append(f"Last note: {fit(quoted(self.note), 200)}")
@@ -168,7 +169,7 @@ class CheckIn:
             recent = line + recent
         return fit(text + recent, max_chars)
 
-    def _standing(self) -> str:
+    def _describe_state(self) -> str:
         if self.state == "not_started":
             return "not started"
         text = f"{self.state} at {duration(self.elapsed)}"

@@ -6,17 +6,18 @@ import threading
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast, overload
 
+from roundabout._context import current_worker
 from roundabout._supervisor import control
 from roundabout._supervisor.decisions import Decision
 from roundabout._supervisor.outcome import Outcome, Outcomes
 from roundabout._supervisor.reports import CheckIn
-from roundabout._supervisor.targets import Target, is_target, label, to_ref
+from roundabout._supervisor.targets import Target, is_current_worker, is_target, label, to_ref
 from roundabout._supervisor.threads import OnLoop, off_loop
-from roundabout._supervisor.waiter import Waiter
 from roundabout._supervisor.watch import Options, Watch
+from roundabout._types.values import to_text
 
 if TYPE_CHECKING:
-    from roundabout._supervisor.transport import Connection
+    from roundabout._transport.client import SupervisorClient
 
 Callback = Callable[[CheckIn], Decision]
 AsyncCallback = Callable[[CheckIn], Decision | Awaitable[Decision]]
@@ -107,38 +108,41 @@ class _Supervision:
         )
         self._lock = threading.Lock()
         self._stopped = False
-        self._connection: Connection | None = None
+        self._client: SupervisorClient | None = None
 
     def run(self, decide: Callable[[CheckIn], object] | None) -> Outcome | Outcomes:
         if not self._targets:
             return Outcomes()
-        with contextlib.closing(self), Waiter(self._named, self._nudge) as waiter:
-            connection = self._connect()
+        me = current_worker.get()
+        reason = to_text("for " + ", ".join(map(label, self._named)))
+        waiting = me._waiting(reason, self._wake) if me else contextlib.nullcontext()
+        with contextlib.closing(self), waiting:
+            client = self._connect()
             owner = self._settings.get("owner")
-            refs = [control.resolve(connection, target, owner) for target in self._targets]
-            if own := next(filter(waiter.is_named, refs), None):
+            refs = [control.resolve(client, target, owner) for target in self._targets]
+            if own := next(filter(is_current_worker, refs), None):
                 raise ValueError(f"{label(own)} cannot wait for itself")
-            outcomes = Watch(connection, refs, self._options, decide, waiter).run()
+            outcomes = Watch(client, refs, self._options, decide).run()
         return outcomes[0] if self._single else Outcomes(outcomes)
 
     def close(self) -> None:
         with self._lock:
             self._stopped = True
-            connection, self._connection = self._connection, None
-        if connection:
-            connection.close()
+            client, self._client = self._client, None
+        if client:
+            client.close()
 
-    def _connect(self) -> "Connection":
-        connection = control.connect(self._settings.get("address"))
+    def _connect(self) -> "SupervisorClient":
+        client = control.connect(self._settings.get("address"))
         with self._lock:
-            self._connection = connection
+            self._client = client
             if self._stopped:
-                connection.close()
-        return connection
+                client.close()
+        return client
 
-    def _nudge(self) -> None:
-        if connection := self._connection:
-            connection.nudge()
+    def _wake(self) -> None:
+        if client := self._client:
+            client.wake()
 
 
 def _seconds(value: float | None, option: str) -> float | None:

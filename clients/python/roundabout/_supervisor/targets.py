@@ -1,11 +1,9 @@
 """How a supervisor names a worker."""
 
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
+from roundabout._context import current_worker
 from roundabout.v1.record_pb2 import Record, WorkerRef
-
-if TYPE_CHECKING:
-    from roundabout._worker import Worker
 
 
 class Named(Protocol):
@@ -38,7 +36,7 @@ def to_ref(target: Target | Record, owner: str | None = None) -> WorkerRef:
     return WorkerRef(owner=owner or "", run_id=run_id, worker_id=worker_id)
 
 
-def names(pattern: WorkerRef, ref: WorkerRef) -> bool:
+def matches(pattern: WorkerRef, ref: WorkerRef) -> bool:
     return (
         pattern.worker_id == ref.worker_id
         and pattern.run_id in ("", ref.run_id)
@@ -46,11 +44,10 @@ def names(pattern: WorkerRef, ref: WorkerRef) -> bool:
     )
 
 
+def is_current_worker(ref: WorkerRef) -> bool:
+    me = current_worker.get()
+    return me is not None and matches(ref, to_ref(me))
+
+
 def label(worker: Named) -> str:
     return f"{worker.run_id}/{worker.worker_id}".lstrip("/")
-
-
-def acting_worker() -> "Worker | None":
-    from roundabout._worker import current  # That module imports this package.
-
-    return current()

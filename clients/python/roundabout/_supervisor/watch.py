@@ -7,20 +7,20 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from roundabout._context import current_worker
 from roundabout._supervisor import control
 from roundabout._supervisor.decisions import Cancel, Exit, Steer
-from roundabout._supervisor.errors import Refused, Unreachable
 from roundabout._supervisor.outcome import Outcome, Status
 from roundabout._supervisor.reports import CheckIn, OpenRequest, Reason
-from roundabout._supervisor.targets import names, to_ref
-from roundabout._supervisor.text import duration
-from roundabout._supervisor.waiter import Waiter
-from roundabout._values import to_text
+from roundabout._supervisor.targets import is_current_worker, matches, to_ref
+from roundabout._types.errors import Refused, Unreachable
+from roundabout._types.format import duration
+from roundabout._types.values import to_text
 from roundabout.v1 import event_pb2, record_pb2, service_pb2, state_pb2
 from roundabout.v1.record_pb2 import WorkerRef
 
 if TYPE_CHECKING:
-    from roundabout._supervisor.transport import Connection
+    from roundabout._transport.client import SupervisorClient
 
 _ENDINGS = ("worker_complete", "worker_failed")
 _ALERTS = ("alert", "alert_escalated")
@@ -29,7 +29,7 @@ _FILTER = event_pb2.Filter(
     depth=0,
     include_types=[*_ENDINGS, *_ALERTS, "worker_started", "worker_request", "command_overdue"],
 )
-_LAST_LOOK_SECONDS = 1.0
+_FINAL_PEEK_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -52,32 +52,31 @@ class _Watched:
 class Watch:
     def __init__(
         self,
-        connection: "Connection",
+        client: "SupervisorClient",
         refs: Sequence[WorkerRef],
         options: Options,
         decide: Callable[[CheckIn], object] | None,
-        waiter: Waiter,
     ) -> None:
-        self._connection = connection
+        self._client = client
         self._options = options
         self._decide = decide
-        self._waiter = waiter
         self._all = [
             _Watched(ref, state_pb2.Report(worker=state_pb2.Worker(ref=ref))) for ref in refs
         ]
         self._deadline = None if options.timeout is None else time.monotonic() + options.timeout
-        self._pictured = False
-        self._out_of_reach = False
+        self._has_picture = False
+        self._unreachable = False
         self._askers: list[WorkerRef] = []
 
     def run(self) -> list[Outcome]:
         self._subscribe()
         while self._waiting():
-            # Even a timeout of 0 gets one look at how things stand.
-            for frame in self._connection.frames(self._deadline if self._pictured else None):
+            # Even a timeout of 0 gets one fetch_report at how things stand.
+            for frame in self._client.frames(self._deadline if self._has_picture else None):
                 self._take(frame)
-            self._waiter.check_cancelled()
-            if not self._pictured:
+            if me := current_worker.get():
+                me._check_cancelled()
+            if not self._has_picture:
                 continue
             if self._find_requests():
                 for each in self._waiting():
@@ -92,7 +91,7 @@ class Watch:
     def _subscribe(self) -> None:
         seconds = self._options.check_in_seconds
         interval_ms = max(1, round(seconds * 1000)) if seconds else 0
-        self._connection.subscribe(
+        self._client.subscribe(
             service_pb2.Subscribe(
                 scope=service_pb2.Scope(workers=[each.ref for each in self._all]),
                 filter=_FILTER,
@@ -105,7 +104,7 @@ class Watch:
 
     def _named(self, ref: WorkerRef) -> Iterator[_Watched]:
         for each in self._all:
-            if not each.outcome and names(each.ref, ref):
+            if not each.outcome and matches(each.ref, ref):
                 # From now on a bare id means this worker, whatever other runs appear.
                 each.ref = ref
                 yield each
@@ -115,15 +114,15 @@ class Watch:
             if report.worker.open_requests:
                 self._askers.append(report.worker.ref)
             for each in self._named(report.worker.ref):
-                self._see(each, report)
+                self._update(each, report)
                 each.check_in_due = "alert" if report.worker.alerts else None
-        self._pictured |= frame.picture.complete
+        self._has_picture |= frame.picture.complete
         if frame.HasField("check_in"):
             for each in self._all:
                 each.check_in_due = each.check_in_due or "timer"
             for report in frame.check_in.reports:
                 for each in self._named(report.worker.ref):
-                    self._see(each, report)
+                    self._update(each, report)
         for record in frame.records.records:
             self._take_record(record)
 
@@ -137,11 +136,11 @@ class Watch:
             elif record.type == "worker_started":
                 each.report.worker.ref.CopyFrom(each.ref)
             elif record.type == "command_overdue":
-                self._look(each)
+                self._refresh(each)
             else:
                 each.check_in_due = "alert"
 
-    def _see(self, each: _Watched, report: state_pb2.Report) -> None:
+    def _update(self, each: _Watched, report: state_pb2.Report) -> None:
         each.report, worker = report, report.worker
         if worker.HasField("ending"):
             # The record is missing once the log has been trimmed.
@@ -155,9 +154,9 @@ class Watch:
         elif each.cancelled_by_us and any(command.overdue for command in worker.commands):
             each.outcome = self._unfinished(each, "cancelled", "it has not stopped yet")
 
-    def _look(self, each: _Watched, patience: float | None = None) -> None:
+    def _refresh(self, each: _Watched, timeout: float | None = None) -> None:
         with _unless_gone():
-            self._see(each, control.look(self._connection, each.ref, patience).report)
+            self._update(each, control.fetch_report(self._client, each.ref, timeout).report)
 
     def _find_requests(self) -> bool:
         """Asks how each asker stands now, since a request may have been settled meanwhile."""
@@ -165,10 +164,10 @@ class Watch:
         askers, self._askers = self._askers, []
         for asker in askers:
             with _unless_gone():
-                seen = control.look(self._connection, asker)
+                seen = control.fetch_report(self._client, asker)
                 asked = seen.report.worker.open_requests
                 unseen = [each for each in asked if each.request_id not in self._options.skip]
-                if unseen and not self._waiter.is_named(asker):
+                if unseen and not is_current_worker(asker):
                     for each in self._nearest_targets(asker, seen.ancestors):
                         request = OpenRequest._from(asker, unseen[0])
                         outcome = self._unfinished(each, "question", "")
@@ -187,7 +186,7 @@ class Watch:
         if not self._decide:
             return
         if reason != "timer":
-            self._look(each)
+            self._refresh(each)
         if each.outcome:
             return
         decision = self._decide(CheckIn._from(each.report, reason))
@@ -199,11 +198,11 @@ class Watch:
                     self._check_in(each, "peek")
             case Steer(text):
                 with _unless_gone():
-                    control.send(self._connection, each.ref, record_pb2.Steer(text=to_text(text)))
+                    control.send(self._client, each.ref, record_pb2.Steer(text=to_text(text)))
             case "cancel" | Cancel():
                 why = decision.reason if isinstance(decision, Cancel) else ""
                 each.cancelled_by_us |= self._cancel(each, why or "the supervisor cancelled it")
-                self._look(each)
+                self._refresh(each)
             case "exit" | Exit():
                 leaving = decision if isinstance(decision, Exit) else Exit()
                 why = leaving.reason or "the supervisor stopped waiting"
@@ -219,29 +218,29 @@ class Watch:
         self._leave(each, "timed_out", why, cancel=self._options.cancel_on_timeout)
 
     def _leave(self, each: _Watched, status: Status, why: str, *, cancel: bool) -> None:
-        seen = self._last_look(each)
+        seen = self._final_state(each)
         if each.outcome:
             return
         cancelled = each.cancelled_by_us or (cancel and self._cancel(each, why))
         if cancel and not cancelled:
-            self._look(each)  # It may have finished in this very moment.
+            self._refresh(each)  # It may have finished in this very moment.
         fate = "has been told to stop" if cancelled else "was left as it is"
         message = f"{why}. The worker ({seen}) {fate}."
         each.outcome = each.outcome or self._unfinished(each, status, message)
 
-    def _last_look(self, each: _Watched) -> str:
-        """An outage delays the return by one look, however many workers there are."""
-        if not self._out_of_reach:
+    def _final_state(self, each: _Watched) -> str:
+        """An outage delays the return by one fetch_report, however many workers there are."""
+        if not self._unreachable:
             try:
-                self._look(each, _LAST_LOOK_SECONDS)
-                return CheckIn._from(each.report, "peek")._standing()
+                self._refresh(each, _FINAL_PEEK_SECONDS)
+                return CheckIn._from(each.report, "peek")._describe_state()
             except Unreachable:
-                self._out_of_reach = True
+                self._unreachable = True
         return "out of reach"
 
     def _cancel(self, each: _Watched, why: str) -> bool:
         with _unless_gone():
-            control.send(self._connection, each.ref, record_pb2.Cancel(), why)
+            control.send(self._client, each.ref, record_pb2.Cancel(), why)
             return True
         return False
 
@@ -253,7 +252,7 @@ class Watch:
             status,
             message=message,
             finished=False,
-            _address=self._connection.address,
+            _address=self._client.address,
         )
 
 

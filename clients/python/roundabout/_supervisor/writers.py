@@ -5,16 +5,17 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Self
 
-from roundabout import _process
 from roundabout._supervisor import control
-from roundabout._supervisor.documents import Document, Edit, Place, Proposal
-from roundabout._supervisor.errors import Closed, Refused, Unreachable
+from roundabout._supervisor.documents import Document, DocumentRef, Edit, Proposal
 from roundabout._supervisor.threads import off_loop
-from roundabout._values import log, to_text
+from roundabout._transport import process
+from roundabout._types.errors import Closed, Refused, Unreachable
+from roundabout._types.format import duration
+from roundabout._types.values import log, to_text
 from roundabout.v1 import event_pb2, service_pb2
 
 if TYPE_CHECKING:
-    from roundabout._supervisor.transport import Connection
+    from roundabout._transport.client import SupervisorClient
 
 _DRAIN_SECONDS = 30.0
 
@@ -36,16 +37,16 @@ class DocumentWriter:
         owner: str | None = None,
         address: str | None = None,
     ) -> None:
-        self._place = Place.of(name, run_id, owner)
+        self._ref = DocumentRef.of(name, run_id, owner)
         self._writer = writer
         self._take_over = take_over
         self._address = address
-        # Set while a caller keeps one connection for many calls.
-        self._held: Connection | None = None
+        # Set while a caller keeps one client for many calls.
+        self._shared_client: SupervisorClient | None = None
 
     def read(self) -> Document:
-        with self._connected() as connection:
-            return self._place.read(connection)
+        with self._connected() as client:
+            return self._ref.read(client)
 
     def accept(self, proposal: Proposal, *, base: int) -> int:
         return self._revise(base, [proposal.edit], proposal.position, "")
@@ -65,9 +66,9 @@ class DocumentWriter:
 
     def _revise(self, base: int, edits: Sequence[Edit], proposal: int, reason: str) -> int:
         request = service_pb2.ReviseDocumentRequest(
-            owner=self._place.owner,
-            run_id=self._place.run_id,
-            document=self._place.name,
+            owner=self._ref.owner,
+            run_id=self._ref.run_id,
+            document=self._ref.name,
             writer=self._writer,
             take_over=self._take_over,
             base_revision=base,
@@ -78,14 +79,18 @@ class DocumentWriter:
             ],
             reason=to_text(reason),
         )
-        with self._connected() as connection:
+        with self._connected() as client:
             # Safe to retry: a change that did land has made its base stale or its proposal settled.
-            revision = connection.call(connection.stub.ReviseDocument, request).revision
+            revision = client.call(client.stub.ReviseDocument, request).revision
         self._take_over = False
         return revision
 
-    def _connected(self) -> "contextlib.AbstractContextManager[Connection]":
-        return contextlib.nullcontext(self._held) if self._held else control.connect(self._address)
+    def _connected(self) -> "contextlib.AbstractContextManager[SupervisorClient]":
+        return (
+            contextlib.nullcontext(self._shared_client)
+            if self._shared_client
+            else control.connect(self._address)
+        )
 
 
 class InOrderWriter(DocumentWriter):
@@ -108,30 +113,30 @@ class InOrderWriter(DocumentWriter):
         with _unless_run_is_unknown():
             holder = self.read().writer
             if holder not in ("", self._writer) and not self._take_over:
-                raise Refused("forbidden", f"the writer of {self._place.name} is {holder}")
+                raise Refused("forbidden", f"the writer of {self._ref.name} is {holder}")
         self._stopping, self._failure = False, None
-        self._held = control.connect(self._address)
+        self._shared_client = control.connect(self._address)
         self._thread = threading.Thread(target=self._run, name="roundabout-writer", daemon=True)
         self._thread.start()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        assert self._thread and self._held
+        assert self._thread and self._shared_client
         try:
             # This process's own proposals may still be on their way.
-            _process.flush()
+            process.flush()
             self._stopping = True
-            self._held.nudge()
+            self._shared_client.wake()
             self._thread.join(_DRAIN_SECONDS)
             if self._thread.is_alive():
                 self._failure = TimeoutError(
-                    f"proposals for {self._place.name} were still waiting after "
-                    f"{_DRAIN_SECONDS:g} s; they are kept for the next writer"
+                    f"proposals for {self._ref.name} were still waiting after "
+                    f"{duration(_DRAIN_SECONDS)}; they are kept for the next writer"
                 )
         finally:
-            self._held.close()
+            self._shared_client.close()
             self._thread.join(1)
-            self._thread = self._held = None
+            self._thread = self._shared_client = None
         if self._failure and error is None:
             raise self._failure
 
@@ -142,12 +147,12 @@ class InOrderWriter(DocumentWriter):
         await off_loop(lambda: self.__exit__(kind, error, traceback))
 
     def _run(self) -> None:
-        assert self._held
-        connection = self._held
-        connection.subscribe(self._place.subscription("document_proposed"), outlast_outages=True)
+        assert self._shared_client
+        client = self._shared_client
+        client.subscribe(self._ref.subscription("document_proposed"), retry_forever=True)
         try:
             while not self._stopping:
-                connection.frames()
+                client.frames()
                 # When the sidecar is back, the stream says so.
                 with contextlib.suppress(Unreachable):
                     self._drain()
@@ -155,7 +160,7 @@ class InOrderWriter(DocumentWriter):
         except Closed:
             pass
         except Exception as error:
-            log.warning("The writer of %s has stopped: %s", self._place.name, error)
+            log.warning("The writer of %s has stopped: %s", self._ref.name, error)
             self._failure = error
 
     def _drain(self) -> None:

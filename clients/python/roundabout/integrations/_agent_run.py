@@ -10,15 +10,15 @@ from collections.abc import AsyncIterator, Hashable, Iterator, Mapping, Sequence
 from contextvars import copy_context
 from typing import Any, TypedDict
 
-from roundabout import _options
-from roundabout._calls import ToolCall
-from roundabout._cancel import Cancelled
-from roundabout._feedback import Denied, Expired
-from roundabout._tool import records_itself
-from roundabout._waiting import until
-from roundabout._worker import Worker, _current, worker
+from roundabout._context import current_worker, open_run
+from roundabout._types.errors import Cancelled, Denied, Expired
+from roundabout._types.options import random_id
+from roundabout._types.waiting import until
+from roundabout._worker.calls import ToolCall
+from roundabout._worker.tool import records_itself
+from roundabout._worker.worker import Worker, worker
 
-_MOST_PAUSED = 10_000
+_MAX_PAUSED = 10_000
 # The ids of idle workers, by what their framework knows the pause by.
 _paused: OrderedDict[Hashable, dict[str, Any]] = OrderedDict()
 
@@ -44,7 +44,7 @@ def checked(options: Options) -> Options:
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     # With an id of its own, the trial leaves ROUNDABOUT_WORKER_ID for the real worker.
-    trial: Options = {"worker_id": _options.random_id("w-"), **options}
+    trial: Options = {"worker_id": random_id("w-"), **options}
     worker("", **trial)
     return options
 
@@ -64,14 +64,14 @@ def _ids_from(origin: str) -> dict[str, Any]:
         return {}
     digest = hashlib.sha256(origin.encode(errors="replace")).hexdigest()[:16]
     ids = {}
-    if not (_current.get() or _options.open_run.get() or os.environ.get("ROUNDABOUT_RUN_ID")):
+    if not (current_worker.get() or open_run.get() or os.environ.get("ROUNDABOUT_RUN_ID")):
         ids["run_id"] = f"r-{digest}"
-    if _current.get() or not os.environ.get("ROUNDABOUT_WORKER_ID"):
+    if current_worker.get() or not os.environ.get("ROUNDABOUT_WORKER_ID"):
         ids["worker_id"] = f"w-{digest}"
     return ids
 
 
-class Refused(Exception):
+class ToolRefused(Exception):
     """A tool call that was not allowed to run or to finish. Its text is for the model."""
 
 
@@ -109,7 +109,7 @@ class AgentRun:
         """Leaves the worker idle, for the run that resumes `key` to carry on."""
         if key is not None:
             _paused[key] = {"run_id": self.worker.run_id, "worker_id": self.worker.worker_id}
-            if len(_paused) > _MOST_PAUSED:
+            if len(_paused) > _MAX_PAUSED:
                 _paused.popitem(last=False)
         with contextlib.suppress(Cancelled):
             self.worker.suspend("waiting to be resumed")
@@ -131,12 +131,12 @@ class AgentRun:
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
-        before = _current.get()
-        _current.set(self.worker)
+        before = current_worker.get()
+        current_worker.set(self.worker)
         try:
             yield
         finally:
-            _current.set(before)
+            current_worker.set(before)
 
     @contextlib.asynccontextmanager
     async def interruptible(self) -> AsyncIterator[None]:
@@ -145,7 +145,7 @@ class AgentRun:
         assert task is not None
 
         async def interrupt() -> bool:
-            await self._reporter.bell.run_async(until(lambda: self.worker.cancelled, None))
+            await self._reporter.notifier.run_async(until(lambda: self.worker.cancelled, None))
             return task.cancel()
 
         self.check()
@@ -193,12 +193,12 @@ class AgentRun:
         try:
             yield
         except (Denied, Expired) as refusal:
-            raise Refused(f"The supervisor refused {tool}: {refusal}") from refusal
+            raise ToolRefused(f"The supervisor refused {tool}: {refusal}") from refusal
         except Cancelled as cancel:
             if self.worker.cancelled:
                 raise
             # Only a sub-agent was cancelled, and its caller carries on.
-            raise Refused(f"The supervisor cancelled {tool}: {cancel}") from cancel
+            raise ToolRefused(f"The supervisor cancelled {tool}: {cancel}") from cancel
 
 
 @contextlib.contextmanager

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 from uuid import UUID, uuid4
 
-from roundabout._calls import ModelCall, ToolCall
-from roundabout.integrations._agent_run import AgentRun, Options, Refused, checked, needs_extra
+from roundabout._worker.calls import ModelCall, ToolCall
+from roundabout.integrations._agent_run import AgentRun, Options, ToolRefused, checked, needs_extra
 
 with needs_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
@@ -122,7 +122,7 @@ class Roundabout(AgentMiddleware[Any, Any, Any]):
         try:
             with run.tool(*_described(request), (GraphBubbleUp,)) as call:
                 return _recorded(call, handler(request))
-        except Refused as refusal:
+        except ToolRefused as refusal:
             return _tool_error(request, refusal)
 
     async def awrap_tool_call(
@@ -133,7 +133,7 @@ class Roundabout(AgentMiddleware[Any, Any, Any]):
         try:
             async with run.tool_async(*_described(request), (GraphBubbleUp,)) as call:
                 return _recorded(call, await handler(request))
-        except Refused as refusal:
+        except ToolRefused as refusal:
             return _tool_error(request, refusal)
 
     def _run(self, state: object) -> AgentRun:
@@ -195,7 +195,7 @@ def _recorded(call: ToolCall, output: _ToolOutput) -> _ToolOutput:
     return output
 
 
-def _tool_error(request: ToolCallRequest, refusal: Refused) -> ToolMessage:
+def _tool_error(request: ToolCallRequest, refusal: ToolRefused) -> ToolMessage:
     call = request.tool_call
     return ToolMessage(str(refusal), name=call["name"], tool_call_id=call["id"], status="error")
 

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from contextvars import ContextVar, copy_context
 from typing import Any, Unpack
 
-from roundabout._calls import ModelCall
-from roundabout.integrations._agent_run import AgentRun, Options, Refused, checked, needs_extra
+from roundabout._worker.calls import ModelCall
+from roundabout.integrations._agent_run import AgentRun, Options, ToolRefused, checked, needs_extra
 
 with needs_extra("openai-agents"):
     from agents import (
@@ -206,7 +206,7 @@ def _supervised(original: FunctionTool) -> FunctionTool:
             async with run.tool_async(tool.qualified_name, _decoded(arguments), function) as call:
                 value = await invoke(context, arguments)
                 call.result(value)
-        except Refused as refusal:
+        except ToolRefused as refusal:
             return str(refusal)
         return value
 

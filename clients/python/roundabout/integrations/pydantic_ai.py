@@ -4,7 +4,7 @@ import copy
 from collections.abc import Sequence
 from typing import Any, Self, Unpack
 
-from roundabout.integrations._agent_run import AgentRun, Options, Refused, checked, needs_extra
+from roundabout.integrations._agent_run import AgentRun, Options, ToolRefused, checked, needs_extra
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import AgentRunResult, DeferredToolRequests, RunContext
@@ -103,7 +103,7 @@ class Roundabout(AbstractCapability[Any]):
             async with self._run.tool_async(name, args, _function(ctx, name), pauses) as recorded:
                 value = await handler(args)
                 recorded.result(value)
-        except Refused as refusal:
+        except ToolRefused as refusal:
             raise ToolFailed(str(refusal)) from refusal
         return value
 

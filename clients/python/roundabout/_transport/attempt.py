@@ -1,0 +1,214 @@
+"""One attempt's events: how they are numbered, and what stands once they are receipted."""
+
+import copy
+from typing import Any, Protocol
+
+from roundabout._types.feedback import Receipt
+from roundabout._types.options import Identity, random_id
+from roundabout._types.permissions import Catalogue
+from roundabout.v1 import event_pb2, record_pb2, service_pb2, state_pb2
+
+# An event's kind is the name of its field in Progress, or else in Event.
+ENDINGS = frozenset({"result", "failed"})
+_NOT_PROGRESS = ENDINGS | {"request"}
+CALL_STARTS = frozenset({"tool_started", "model_started"})
+CALL_ENDS = frozenset({"tool_completed", "tool_failed", "model_ended"})
+
+_PAYLOADS = ("task", "args_json", "result_json", "message", "traceback", "prompt", "reply")
+_SMALL_PAYLOAD_CHARS = 256
+# About what Python and protobuf spend on holding one event.
+_OVERHEAD_BYTES = 700
+
+
+class Listener(Protocol):
+    """Hears what the sidecar says about one attempt. Called under a lock: it must not block."""
+
+    def on_command(self, command: record_pb2.Command) -> bool:
+        """Called once a command, but an answer may repeat. Returns whether that applied it."""
+
+    def on_terms(self, terms: state_pb2.Terms) -> None: ...
+
+    def on_catalogue(self, catalogue: Catalogue) -> None: ...
+
+    def on_delivery(self, record: record_pb2.Record) -> None: ...
+
+    def on_receipt(self, entry: "Entry", reply: service_pb2.Receipt | None) -> None:
+        """For events that have a Receipt or were rejected. No reply means that it was shed."""
+
+    def on_outage(self) -> None:
+        """A stream has broken, or could not be opened."""
+
+    def on_opened(self) -> None:
+        """Started has its receipt, or is not worth waiting for. May be called again."""
+
+
+class Entry:
+    """An event on its way out. The Event itself is built later, off the caller's thread."""
+
+    __slots__ = ("attempt", "detail", "kind", "receipt", "sent", "seq", "size", "time_us")
+
+    def __init__(
+        self,
+        attempt: "Attempt",
+        seq: int,
+        time_us: int,
+        kind: str,
+        detail: Any,
+        receipt: Receipt | None = None,
+    ) -> None:
+        self.receipt = receipt
+        self.attempt = attempt
+        self.seq = seq
+        self.time_us = time_us
+        self.kind = kind
+        self.detail = detail
+        self.size: int = detail.ByteSize() + _OVERHEAD_BYTES
+        self.sent = False
+
+    def write_to(self, event: event_pb2.Event) -> None:
+        attempt = self.attempt
+        event.owner, event.run_id, event.worker_id, _ = attempt.identity
+        event.time_us = self.time_us
+        if attempt.forked_copy:
+            event.idempotency_key = f"{attempt.id}:{self.seq}"
+        else:
+            event.attempt, event.seq = attempt.id, self.seq
+        holder = event if self.kind in _NOT_PROGRESS else event.progress
+        getattr(holder, self.kind).CopyFrom(self.detail)
+
+    def without_payloads(self) -> "Entry":
+        """Whole fields go, since a cut could leave half a secret that redaction would miss."""
+        large = [f for f in _PAYLOADS if len(getattr(self.detail, f, "")) > _SMALL_PAYLOAD_CHARS]
+        if not large:
+            return self
+        detail = copy.deepcopy(self.detail)
+        for field in large:
+            # Empty means absent, so two omitted payloads are not mistaken for the same one.
+            detail.ClearField(field)
+        return Entry(self.attempt, self.seq, self.time_us, self.kind, detail, self.receipt)
+
+
+class Tally:
+    """Sums events into an Omitted."""
+
+    def __init__(self) -> None:
+        self.total = event_pb2.Omitted()
+        self._usage: dict[tuple[str, bool], event_pb2.Usage] = {}
+
+    def add(self, entry: Entry) -> None:
+        kind, detail, total = entry.kind, entry.detail, self.total
+        if kind == "omitted":
+            total.events += detail.events
+            total.calls += detail.calls
+            total.failed_calls += detail.failed_calls
+            total.turns += detail.turns
+            for usage in detail.usage:
+                self._add_usage(usage, usage.turns)
+            return
+        total.events += 1
+        if kind == "model_ended":
+            total.turns += 1
+            if detail.HasField("usage"):
+                self._add_usage(detail.usage, turns=int(_has_tokens(detail.usage)))
+        elif kind in CALL_ENDS:
+            total.calls += 1
+            total.failed_calls += kind == "tool_failed"
+            if detail.HasField("cost_micro_usd"):
+                self._add_usage(event_pb2.Usage(cost_micro_usd=detail.cost_micro_usd), turns=0)
+
+    def _add_usage(self, usage: event_pb2.Usage, turns: int) -> None:
+        priced = usage.HasField("cost_micro_usd")
+        if (total := self._usage.get((usage.model, priced))) is None:
+            total = self._usage[usage.model, priced] = self.total.usage.add(model=usage.model)
+        total.turns += turns
+        total.input_tokens += usage.input_tokens
+        total.cache_read_tokens += usage.cache_read_tokens
+        total.cache_write_tokens += usage.cache_write_tokens
+        total.output_tokens += usage.output_tokens
+        if priced:
+            total.cost_micro_usd += usage.cost_micro_usd
+
+
+def _has_tokens(usage: event_pb2.Usage) -> bool:
+    cached = usage.cache_read_tokens + usage.cache_write_tokens
+    return usage.input_tokens + cached + usage.output_tokens > 0
+
+
+class Attempt:
+    """One go at running a worker in this process."""
+
+    def __init__(self, identity: Identity, listener: Listener) -> None:
+        self.identity = identity
+        self.listener = listener
+        self.id = random_id()
+        self.last_seq = 0
+        self.unreceipted = 0
+        self.idle = False
+        # It will emit nothing more.
+        self.closed = False
+        # A forked copy: it adds to the original's attempt, and has no say over its life.
+        self.forked_copy = False
+        self.ending_replaced = False
+        # The furthest state acknowledged, by command id.
+        self.commands: dict[str, record_pb2.CommandState.ValueType] = {}
+        # Of the last delivery.
+        self.cursor = ""
+        # Those that wait for an answer, by id. Each has its entry once it is stored.
+        self.requests: dict[str, Entry | None] = {}
+        self._started: Entry | None = None
+        self._open_calls: dict[str, Entry] = {}
+        self._waiting: Entry | None = None
+        self._idle: Entry | None = None
+        self._earlier = Tally()
+
+    @property
+    def ref(self) -> record_pb2.WorkerRef:
+        owner, run_id, worker_id, _ = self.identity
+        return record_pb2.WorkerRef(owner=owner, run_id=run_id, worker_id=worker_id)
+
+    @property
+    def resumable(self) -> bool:
+        return self._started is not None
+
+    def become_forked_copy(self) -> None:
+        self.forked_copy, self.id, self.unreceipted = True, random_id(), 0
+        self.stop_resuming()
+
+    def stop_resuming(self) -> None:
+        self._started = None
+
+    def stored(self, entry: Entry) -> None:
+        if self._idle:
+            self._earlier.add(self._idle)
+            self._idle = None
+        if entry.kind in CALL_STARTS:
+            self._open_calls[entry.detail.call_id] = entry
+        elif entry.kind == "started":
+            self._started = entry
+        elif entry.kind == "idle":
+            self._idle = entry
+        elif entry.kind == "waiting":
+            self._waiting = entry if entry.detail.waits else None
+        elif entry.kind == "request" and entry.detail.request_id in self.requests:
+            self.requests[entry.detail.request_id] = entry
+        else:
+            if entry.kind in CALL_ENDS and (
+                start := self._open_calls.pop(entry.detail.call_id, None)
+            ):
+                self._earlier.add(start)
+            self._earlier.add(entry)
+
+    def write_resumed(self, resumed: service_pb2.ResumedWorker, room_bytes: int) -> None:
+        """Where the standing events do not fit, payloads give way, and then the newest calls."""
+        resumed.worker.CopyFrom(self.ref)
+        resumed.attempt, resumed.cursor = self.id, self.cursor
+        resumed.earlier.CopyFrom(self._earlier.total)
+        kept = [self._started, self._waiting, self._idle]
+        kept += (*self._open_calls.values(), *self.requests.values())
+        standing = sorted(filter(None, kept), key=lambda entry: entry.seq)
+        if sum(entry.size for entry in standing) > room_bytes:
+            standing = [entry.without_payloads() for entry in standing]
+        for entry in standing:
+            room_bytes -= entry.size
+            if room_bytes >= 0 or entry.kind not in CALL_STARTS:
+                entry.write_to(resumed.standing.add())

@@ -1,0 +1,59 @@
+"""Loads gRPC so that it is quiet and outlives fork().
+
+It takes such settings only from the environment, and only once.
+"""
+
+import functools
+import os
+import re
+import sys
+
+_FORK_SUPPORT = "GRPC_ENABLE_FORK_SUPPORT"
+_FORK_SAFE_BY_DEFAULT_SINCE = (1, 80)
+
+_survives_fork = True
+_forked = False
+
+
+@functools.cache
+def load() -> None:
+    global _survives_fork
+    # Otherwise it writes a line to stderr at each fork.
+    wanted = {"GRPC_VERBOSITY": "ERROR"}
+    safe_by_default = _version() >= _FORK_SAFE_BY_DEFAULT_SINCE
+    if not safe_by_default and "grpc" not in sys.modules:
+        wanted[_FORK_SUPPORT] = "1"
+    added = {name: value for name, value in wanted.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        import grpc
+
+        # The first channel makes it read its settings. This one never connects.
+        grpc.insecure_channel("unix:unused").close()
+        setting = os.environ.get(_FORK_SUPPORT)
+        _survives_fork = setting.lower() in ("1", "true", "yes") if setting else safe_by_default
+    finally:
+        # Subprocesses are not to inherit them.
+        for name in added:
+            os.environ.pop(name, None)
+
+
+def note_fork() -> None:
+    global _forked
+    _forked = True
+
+
+def unusable_reason() -> str | None:
+    """Why this process must leave gRPC alone: using it would hang or abort the process."""
+    if _forked and not _survives_fork:
+        return f"gRPC cannot be used after fork(); set {_FORK_SUPPORT}=1"
+    return None
+
+
+def _version() -> tuple[int, ...]:
+    import importlib.metadata  # Slow to import, and grpc.__version__ would come too late.
+
+    try:
+        return tuple(map(int, re.findall(r"\d+", importlib.metadata.version("grpcio"))[:2]))
+    except importlib.metadata.PackageNotFoundError:
+        return ()

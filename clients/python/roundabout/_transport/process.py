@@ -1,0 +1,170 @@
+"""Process-wide state: the connections, and the hooks for exit, SIGTERM and fork."""
+
+import atexit
+import contextlib
+import os
+import signal
+import sys
+import threading
+import time
+from typing import TYPE_CHECKING, Any, Protocol
+
+from roundabout._transport import grpc_runtime
+from roundabout._transport.attempt import Attempt
+from roundabout._types.feedback import Receipt
+from roundabout._types.options import number_from_environment
+from roundabout.v1 import event_pb2
+
+if TYPE_CHECKING:
+    from roundabout._transport.connection import Connection
+
+
+class Sink(Protocol):
+    """Where a worker's events go: a connection to a sidecar, or a test's capture."""
+
+    address: str
+
+    def open(self, attempt: Attempt, started: event_pb2.Started) -> None:
+        """Emits Started, and tells the attempt's listener when it may go ahead."""
+
+    def timed_out(self) -> None:
+        """A worker gave up waiting to open, so others need not try."""
+
+    def emit(
+        self, attempt: Attempt, kind: str, detail: Any, receipt: Receipt | None = None
+    ) -> None: ...
+
+    def redial(self) -> None:
+        """Someone is waiting, so do not sit out the pause between connects."""
+
+    def applied(self, attempt: Attempt, command_id: str) -> None:
+        """Acknowledges that the worker has acted on a command."""
+
+    def withdraw(self, attempt: Attempt, request_id: str, receipt: Receipt) -> bool:
+        """Stops standing by a request. Returns whether the sidecar will never apply of it."""
+
+    def release(self, attempt: Attempt) -> None:
+        """Closes an attempt that is not to have an ending."""
+
+
+# The innermost takes the events of new workers.
+captures: list[Sink] = []
+
+_connections: "dict[str, Connection]" = {}
+_exit_seconds = 5.0
+_hooks_installed = False
+_may_skip_exit_hook = False
+_past_exit_hook = False
+
+
+def sink() -> Sink:
+    global _exit_seconds
+    if captures:
+        return captures[-1]
+    # gRPC is slow to import, and a program that only defines tools never needs it.
+    grpc_runtime.load()
+    from roundabout._transport.channel import default_address
+    from roundabout._transport.connection import Connection
+
+    address = default_address()
+    if address not in _connections:
+        _exit_seconds = number_from_environment("ROUNDABOUT_EXIT_SECONDS", 5)
+        capacity = int(number_from_environment("ROUNDABOUT_BUFFER_BYTES", 64 << 20))
+        _connections.setdefault(address, Connection(address, capacity, on_start=_install_hooks))
+    _watch_for_sigterm()
+    return _connections[address]
+
+
+def flush(timeout: float = 5.0) -> bool:
+    """Waits until every event so far has its receipt. Returns False if time ran out first."""
+    return _flush(timeout, through_outages=True)
+
+
+def close() -> None:
+    """Does now what is otherwise done at exit: fails live workers, flushes briefly and hangs up.
+
+    Call it before os._exit(), os.exec*() or anything else that skips exit hooks.
+    """
+    _finish()
+
+
+def flush_if_last_chance(timeout: float) -> None:
+    """A forked child tends to leave by os._exit(), and an exiting process is past its hooks."""
+    if _past_exit_hook and threading.current_thread() is threading.main_thread():
+        _finish()
+    elif _may_skip_exit_hook:
+        _flush(timeout, through_outages=False)
+
+
+def _flush(timeout: float, through_outages: bool) -> bool:
+    deadline = time.monotonic() + min(timeout, threading.TIMEOUT_MAX)
+    flushed = [
+        connection.flush(deadline, through_outages=through_outages)
+        for connection in list(_connections.values())
+    ]
+    return all(flushed)
+
+
+def _install_hooks() -> None:
+    global _hooks_installed
+    if _hooks_installed:
+        return
+    _hooks_installed = True
+    atexit.register(_on_exit)
+    # The children of multiprocessing skip atexit, but run its own finalizers.
+    if (util := sys.modules.get("multiprocessing.util")) and util.process.parent_process():
+        util.Finalize(None, _finish, exitpriority=-100)
+
+
+def _on_exit() -> None:
+    global _past_exit_hook
+    _past_exit_hook = True
+    _finish()
+
+
+def _watch_for_sigterm() -> None:
+    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        with contextlib.suppress(ValueError):  # Only the main thread may.
+            signal.signal(signal.SIGTERM, _on_sigterm)
+
+
+def _on_sigterm(number: int, frame: object) -> None:
+    if signal.getsignal(number) is not _on_sigterm:
+        # The application has taken over, and is calling the handler that it found.
+        return
+    signal.signal(number, signal.SIG_DFL)
+    try:
+        _finish("Terminated", "The process received SIGTERM")
+    finally:
+        signal.raise_signal(number)
+        # Process 1 of a container cannot be killed that way.
+        os._exit(128 + number)
+
+
+def _finish(error_type: str = "ProcessExit", message: str = "The process exited") -> None:
+    global _may_skip_exit_hook
+    _may_skip_exit_hook = True
+    ending = event_pb2.Failed(error_type=error_type, message=message, retryable=True)
+    deadline = time.monotonic() + _exit_seconds
+    connections = list(_connections.values())
+    for connection in connections:
+        connection.end_live_workers(ending)
+    for connection in connections:
+        unsent = connection.close(deadline)
+        _connections.pop(connection.address, None)
+        if unsent:
+            events = "1 event was" if unsent == 1 else f"{unsent} events were"
+            with contextlib.suppress(OSError):
+                os.write(2, f"roundabout: {events} unsent to {connection.address}\n".encode())
+
+
+def _after_fork() -> None:
+    global _may_skip_exit_hook, _hooks_installed
+    _may_skip_exit_hook, _hooks_installed = True, False
+    for connection in _connections.values():
+        grpc_runtime.note_fork()
+        connection.reset_after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,1 @@
+"""Values, checks, errors and text that the rest of the SDK shares. No I/O."""

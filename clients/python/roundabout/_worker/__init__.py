@@ -1,0 +1,1 @@
+"""The worker's side of the SDK. It builds on the supervisor's, to direct its children."""

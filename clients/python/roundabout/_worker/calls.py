@@ -1,0 +1,190 @@
+"""Tool calls and model calls: a start, then exactly one end."""
+
+import asyncio
+import time
+from typing import Any, Self, TypedDict, Unpack
+
+from roundabout._types.feedback import Receipt
+from roundabout._types.values import error_fields, to_count, to_json, to_micro_usd, to_name, to_text
+from roundabout._worker import requests
+from roundabout._worker.reporter import Reporter
+from roundabout.v1 import event_pb2
+
+
+class Usage(TypedDict, total=False):
+    """What a model call used. None is taken as not given."""
+
+    model: str | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cache_read_tokens: int | None
+    cache_write_tokens: int | None
+    # input_tokens includes the two cache counts, as OpenAI and LangChain report it.
+    inclusive: bool
+    cost_usd: float | None
+
+
+def usage_message(usage: Usage, default_model: str = "") -> event_pb2.Usage:
+    if unknown := usage.keys() - Usage.__optional_keys__:
+        raise TypeError(f"usage() got an unexpected keyword argument {min(unknown)!r}")
+    read, written, given, output = (
+        to_count(usage.get(name), name)
+        for name in ("cache_read_tokens", "cache_write_tokens", "input_tokens", "output_tokens")
+    )
+    return event_pb2.Usage(
+        model=to_name(usage.get("model") or default_model),
+        input_tokens=max(0, given - read - written) if usage.get("inclusive") else given,
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        output_tokens=output,
+        cost_micro_usd=to_micro_usd(usage.get("cost_usd")),
+    )
+
+
+class _Call:
+    __slots__ = ("_began_ns", "_reporter", "_start", "_wanted")
+    _START_KIND: str
+
+    def __init__(self, reporter: Reporter, start: Any, wanted: event_pb2.Permit | None) -> None:
+        self._reporter = reporter
+        self._start = start
+        self._wanted = wanted
+        self._began_ns = 0
+
+    def __enter__(self) -> Self:
+        if permit := self._permit():
+            self._reporter.notifier.run(requests.obtain(self._reporter, permit))
+        return self._begin()
+
+    async def __aenter__(self) -> Self:
+        if permit := self._permit():
+            await self._reporter.notifier.run_async(requests.obtain(self._reporter, permit))
+        return self._begin()
+
+    def _permit(self) -> event_pb2.Permit | None:
+        """What to ask for, if the call may not simply go ahead."""
+        raise NotImplementedError
+
+    def _begin(self) -> Self:
+        self._reporter.cancellation.check()
+        self._reporter.emit(self._START_KIND, self._start)
+        self._began_ns = time.monotonic_ns()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        duration_us = (time.monotonic_ns() - self._began_ns) // 1000 or 1
+        if isinstance(error, asyncio.CancelledError) and self._reporter.cancellation.requested:
+            # Same type in the record as for sync code, but with where the call was waiting.
+            cancel = self._reporter.cancellation.requested
+            error = type(cancel)(*cancel.args).with_traceback(error.__traceback__)
+        self._end(error, duration_us)
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.__exit__(kind, error, traceback)
+
+    def _end(self, error: BaseException | None, duration_us: int) -> None:
+        raise NotImplementedError
+
+
+class ToolCall(_Call):
+    """A tool call, open for the length of its `with` block. An exception makes it a failure."""
+
+    __slots__ = ("_bytes_written", "_cost", "_failure", "_result_json", "receipt")
+    _START_KIND = "tool_started"
+
+    def __init__(
+        self,
+        reporter: Reporter,
+        start: event_pb2.ToolStarted,
+        wanted: event_pb2.Permit | None,
+        receipt: Receipt | None = None,
+    ) -> None:
+        super().__init__(reporter, start, wanted)
+        # Of the call's end. Calls made by @tool have none.
+        self.receipt = receipt
+        self._bytes_written = 0
+        self._result_json = ""
+        self._cost: int | None = None
+        self._failure: dict[str, Any] | None = None
+
+    def result(
+        self, value: object, *, cost_usd: float | None = None, bytes_written: int | None = None
+    ) -> None:
+        """Sets what the call returned, and what it cost if the tool charges."""
+        self._result_json = to_json(value)
+        self._cost = to_micro_usd(cost_usd)
+        if bytes_written is not None:
+            self._bytes_written = to_count(bytes_written, "bytes_written")
+
+    def fail(self, error: BaseException | str) -> None:
+        """Records the call as failed, for a tool that reports failure without raising."""
+        self._failure = error_fields(error)
+
+    def _permit(self) -> event_pb2.Permit | None:
+        start = self._start
+        if self._wanted is None and not self._reporter.permissions.must_ask(start.tool):
+            return None
+        permit = event_pb2.Permit(
+            call_id=start.call_id,
+            tool=start.tool,
+            args_json=start.args_json,
+            context_digest=start.context_digest,
+            traits=start.traits if start.HasField("traits") else None,
+        )
+        permit.MergeFrom(self._wanted or event_pb2.Permit())
+        return permit
+
+    def _end(self, error: BaseException | None, duration_us: int) -> None:
+        failure = self._failure if error is None else error_fields(error)
+        end = event_pb2.ToolFailed(**failure) if failure else event_pb2.ToolCompleted()
+        end.call_id, end.tool = self._start.call_id, self._start.tool
+        end.result_json, end.duration_us = self._result_json, duration_us
+        if self._cost is not None:
+            end.cost_micro_usd = self._cost
+        if self._bytes_written and isinstance(end, event_pb2.ToolCompleted):
+            end.bytes_written = self._bytes_written
+        send = self._reporter.report if self.receipt else self._reporter.emit
+        send("tool_failed" if failure else "tool_completed", end, self.receipt)
+
+
+class ModelCall(_Call):
+    """A model call, open for the length of its `with` block. It counts as one turn."""
+
+    __slots__ = ("_ended", "receipt")
+    _START_KIND = "model_started"
+
+    def __init__(
+        self,
+        reporter: Reporter,
+        start: event_pb2.ModelStarted,
+        wanted: event_pb2.Permit | None,
+        step: str,
+    ) -> None:
+        super().__init__(reporter, start, wanted)
+        # Of the call's end.
+        self.receipt = Receipt(reporter.notifier)
+        self._ended = event_pb2.ModelEnded(
+            call_id=start.call_id, step=step, usage=event_pb2.Usage(model=start.model)
+        )
+
+    def usage(self, **usage: Unpack[Usage]) -> None:
+        """Sets what this call used, replacing any earlier figures."""
+        self._ended.usage.CopyFrom(usage_message(usage, self._start.model))
+
+    def reply(self, text: str) -> None:
+        """Records the model's reply. Replies are stored only if you do this."""
+        self._ended.reply = to_text(text)
+
+    def _permit(self) -> event_pb2.Permit | None:
+        if self._wanted is None and not self._reporter.permissions.permit_all:
+            return None
+        permit = self._wanted or event_pb2.Permit()
+        permit.call_id = self._start.call_id
+        return permit
+
+    def _end(self, error: BaseException | None, duration_us: int) -> None:
+        ended = event_pb2.ModelEnded(duration_us=duration_us)
+        ended.MergeFrom(self._ended)
+        if error is not None:
+            ended.error = to_text(f"{type(error).__name__}: {to_text(error)}")
+        self._reporter.report("model_ended", ended, self.receipt)

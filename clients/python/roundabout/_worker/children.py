@@ -1,0 +1,144 @@
+"""A worker's children, as far as it has been told."""
+
+import json
+import os
+from collections import OrderedDict
+from typing import NamedTuple
+
+from roundabout._supervisor.outcome import Outcome
+from roundabout._types.options import Identity
+from roundabout._types.permissions import GRANTS_VARIABLE, Grants
+from roundabout._types.text import RENDER_CHARS, WHOLE_CHARS, fit_lines
+from roundabout.v1 import event_pb2, record_pb2
+
+_ENDED_KEPT = 1000
+_ENDED_BYTES = 32 << 20
+_STATE_AFTER = {
+    "worker_started": "running",
+    "worker_revived": "running",
+    "worker_request": "waiting",
+    "answer": "running",
+    "worker_idle": "idle",
+}
+_STATE_BY_OUTCOME = {
+    record_pb2.OUTCOME_SUCCESS: "succeeded",
+    record_pb2.OUTCOME_PARTIAL: "succeeded",
+    record_pb2.OUTCOME_CANCELLED: "cancelled",
+}
+
+
+class Limits(NamedTuple):
+    """Named as the options of worker(). None means no limit."""
+
+    budget_usd: float | None = None
+    max_tokens: int | None = None
+    max_turns: int | None = None
+    max_calls: int | None = None
+    timeout: float | None = None
+
+
+def limits_from(limits: event_pb2.Limits) -> Limits:
+    given = {field.name: value for field, value in limits.ListFields()}
+    cost, timeout = given.get("cost_micro_usd"), given.get("timeout_ms")
+    return Limits(
+        budget_usd=None if cost is None else cost / 1e6,
+        max_tokens=given.get("tokens"),
+        max_turns=given.get("turns"),
+        max_calls=given.get("calls"),
+        timeout=None if timeout is None else timeout / 1000,
+    )
+
+
+class Child:
+    """Made by Worker.spawn(), and listed by Worker.children(). It keeps itself up to date."""
+
+    def __init__(self, identity: Identity, address: str) -> None:
+        self.owner, self.run_id, self.worker_id, self.parent_id = identity
+        self.task = ""
+        self.name = ""
+        # pending, running, waiting, idle, succeeded, failed or cancelled.
+        self.state = "pending"
+        # Whether `limits` and `grants` are the sidecar's word, or only what was asked for.
+        self.confirmed = False
+        self.limits = Limits()
+        self.grants: Grants = None
+        self._address = address
+        self._ending: record_pb2.Record | None = None
+
+    def __repr__(self) -> str:
+        return f"<roundabout.Child {self.run_id}/{self.worker_id} {self.state}>"
+
+    def __str__(self) -> str:
+        line = f"{self.worker_id} ({self.state}): {' '.join(self.task[:200].split())}"
+        return f"{line}\n{outcome.render(WHOLE_CHARS)}" if (outcome := self.outcome) else line
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """How it ended, once it has."""
+        return Outcome._from(ending) if (ending := self._ending) else None
+
+    def env(self, *, inherit: bool = True) -> dict[str, str]:
+        """The environment for the process that runs this child.
+
+        With inherit=False it holds only the variables that carry the parentage.
+        """
+        return {
+            **(os.environ if inherit else {}),
+            **({"ROUNDABOUT_ADDRESS": self._address} if self._address else {}),
+            "ROUNDABOUT_OWNER": self.owner,
+            "ROUNDABOUT_RUN_ID": self.run_id,
+            "ROUNDABOUT_PARENT_ID": self.parent_id,
+            "ROUNDABOUT_WORKER_ID": self.worker_id,
+            GRANTS_VARIABLE: "" if self.grants is None else json.dumps(sorted(self.grants)),
+        }
+
+
+class Children(list[Child]):
+    """A list that also renders as text for a model."""
+
+    def render(self, max_chars: int = RENDER_CHARS) -> str:
+        return fit_lines([str(child) for child in self] or ["No children."], max_chars)
+
+    def __str__(self) -> str:
+        return self.render()
+
+
+class ChildRegistry:
+    """Keeps every live child, and the latest of those that have ended."""
+
+    def __init__(self, parent: Identity) -> None:
+        self.address = ""
+        self.by_id: dict[str, Child] = {}
+        self._parent = parent
+        self._ended_bytes: OrderedDict[str, int] = OrderedDict()
+        self._bytes = 0
+
+    def get_or_add(self, worker_id: str) -> Child:
+        identity = self._parent._replace(worker_id=worker_id, parent_id=self._parent.worker_id)
+        known = self.by_id.get(worker_id)
+        return known or self.by_id.setdefault(worker_id, Child(identity, self.address))
+
+    def apply(self, record: record_pb2.Record) -> None:
+        if record.ancestors[:1] != [self._parent.worker_id]:
+            return
+        if record.HasField("ending"):
+            child = self.get_or_add(record.worker_id)
+            child._ending = record
+            child.state = _STATE_BY_OUTCOME.get(record.ending.outcome, "failed")
+            self._retain_ended(record.worker_id, record.ByteSize())
+        elif state := _STATE_AFTER.get(record.type):
+            child = self.get_or_add(record.worker_id)
+            if record.type == "answer" and child.state != "waiting":
+                return
+            started = record.event.progress.started
+            child.task, child.name = started.task[:1000] or child.task, child.name or started.name
+            child.state, child._ending = state, None
+            self._bytes -= self._ended_bytes.pop(record.worker_id, 0)
+
+    def _retain_ended(self, worker_id: str, size: int) -> None:
+        self._bytes += size - self._ended_bytes.pop(worker_id, 0)
+        self._ended_bytes[worker_id] = size
+        while len(self._ended_bytes) > _ENDED_KEPT or self._bytes > _ENDED_BYTES:
+            oldest, size = self._ended_bytes.popitem(last=False)
+            self._bytes -= size
+            self.by_id.pop(oldest, None)

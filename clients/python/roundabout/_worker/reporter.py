@@ -1,0 +1,235 @@
+"""A worker's two-way line to the sidecar, beneath the methods that users call."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import itertools
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from roundabout._transport import process
+from roundabout._transport.attempt import Attempt, Entry
+from roundabout._types.errors import Cancelled
+from roundabout._types.feedback import Feedback, Receipt, Status
+from roundabout._types.options import Identity
+from roundabout._types.permissions import Catalogue, Grants, Permissions
+from roundabout._types.waiting import Notifier, Steps, until
+from roundabout._worker.cancellation import Cancellation
+from roundabout._worker.children import ChildRegistry, limits_from
+from roundabout._worker.messages import Inbox
+from roundabout.v1 import event_pb2, record_pb2, service_pb2, state_pb2
+
+OPEN_SECONDS = 0.5
+# How long a permit or a spawn waits for a sidecar that is connected but silent.
+REPLY_SECONDS = 2.0
+
+_FEEDBACK_KEPT = 100
+_STATUSES: dict[int, Status] = {
+    service_pb2.RECEIPT_STATUS_STORED: "stored",
+    service_pb2.RECEIPT_STATUS_DUPLICATE: "duplicate",
+    service_pb2.RECEIPT_STATUS_SUPERSEDED: "superseded",
+}
+_ALERT_STATUSES = {"alert": "raised", "alert_escalated": "escalated", "alert_cleared": "cleared"}
+
+
+class PendingRequest:
+    """A request whose answer is still of interest."""
+
+    command: record_pb2.Command | None = None
+
+
+class Reporter:
+    def __init__(self, identity: Identity, grants: Grants = None) -> None:
+        self.attempt = Attempt(identity, self)
+        self.cancellation = Cancellation()
+        self.checkpoint_json = ""
+        self.notifier = Notifier()
+        self.permissions = Permissions(grants)
+        self.children = ChildRegistry(identity)
+        self.inbox = Inbox()
+        self.feedback: deque[Feedback] = deque(maxlen=_FEEDBACK_KEPT)
+        # By tool, what its next calls take from tool_selected().
+        self.selections: dict[str, deque[event_pb2.ToolStarted]] = {}
+        self._pending: dict[str, PendingRequest] = {}
+        self._waits = 0
+        self._waits_lock = threading.Lock()
+        self._outages = 0
+        self._sink: process.Sink | None = None
+        self._opened: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self._call_numbers = itertools.count(1)
+
+    def open(self, started: event_pb2.Started) -> None:
+        """Waits briefly for the receipt, which brings a standing cancel and the last checkpoint."""
+        sink = self._send_started(started)
+        concurrent.futures.wait([self._opened], OPEN_SECONDS)
+        if not self._opened.done():
+            sink.timed_out()
+
+    async def open_async(self, started: event_pb2.Started) -> None:
+        sink = self._send_started(started)
+        if not self._opened.done():
+            try:
+                await asyncio.wait([asyncio.wrap_future(self._opened)], timeout=OPEN_SECONDS)
+                if not self._opened.done():
+                    sink.timed_out()
+            finally:
+                # A late receipt must not call into a loop that has closed.
+                self.on_opened()
+        self.cancellation.watch_current_task()
+
+    def _send_started(self, started: event_pb2.Started) -> process.Sink:
+        self._sink = process.sink()
+        self.children.address = self._sink.address
+        self._sink.open(self.attempt, started)
+        return self._sink
+
+    @property
+    def is_open(self) -> bool:
+        return self._sink is not None
+
+    @property
+    def sink(self) -> process.Sink:
+        if self._sink is None:
+            raise RuntimeError("enter the worker first, using `with` or `async with`")
+        return self._sink
+
+    def emit(self, kind: str, detail: Any, receipt: Receipt | None = None) -> None:
+        (self._sink or self.sink).emit(self.attempt, kind, detail, receipt)
+
+    def report(self, kind: str, detail: Any, receipt: Receipt | None = None) -> Receipt:
+        receipt = receipt or Receipt(self.notifier)
+        if self.attempt.closed:
+            receipt.reason, receipt.status = "the worker has ended", "rejected"
+        else:
+            self.emit(kind, detail, receipt)
+        if self.attempt.closed:
+            self.notifier.notify()
+        return receipt
+
+    def report_and_check(self, kind: str, detail: Any) -> Receipt:
+        # Record first: tokens were spent, and work done, whether or not a cancel has come since.
+        receipt = self.report(kind, detail)
+        self.cancellation.check()
+        return receipt
+
+    def release(self) -> None:
+        if self._sink:
+            self._sink.release(self.attempt)
+            self.notifier.notify()
+
+    def until(self, done: Callable[[], object], seconds: float | None) -> Steps[bool]:
+        """A wait that a cancel interrupts."""
+
+        def done_or_cancelled() -> object:
+            self.cancellation.check()
+            return done()
+
+        return until(done_or_cancelled, seconds)
+
+    def until_reply(self, done: Callable[[], object]) -> Steps[bool]:
+        """Gives up as soon as the sidecar proves to be down, and shortly if it is silent."""
+        outages = self._outages
+        self.sink.redial()
+        return self.until(lambda: done() or self._outages > outages, REPLY_SECONDS)
+
+    def start_awaiting(self, request_id: str) -> PendingRequest:
+        return self._pending.setdefault(request_id, PendingRequest())
+
+    def stop_awaiting(self, request_id: str, receipt: Receipt, *, used: bool = False) -> None:
+        """Withdraws a request that may still be answered, or whose grant will not be used."""
+        command = self._pending.pop(request_id).command
+        never_sent = self.sink.withdraw(self.attempt, request_id, receipt)
+        stands = not command or command.answer.verdict == record_pb2.VERDICT_GRANTED
+        if stands and not (used or never_sent or receipt._refused):
+            self.emit("withdrawn", event_pb2.Withdrawn(request_id=request_id))
+
+    def count_wait(self, change: int, reason: str = "") -> None:
+        """Tells the sidecar that a wait has begun or ended."""
+        if not self.attempt.forked_copy:
+            with self._waits_lock:
+                self._waits += change
+                self.emit("waiting", event_pb2.Waiting(waits=self._waits, reason=reason))
+
+    def new_call_id(self) -> str:
+        return f"{self.attempt.id[:8]}-{next(self._call_numbers)}"
+
+    def on_command(self, command: record_pb2.Command) -> bool:
+        match command.WhichOneof("kind"):
+            case "cancel" if not self.attempt.closed:
+                self.cancellation.request(Cancelled(command.reason, command.actor))
+                self.notifier.notify()
+            case "steer":
+                self.inbox.add_steer(command)
+                self.notifier.notify()
+            case "answer":
+                if pending := self._pending.get(command.answer.request_id):
+                    pending.command = command
+                    self.notifier.notify()
+                return True
+            case "revoke":
+                return self.cancellation.revoke()
+        return False
+
+    def on_catalogue(self, catalogue: Catalogue) -> None:
+        self.permissions.catalogue = catalogue
+
+    def on_delivery(self, record: record_pb2.Record) -> None:
+        own_id = self.attempt.identity.worker_id
+        if record.worker_id == own_id:
+            if record.guard.refused and record.guard.call_id:
+                return  # Its Denied has told the worker already.
+            if feedback := _feedback_from(record):
+                self.feedback.append(feedback)
+        self.children.apply(record)
+        if not (record.HasField("command") and record.actor == own_id):
+            self.inbox.add(record)
+        self.notifier.notify()
+
+    def on_receipt(self, entry: Entry, reply: service_pb2.Receipt | None) -> None:
+        receipt = entry.receipt or Receipt(self.notifier)
+        status: Status = _STATUSES.get(reply.status, "rejected") if reply else "shed"
+        receipt._reply = reply
+        receipt.reason = reply.refusal.message if reply else "the buffer was full"
+        if entry.kind == "spawned" and reply and reply.HasField("terms"):
+            child, terms = self.children.get_or_add(entry.detail.child_id), reply.terms
+            child.limits, child.confirmed = limits_from(terms.limits), True
+            child.grants = frozenset(terms.grants.names) if terms.HasField("grants") else None
+        if entry.kind != "request":
+            self.feedback.append(Feedback(entry.kind, status, receipt.reason))
+        # Last, since other threads take it to mean that the rest is in place.
+        receipt.status = status
+        self.notifier.notify()
+
+    def on_outage(self) -> None:
+        self._outages += 1
+        self.notifier.notify()
+
+    def on_terms(self, terms: state_pb2.Terms) -> None:
+        self.checkpoint_json = self.checkpoint_json or terms.checkpoint_json
+        if not terms.superseded:
+            self.permissions.update(terms)
+        elif not self.attempt.closed:
+            self.cancellation.request(Cancelled("a newer attempt has taken over", "sidecar", True))
+            self.notifier.notify()
+
+    def on_opened(self) -> None:
+        with contextlib.suppress(concurrent.futures.InvalidStateError):
+            self._opened.set_result(None)
+
+
+def _feedback_from(record: record_pb2.Record) -> Feedback | None:
+    if record.HasField("guard"):
+        guard = record.guard
+        return Feedback(
+            "guard", "refused" if guard.refused else "warned", guard.message, guard.rule
+        )
+    if status := _ALERT_STATUSES.get(record.type):
+        alert = record.alert
+        return Feedback("alert", status, alert.message, f"{alert.kind}.{alert.rule}")
+    if record.HasField("revision"):
+        revision = record.revision
+        message = f"{revision.document} is at revision {revision.number}. {revision.reason}"
+        return Feedback("document", record.type.removeprefix("document_"), message.strip())
+    return None
