@@ -1,0 +1,1 @@
+from tests.server.conftest import mount_data, unstarted  # noqa: F401
