@@ -17,12 +17,12 @@ from tests.support.events import Sender
 
 @pytest.fixture
 def processes(monkeypatch):
-    """The assistants' processes. They stay however slow the machine is."""
+    """The intake processes. They stay however slow the machine is."""
     made, create = [], asyncio.create_subprocess_exec
 
     async def noting(*command, **options):
         process = await create(*command, **options)
-        made.extend([process] if command[-1].endswith(".remote") else [])
+        made.extend([process] if command[-1].endswith(".child_process") else [])
         return process
 
     monkeypatch.setattr(asyncio, "create_subprocess_exec", noting)
@@ -43,7 +43,7 @@ async def flooded(processes, start_daemon):
     daemon = await start_daemon()
     daemon.engine._writer.last_backed_up = math.inf
     async with asyncio.timeout(PATIENCE):
-        while not (asked := daemon.engine.assistant.ask([])):
+        while not (asked := daemon.engine.intake_process.ask([])):
             await asyncio.sleep(0.02)
         await asked
     return daemon
@@ -91,7 +91,7 @@ async def test_events_that_it_held_when_it_died_are_stored_in_order(flooded, pro
     os.kill(processes[0].pid, signal.SIGSTOP)
     storing = asyncio.create_task(flooded.store(*(worker.note(str(n)) for n in range(500))))
     async with asyncio.timeout(PATIENCE):
-        while not flooded.engine.assistant._asked:
+        while not flooded.engine.intake_process._pending:
             await asyncio.sleep(0.01)
     processes[0].kill()
     await storing

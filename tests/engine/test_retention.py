@@ -188,14 +188,14 @@ async def test_events_are_taken_during_a_pass_and_may_keep_their_run(daemon, mon
     await daemon.store(worker.started())
     await notes(daemon, worker, 600, "tick")
     await daemon.store(worker.result())
-    next_stretch, arrivals = retention.next_stretch, [late.started()]
+    next_detail_range, arrivals = retention.next_stretch, [late.started()]
 
     async def after_the_first_step(db, after, before):
         if after and arrivals:
             await daemon.store(arrivals.pop())
-        return await next_stretch(db, after, before)
+        return await next_detail_range(db, after, before)
 
-    monkeypatch.setattr(retention, "next_stretch", after_the_first_step)
+    monkeypatch.setattr(retention, "next_detail_range", after_the_first_step)
     await age(daemon, 15)
     assert await types(daemon, "r1") == ["started", "complete", "started"]
 

@@ -38,7 +38,7 @@ def forgets_high_water_marks():
 
 def resumes_one_record_late():
     def late(position_in):
-        return lambda reach, cursor: position_in(reach, cursor) + bool(cursor)
+        return lambda high_water_marks, cursor: position_in(high_water_marks, cursor) + bool(cursor)
 
     replace("engine.cursors.position_in", late)
 

@@ -17,5 +17,5 @@ async def indexed(daemon):
     indexing = daemon.engine.indexing
     async with asyncio.timeout(PATIENCE):
         while await indexing.progress() != await indexing.goal():
-            indexing.wake(hurry=True)
+            indexing.wake(urgent=True)
             await asyncio.sleep(0.02)

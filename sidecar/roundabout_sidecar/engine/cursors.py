@@ -16,7 +16,7 @@ def moved(cursor: str, position: int) -> str:
     return make(cursor.partition("-")[0], position)
 
 
-def position_in(reach: Mapping[str, int], cursor: str) -> int | None:
+def position_in(high_water_marks: Mapping[str, int], cursor: str) -> int | None:
     """None for a cursor of another log. `reach` is how far each log id's positions hold here."""
     if cursor in ("", START):
         return 0
@@ -24,4 +24,4 @@ def position_in(reach: Mapping[str, int], cursor: str) -> int | None:
     if not parts:
         raise Refused(INVALID, f'not a cursor from a sidecar, nor "{START}"', "cursor")
     position = int(parts[2])
-    return position if position <= reach.get(parts[1], -1) else None
+    return position if position <= high_water_marks.get(parts[1], -1) else None

@@ -20,22 +20,22 @@ from roundabout_sidecar.core.tree import NEVER, Identity
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.engine import lookup
 from roundabout_sidecar.engine.clock import Clock
-from roundabout_sidecar.engine.importing import restore
+from roundabout_sidecar.engine.importing import import_records
 from roundabout_sidecar.engine.indexing import Indexing
 from roundabout_sidecar.engine.ingest import Ingest, Source
-from roundabout_sidecar.engine.jobs import Mutation, ReadSet
+from roundabout_sidecar.engine.mutations import Mutation, ReadSet
 from roundabout_sidecar.engine.reads import Reads
-from roundabout_sidecar.engine.replication import Exchange
+from roundabout_sidecar.engine.replication import Replication
 from roundabout_sidecar.engine.retention import Retention
 from roundabout_sidecar.engine.runs import Runs
 from roundabout_sidecar.engine.search import Search
 from roundabout_sidecar.engine.stats import EngineStats
 from roundabout_sidecar.engine.streams.monitor import Monitors
 from roundabout_sidecar.engine.streams.registry import StreamRegistry
-from roundabout_sidecar.engine.streams.work import acks_job
+from roundabout_sidecar.engine.streams.work import acks_mutation
 from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.errors import INVALID, Refused
-from roundabout_sidecar.intake.remote import Settings
+from roundabout_sidecar.intake.child_process import Settings
 from roundabout_sidecar.store import records
 from roundabout_sidecar.store.folder import DataFolder
 from roundabout_sidecar.store.log import Log
@@ -60,7 +60,7 @@ async def open_engine(
         engine = Engine(writer, folder, lookups, readers, clock, environ)
         await writer.start()
         stack.push_async_callback(writer.stop)
-        for work in (engine.indexing.run(), engine.retention.run(), engine.assistant.run()):
+        for work in (engine.indexing.run(), engine.retention.run(), engine.intake_process.run()):
             stack.push_async_callback(_cancel, asyncio.create_task(work))
         yield engine
 
@@ -86,17 +86,17 @@ class Engine:
         shared_key = os.fsencode(environ.get("ROUNDABOUT_FINGERPRINT_KEY", "").strip())
         key = shared_key or folder.fingerprint_key()
         self._ingest = Ingest(writer, readers, Settings(writer.policy, key, dict(environ)))
-        self.assistant = self._ingest.assistant
+        self.intake_process = self._ingest.intake_process
         writer.key_id = self._ingest.intake.key_id
         self.reads = Reads(readers, clock)
         self.runs = Runs(writer, self._ingest, self.reads, clock)
         self.stream_registry = StreamRegistry(writer, self._ingest, clock)
         self.monitors = Monitors(writer, self.reads, clock)
-        self.exchange = Exchange(writer, readers, self.monitors)
+        self.replication = Replication(writer, readers, self.monitors)
         self.indexing = Indexing(writer, folder, readers)
         self.search = Search(writer, folder, readers, self.indexing)
         self.retention = Retention(writer, folder, readers, self.indexing, clock)
-        self.retention.keep_after = lambda: min(self.exchange.forwarded.values(), default=NEVER)
+        self.retention.keep_after = lambda: min(self.replication.forwarded.values(), default=NEVER)
 
     def observe(self, listener: Callable[[Sequence[Entry], float], None]) -> None:
         """Be told each commit's records, and the seconds that it took.
@@ -104,19 +104,19 @@ class Engine:
         Another log's records are left out, except on a console, so that none is counted twice.
         """
 
-        def tell(changes: Changes, seconds: float) -> None:
+        def notify(changes: Changes, seconds: float) -> None:
             if changes.to_store:
                 entries = changes.entries
                 if changes.origins:
-                    keeps = self.exchange.keeps
+                    is_console_for = self.replication.is_console_for
                     entries = [
                         entry
                         for entry in entries
-                        if not entry.record.origin_log or keeps(entry.run.state.owner)
+                        if not entry.record.origin_log or is_console_for(entry.run.state.owner)
                     ]
                 listener(entries, seconds)
 
-        self._writer.listeners.append(tell)
+        self._writer.listeners.append(notify)
 
     async def publish(
         self, request: service_pb2.PublishRequest, owner: str = ""
@@ -127,9 +127,9 @@ class Engine:
         response = service_pb2.PublishResponse()
         workers: set[Identity] = set()
         if request.acks:
-            job = acks_job(request.acks)
-            workers |= job.needs.workers
-            await self._urgently(job)
+            mutation = acks_mutation(request.acks)
+            workers |= mutation.read_set.workers
+            await self._run_urgent(mutation)
         if request.events:
             batch = await self._ingest.submit(request.events, Source(owner=owner))
             response.receipts.extend((await batch.receipts()).receipts)
@@ -144,31 +144,33 @@ class Engine:
         if workers:
             # The receipts must go back even if this fails; the commands come with the next reply.
             with contextlib.suppress(Refused):
-                await self._urgently(Mutation(pending, ReadSet(workers=workers)))
+                await self._run_urgent(Mutation(pending, ReadSet(workers=workers)))
         return response
 
     async def restore(self, request: service_pb2.RestoreRequest) -> service_pb2.RestoreResponse:
-        return await restore(self._writer, self._ingest.intake, request)
+        return await import_records(self._writer, self._ingest.intake, request)
 
     async def command(self, request: service_pb2.CommandRequest) -> service_pb2.CommandResponse:
         await self._ingest.admit_request(self._ingest.intake.admit_command, request)
         request.command_id = request.command_id or secrets.token_hex(8)
-        with self._writer.making_way():
+        with self._writer.pause_ingest():
             return await self._execute(request)
 
     async def _execute(self, request: service_pb2.CommandRequest) -> service_pb2.CommandResponse:
         target = await self._target(request)
-        needs = ReadSet(workers={target}, keys=[(commands.command_key(request.command_id), None)])
+        read_set = ReadSet(
+            workers={target}, keys=[(commands.command_key(request.command_id), None)]
+        )
         if request.HasField("revoke"):
-            needs.cancelled.add(target[:2])
-        job = Mutation(lambda world: commands.execute(world, request, target), needs)
-        return await self._urgently(job)
+            read_set.cancelled.add(target[:2])
+        mutation = Mutation(lambda world: commands.execute(world, request, target), read_set)
+        return await self._run_urgent(mutation)
 
     async def _target(self, request: service_pb2.CommandRequest) -> Identity:
         ref, kind = request.target, request.WhichOneof("kind")
         async with self._lookups.connection() as db:
             if kind == "answer":
-                state = await lookup.asker(db, request.answer.request_id, ref)
+                state = await lookup.requester(db, request.answer.request_id, ref)
             elif request.extent == service_pb2.EXTENT_RUN:
                 return (await lookup.run(db, ref.owner, ref.run_id)).owner, ref.run_id, ""
             elif request.extent == service_pb2.EXTENT_OWNER:
@@ -202,13 +204,13 @@ class Engine:
             run = await lookup.run(db, request.owner, request.run_id)
             proposals = await records.at(db, [request.proposal])
         proposer = run.owner, run.id, proposals[0].worker_id if proposals else ""
-        needs = ReadSet(workers={proposer}, documents={(run.owner, run.id, request.document)})
+        read_set = ReadSet(workers={proposer}, documents={(run.owner, run.id, request.document)})
 
         def apply(world: World) -> service_pb2.ReviseDocumentResponse:
             in_memory = world.run(run.owner, run.id)
             return documents.revise(world, in_memory, request, world.workers.get(proposer))
 
-        return await self._urgently(Mutation(apply, needs))
+        return await self._run_urgent(Mutation(apply, read_set))
 
     async def set_policy(self, policy: Policy) -> None:
         """Raises SetupError, and changes nothing, if the policy cannot be put into effect."""
@@ -230,16 +232,20 @@ class Engine:
 
         # A failed commit reloads the world, under the new policy.
         with contextlib.suppress(Refused):
-            await self._urgently(Mutation(apply))
+            await self._run_urgent(Mutation(apply))
 
-    async def _urgently(self, job: Mutation[T]) -> T:
-        self._writer.submit(job, urgent=True)
-        return await job.result()
+    async def _run_urgent(self, mutation: Mutation[T]) -> T:
+        self._writer.submit(mutation, urgent=True)
+        return await mutation.result()
 
     def stats(self) -> EngineStats:
         writer = self._writer
         live = [worker.state for worker in writer.world.workers.values() if worker.state.live]
-        live = [state for state in live if not state.remote or self.exchange.keeps(state.owner)]
+        live = [
+            state
+            for state in live
+            if not state.remote or self.replication.is_console_for(state.owner)
+        ]
         states = Counter(state.status for state in live)
         return EngineStats(
             workers={name: states[name] for name in LIVE_STATES},
@@ -254,7 +260,7 @@ class Engine:
             commit_failures=writer.failures,
             storage_ok=writer.storage_ok,
             database_bytes=self._folder.size_of(),
-            unforwarded=self.exchange.unforwarded,
-            fleet_connected=self.exchange.connected,
+            unforwarded=self.replication.unforwarded,
+            fleet_connected=self.replication.connected,
             wal_bytes=self._folder.size_of("-wal"),
         )

@@ -19,11 +19,11 @@ from roundabout_sidecar.store.search import index
 log = logging.getLogger(__name__)
 
 # These pace another process, so they are real time rather than the engine's clock.
-_GATHER_SECONDS = 0.25
+_BATCH_SECONDS = 0.25
 _START_SECONDS = 1.0
 _RETRY_SECONDS = 10.0
 # By then the assistant has gone.
-_CALM_SECONDS = 1.5
+_BURST_OVER_SECONDS = 1.5
 _LONGEST_BURST_SECONDS = 30
 # The most records that a search reads from the log, past the end of the index.
 TAIL_RECORDS = 1024
@@ -35,11 +35,11 @@ class Indexing:
         self._folder = folder
         self._readers = readers
         self._wanted = asyncio.Event()
-        self._hurry = asyncio.Event()
+        self._urgent = asyncio.Event()
         self._damage = ""
         self.paused = False
         # Called when the index has stopped growing.
-        self.on_rest: Callable[[], None] = lambda: None
+        self.on_idle: Callable[[], None] = lambda: None
         self._process: Process | None = None
         self._ending: asyncio.Task[bytes] | None = None
         self._woken_at = writer.position
@@ -49,11 +49,11 @@ class Indexing:
         if changes.entries or not self._writer.storage_ok:
             self.wake()
 
-    def wake(self, *, hurry: bool = False, damage: str = "") -> None:
+    def wake(self, *, urgent: bool = False, damage: str = "") -> None:
         self._damage = self._damage or damage
         self._wanted.set()
-        if hurry or self._writer.position - self._woken_at > TAIL_RECORDS // 2:
-            self._hurry.set()
+        if urgent or self._writer.position - self._woken_at > TAIL_RECORDS // 2:
+            self._urgent.set()
 
     async def progress(self) -> index.Progress:
         def read() -> index.Progress:
@@ -73,16 +73,14 @@ class Indexing:
             while True:
                 await self._wanted.wait()
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(
-                        _GATHER_SECONDS if self._process else _START_SECONDS
-                    ):
-                        await self._hurry.wait()
-                await self._let_a_burst_pass()
+                    async with asyncio.timeout(_BATCH_SECONDS if self._process else _START_SECONDS):
+                        await self._urgent.wait()
+                await self._wait_for_burst_to_end()
                 self._wanted.clear()
-                self._hurry.clear()
+                self._urgent.clear()
                 self._woken_at = self._writer.position
                 try:
-                    going = await self._tend()
+                    going = await self._update_process()
                 except Exception as error:
                     log.error("index_failed", extra={"error": str(error)})
                     going = False
@@ -93,24 +91,24 @@ class Indexing:
         finally:
             await self._end_process()
 
-    async def _let_a_burst_pass(self) -> None:
+    async def _wait_for_burst_to_end(self) -> None:
         """A burst has its own use for the second core, and for the memory of a child process."""
-        for _ in range(round(_LONGEST_BURST_SECONDS / _GATHER_SECONDS)):
-            if time.monotonic() - self._writer.last_backed_up > _CALM_SECONDS:
+        for _ in range(round(_LONGEST_BURST_SECONDS / _BATCH_SECONDS)):
+            if time.monotonic() - self._writer.last_backed_up > _BURST_OVER_SECONDS:
                 return
-            await asyncio.sleep(_GATHER_SECONDS)
+            await asyncio.sleep(_BATCH_SECONDS)
 
-    async def _tend(self) -> bool:
+    async def _update_process(self) -> bool:
         """Returns False if indexing has to wait for disk."""
         if self._damage:
             log.warning("index_damaged", extra={"error": self._damage})
             await self._discard()
         if self._process and self._ending and self._ending.done():
-            status, complaint = await self._process.wait(), self._ending.result()
+            status, stderr = await self._process.wait(), self._ending.result()
             await self._end_process()
-            self.on_rest()
+            self.on_idle()
             if status:
-                lines = complaint.decode(errors="replace").splitlines()
+                lines = stderr.decode(errors="replace").splitlines()
                 raise ChildProcessError(lines[-1] if lines else f"exit status {status}")
         if not self._folder.has_room_to_index():
             if not self.paused:

@@ -19,17 +19,17 @@ from roundabout_sidecar.core.control import inbox
 from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.core.tree import Identity
 from roundabout_sidecar.core.world import World
-from roundabout_sidecar.engine.intake_process import Assistant, Findings
-from roundabout_sidecar.engine.jobs import Mutation, ReadSet, RetryBatch
+from roundabout_sidecar.engine.intake_process import IntakeProcess, PendingResults
+from roundabout_sidecar.engine.mutations import Mutation, ReadSet, RetryBatch
 from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.errors import INVALID, UNAVAILABLE, Refused
+from roundabout_sidecar.intake.child_process import IntakeResult, Settings
 from roundabout_sidecar.intake.intake import Intake
-from roundabout_sidecar.intake.remote import Finding, Settings
 from roundabout_sidecar.store import records
 from roundabout_sidecar.store.pool import Pool
 
 M = TypeVar("M", bound=Message)
-_Asked = tuple[list[Event], int, Findings | None]
+_Prefetched = tuple[list[Event], int, PendingResults | None]
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 _SLICE_EVENTS = 48
 _SLICE_BYTES = 48 << 10
 _LARGE_BYTES = 2 * _SLICE_BYTES
-_BYTES_A_WEIGHT = 2048
+_BYTES_PER_WEIGHT = 2048
 _SLICES_AHEAD = 8
 _FLOOD_SECONDS = 0.25
 
@@ -66,30 +66,30 @@ class Source:
         ]
 
 
-def needs_of(items: Iterable[Admitted | Refused]) -> ReadSet:
-    needs = ReadSet()
+def read_set_of(items: Iterable[Admitted | Refused]) -> ReadSet:
+    read_set = ReadSet()
     for item in items:
         if isinstance(item, Refused):
             continue
         identity, detail = item.sender, item.detail
-        needs.workers.add(identity)
+        read_set.workers.add(identity)
         if item.key:
-            needs.keys.append((events.event_key(item.key), identity))
+            read_set.keys.append((events.event_key(item.key), identity))
         if detail == "started" and item.body.parent_id:
-            needs.workers.add((*identity[:2], item.body.parent_id))
+            read_set.workers.add((*identity[:2], item.body.parent_id))
         elif detail == "spawned":
-            needs.workers.add((*identity[:2], item.body.child_id))
+            read_set.workers.add((*identity[:2], item.body.child_id))
         elif detail == "document_proposal":
-            needs.documents.add((*identity[:2], item.body.document))
-    return needs
+            read_set.documents.add((*identity[:2], item.body.document))
+    return read_set
 
 
 class _Slice(Mutation[list[Receipt | int]]):
     def __init__(
         self, items: list[Admitted | Refused], size: int, source: Source, *, retry: bool
     ) -> None:
-        super().__init__(self._apply, needs_of(items))
-        self.weight = len(items) + size // _BYTES_A_WEIGHT
+        super().__init__(self._apply, read_set_of(items))
+        self.weight = len(items) + size // _BYTES_PER_WEIGHT
         # Receipts of starts, each with the position of the checkpoint that it is to carry.
         self.checkpoints: list[tuple[Receipt, int]] = []
         # Workers with commands waiting, which a source with no stream must fetch.
@@ -181,49 +181,49 @@ class Batch:
 class Ingest:
     def __init__(self, writer: Writer, readers: Pool, settings: Settings) -> None:
         self.intake = Intake(*settings)
-        self.assistant = Assistant(settings)
+        self.intake_process = IntakeProcess(settings)
         self.readers = readers
         self.receipt_counts: Counter[int] = Counter()
         self._writer = writer
-        self._turn = asyncio.Lock()
-        self._thread_turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
+        self._thread_lock = asyncio.Lock()
 
     def set_policy(self, policy: Policy) -> None:
         """Raises SetupError, and changes nothing, if intake cannot work with it."""
-        settings = self.assistant.settings._replace(policy=policy)
-        self.intake, self.assistant.settings = Intake(*settings), settings
+        settings = self.intake_process.settings._replace(policy=policy)
+        self.intake, self.intake_process.settings = Intake(*settings), settings
 
     async def submit(self, given: Iterable[Event], source: Source, *, retry: bool = False) -> Batch:
         """Returns once the events are queued, which takes longer while the writer is behind."""
         slices: list[_Slice] = []
-        for chunk, size, asked in self._asked_ahead(given):
-            items = await self.admit_aside(chunk) if size > _LARGE_BYTES else None
-            with self._writer.expecting_more():
-                found = await asked if asked else ()
-                async with self._turn:
+        for chunk, size, pending in self._prefetch(given):
+            items = await self.admit_on_thread(chunk) if size > _LARGE_BYTES else None
+            with self._writer.hold_batch_open():
+                found = await pending if pending else ()
+                async with self._lock:
                     await self._writer.wait_for_room()
                     items = source.confine(items or self.admit(chunk, found))
-                    job = _Slice(items, size, source, retry=retry)
-                    self._writer.submit(job, urgent=False)
+                    mutation = _Slice(items, size, source, retry=retry)
+                    self._writer.submit(mutation, urgent=False)
                     await asyncio.sleep(0)
-            slices.append(job)
+            slices.append(mutation)
             retry = False
         return Batch(slices, self)
 
-    def _asked_ahead(self, given: Iterable[Event]) -> Iterator[_Asked]:
+    def _prefetch(self, given: Iterable[Event]) -> Iterator[_Prefetched]:
         """In a flood the assistant works on the next slices while the first wait their turn."""
         flooded = time.monotonic() - self._writer.last_backed_up < _FLOOD_SECONDS
-        ahead: deque[_Asked] = deque()
+        ahead: deque[_Prefetched] = deque()
         for chunk, serialised, size in _sliced(given):
             shared = flooded and size <= _LARGE_BYTES
-            ahead.append((chunk, size, self.assistant.ask(serialised) if shared else None))
+            ahead.append((chunk, size, self.intake_process.ask(serialised) if shared else None))
             if len(ahead) > _SLICES_AHEAD or not flooded:
                 yield ahead.popleft()
         yield from ahead
 
-    async def admit_aside(self, chunk: list[Event]) -> list[Admitted | Refused]:
+    async def admit_on_thread(self, chunk: list[Event]) -> list[Admitted | Refused]:
         """Admit on another thread, so that commands go on meanwhile."""
-        async with self._thread_turn:
+        async with self._thread_lock:
             return await asyncio.to_thread(self.admit, chunk)
 
     async def admit_request(self, admit: Callable[[M], None], request: M) -> None:
@@ -233,13 +233,13 @@ class Ingest:
             admit(request)
 
     def admit(
-        self, chunk: Iterable[Event], found: Sequence[Finding | None] = ()
+        self, chunk: Iterable[Event], found: Sequence[IntakeResult | None] = ()
     ) -> list[Admitted | Refused]:
         items: list[Admitted | Refused] = []
         admit = self.intake.admit
-        for event, finding in itertools.zip_longest(chunk, found):
+        for event, result in itertools.zip_longest(chunk, found):
             try:
-                items.append(finding.admitted(event) if finding else admit(event))
+                items.append(result.admitted(event) if result else admit(event))
             except Refused as refused:
                 items.append(refused.with_traceback(None))
             except Exception as error:

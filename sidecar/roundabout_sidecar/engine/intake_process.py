@@ -9,23 +9,23 @@ import sys
 from asyncio.subprocess import DEVNULL
 from collections import deque
 
-from roundabout_sidecar.intake import remote
-from roundabout_sidecar.intake.remote import Finding, Settings
+from roundabout_sidecar.intake import child_process
+from roundabout_sidecar.intake.child_process import IntakeResult, Settings
 
 log = logging.getLogger(__name__)
 
-Findings = asyncio.Future[list[Finding | None]]
+PendingResults = asyncio.Future[list[IntakeResult | None]]
 
 _START_SECONDS = 20
 # Whether it has had nothing to do for so long or has hung, it is ended.
 _SILENT_SECONDS = 1
 _RETRY_SECONDS = 60
-_MOST_SLICES = 64
+_MAX_PENDING_SLICES = 64
 # Enough to keep it busy while the event loop is.
 _BUFFER_BYTES = 1 << 20
 
 
-class Assistant:
+class IntakeProcess:
     """Only ever a short cut: whatever it leaves unanswered, the sidecar admits itself."""
 
     def __init__(self, settings: Settings) -> None:
@@ -33,34 +33,34 @@ class Assistant:
         self.settings = settings
         self._started_with: Settings | None = None
         self._requests: asyncio.StreamWriter | None = None
-        self._asked: deque[Findings] = deque()
+        self._pending: deque[PendingResults] = deque()
         self._wanted = asyncio.Event()
 
-    def ask(self, events: list[bytes]) -> Findings | None:
+    def ask(self, events: list[bytes]) -> PendingResults | None:
         """None while it is starting, or has enough to do."""
         self._wanted.set()
         outdated = self._started_with is not self.settings
-        if outdated or not self._requests or len(self._asked) == _MOST_SLICES:
+        if outdated or not self._requests or len(self._pending) == _MAX_PENDING_SLICES:
             return None
-        self._requests.write(remote.message(events))
-        self._asked.append(asyncio.get_running_loop().create_future())
-        return self._asked[-1]
+        self._requests.write(child_process.message(events))
+        self._pending.append(asyncio.get_running_loop().create_future())
+        return self._pending[-1]
 
     async def run(self) -> None:
         while _cores() > 1:
             await self._wanted.wait()
             try:
-                await self._employ()
+                await self._run_process()
             except (OSError, EOFError) as error:
                 log.warning("assistant_failed", extra={"error": repr(error)})
                 await asyncio.sleep(_RETRY_SECONDS)
             self._wanted.clear()
 
-    async def _employ(self) -> None:
+    async def _run_process(self) -> None:
         async with contextlib.AsyncExitStack() as stack:
             ours, theirs = map(stack.enter_context, socket.socketpair())
             ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
-            command = sys.executable, "-Pm", remote.__name__
+            command = sys.executable, "-Pm", child_process.__name__
             # A traceback could quote an event, so its stderr goes nowhere.
             process = await asyncio.create_subprocess_exec(
                 *command, stdin=theirs.fileno(), stdout=DEVNULL, stderr=DEVNULL, process_group=0
@@ -69,31 +69,31 @@ class Assistant:
             theirs.close()
             replies, requests = await asyncio.open_connection(sock=ours, limit=_BUFFER_BYTES)
             stack.callback(requests.transport.abort)
-            stack.callback(self._give_up)
+            stack.callback(self._abandon_pending)
 
             self._started_with = self.settings
-            requests.write(remote.opening(self.settings))
+            requests.write(child_process.opening(self.settings))
             await _reply(replies, _START_SECONDS)
             self._requests = requests
             with contextlib.suppress(TimeoutError):
                 while True:
-                    _settle(await _reply(replies, _SILENT_SECONDS), self._asked.popleft())
+                    _resolve(await _reply(replies, _SILENT_SECONDS), self._pending.popleft())
 
-    def _give_up(self) -> None:
+    def _abandon_pending(self) -> None:
         self._requests = None
-        while self._asked:
-            _settle([], self._asked.popleft())
+        while self._pending:
+            _resolve([], self._pending.popleft())
 
 
-async def _reply(replies: asyncio.StreamReader, seconds: float) -> list[Finding | None]:
+async def _reply(replies: asyncio.StreamReader, seconds: float) -> list[IntakeResult | None]:
     async with asyncio.timeout(seconds):
-        [length] = remote.LENGTH.unpack(await replies.readexactly(remote.LENGTH.size))
-        return remote.read_findings(await replies.readexactly(length))
+        [length] = child_process.LENGTH.unpack(await replies.readexactly(child_process.LENGTH.size))
+        return child_process.read_results(await replies.readexactly(length))
 
 
-def _settle(found: list[Finding | None], asked: Findings) -> None:
-    if not asked.cancelled():
-        asked.set_result(found)
+def _resolve(found: list[IntakeResult | None], pending: PendingResults) -> None:
+    if not pending.cancelled():
+        pending.set_result(found)
 
 
 async def _end(process: asyncio.subprocess.Process) -> None:

@@ -45,7 +45,7 @@ async def run(db: Connection, owner: str, run_id: str) -> RunState:
     return found[0]
 
 
-async def asker(db: Connection, request_id: str, ref: record_pb2.WorkerRef) -> WorkerState:
+async def requester(db: Connection, request_id: str, ref: record_pb2.WorkerRef) -> WorkerState:
     check_id(request_id, "answer.request_id")
     found = [
         state

@@ -110,7 +110,7 @@ class Reads:
         view = viewpoint(request.scope, request.filter, FULL)
         async with self.readers.connection() as db:
             counters = await projections.counters(db)
-        after = cursors.position_in(counters.reach, request.cursor)
+        after = cursors.position_in(counters.high_water_marks, request.cursor)
         if after is None:
             raise Refused(INVALID, "this cursor comes from another log", "cursor")
         while after < counters.position:

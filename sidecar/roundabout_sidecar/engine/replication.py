@@ -12,8 +12,8 @@ from roundabout_sidecar.core.changes import Changes
 from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.core.state import Totals, WorkerState
 from roundabout_sidecar.core.world import World
-from roundabout_sidecar.engine.importing import needs_of
-from roundabout_sidecar.engine.jobs import Mutation
+from roundabout_sidecar.engine.importing import read_set_of
+from roundabout_sidecar.engine.mutations import Mutation
 from roundabout_sidecar.engine.streams.monitor import Monitors
 from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.records.selection import DETAIL_TYPES
@@ -25,7 +25,7 @@ _NOT_CONTROL = DETAIL_TYPES - {"command_delivered", "command_applied"}
 
 
 @dataclass
-class Parcel:
+class RunBatch:
     """One node's news of one run."""
 
     origin: str
@@ -36,7 +36,7 @@ class Parcel:
     totals: dict[str, Totals] = field(default_factory=dict)
 
 
-class Exchange:
+class Replication:
     def __init__(self, writer: Writer, readers: Pool, monitors: Monitors) -> None:
         # The owners whose every record this node keeps; "*" stands for all.
         self.console_owners: Sequence[str] = ()
@@ -66,7 +66,7 @@ class Exchange:
     def unforwarded(self) -> int | None:
         return self.position - min(self.forwarded.values()) if self.forwarded else None
 
-    def keeps(self, owner: str) -> bool:
+    def is_console_for(self, owner: str) -> bool:
         """Whether this node is that owner's console."""
         return "*" in self.console_owners or owner in self.console_owners
 
@@ -75,7 +75,7 @@ class Exchange:
         if not self._listeners:
             self._last_own = self.position
             self._writer.listeners.append(self._note_commit)
-            self._monitors.on_open = self._tell
+            self._monitors.on_open = self._notify
         event = asyncio.Event()
         self._listeners.append(event.set)
         return event
@@ -89,9 +89,9 @@ class Exchange:
                 self.last_control = entry.position
                 break
         if changes.entries:
-            self._tell()
+            self._notify()
 
-    def _tell(self) -> None:
+    def _notify(self) -> None:
         for listener in self._listeners:
             listener()
 
@@ -112,13 +112,13 @@ class Exchange:
         states = (worker.state for worker in self._writer.world.workers.values())
         return {state.home for state in states if state.remote and state.live and state.home}
 
-    async def outgoing(self, after: int, *, control: bool) -> tuple[list[Parcel], int]:
+    async def outgoing(self, after: int, *, control: bool) -> tuple[list[RunBatch], int]:
         """This node's next records, a parcel for each run, and the position that they reach."""
         if after >= self._last_own:
             # Spares a console from reading back all that it has just taken in.
             return [], self.position
         # What came from a backup may have been sent already, under the id of the log it was in.
-        logs = [log for log in self._writer.reach.items() if log[1] > after]
+        logs = [log for log in self._writer.high_water_marks.items() if log[1] > after]
         origin, upto = min(logs, key=lambda log: log[1])
         changed: list[WorkerState] = []
         async with self._readers.connection() as db:
@@ -127,47 +127,47 @@ class Exchange:
             if control:
                 keys = await projections.changed(db, "", "", after, page.reached)
                 changed = await projections.with_keys(db, keys)
-        parcels: dict[tuple[str, str], Parcel] = {}
+        batches: dict[tuple[str, str], RunBatch] = {}
 
-        def parcel(owner: str, run_id: str) -> Parcel:
-            if (owner, run_id) not in parcels:
-                parcels[owner, run_id] = Parcel(origin, owner, run_id)
-            return parcels[owner, run_id]
+        def batch(owner: str, run_id: str) -> RunBatch:
+            if (owner, run_id) not in batches:
+                batches[owner, run_id] = RunBatch(origin, owner, run_id)
+            return batches[owner, run_id]
 
         for record in page.records:
             if not record.origin_log:
-                parcel(record.owner, record.run_id).records.append(record)
+                batch(record.owner, record.run_id).records.append(record)
         for state in changed:
             if (own := _spent_here(state)) != Totals():
-                parcel(state.owner, state.run_id).totals[state.id] = own
-        return list(parcels.values()), page.reached
+                batch(state.owner, state.run_id).totals[state.id] = own
+        return list(batches.values()), page.reached
 
-    async def take(self, parcels: Sequence[Parcel], *, urgent: bool) -> None:
+    async def take(self, batches: Sequence[RunBatch], *, urgent: bool) -> None:
         """Store other nodes' news, each record once. Raises Refused if storage is in trouble."""
-        for parcel in parcels:
-            had = self._writer.reach.get(parcel.origin, 0)
-            parcel.records = [record for record in parcel.records if record.position > had]
-            for record in parcel.records:
-                record.origin_log, record.origin_position = parcel.origin, record.position
+        for batch in batches:
+            had = self._writer.high_water_marks.get(batch.origin, 0)
+            batch.records = [record for record in batch.records if record.position > had]
+            for record in batch.records:
+                record.origin_log, record.origin_position = batch.origin, record.position
                 record.origin_cause = record.cause
-        needs = needs_of(record for parcel in parcels for record in parcel.records)
-        needs.workers |= {(p.owner, p.run_id, name) for p in parcels for name in p.totals}
+        read_set = read_set_of(record for batch in batches for record in batch.records)
+        read_set.workers |= {(p.owner, p.run_id, name) for p in batches for name in p.totals}
 
         def apply(world: World) -> None:
-            for parcel in parcels:
+            for batch in batches:
                 # Totals first, so that whoever hears of an ending finds them complete.
-                for name, totals in parcel.totals.items():
-                    worker = world.worker((parcel.owner, parcel.run_id, name))
-                    replication.take_totals(world, worker, parcel.origin, totals)
-                for record in parcel.records:
+                for name, totals in batch.totals.items():
+                    worker = world.worker((batch.owner, batch.run_id, name))
+                    replication.take_totals(world, worker, batch.origin, totals)
+                for record in batch.records:
                     replication.follow(world, record)
 
-        job = Mutation(apply, needs)
+        mutation = Mutation(apply, read_set)
         if not urgent:
-            job.weight = sum(len(parcel.records) for parcel in parcels)
+            mutation.weight = sum(len(batch.records) for batch in batches)
             await self._writer.wait_for_room()
-        self._writer.submit(job, urgent=urgent)
-        await job.result()
+        self._writer.submit(mutation, urgent=urgent)
+        await mutation.result()
 
     def report_nodes(self, *, silent: Iterable[str], heard: Iterable[str]) -> None:
         def apply(world: World) -> None:
@@ -178,14 +178,14 @@ class Exchange:
 
         self._writer.submit(Mutation(apply), urgent=True)
 
-    async def mark(self, name: str) -> int:
+    async def meta_value(self, name: str) -> int:
         async with self._readers.connection() as db:
-            return await projections.mark(db, name)
+            return await projections.meta_value(db, name)
 
-    async def set_mark(self, name: str, value: int) -> None:
+    async def set_meta(self, name: str, value: int) -> None:
         """Keep a number across restarts. One that is out of date only causes a resend."""
-        async with self._writer.interlude() as store:
-            await store.set_mark(name, value)
+        async with self._writer.between_commits() as store:
+            await store.set_meta(name, value)
 
 
 def _spent_here(state: WorkerState) -> Totals:

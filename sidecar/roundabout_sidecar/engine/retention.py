@@ -25,12 +25,12 @@ T = TypeVar("T")
 
 _INTERVAL = micros(3600)
 # Between passes that size calls for; and after one that failed, or could not free enough.
-_REST, _LONG_REST = micros(5), micros(60)
+_COOLDOWN, _LONG_COOLDOWN = micros(5), micros(60)
 # Going somewhat below the limit keeps passes few.
 _LOW_WATER = 0.9
 _RUNS_AT_ONCE = 50
 # The most disk that a byte of a record takes, with its row and its share of the index by run.
-_DISK_A_BYTE = 2
+_DISK_BYTES_PER_BYTE = 2
 
 
 class Retention:
@@ -45,30 +45,30 @@ class Retention:
         # In a fleet the log is the outbox, and what has yet to be forwarded stays.
         self.keep_after: Callable[[], int] = lambda: NEVER
         self._due = asyncio.Event()
-        self._resting = asyncio.Event()
+        self._idle = asyncio.Event()
         self._alarm: Alarm | None = None
         self._alarm_time = NEVER
-        self._rest_until = 0
+        self._cooldown_until = 0
         self._blocked = False
         # The index's size for each byte of the log, as of when it last held nothing removed.
         self._index_share = 0.0
         self._removed: Counter[str] = Counter()
         writer.listeners.append(lambda changes, _: self._check_size())
-        indexing.on_rest = self._check_size
+        indexing.on_idle = self._check_size
 
     def wake(self) -> None:
-        self._resting.clear()
+        self._idle.clear()
         self._due.set()
 
     async def settled(self) -> None:
         """Returns once no pass is due or under way."""
-        await self._resting.wait()
+        await self._idle.wait()
 
     async def run(self) -> None:
         try:
             while True:
                 self._due.clear()
-                wait, rest = _INTERVAL, _REST
+                wait, rest = _INTERVAL, _COOLDOWN
                 try:
                     await self._pass()
                 except Exception as error:
@@ -76,15 +76,15 @@ class Retention:
                     log.error(
                         "retention_failed", extra={"error": str(error)}, exc_info=not expected
                     )
-                    wait = rest = _LONG_REST
+                    wait = rest = _LONG_COOLDOWN
                 now = self._clock.now().monotonic
-                self._rest_until = now + (_LONG_REST if self._blocked else rest)
+                self._cooldown_until = now + (_LONG_COOLDOWN if self._blocked else rest)
                 self._wake_at(now + wait)
                 if not self._due.is_set():
-                    self._resting.set()
+                    self._idle.set()
                 await self._due.wait()
         finally:
-            self._resting.clear()
+            self._idle.clear()
             if self._alarm:
                 self._alarm.cancel()
 
@@ -94,10 +94,10 @@ class Retention:
         self._alarm_time, self._alarm = when, self._clock.call_at(when, self.wake)
 
     def _check_size(self) -> None:
-        if self._resting.is_set() and self._alarm_time > self._rest_until:
+        if self._idle.is_set() and self._alarm_time > self._cooldown_until:
             size = self._folder.size_of() + self._folder.size_of_index()
             if size > self._writer.policy.retention.max_bytes:
-                self._wake_at(self._rest_until)
+                self._wake_at(self._cooldown_until)
 
     async def _pass(self) -> None:
         limits = self._writer.policy.retention
@@ -120,7 +120,7 @@ class Retention:
         if blocked and not self._blocked:
             log.warning("retention_blocked", extra={"max_bytes": limits.max_bytes})
         self._blocked = blocked
-        await self._give_back()
+        await self._shrink_file()
 
     async def _remove(self, reason: str, before: int, target: float, allowed: float) -> None:
         """Remove what was stored before that time, until the log is down to `target` bytes."""
@@ -137,25 +137,25 @@ class Retention:
                 freed = max(0, size_before - await self._used())
                 log.info("retention_removed", extra={"reason": reason, **counts, "bytes": freed})
         if removed.total():
-            await self._step(retention.merge_old_marks)
+            await self._step(retention.merge_old_trims)
 
     async def _remove_detail(self, before: int, target: float, allowed: float) -> None:
         after, head = 0, min(self._writer.position, self.keep_after())
         used = await self._used()
         while after < head and used > target:
             # Events can come faster than they are removed, so over the limit they must wait.
-            with self._writer.making_way() if used > allowed else contextlib.nullcontext():
-                if not (stretch := await self._read(retention.next_stretch, after, before)):
+            with self._writer.pause_ingest() if used > allowed else contextlib.nullcontext():
+                if not (span := await self._read(retention.next_detail_range, after, before)):
                     return
-                if stretch.has_detail:
-                    upto = min(stretch.upto, head)
+                if span.has_detail:
+                    upto = min(span.upto, head)
                     count = await self._step(retention.remove_detail, after, upto, before)
                     self._removed["records"] += count
                 used = await self._used()
             # A time in the future is from a wrong clock, and says nothing of later records.
-            if before <= stretch.last_stored_at <= self._clock.now().wall:
+            if before <= span.last_stored_at <= self._clock.now().wall:
                 return
-            after = stretch.upto
+            after = span.upto
 
     async def _remove_runs(self, before: int, target: float, head: int) -> None:
         used = await self._used()
@@ -164,12 +164,12 @@ class Retention:
             target += await self._arrived_after(head)
         if used <= target:
             return
-        quiet = await self._read(retention.quiet_runs, before)
+        quiet = await self._read(retention.inactive_runs, before)
         runs = [run for run in quiet if run.latest <= self.keep_after()]
         # For size, one at a time: the next may be the one that need not go.
         at_once = 1 if target else _RUNS_AT_ONCE
         for start in range(0, len(runs), at_once):
-            async with self._writer.interlude() as store:
+            async with self._writer.between_commits() as store:
                 owners = self._writer.world.owners.values()
                 in_memory = {run.state.key for owner in owners for run in owner.runs.values()}
                 chosen = [run for run in runs[start : start + at_once] if run.key not in in_memory]
@@ -182,14 +182,14 @@ class Retention:
         while await self._read(retention.any_detached):
             self._removed["records"] += await self._step(retention.clear_detached)
 
-    async def _give_back(self) -> None:
+    async def _shrink_file(self) -> None:
         _, free = await self._read(retention.bytes_used_and_free)
         if free:
             left = NEVER
             # It stops falling at 0, or at once in a file that SQLite cannot shorten.
-            while left > (left := await self._step(retention.give_back)) > 0:
+            while left > (left := await self._step(retention.shrink_file)) > 0:
                 pass
-            async with self._writer.interlude() as store:
+            async with self._writer.between_commits() as store:
                 await store.checkpoint(shorten_wal=self._writer.storage_ok)
 
     async def _used(self) -> int:
@@ -197,7 +197,7 @@ class Retention:
         return used
 
     async def _arrived_after(self, position: int) -> int:
-        return _DISK_A_BYTE * await self._read(records.size_between, position, NEVER)
+        return _DISK_BYTES_PER_BYTE * await self._read(records.size_between, position, NEVER)
 
     async def _read(self, read: Callable[..., Awaitable[T]], *arguments: int) -> T:
         async with self._readers.connection() as db:
@@ -205,11 +205,11 @@ class Retention:
 
     async def _step(self, step: Callable[..., Awaitable[int]], *arguments: int) -> int:
         try:
-            async with self._writer.interlude() as store:
+            async with self._writer.between_commits() as store:
                 return await step(store, *arguments)
         except StorageError as error:
             if not error.out_of_space:
                 raise
         # The writer has let go of its reserve.
-        async with self._writer.interlude() as store:
+        async with self._writer.between_commits() as store:
             return await step(store, *arguments)

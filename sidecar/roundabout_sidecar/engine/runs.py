@@ -13,7 +13,7 @@ from roundabout_sidecar.core.world import World
 from roundabout_sidecar.engine import lookup
 from roundabout_sidecar.engine.clock import Clock
 from roundabout_sidecar.engine.ingest import Ingest
-from roundabout_sidecar.engine.jobs import Mutation, ReadSet
+from roundabout_sidecar.engine.mutations import Mutation, ReadSet
 from roundabout_sidecar.engine.reads import Reads, page_number
 from roundabout_sidecar.engine.streams.feed import framed
 from roundabout_sidecar.engine.writer import Writer
@@ -90,9 +90,9 @@ class Runs:
             run = world.run(owner, request.run_id)
             runs.update(world, run, request.action, change, request.actor or "supervisor")
 
-        job = Mutation(apply, ReadSet(workers={(owner, request.run_id, "")}))
-        self._writer.submit(job, urgent=True)
-        await job.result()
+        mutation = Mutation(apply, ReadSet(workers={(owner, request.run_id, "")}))
+        self._writer.submit(mutation, urgent=True)
+        await mutation.result()
         response.run.CopyFrom(_view(await self._row(owner, request.run_id), whole=True))
         return response
 

@@ -71,7 +71,7 @@ class Search:
             indexed, through = await self._indexed(expression, before, limit)
             if (tail_after := await self._tail_after(through, upto)) == through:
                 break
-            self._indexing.wake(hurry=True)
+            self._indexing.wake(urgent=True)
             if upto - through > _BACKLOG_AWAITED or self._indexing.paused:
                 break
             await asyncio.sleep(_WAIT_SECONDS)
@@ -90,7 +90,7 @@ class Search:
         try:
             return await asyncio.to_thread(read)
         except index.Damaged as damage:
-            self._indexing.wake(hurry=True, damage=str(damage))
+            self._indexing.wake(urgent=True, damage=str(damage))
             return [], 0
         except sqlite3.Error as error:
             raise Refused(UNAVAILABLE, f"the index cannot be read: {error}") from error

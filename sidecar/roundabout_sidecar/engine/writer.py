@@ -16,9 +16,9 @@ from roundabout_sidecar.core.lifecycle import presence
 from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.core.tree import NEVER, Identity
 from roundabout_sidecar.core.world import World
-from roundabout_sidecar.engine import jobs
+from roundabout_sidecar.engine import mutations
 from roundabout_sidecar.engine.clock import Alarm, Clock
-from roundabout_sidecar.engine.jobs import Mutation
+from roundabout_sidecar.engine.mutations import Mutation
 from roundabout_sidecar.errors import UNAVAILABLE, Refused
 from roundabout_sidecar.store import projections
 from roundabout_sidecar.store.log import Log, StorageError
@@ -47,16 +47,16 @@ class Writer:
         # The stream that carried a worker as of the last commit.
         self.stream_of: Callable[[Identity], int] = lambda identity: 0
         self._forks: dict[str, int] = {}
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._store = store
         self._lookups = lookups
         self._clock = clock
         self._urgent: deque[Mutation[Any]] = deque()
         self._bulk: deque[Mutation[Any]] = deque()
         self._queued_weight = 0
-        self._bulk_is_owed = False
+        self._bulk_was_skipped = False
         self._producers = 0
-        self._way_made: set[asyncio.Event] = set()
+        self._ingest_pauses: set[asyncio.Event] = set()
         self._work = asyncio.Event()
         self._room = asyncio.Event()
         self._alarm: Alarm | None = None
@@ -72,7 +72,7 @@ class Writer:
         return self._has_reserve and not (self._failing or self._store.folder.damage)
 
     @property
-    def reach(self) -> dict[str, int]:
+    def high_water_marks(self) -> dict[str, int]:
         return {**self._forks, self.log_id: self.position}
 
     async def start(self) -> None:
@@ -88,16 +88,16 @@ class Writer:
         self._work.set()
         await self._task
 
-    def submit(self, job: Mutation[Any], *, urgent: bool) -> None:
+    def submit(self, mutation: Mutation[Any], *, urgent: bool) -> None:
         if self._stopping:
-            job.finish(Refused(UNAVAILABLE, "the sidecar is stopping"))
+            mutation.finish(Refused(UNAVAILABLE, "the sidecar is stopping"))
             return
-        (self._urgent if urgent else self._bulk).append(job)
-        self._queued_weight += job.weight
+        (self._urgent if urgent else self._bulk).append(mutation)
+        self._queued_weight += mutation.weight
         self._work.set()
 
     @contextlib.contextmanager
-    def expecting_more(self) -> Iterator[None]:
+    def hold_batch_open(self) -> Iterator[None]:
         """Events are in hand and about to be submitted, so a group that has room waits for them."""
         self._producers += 1
         try:
@@ -107,29 +107,29 @@ class Writer:
             self._work.set()
 
     @contextlib.contextmanager
-    def making_way(self) -> Iterator[None]:
+    def pause_ingest(self) -> Iterator[None]:
         """Holds events back for a command, or a step of retention, that takes many short turns."""
-        passed = asyncio.Event()
-        self._way_made.add(passed)
+        ended = asyncio.Event()
+        self._ingest_pauses.add(ended)
         try:
             yield
         finally:
-            self._way_made.remove(passed)
-            passed.set()
+            self._ingest_pauses.remove(ended)
+            ended.set()
             self._work.set()
 
     async def wait_for_room(self) -> None:
         # For one command only, so that a stream of them cannot shut events out.
-        if self._way_made:
-            await next(iter(self._way_made)).wait()
+        if self._ingest_pauses:
+            await next(iter(self._ingest_pauses)).wait()
         while self._queued_weight >= _GROUP_WEIGHT:
             self._room.clear()
             await self._room.wait()
 
     @contextlib.asynccontextmanager
-    async def interlude(self) -> AsyncIterator[Log]:
+    async def between_commits(self) -> AsyncIterator[Log]:
         """The log between two commits, for brief upkeep that leaves alone what is in memory."""
-        async with self._turn:
+        async with self._lock:
             try:
                 yield self._store
             except StorageError as error:
@@ -151,10 +151,10 @@ class Writer:
                 lambda: self._producers > 0 and self._queued_weight < _GROUP_WEIGHT
             )
             # A group begun now would keep waiting a command that has almost arrived.
-            if way := next(iter(self._way_made), None):
-                await self._unless_urgent(partial(operator.contains, self._way_made, way))
+            if pause := next(iter(self._ingest_pauses), None):
+                await self._unless_urgent(partial(operator.contains, self._ingest_pauses, pause))
             self._work.clear()
-            async with self._turn:
+            async with self._lock:
                 await self._commit(self._take_group())
             self._set_alarm()
         if self._alarm:
@@ -169,9 +169,9 @@ class Writer:
         group = list(self._urgent)
         self._urgent.clear()
         # Urgent jobs get a commit to themselves, though not twice running.
-        self._bulk_is_owed = bool(group and self._bulk) and not self._bulk_is_owed
+        self._bulk_was_skipped = bool(group and self._bulk) and not self._bulk_was_skipped
         weight = 0
-        while self._bulk and weight < _GROUP_WEIGHT and not self._bulk_is_owed:
+        while self._bulk and weight < _GROUP_WEIGHT and not self._bulk_was_skipped:
             group.append(self._bulk.popleft())
             weight += group[-1].weight
         if weight >= _GROUP_WEIGHT // 2:
@@ -187,7 +187,7 @@ class Writer:
             try:
                 await self._attempt(group)
                 return
-            except jobs.RetryBatch:
+            except mutations.RetryBatch:
                 self._stale = True
             except Exception as error:
                 # Memory is now ahead of the database, and is loaded afresh before its next use.
@@ -201,8 +201,10 @@ class Writer:
                     self._store.folder.release_reserve()
                     group = self._refuse_detail(group)
                     continue
-                for job in group:
-                    job.finish(Refused(UNAVAILABLE, f"the sidecar could not store this: {error}"))
+                for mutation in group:
+                    mutation.finish(
+                        Refused(UNAVAILABLE, f"the sidecar could not store this: {error}")
+                    )
                 return
 
     def _note_reserve(self, held: bool) -> None:
@@ -214,17 +216,17 @@ class Writer:
 
     def _without_detail(self, group: list[Mutation[Any]]) -> list[Mutation[Any]]:
         """What is left of the disk is for commands, until the reserve can be taken again."""
-        if any(job.weight for job in group):
+        if any(mutation.weight for mutation in group):
             self._note_reserve(self._store.folder.take_reserve())
         return group if self._has_reserve else self._refuse_detail(group)
 
     def _refuse_detail(self, group: list[Mutation[Any]]) -> list[Mutation[Any]]:
-        for job in group:
-            if job.weight:
-                job.finish(Refused(UNAVAILABLE, "the sidecar's disk is full"))
-                calm = presence.silence_allowed(self.policy)
-                self.world.grace_until = self._clock.now().monotonic + calm
-        return [job for job in group if not job.weight]
+        for mutation in group:
+            if mutation.weight:
+                mutation.finish(Refused(UNAVAILABLE, "the sidecar's disk is full"))
+                grace = presence.silence_allowed(self.policy)
+                self.world.grace_until = self._clock.now().monotonic + grace
+        return [mutation for mutation in group if not mutation.weight]
 
     async def _attempt(self, group: list[Mutation[Any]]) -> None:
         if self._stale:
@@ -232,12 +234,12 @@ class Writer:
         world = self.world
         if group:
             async with self._lookups.connection() as db:
-                await jobs.fetch(db, world, (job.needs for job in group))
+                await mutations.fetch(db, world, (mutation.read_set for mutation in group))
         world.now, world.key_id = self._clock.now(), self.key_id
         outcomes = []
-        for job in group:
+        for mutation in group:
             try:
-                outcomes.append(job.apply(world))
+                outcomes.append(mutation.apply(world))
             except Refused as refused:
                 outcomes.append(refused)
         timers.settle(world)
@@ -249,8 +251,8 @@ class Writer:
             self._failing = False
         self.position = world.position
         self._announce(changes, time.perf_counter() - began)
-        for job, outcome in zip(group, outcomes, strict=True):
-            job.finish(outcome)
+        for mutation, outcome in zip(group, outcomes, strict=True):
+            mutation.finish(outcome)
         group.clear()
         world.forget_finished(changes)
         if changes.to_store:
@@ -272,7 +274,7 @@ class Writer:
         self._forks = counters.forks
         now = self._clock.now()
         world = World(self.policy, now, counters.position, counters.last_run, counters.last_worker)
-        jobs.admit_loaded(world, loaded)
+        mutations.add_loaded(world, loaded)
         for worker in world.workers.values():
             worker.stream_id = self.stream_of(worker.identity)
             presence.await_return(world, worker)
@@ -284,8 +286,8 @@ class Writer:
             if self._alarm:
                 self._alarm.cancel()
             self._alarm_time = when
-            self._alarm = None if when == NEVER else self._clock.call_at(when, self._ring)
+            self._alarm = None if when == NEVER else self._clock.call_at(when, self._on_alarm)
 
-    def _ring(self) -> None:
+    def _on_alarm(self) -> None:
         self._alarm_time = NEVER
         self._work.set()

@@ -11,13 +11,13 @@ from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 
-from roundabout_sidecar.engine.replication import Exchange, Parcel
+from roundabout_sidecar.engine.replication import Replication, RunBatch
 from roundabout_sidecar.fleet import wire
 
 log = logging.getLogger(__name__)
 
 _WAIT_SECONDS = 3
-_FORGOTTEN_SECONDS = 30
+_CONSUMER_EXPIRY_SECONDS = 30
 _MESSAGES_AT_ONCE = 16
 # A backlog of control is applied in one step, so that a cancel meets its revoke before its worker.
 _BACKLOG_BYTES = 1 << 20
@@ -32,21 +32,27 @@ class Follower:
     """Its consumer is throw-away: it keeps its own place, and the engine drops what it has seen."""
 
     def __init__(
-        self, client: Client, exchange: Exchange, lane: wire.Lane, subject: str, *, durable: bool
+        self,
+        client: Client,
+        replication: Replication,
+        lane: wire.Lane,
+        subject: str,
+        *,
+        durable: bool,
     ) -> None:
         self._jetstream = client.jetstream(timeout=_WAIT_SECONDS)
-        self._exchange = exchange
+        self._replication = replication
         self._lane = lane
         self._subject = subject
-        self._mark = f"followed_{subject}" if durable else ""
+        self._meta_name = f"followed_{subject}" if durable else ""
         self._reached = 0
         self._saved_at = 0.0
 
     async def run(self) -> None:
         """Raises when the consumer is gone or out of step. Run again, it carries on."""
         stream = self._lane.stream
-        if self._mark and not self._reached:
-            self._reached = await self._exchange.mark(self._mark)
+        if self._meta_name and not self._reached:
+            self._reached = await self._replication.meta_value(self._meta_name)
         if (
             self._reached
             and self._reached > (await self._jetstream.stream_info(stream)).state.last_seq
@@ -58,7 +64,7 @@ class Follower:
             deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
             opt_start_seq=self._reached + 1,
             ack_policy=AckPolicy.NONE,
-            inactive_threshold=_FORGOTTEN_SECONDS,
+            inactive_threshold=_CONSUMER_EXPIRY_SECONDS,
             mem_storage=True,
             num_replicas=1,
         )
@@ -100,20 +106,20 @@ class Follower:
                 backlog = []
 
     async def _take(self, messages: list[Msg]) -> None:
-        if parcels := [p for p in map(_parcel, messages) if p and self._is_news(p)]:
-            await self._exchange.take(parcels, urgent=self._lane.control)
+        if batches := [p for p in map(_decoded, messages) if p and self._should_apply(p)]:
+            await self._replication.take(batches, urgent=self._lane.control)
         self._reached = messages[-1].metadata.sequence.stream
-        if self._mark and time.monotonic() - self._saved_at > _SAVE_SECONDS:
+        if self._meta_name and time.monotonic() - self._saved_at > _SAVE_SECONDS:
             self._saved_at = time.monotonic()
-            await self._exchange.set_mark(self._mark, self._reached)
+            await self._replication.set_meta(self._meta_name, self._reached)
 
-    def _is_news(self, parcel: Parcel) -> bool:
+    def _should_apply(self, batch: RunBatch) -> bool:
         # A console gets its own owners' runs whole, by the other lane.
-        elsewhere = self._lane.control and parcel.owner in self._exchange.console_owners
-        return parcel.origin != self._exchange.log_id and not elsewhere
+        elsewhere = self._lane.control and batch.owner in self._replication.console_owners
+        return batch.origin != self._replication.log_id and not elsewhere
 
 
-def _parcel(message: Msg) -> Parcel | None:
+def _decoded(message: Msg) -> RunBatch | None:
     try:
         return wire.decode(message.data)
     except (ValueError, DecodeError):

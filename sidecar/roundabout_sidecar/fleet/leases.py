@@ -7,23 +7,23 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from roundabout_sidecar.core.lifecycle.presence import MISSED_HEARTBEATS
-from roundabout_sidecar.engine.replication import Exchange
+from roundabout_sidecar.engine.replication import Replication
 from roundabout_sidecar.fleet import wire
 
 
 class Leases:
-    def __init__(self, client: Client, exchange: Exchange) -> None:
+    def __init__(self, client: Client, replication: Replication) -> None:
         self._client = client
-        self._exchange = exchange
+        self._replication = replication
         self._subscriptions: dict[str, Subscription] = {}
         self._missed: dict[str, int] = {}
         self._silent: set[str] = set()
 
     async def run(self) -> None:
         while True:
-            seconds = self._exchange.policy.sidecar.heartbeat_seconds
-            await self._client.publish(wire.lease_subject(self._exchange.log_id))
-            await self._listen_to(self._exchange.nodes_depended_on())
+            seconds = self._replication.policy.sidecar.heartbeat_seconds
+            await self._client.publish(wire.lease_subject(self._replication.log_id))
+            await self._listen_to(self._replication.nodes_depended_on())
             # Silence counts only over a connection that answers, or our own cut would look like
             # everybody's death.
             try:
@@ -51,5 +51,5 @@ class Leases:
         self._missed = {node: missed + 1 for node, missed in self._missed.items()}
         silent = {node for node, missed in self._missed.items() if missed > MISSED_HEARTBEATS + 1}
         if silent or self._silent:
-            self._exchange.report_nodes(silent=silent, heard=self._silent - silent)
+            self._replication.report_nodes(silent=silent, heard=self._silent - silent)
         self._silent = silent

@@ -12,7 +12,7 @@ from nats.aio.client import Client
 from nats.js.api import StreamConfig
 from nats.js.errors import NotFoundError, ServiceUnavailableError
 
-from roundabout_sidecar.engine.replication import Exchange
+from roundabout_sidecar.engine.replication import Replication
 from roundabout_sidecar.errors import Refused
 from roundabout_sidecar.fleet import wire
 from roundabout_sidecar.fleet.follower import Follower, OutOfStep
@@ -33,19 +33,19 @@ _EXPECTED = (nats.errors.Error, OSError, OutOfStep, Refused, StorageError)
 
 class Member:
     def __init__(
-        self, exchange: Exchange, urls: Sequence[str], replicas: int, console: Sequence[str]
+        self, replication: Replication, urls: Sequence[str], replicas: int, console: Sequence[str]
     ) -> None:
         """`console` lists the owners whose every record this node keeps; "*" stands for all."""
-        self._exchange = exchange
+        self._replication = replication
         self._urls = list(urls)
         self._replicas = replicas
         self._console = ["*"] if "*" in console else list(dict.fromkeys(console))
         self._client = Client()
-        self._forwarders = [Forwarder(exchange, lane) for lane in wire.LANES]
+        self._forwarders = [Forwarder(replication, lane) for lane in wire.LANES]
         self._tasks: set[asyncio.Task[None]] = set()
         self._streams_exist = False
-        self._complained_at = float("-inf")
-        exchange.console_owners, exchange.connected = self._console, False
+        self._error_logged_at = float("-inf")
+        replication.console_owners, replication.connected = self._console, False
 
     async def start(self) -> None:
         """Returns at once: workers are served whether or not NATS can be reached."""
@@ -57,11 +57,11 @@ class Member:
         """Forward what is left, for at most that long."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while self._exchange.unforwarded:
+                while self._replication.unforwarded:
                     await asyncio.sleep(0.02)
         self._membership.cancel()
         await self._end_tasks()
-        left = self._exchange.unforwarded
+        left = self._replication.unforwarded
         (log.warning if left else log.info)("fleet_left", extra={"unforwarded": left})
         for forwarder in self._forwarders:
             with contextlib.suppress(StorageError):
@@ -89,10 +89,10 @@ class Member:
                 await asyncio.sleep(_REJOIN_SECONDS)
             cause = (joining.done() and joining.exception()) or self._client.last_error
             if isinstance(cause, Exception):
-                await self._complain(cause)
+                await self._log_error(cause)
             await self._end_tasks()
             await self._close()
-            self._client, self._exchange.connected = Client(), False
+            self._client, self._replication.connected = Client(), False
 
     async def _close(self) -> None:
         with contextlib.suppress(Exception):
@@ -101,31 +101,33 @@ class Member:
     async def _join(self) -> None:
         await self._client.connect(
             self._urls,
-            name=f"roundabout-{self._exchange.log_id}",
+            name=f"roundabout-{self._replication.log_id}",
             max_reconnect_attempts=-1,
             reconnect_time_wait=1,
             ping_interval=2,
-            error_cb=self._complain,
+            error_cb=self._log_error,
             disconnected_cb=self._note_connection,
             reconnected_cb=self._note_connection,
         )
         await self._note_connection()
-        self._spawn(self._keep(Leases(self._client, self._exchange).run, needs_streams=False))
+        self._spawn(
+            self._retry_forever(Leases(self._client, self._replication).run, needs_streams=False)
+        )
         for forwarder in self._forwarders:
-            self._spawn(self._keep(functools.partial(forwarder.run, self._client)))
+            self._spawn(self._retry_forever(functools.partial(forwarder.run, self._client)))
         for owner in self._console:
             self._follow(wire.LOG, wire.LOG.subject(owner, "*"))
         if "*" not in self._console:
             await self._follow_runs()
 
     async def _follow_runs(self) -> None:
-        changed = self._exchange.changed()
+        changed = self._replication.changed()
         following: dict[tuple[str, str], asyncio.Task[None]] = {}
         wanted_at: dict[tuple[str, str], float] = {}
         while True:
             changed.clear()
             now = time.monotonic()
-            for run in self._exchange.runs_of_interest():
+            for run in self._replication.runs_of_interest():
                 wanted_at[run] = now
                 if run not in following:
                     following[run] = self._follow(wire.CONTROL, wire.CONTROL.subject(*run))
@@ -137,10 +139,14 @@ class Member:
                 await asyncio.wait_for(changed.wait(), _LINGER_SECONDS if following else None)
 
     def _follow(self, lane: wire.Lane, subject: str) -> asyncio.Task[None]:
-        follower = Follower(self._client, self._exchange, lane, subject, durable=lane is wire.LOG)
-        return self._spawn(self._keep(follower.run))
+        follower = Follower(
+            self._client, self._replication, lane, subject, durable=lane is wire.LOG
+        )
+        return self._spawn(self._retry_forever(follower.run))
 
-    async def _keep(self, work: Callable[[], Awaitable[None]], needs_streams: bool = True) -> None:
+    async def _retry_forever(
+        self, work: Callable[[], Awaitable[None]], needs_streams: bool = True
+    ) -> None:
         while True:
             try:
                 if self._client.is_connected:
@@ -149,7 +155,7 @@ class Member:
                     await work()
             except Exception as error:
                 self._streams_exist = False
-                await self._complain(error)
+                await self._log_error(error)
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _create_streams(self) -> None:
@@ -169,18 +175,18 @@ class Member:
         self._streams_exist = True
 
     async def _note_connection(self) -> None:
-        connected = self._exchange.connected = self._client.is_connected
+        connected = self._replication.connected = self._client.is_connected
         log.info("fleet_connected" if connected else "fleet_disconnected")
 
-    async def _complain(self, error: Exception) -> None:
+    async def _log_error(self, error: Exception) -> None:
         unexpected = not isinstance(error, _EXPECTED)
-        if unexpected or time.monotonic() - self._complained_at > _QUIET_SECONDS:
-            self._complained_at = time.monotonic()
-            cause = {"error": _in_words(error)}
+        if unexpected or time.monotonic() - self._error_logged_at > _QUIET_SECONDS:
+            self._error_logged_at = time.monotonic()
+            cause = {"error": _describe(error)}
             log.warning("fleet_trouble", extra=cause, exc_info=error if unexpected else None)
 
 
-def _in_words(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     # With no description, it is not JetStream's own reply: nothing took the request.
     if isinstance(error, ServiceUnavailableError) and not error.description:
         return "JetStream is not answering; nats-server must be started with -js"

@@ -7,7 +7,7 @@ import msgspec
 
 from roundabout.v1.record_pb2 import Record
 from roundabout_sidecar.core.state import Totals
-from roundabout_sidecar.engine.replication import Parcel
+from roundabout_sidecar.engine.replication import RunBatch
 from roundabout_sidecar.records.previews import abridge
 
 
@@ -28,7 +28,7 @@ LANES = (CONTROL, LOG)
 
 # Room for the envelope, and for the framing of each item in it.
 _ENVELOPE_BYTES = 4096
-_TOTALS_A_MESSAGE = 1000
+_TOTALS_PER_MESSAGE = 1000
 
 
 class _Message(msgspec.Struct, omit_defaults=True):
@@ -43,16 +43,16 @@ def lease_subject(log_id: str) -> str:
     return f"roundabout.lease.{log_id}"
 
 
-def encode(parcel: Parcel, max_bytes: int) -> Iterator[bytes]:
+def encode(batch: RunBatch, max_bytes: int) -> Iterator[bytes]:
     """One message or more, to be published in order."""
-    head = parcel.origin, parcel.owner, parcel.run_id
-    totals = list(parcel.totals.items())
-    while len(totals) > _TOTALS_A_MESSAGE:
-        yield msgspec.msgpack.encode(_Message(*head, totals=dict(totals[-_TOTALS_A_MESSAGE:])))
-        del totals[-_TOTALS_A_MESSAGE:]
+    head = batch.origin, batch.owner, batch.run_id
+    totals = list(batch.totals.items())
+    while len(totals) > _TOTALS_PER_MESSAGE:
+        yield msgspec.msgpack.encode(_Message(*head, totals=dict(totals[-_TOTALS_PER_MESSAGE:])))
+        del totals[-_TOTALS_PER_MESSAGE:]
     message, room = _Message(*head, totals=dict(totals)), max_bytes - _ENVELOPE_BYTES
     size = len(msgspec.msgpack.encode(message)) if totals else 0
-    for record in parcel.records:
+    for record in batch.records:
         body = _fitted(record, room)
         if size + len(body) > room and (message.records or message.totals):
             yield msgspec.msgpack.encode(message)
@@ -74,7 +74,7 @@ def _fitted(record: Record, room: int) -> bytes:
     return body
 
 
-def decode(data: bytes) -> Parcel:
+def decode(data: bytes) -> RunBatch:
     message = msgspec.msgpack.decode(data, type=_Message)
     records = list(map(Record.FromString, message.records))
-    return Parcel(message.origin, message.owner, message.run_id, records, message.totals)
+    return RunBatch(message.origin, message.owner, message.run_id, records, message.totals)

@@ -22,7 +22,7 @@ def cut_text(data: bytes, limit: int) -> str:
 
 def cut_json(data: bytes, limit: int) -> str:
     """Valid JSON of at most `limit` bytes, with as much of the structure as fits."""
-    if not jsontext.is_sprawling(data):
+    if not jsontext.exceeds_value_limit(data):
         shrunk = jsontext.encode(_shrink(jsontext.parse(data), limit))
         if len(shrunk) <= limit:
             return shrunk.decode()

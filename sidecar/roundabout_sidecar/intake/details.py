@@ -5,7 +5,7 @@ from typing import Any
 
 from roundabout.v1 import event_pb2 as pb
 from roundabout_sidecar.core.admitted import ResultClass
-from roundabout_sidecar.core.bounds import CONSUMED_BYTES
+from roundabout_sidecar.core.bounds import MACHINE_READ_BYTES
 from roundabout_sidecar.errors import INVALID, Refused
 from roundabout_sidecar.intake import results
 from roundabout_sidecar.intake.fields import (
@@ -63,7 +63,7 @@ def _spawned(fields: Fields, spawned: pb.Spawned, path: str) -> None:
 def _note(fields: Fields, note: pb.Note, path: str) -> None:
     if not 0 <= note.fraction <= 1:
         raise Refused(INVALID, "must be from 0 to 1", path + "fraction")
-    fields.json(note, path, "checkpoint_json", Mode.CONSUMED)
+    fields.json(note, path, "checkpoint_json", Mode.MACHINE_READ)
     fields.text(note, path, "text")
 
 
@@ -164,8 +164,8 @@ def _document_proposal(fields: Fields, proposal: pb.DocumentProposal, path: str)
 
 
 def admit_edit(fields: Fields, edit: pb.Edit, path: str) -> None:
-    fields.whole_text(edit, path, "section", LINE_BYTES, sure=True)
-    fields.whole_text(edit, path, "text", CONSUMED_BYTES, sure=True)
+    fields.whole_text(edit, path, "section", LINE_BYTES, high_confidence_only=True)
+    fields.whole_text(edit, path, "text", MACHINE_READ_BYTES, high_confidence_only=True)
 
 
 def admit_omitted(fields: Fields, omitted: pb.Omitted, path: str) -> None:
@@ -177,11 +177,11 @@ def admit_omitted(fields: Fields, omitted: pb.Omitted, path: str) -> None:
 
 
 def _result(fields: Fields, result: pb.Result, path: str) -> None:
-    fields.json(result, path, "value_json", Mode.CONSUMED)
+    fields.json(result, path, "value_json", Mode.MACHINE_READ)
 
 
 def _failed(fields: Fields, failed: pb.Failed, path: str) -> None:
-    fields.json(failed, path, "partial_json", Mode.CONSUMED)
+    fields.json(failed, path, "partial_json", Mode.MACHINE_READ)
     _error(fields, failed, path)
 
 

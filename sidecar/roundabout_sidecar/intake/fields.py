@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 
 from roundabout.v1 import record_pb2
 from roundabout_sidecar.core.admitted import ResultClass
-from roundabout_sidecar.core.bounds import CONSUMED_BYTES, MAX_LABELS
+from roundabout_sidecar.core.bounds import MACHINE_READ_BYTES, MAX_LABELS
 from roundabout_sidecar.errors import INVALID, LIMIT, Refused
 from roundabout_sidecar.intake import jsontext
 from roundabout_sidecar.intake.cut import cut_as_json_string, cut_json, cut_text
@@ -123,11 +123,13 @@ class Fields:
             return cut_text(redacted, limit)
         return value if redacted is data else redacted.decode(errors="replace")
 
-    def whole_text(self, message: Message, path: str, name: str, limit: int, sure: bool) -> None:
+    def whole_text(
+        self, message: Message, path: str, name: str, limit: int, high_confidence_only: bool
+    ) -> None:
         """Text that is refused rather than cut."""
         data = getattr(message, name).encode()
         check_size(len(data), limit, path + name)
-        redacted = self._redactor.text(data, sure, self.redactions)
+        redacted = self._redactor.text(data, high_confidence_only, self.redactions)
         if redacted is not data:
             setattr(message, name, redacted.decode(errors="replace"))
 
@@ -137,17 +139,17 @@ class Fields:
         if not arrived:
             return b""
         field = path + name
-        consumed = mode is Mode.CONSUMED
-        if consumed:
-            check_size(len(arrived), CONSUMED_BYTES, field)
+        machine_read = mode is Mode.MACHINE_READ
+        if machine_read:
+            check_size(len(arrived), MACHINE_READ_BYTES, field)
         data, canonical = jsontext.check(arrived, field)
-        if len(data) > TEXT_BYTES and jsontext.is_sprawling(data):
+        if len(data) > TEXT_BYTES and jsontext.exceeds_value_limit(data):
             data = self._redactor.sprawling_json(data, self.redactions)
             self._note_cut(field, arrived, data)
             setattr(message, name, cut_as_json_string(data, TEXT_BYTES))
             return canonical
         data = self._redactor.json(data, canonical, mode, self.redactions)
-        if len(data) > TEXT_BYTES and not consumed:
+        if len(data) > TEXT_BYTES and not machine_read:
             self._note_cut(field, arrived, data)
             setattr(message, name, cut_json(data, TEXT_BYTES))
         elif data is not arrived:

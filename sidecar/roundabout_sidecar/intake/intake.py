@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from roundabout.v1 import event_pb2, record_pb2, service_pb2
 from roundabout_sidecar.core.admitted import Admitted
-from roundabout_sidecar.core.bounds import CONSUMED_BYTES
+from roundabout_sidecar.core.bounds import MACHINE_READ_BYTES
 from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.core.tree import DEFAULT_OWNER
 from roundabout_sidecar.errors import INVALID, Refused
@@ -104,7 +104,9 @@ class Intake:
                 fields.name(request.cancel, "cancel.", "alert_kind")
             case "steer":
                 require(request.steer, "steer.", "text")
-                fields.whole_text(request.steer, "steer.", "text", _STEER_BYTES, sure=False)
+                fields.whole_text(
+                    request.steer, "steer.", "text", _STEER_BYTES, high_confidence_only=False
+                )
             case "answer":
                 _admit_answer(fields, request.answer)
             case None:
@@ -123,7 +125,9 @@ class Intake:
             if getattr(request, name) > _MAX_INT64:
                 raise Refused(INVALID, "must be below 2**63", name)
         check_count(len(request.edits), _MAX_EDITS, "edits")
-        check_size(sum(len(edit.text.encode()) for edit in request.edits), CONSUMED_BYTES, "edits")
+        check_size(
+            sum(len(edit.text.encode()) for edit in request.edits), MACHINE_READ_BYTES, "edits"
+        )
         fields = self.fields()
         for index, edit in enumerate(request.edits):
             details.admit_edit(fields, edit, f"edits[{index}].")
@@ -213,4 +217,4 @@ def _admit_answer(fields: Fields, answer: record_pb2.Answer) -> None:
     if not 0 <= answer.expires_at_us <= LATEST_TIME_US:
         raise Refused(INVALID, "must be microseconds since 1970", "answer.expires_at_us")
     fields.name(answer, "answer.", "rule")
-    fields.json(answer, "answer.", "value_json", Mode.CONSUMED)
+    fields.json(answer, "answer.", "value_json", Mode.MACHINE_READ)

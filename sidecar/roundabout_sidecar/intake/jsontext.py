@@ -53,7 +53,7 @@ def _openings(data: bytes) -> int:
     return len(data) - len(data.replace(b"[", b"").replace(b"{", b""))
 
 
-def is_sprawling(data: bytes) -> bool:
+def exceeds_value_limit(data: bytes) -> bool:
     """Whether checked text has too many values to parse."""
     return len(data) > _MAX_TREE_VALUES and _count_values(_outline(data)) > _MAX_TREE_VALUES
 

@@ -15,7 +15,7 @@ _FIXED_BYTES = {1: 8, 5: 4}
 
 
 def check_json(body: bytes) -> None:
-    if jsontext.is_sprawling(body):
+    if jsontext.exceeds_value_limit(body):
         raise Refused(LIMIT, "a request may hold 400,000 values of JSON")
 
 

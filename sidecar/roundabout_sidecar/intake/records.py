@@ -6,7 +6,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from roundabout.v1 import record_pb2, service_pb2
-from roundabout_sidecar.core.bounds import CONSUMED_BYTES
+from roundabout_sidecar.core.bounds import MACHINE_READ_BYTES
 from roundabout_sidecar.errors import INVALID, Refused
 from roundabout_sidecar.intake.fields import (
     LATEST_TIME_US,
@@ -21,7 +21,7 @@ from roundabout_sidecar.intake.ids import check_id
 from roundabout_sidecar.intake.intake import Intake
 from roundabout_sidecar.intake.redaction.redactor import Mode
 
-_LARGEST_RECORD = 3 * CONSUMED_BYTES
+_LARGEST_RECORD = 3 * MACHINE_READ_BYTES
 
 
 def admit_run_update(intake: Intake, request: service_pb2.UpdateRunRequest) -> None:
@@ -32,7 +32,7 @@ def admit_run_update(intake: Intake, request: service_pb2.UpdateRunRequest) -> N
     check_enum(request, "", "action")
     fields = intake.fields()
     fields.labels(request, "")
-    fields.json(request, "", "metadata_json", Mode.CONSUMED)
+    fields.json(request, "", "metadata_json", Mode.MACHINE_READ)
     _check_object(request.metadata_json)
     fields.text(request, "", "actor", NAME_BYTES)
     fields.text(request, "", "reason", LINE_BYTES)
@@ -88,9 +88,15 @@ def _scrub(fields: Fields, message: Message, path: str) -> None:
             for each in [value] if isinstance(value, Message) else value:
                 _scrub(fields, each, f"{path}{name}.")
         elif name.endswith("_json"):
-            fields.json(message, path, name, Mode.CONSUMED)
+            fields.json(message, path, name, Mode.MACHINE_READ)
         elif isinstance(value, str):
-            fields.whole_text(message, path, name, CONSUMED_BYTES, sure=path == "revision.edits.")
+            fields.whole_text(
+                message,
+                path,
+                name,
+                MACHINE_READ_BYTES,
+                high_confidence_only=path == "revision.edits.",
+            )
         elif field.type == FieldDescriptor.TYPE_STRING:
             value[:] = [fields.safe_text(text, path + name, LINE_BYTES) for text in value]
 

@@ -43,7 +43,7 @@ class Membership:
     async def join(self, engine: Engine) -> "Member":
         from roundabout_sidecar.fleet.member import Member
 
-        member = Member(engine.exchange, self.urls, self.replicas, self.console)
+        member = Member(engine.replication, self.urls, self.replicas, self.console)
         await member.start()
         return member
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from roundabout.v1.event_pb2 import Usage
-from roundabout_sidecar.intake.jsontext import is_sprawling
+from roundabout_sidecar.intake.jsontext import exceeds_value_limit
 from roundabout_sidecar.sources.recording import FormatError
 from roundabout_sidecar.sources.transcripts.json_reader import DECODER
 
@@ -49,7 +49,7 @@ def unquoted(value: Any) -> Any:
     """The object or array that a string spells out. Anything else, or a vast one, stays text."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
-            if not is_sprawling(value.encode(errors="replace")):
+            if not exceeds_value_limit(value.encode(errors="replace")):
                 return DECODER.decode(value)
     return value
 

@@ -40,7 +40,7 @@ class StorageError(Exception):
         self.out_of_space = code & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
-def _committing(staged: _Staged) -> type[sqlite3.Connection]:
+def _staged_connection(staged: _Staged) -> type[sqlite3.Connection]:
     """A connection whose commit first runs the next staged transaction.
 
     That is one trip to its thread. With a trip for each statement, every one would wait for a turn
@@ -81,7 +81,7 @@ class Log:
                         folder.database,
                         timeout=_BUSY_SECONDS,
                         cached_statements=24,
-                        factory=_committing(staged),
+                        factory=_staged_connection(staged),
                     )
                 )
                 await _prepare(db, str(folder.database))
@@ -110,8 +110,8 @@ class Log:
         """Returns once the changes are synced to disk. Raises StorageError having stored none."""
         skew = now.monotonic - now.wall
         jumped = abs(skew - self._skew) > _SKEW_IGNORED
-        marks = [statements.marking("clock_skew", skew)] if jumped else []
-        await self._commit([*statements.storing(changes, now.wall), *marks])
+        meta = [statements.setting_meta("clock_skew", skew)] if jumped else []
+        await self._commit([*statements.storing(changes, now.wall), *meta])
         if jumped:
             self._skew = skew
 
@@ -135,8 +135,8 @@ class Log:
         finally:
             await self._db.execute_fetchall(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}")
 
-    async def set_mark(self, name: str, value: int) -> None:
-        await self._commit([statements.marking(name, value)])
+    async def set_meta(self, name: str, value: int) -> None:
+        await self._commit([statements.setting_meta(name, value)])
 
     async def _commit(self, transaction: list[Statement]) -> None:
         async with self._undone_on_error():

@@ -10,7 +10,7 @@ from roundabout_sidecar.core.tree import Identity
 from roundabout_sidecar.store.pool import Connection, json_list
 
 T = TypeVar("T")
-Outline = dict[int, tuple[str, int]]
+ParentIndex = dict[int, tuple[str, int]]
 """By key, each of some workers' id and its parent's key: enough to choose which states to read."""
 
 _PAGE_WORKERS = 200
@@ -35,7 +35,7 @@ class Counters(NamedTuple):
     forks: dict[str, int]
 
     @property
-    def reach(self) -> dict[str, int]:
+    def high_water_marks(self) -> dict[str, int]:
         """For this log and each that it was restored from, how far its positions hold here."""
         return {**self.forks, self.log_id: self.position}
 
@@ -180,34 +180,34 @@ async def list_workers(
     return await _workers(db, condition, limit, owner=owner, run_id=run_id, after=after)
 
 
-async def _outline(db: Connection, condition: str, **parameters: object) -> Outline:
+async def _parent_index(db: Connection, condition: str, **parameters: object) -> ParentIndex:
     sql = f"SELECT group_concat(json_array(key, id, parent)) FROM workers WHERE {condition}"
     rows = decode(tuple[int, str, int], await db.value(sql, **parameters))
     return {key: (worker_id, parent) for key, worker_id, parent in rows}
 
 
-def pages_of(outline: Outline) -> Iterator[list[int]]:
-    keys = sorted(outline)
+def pages_of(parents: ParentIndex) -> Iterator[list[int]]:
+    keys = sorted(parents)
     return (keys[at : at + _PAGE_WORKERS] for at in range(0, len(keys), _PAGE_WORKERS))
 
 
-async def in_scope(db: Connection, owner: str, run_id: str, *, finished: bool) -> Outline:
-    return await _outline(db, _listed(owner, run_id, finished), owner=owner, run_id=run_id)
+async def in_scope(db: Connection, owner: str, run_id: str, *, finished: bool) -> ParentIndex:
+    return await _parent_index(db, _listed(owner, run_id, finished), owner=owner, run_id=run_id)
 
 
-async def subtrees(db: Connection, root_keys: Iterable[int]) -> Outline:
+async def subtrees(db: Connection, root_keys: Iterable[int]) -> ParentIndex:
     condition = """key IN (
         WITH RECURSIVE below(run, key) AS (
           SELECT run, key FROM workers WHERE key IN (SELECT value FROM json_each(:roots))
           UNION SELECT workers.run, workers.key FROM below
                 JOIN workers ON workers.run = below.run AND workers.parent = below.key)
         SELECT key FROM below)"""
-    return await _outline(db, condition, roots=json_list(root_keys))
+    return await _parent_index(db, condition, roots=json_list(root_keys))
 
 
 async def changed(
     db: Connection, owner: str, run_id: str, after: int, upto: int = 2**63 - 1
-) -> Outline:
+) -> ParentIndex:
     """Those with a record in that stretch, and their ancestors, whose totals move with them."""
     condition = f"""key IN (
         WITH RECURSIVE line(key) AS (
@@ -215,8 +215,8 @@ async def changed(
           AND {scope_condition("run", owner, run_id)}
           UNION SELECT parent FROM line JOIN workers USING (key))
         SELECT key FROM line)"""
-    return await _outline(db, condition, owner=owner, run_id=run_id, after=after, upto=upto)
+    return await _parent_index(db, condition, owner=owner, run_id=run_id, after=after, upto=upto)
 
 
-async def mark(db: Connection, name: str) -> int:
+async def meta_value(db: Connection, name: str) -> int:
     return int(await db.value("SELECT total(value) FROM meta WHERE name = :name", name=name))

@@ -16,14 +16,14 @@ _STEP_ROWS = 500
 _STEP_BYTES = 1 << 20
 _STEP_PAGES = 256
 _STEP_WORKERS = 100
-_POSITIONS_A_LOOK = 20_000
+_POSITIONS_PER_SCAN = 20_000
 _RUNS_REMEMBERED = 10_000
 
 _IS_DETAIL = f"type IN ({', '.join(f'{kind!r}' for kind in sorted(DETAIL_TYPES))})"
 _HAS_LIVE_WORKERS = "EXISTS (SELECT 1 FROM workers WHERE run = runs.key AND live)"
 _LATEST = "coalesce((SELECT max(position) FROM records WHERE run = runs.key), 0)"
 _LEAVING_WORKERS = f"SELECT key FROM workers WHERE run IN leaving LIMIT {_STEP_WORKERS}"
-_RAISE_MARK = "ON CONFLICT DO UPDATE SET position = max(position, excluded.position)"
+_RAISE_POSITION = "ON CONFLICT DO UPDATE SET position = max(position, excluded.position)"
 # The records that a step removes, or the runs and their last positions.
 _CHOSEN = """CREATE TEMP TABLE IF NOT EXISTS chosen (position INTEGER, run INTEGER, worker INTEGER);
     DELETE FROM chosen"""
@@ -51,7 +51,7 @@ _NEEDED = """
       BETWEEN (SELECT min(position) FROM chosen) AND (SELECT max(position) FROM chosen)"""
 
 
-class Stretch(NamedTuple):
+class DetailRange(NamedTuple):
     """Positions after some other, up to `upto`, with at most one step's worth of detail."""
 
     upto: int
@@ -59,7 +59,7 @@ class Stretch(NamedTuple):
     last_stored_at: int
 
 
-class QuietRun(NamedTuple):
+class InactiveRun(NamedTuple):
     latest: int
     key: int
 
@@ -79,18 +79,18 @@ def _old_detail(after: int, upto: int, before: int) -> str:
     )
 
 
-async def next_stretch(db: Connection, after: int, before: int) -> Stretch | None:
+async def next_detail_range(db: Connection, after: int, before: int) -> DetailRange | None:
     first = await db.value("SELECT min(position) FROM records WHERE position > :after", after=after)
     if first is None:
         return None
-    end = first + _POSITIONS_A_LOOK
+    end = first + _POSITIONS_PER_SCAN
     last = await db.value(f"SELECT max(position) FROM ({_old_detail(after, end, before)})")
     upto, stored_at = await db.row(
         "SELECT position, stored_at FROM records WHERE position <= :upto"
         " ORDER BY position DESC LIMIT 1",
         upto=last or end,
     )
-    return Stretch(upto, last is not None, stored_at)
+    return DetailRange(upto, last is not None, stored_at)
 
 
 async def remove_detail(log: Log, after: int, upto: int, before: int) -> int:
@@ -99,13 +99,13 @@ async def remove_detail(log: Log, after: int, upto: int, before: int) -> int:
         INSERT INTO chosen {_old_detail(after, upto, before)};
         DELETE FROM chosen WHERE position IN ({_NEEDED});
         INSERT INTO trims SELECT id, TRUE, max(position) FROM chosen JOIN runs ON key = run
-        WHERE TRUE GROUP BY id {_RAISE_MARK};
+        WHERE TRUE GROUP BY id {_RAISE_POSITION};
         {_NOTE_REMOVAL}; {_DELETE_CHOSEN}""",
         _COUNT_CHOSEN,
     )
 
 
-async def quiet_runs(db: Connection, before: int) -> list[QuietRun]:
+async def inactive_runs(db: Connection, before: int) -> list[InactiveRun]:
     """Runs with no live workers and no record since `before`, oldest first."""
     found = await db.value(
         f"""SELECT group_concat(json_array(latest, key)) FROM (
@@ -114,10 +114,10 @@ async def quiet_runs(db: Connection, before: int) -> list[QuietRun]:
                            json_extract(state, '$.opened_at'), 0) < :before""",
         before=before,
     )
-    return sorted(decode(QuietRun, found))
+    return sorted(decode(InactiveRun, found))
 
 
-async def detach_runs(log: Log, runs: Iterable[QuietRun]) -> int:
+async def detach_runs(log: Log, runs: Iterable[InactiveRun]) -> int:
     """End the runs that are still quiet, at a stroke. `clear_detached` then removes their rows."""
     return await log.maintain(
         f"""{_CHOSEN};
@@ -126,7 +126,7 @@ async def detach_runs(log: Log, runs: Iterable[QuietRun]) -> int:
         CROSS JOIN runs ON runs.key = json_extract(value, '$[1]')
         WHERE {_LATEST} <= json_extract(value, '$[0]') AND NOT {_HAS_LIVE_WORKERS};
         INSERT INTO trims SELECT id, FALSE, position FROM chosen JOIN runs ON key = run
-        WHERE TRUE {_RAISE_MARK};
+        WHERE TRUE {_RAISE_POSITION};
         {_NOTE_REMOVAL};
         INSERT INTO leaving SELECT run FROM chosen;
         DELETE FROM runs WHERE key IN leaving""",
@@ -182,18 +182,18 @@ async def forget_command_ids(log: Log, before: int) -> int:
     return await log.maintain(script, "SELECT changes()")
 
 
-async def merge_old_marks(log: Log) -> int:
+async def merge_old_trims(log: Log) -> int:
     """Keep `trims` small, by making its oldest marks into one that holds for every run."""
     return await log.maintain(
         f"""INSERT INTO trims SELECT '', FALSE, position FROM trims WHERE run_id != ''
-        ORDER BY position DESC LIMIT 1 OFFSET {_RUNS_REMEMBERED} {_RAISE_MARK};
+        ORDER BY position DESC LIMIT 1 OFFSET {_RUNS_REMEMBERED} {_RAISE_POSITION};
         DELETE FROM trims
         WHERE run_id != '' AND position <= (SELECT position FROM trims WHERE run_id = '')""",
         "SELECT changes()",
     )
 
 
-async def give_back(log: Log) -> int:
+async def shrink_file(log: Log) -> int:
     """Shorten the file a little. Returns how many free pages are left in it."""
     return await log.maintain(f"PRAGMA incremental_vacuum({_STEP_PAGES})", "PRAGMA freelist_count")
 

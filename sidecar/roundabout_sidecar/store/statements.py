@@ -55,7 +55,7 @@ def storing(changes: Changes, wall: int) -> Iterator[Statement]:
     yield from _insert("INSERT INTO deliveries", "?,?", deliveries)
 
 
-def marking(name: str, value: int) -> Statement:
+def setting_meta(name: str, value: int) -> Statement:
     return "REPLACE INTO meta VALUES (?, ?)", (name, value)
 
 

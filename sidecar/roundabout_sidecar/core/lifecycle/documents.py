@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from roundabout.v1 import event_pb2, record_pb2, service_pb2
 from roundabout_sidecar.core.admitted import Admitted
-from roundabout_sidecar.core.bounds import CONSUMED_BYTES
+from roundabout_sidecar.core.bounds import MACHINE_READ_BYTES
 from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.core.records import record_event
 from roundabout_sidecar.core.state import DocumentState
@@ -38,8 +38,8 @@ def revise(
     document = find(world, run, request.document)
     _check(document, request)
     sections = edited(document, request.edits)
-    if sum(len(text.encode()) for pair in sections.items() for text in pair) > CONSUMED_BYTES:
-        raise Refused(LIMIT, f"a document may hold {CONSUMED_BYTES // 1024} KiB", "edits")
+    if sum(len(text.encode()) for pair in sections.items() for text in pair) > MACHINE_READ_BYTES:
+        raise Refused(LIMIT, f"a document may hold {MACHINE_READ_BYTES // 1024} KiB", "edits")
 
     document.sections, document.writer = sections, request.writer
     document.revision += bool(request.edits)

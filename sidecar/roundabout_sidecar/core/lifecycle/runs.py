@@ -3,7 +3,7 @@
 import msgspec
 
 from roundabout.v1 import record_pb2, service_pb2
-from roundabout_sidecar.core.bounds import CONSUMED_BYTES, MAX_LABELS
+from roundabout_sidecar.core.bounds import MACHINE_READ_BYTES, MAX_LABELS
 from roundabout_sidecar.core.lifecycle import endings
 from roundabout_sidecar.core.state import RunState
 from roundabout_sidecar.core.tree import Run
@@ -57,8 +57,8 @@ def described(
         key: bytes(raw).decode() for key, raw in _members(change.metadata_json or "{}").items()
     }
     metadata = {key: text for key, text in (state.metadata | patch).items() if text != "null"}
-    if sum(len(part.encode()) for pair in metadata.items() for part in pair) > CONSUMED_BYTES:
-        message = f"a run may have {CONSUMED_BYTES // 1024} KiB of metadata"
+    if sum(len(part.encode()) for pair in metadata.items() for part in pair) > MACHINE_READ_BYTES:
+        message = f"a run may have {MACHINE_READ_BYTES // 1024} KiB of metadata"
         raise Refused(LIMIT, message, "metadata_json")
     return labels, metadata
 

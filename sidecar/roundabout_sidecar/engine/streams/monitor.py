@@ -13,7 +13,7 @@ from roundabout_sidecar.engine import cursors
 from roundabout_sidecar.engine.clock import Alarm, Clock
 from roundabout_sidecar.engine.reads import Reads, viewpoint
 from roundabout_sidecar.engine.streams.feed import Feed
-from roundabout_sidecar.engine.streams.worker_reports import Survey
+from roundabout_sidecar.engine.streams.worker_reports import WorkerReports
 from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.errors import UNAVAILABLE, Refused
 from roundabout_sidecar.records import framing
@@ -32,7 +32,7 @@ _TRIMMED = service_pb2.Gap(
 )
 
 
-class _Overtaken(Exception):
+class _Trimmed(Exception):
     """Retention has removed records that the monitor had yet to be sent."""
 
 
@@ -44,7 +44,7 @@ class Monitor:
         self._subscribe = subscribe
         self._writer = writer
         self._reads = reads
-        self._survey = Survey(self.view, reads)
+        self._reports = WorkerReports(self.view, reads)
         self._clock = clock
         self._feed: Feed[None] = Feed(self._backlog)
         self._following = False
@@ -108,7 +108,7 @@ class Monitor:
     async def _next_records(self) -> list[MonitorResponse]:
         try:
             taken = await self._feed.take()
-        except _Overtaken:
+        except _Trimmed:
             self._feed, self._following = Feed(self._backlog), False
             return [MonitorResponse(gap=_TRIMMED), *await self._opening("")]
         frame = MonitorResponse(cursor=self._cursor())
@@ -129,7 +129,7 @@ class Monitor:
         page = await self._reads.scan(self.view, after, upto)
         async with self._reads.readers.connection() as db:
             if await self._last_removed(db) > max(after, self._removed_at_opening):
-                raise _Overtaken
+                raise _Trimmed
         return page
 
     async def _last_removed(self, db: Connection) -> int:
@@ -140,7 +140,7 @@ class Monitor:
         frames: list[MonitorResponse] = []
         async with self._reads.readers.connection(snapshot=True) as db:
             counters = await projections.counters(db)
-            after = cursors.position_in(counters.reach, cursor)
+            after = cursors.position_in(counters.high_water_marks, cursor)
             self._removed_at_opening = await self._last_removed(db)
             if after is None:
                 frames.append(MonitorResponse(gap=_OTHER_LOG))
@@ -150,7 +150,7 @@ class Monitor:
                 after = counters.position
                 frames += [
                     MonitorResponse(picture=service_pb2.Picture(reports=reports))
-                    async for reports in self._survey.picture(db)
+                    async for reports in self._reports.picture(db)
                 ] or [MonitorResponse()]
                 frames[-1].picture.complete = True
                 frames[-1].cursor = cursors.make(counters.log_id, after)
@@ -163,13 +163,13 @@ class Monitor:
 
     def _schedule_check_in(self) -> None:
         self._check_in_due = False
-        asked = self._subscribe.check_in_ms * 1000
-        if asked >= 0:
-            interval = asked or micros(self._writer.policy.sidecar.check_in_seconds)
+        requested = self._subscribe.check_in_ms * 1000
+        if requested >= 0:
+            interval = requested or micros(self._writer.policy.sidecar.check_in_seconds)
             when = self._clock.now().monotonic + max(interval, _SHORTEST_CHECK_IN)
-            self._alarm = self._clock.call_at(when, self._ring)
+            self._alarm = self._clock.call_at(when, self._on_alarm)
 
-    def _ring(self) -> None:
+    def _on_alarm(self) -> None:
         self._check_in_due = True
         self._ready.set()
 
@@ -177,9 +177,9 @@ class Monitor:
         after, self._checked_in_at = self._checked_in_at, self._writer.position
         quiet = True
         if self.view.roots or after < self._checked_in_at:
-            survey = self._survey
+            source = self._reports
             async for reports in (
-                survey.named_workers() if self.view.roots else survey.changes(after)
+                source.named_workers() if self.view.roots else source.changes(after)
             ):
                 quiet = False
                 yield reports

@@ -12,7 +12,7 @@ from roundabout_sidecar.core.tree import Identity
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.engine.clock import Clock
 from roundabout_sidecar.engine.ingest import Ingest
-from roundabout_sidecar.engine.jobs import Mutation
+from roundabout_sidecar.engine.mutations import Mutation
 from roundabout_sidecar.engine.streams.work import Stream
 from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.errors import UNAVAILABLE, Refused
@@ -25,9 +25,9 @@ class StreamRegistry:
         self._ingest = ingest
         self._clock = clock
         self._numbers = itertools.count(1)
-        self._carriers: dict[Identity, Stream] = {}
-        self._nobody_working = asyncio.Event()
-        self._nobody_working.set()
+        self._streams_by_worker: dict[Identity, Stream] = {}
+        self._no_workers = asyncio.Event()
+        self._no_workers.set()
         self._stopping = False
         self._failures_seen = writer.failures
         writer.stream_of = self._stream_of
@@ -46,7 +46,7 @@ class StreamRegistry:
             self._close(stream)
 
     async def nobody_working(self) -> None:
-        await self._nobody_working.wait()
+        await self._no_workers.wait()
 
     def stop(self) -> None:
         """End every stream. It is the sidecar that leaves, so their workers are not lost."""
@@ -61,40 +61,40 @@ class StreamRegistry:
         stream.alarm.cancel()
 
         def detach(world: World) -> None:
-            carried = map(world.workers.get, stream.carried)
-            for worker in (*carried, *world.changes.moved):
+            attached = map(world.workers.get, stream.attached)
+            for worker in (*attached, *world.changes.moved):
                 if worker:
                     presence.detach(world, worker, stream.stream_id)
 
         # In line behind the stream's last events, one of which may be a worker's ending.
-        job = Mutation(detach)
-        job.outcome.add_done_callback(lambda _: self._forget(stream))
+        mutation = Mutation(detach)
+        mutation.outcome.add_done_callback(lambda _: self._forget(stream))
         if self._stopping:
-            job.finish(None)
+            mutation.finish(None)
         else:
-            self._writer.submit(job, urgent=False)
+            self._writer.submit(mutation, urgent=False)
 
     def _forget(self, stream: Stream) -> None:
         del self.streams[stream.stream_id]
-        for identity in stream.carried:
-            del self._carriers[identity]
-        self._note_who_works()
+        for identity in stream.attached:
+            del self._streams_by_worker[identity]
+        self._update_no_workers()
 
     def _stream_of(self, identity: Identity) -> int:
-        stream = self._carriers.get(identity)
+        stream = self._streams_by_worker.get(identity)
         return stream.stream_id if stream and not stream.closed else 0
 
     def _route(self, changes: Changes, seconds: float) -> None:
         for worker in changes.moved:
             before, after = (
-                self._carriers.pop(worker.identity, None),
+                self._streams_by_worker.pop(worker.identity, None),
                 self.streams.get(worker.stream_id),
             )
             if before and before is not after:
                 before.release(worker.identity)
             if after:
-                self._carriers[worker.identity] = after
-                after.carry(worker)
+                self._streams_by_worker[worker.identity] = after
+                after.attach(worker)
         for stream_id, command in changes.commands:
             if stream := self.streams.get(stream_id):
                 stream.send_command(command)
@@ -102,22 +102,22 @@ class StreamRegistry:
             if stream := self.streams.get(stream_id):
                 stream.send_terms(terms)
         for worker, entry in changes.deliveries:
-            if stream := self._carriers.get(worker.identity):
+            if stream := self._streams_by_worker.get(worker.identity):
                 stream.deliver(worker.identity, entry)
         if self._failures_seen != self._writer.failures:
             self._failures_seen = self._writer.failures
             self._repeat_commands()
-        self._note_who_works()
+        self._update_no_workers()
 
     def _repeat_commands(self) -> None:
         """A commit that failed may have held their acknowledgements, which only a repeat brings."""
-        for identity, stream in self._carriers.items():
+        for identity, stream in self._streams_by_worker.items():
             if worker := self._writer.world.workers.get(identity):
                 for command in inbox.pending(worker):
                     stream.send_command(command)
 
-    def _note_who_works(self) -> None:
-        if self._carriers:
-            self._nobody_working.clear()
+    def _update_no_workers(self) -> None:
+        if self._streams_by_worker:
+            self._no_workers.clear()
         else:
-            self._nobody_working.set()
+            self._no_workers.set()

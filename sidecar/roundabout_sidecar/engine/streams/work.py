@@ -19,8 +19,8 @@ from roundabout_sidecar.core.tree import DEFAULT_OWNER, Identity, Worker, ref_of
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.engine import cursors
 from roundabout_sidecar.engine.clock import Clock
-from roundabout_sidecar.engine.ingest import Batch, Ingest, Source, needs_of
-from roundabout_sidecar.engine.jobs import Mutation, ReadSet
+from roundabout_sidecar.engine.ingest import Batch, Ingest, Source, read_set_of
+from roundabout_sidecar.engine.mutations import Mutation, ReadSet
 from roundabout_sidecar.engine.streams.feed import Feed, framed
 from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.errors import INVALID, UNAVAILABLE, Refused
@@ -34,7 +34,7 @@ def sender_identity(ref: record_pb2.WorkerRef) -> Identity:
     return ref.owner or DEFAULT_OWNER, ref.run_id, ref.worker_id
 
 
-def acks_job(acks: Iterable[service_pb2.Ack]) -> Mutation[None]:
+def acks_mutation(acks: Iterable[service_pb2.Ack]) -> Mutation[None]:
     listed = [(sender_identity(ack.worker), ack.command_id, ack.state) for ack in acks]
 
     def apply(world: World) -> None:
@@ -45,7 +45,7 @@ def acks_job(acks: Iterable[service_pb2.Ack]) -> Mutation[None]:
     return Mutation(apply, ReadSet(workers={identity for identity, _, _ in listed}))
 
 
-class _Carried(NamedTuple):
+class _Attachment(NamedTuple):
     """One attempt of a worker on a stream."""
 
     identity: Identity
@@ -58,15 +58,15 @@ class Stream(Source):
         self, stream_id: int, owner: str, writer: Writer, ingest: Ingest, clock: Clock
     ) -> None:
         super().__init__(stream_id, owner)
-        self.carried: dict[Identity, _Carried] = {}
+        self.attached: dict[Identity, _Attachment] = {}
         self.closed = False
         # A silent peer may also have stopped reading, and then `frames` is never asked again.
         self.on_silence: Callable[[], None] = lambda: None
         self._writer = writer
         self._ingest = ingest
         self._clock = clock
-        self._feed: Feed[_Carried] = Feed(self._backlog)
-        self._selections: dict[_Carried, Selection] = {}
+        self._feed: Feed[_Attachment] = Feed(self._backlog)
+        self._selections: dict[_Attachment, Selection] = {}
         self._resumed_at: dict[Identity, int] = {}
         self._welcome_due = True
         self._commands: list[record_pb2.Command] = []
@@ -98,7 +98,7 @@ class Stream(Source):
             self._first_frame = False
             if frame.acks:
                 await self._writer.wait_for_room()
-                self._writer.submit(acks_job(frame.acks), urgent=True)
+                self._writer.submit(acks_mutation(frame.acks), urgent=True)
             if frame.events:
                 batch = await self._ingest.submit(frame.events, self, retry=frame.retry)
                 self._batches.append(batch)
@@ -112,7 +112,7 @@ class Stream(Source):
         self._ready.set()
 
     async def _resume(self, resume: service_pb2.Resume) -> None:
-        resumed, needs = [], ReadSet()
+        resumed, read_set = [], ReadSet()
         for each in resume.workers:
             identity = sender_identity(each.worker)
             try:
@@ -125,9 +125,9 @@ class Stream(Source):
                 if item.sender == identity and item.attempt == each.attempt
             ]
             resumed.append((identity, each.attempt, standing, each.earlier))
-            needs.workers |= needs_of(standing).workers | {identity}
+            read_set.workers |= read_set_of(standing).workers | {identity}
             with contextlib.suppress(Refused):
-                after = cursors.position_in(self._writer.reach, each.cursor)
+                after = cursors.position_in(self._writer.high_water_marks, each.cursor)
                 self._resumed_at[identity] = after or 0
 
         def apply(world: World) -> None:
@@ -135,14 +135,14 @@ class Stream(Source):
                 if attempt:
                     events.resume(world, identity, attempt, standing, earlier, self.stream_id)
 
-        job = Mutation(apply, needs)
-        self._writer.submit(job, urgent=True)
-        await job.result()
+        mutation = Mutation(apply, read_set)
+        self._writer.submit(mutation, urgent=True)
+        await mutation.result()
         self._resumed_at.clear()
 
     async def _admit_standing(self, resumed: service_pb2.ResumedWorker) -> list[Admitted]:
         if resumed.ByteSize() > records.PAGE_BYTES // 8:
-            items = await self._ingest.admit_aside(list(resumed.standing))
+            items = await self._ingest.admit_on_thread(list(resumed.standing))
         else:
             items = self._ingest.admit(resumed.standing)
         return [item for item in items if isinstance(item, Admitted)]
@@ -198,7 +198,7 @@ class Stream(Source):
         self._room.set()
         return frames
 
-    def _delivery(self, to: _Carried, position: int, body: bytes) -> service_pb2.Delivery | None:
+    def _delivery(self, to: _Attachment, position: int, body: bytes) -> service_pb2.Delivery | None:
         if to not in self._selections:
             return None
         cursor = cursors.make(self._writer.log_id, position)
@@ -207,28 +207,28 @@ class Stream(Source):
         self._selections[to].shape([delivery.record])
         return delivery
 
-    async def _backlog(self, recipient: _Carried, after: int, upto: int) -> records.Page:
+    async def _backlog(self, recipient: _Attachment, after: int, upto: int) -> records.Page:
         async with self._ingest.readers.connection() as db:
             return await records.delivered(db, recipient.key, after, upto)
 
-    def carry(self, worker: Worker) -> None:
+    def attach(self, worker: Worker) -> None:
         state = worker.state
-        carried = _Carried(worker.identity, state.key, state.attempts)
-        if self.carried.get(worker.identity) != carried:
+        attached = _Attachment(worker.identity, state.key, state.attempts)
+        if self.attached.get(worker.identity) != attached:
             self.release(worker.identity)
-            self.carried[worker.identity] = carried
-            self._selections[carried] = worker.selection
+            self.attached[worker.identity] = attached
+            self._selections[attached] = worker.selection
             after = self._resumed_at.pop(worker.identity, 0)
-            self._feed.follow(carried, after, state.last_delivery)
+            self._feed.follow(attached, after, state.last_delivery)
             self._ready.set()
 
     def release(self, identity: Identity) -> None:
-        if carried := self.carried.pop(identity, None):
-            del self._selections[carried]
-            self._feed.drop(carried)
+        if attached := self.attached.pop(identity, None):
+            del self._selections[attached]
+            self._feed.drop(attached)
 
     def deliver(self, identity: Identity, entry: Entry) -> None:
-        self._feed.offer(self.carried[identity], entry)
+        self._feed.offer(self.attached[identity], entry)
         self._ready.set()
 
     def send_command(self, command: record_pb2.Command) -> None:

@@ -10,10 +10,10 @@ from roundabout_sidecar.engine.streams.feed import framed
 from roundabout_sidecar.records.selection import Viewpoint
 from roundabout_sidecar.store import projections
 from roundabout_sidecar.store.pool import Connection
-from roundabout_sidecar.store.projections import Outline
+from roundabout_sidecar.store.projections import ParentIndex
 
 
-class Survey:
+class WorkerReports:
     """Gives a frame's worth at a time, so that a crowd costs little memory and no long pause."""
 
     def __init__(self, view: Viewpoint, reads: Reads) -> None:
@@ -24,23 +24,23 @@ class Survey:
         view = self._view
         named = {state.key for state in await self._named(db)}
         if view.roots:
-            outline = await projections.subtrees(db, named)
+            parents = await projections.subtrees(db, named)
         else:
-            outline = await projections.in_scope(
+            parents = await projections.in_scope(
                 db, view.owner, view.run_id, finished=bool(view.run_id)
             )
-        for keys in projections.pages_of(outline):
-            for reports in framed(await self._reports(db, outline, keys, named)):
+        for keys in projections.pages_of(parents):
+            for reports in framed(await self._reports(db, parents, keys, named)):
                 yield reports
 
     async def changes(self, after: int) -> AsyncIterator[list[Report]]:
         """Holds no connection between two frames, since the reader may be slow to take them."""
         view, readers = self._view, self._reads.readers
         async with readers.connection() as db:
-            outline = await projections.changed(db, view.owner, view.run_id, after)
-        for keys in projections.pages_of(outline):
+            parents = await projections.changed(db, view.owner, view.run_id, after)
+        for keys in projections.pages_of(parents):
             async with readers.connection() as db:
-                page = await self._reports(db, outline, keys)
+                page = await self._reports(db, parents, keys)
             for reports in framed(page):
                 yield reports
 
@@ -56,20 +56,20 @@ class Survey:
         return list({state.key: state for state in found if state}.values())
 
     async def _reports(
-        self, db: Connection, outline: Outline, keys: list[int], named: Collection[int] = ()
+        self, db: Connection, parents: ParentIndex, keys: list[int], named: Collection[int] = ()
     ) -> list[Report]:
         reads = self._reads
         return [
             await reads.full_report(db, state) if state.key in named else reads.report(state)
             for state in await projections.with_keys(db, keys)
-            if state.known and self._within_depth(state, outline)
+            if state.known and self._within_depth(state, parents)
         ]
 
-    def _within_depth(self, state: WorkerState, outline: Outline) -> bool:
+    def _within_depth(self, state: WorkerState, parents: ParentIndex) -> bool:
         lineage, key = [], state.key
         while key:
             # A parent that has ended may be missing, but is a generation all the same.
-            worker_id, key = outline.get(key, ("", 0))
+            worker_id, key = parents.get(key, ("", 0))
             lineage.append(worker_id)
         depth = self._view.depth_of(state.owner, state.run_id, lineage)
         return depth is not None and (self._view.selection.reaches(depth) or bool(state.requests))

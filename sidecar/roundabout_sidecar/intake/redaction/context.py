@@ -112,20 +112,22 @@ def _read(
     text: bytes,
     start: int,
     end: int,
-    sure: bool,
+    high_confidence_only: bool,
 ) -> Found | None:
-    return read(_Site(names, text, start, end, sure))
+    return read(_Site(names, text, start, end, high_confidence_only))
 
 
 class _Site:
     """One place where a name that may be sensitive stands before a value."""
 
-    def __init__(self, names: Names, text: bytes, start: int, end: int, sure: bool) -> None:
+    def __init__(
+        self, names: Names, text: bytes, start: int, end: int, high_confidence_only: bool
+    ) -> None:
         self._names = names
         self._text = text
         self._start = start
         self._end = end
-        self._sure = sure
+        self._high_confidence_only = high_confidence_only
         self._name = ""
         self._rank = Rank.HARMLESS
 
@@ -139,14 +141,19 @@ class _Site:
         is_member = quote and sign == b":" and b"]" not in separator[0]
         at = _skip(_WHITE if is_member else _BLANK, text, end)
         is_setting = sign == b"=" and not padding and at == end
-        if is_setting and self._rank == Rank.POSSIBLE and self._name.isupper() and not self._sure:
+        if (
+            is_setting
+            and self._rank == Rank.POSSIBLE
+            and self._name.isupper()
+            and not self._high_confidence_only
+        ):
             self._rank = Rank.LIKELY
         if opening := OPENING.match(text, at):
             # In `input("Password: ")` the quote closes a string rather than opens one.
             closes = not quote and text[opening.end() : opening.end() + 1] in b"),; \r\n"
             return None if closes else self._quoted(at)
         if is_member:
-            return None if self._sure else _literal(text, at, self._rank, quote)
+            return None if self._high_confidence_only else _literal(text, at, self._rank, quote)
         if found := self._strings(at):
             return found
         if sign == b":" and is_secret_header(self._name):
@@ -179,7 +186,11 @@ class _Site:
         start = opening.end() if opening else at
         value = _peek(_WORD, self._text, start)
         # `cp -r auth /tmp/x7k2p9` names folders.
-        lowest = Rank.CERTAIN if self._sure or "/" in value or "." in value else Rank.LIKELY
+        lowest = (
+            Rank.CERTAIN
+            if self._high_confidence_only or "/" in value or "." in value
+            else Rank.LIKELY
+        )
         return self._bare(_WORD, start) if self._rank >= lowest and looks_random(value) else None
 
     def pair(self) -> Found | None:
@@ -219,7 +230,7 @@ class _Site:
         return match.end()
 
     def _goes(self, value: str) -> bool:
-        if self._sure:
+        if self._high_confidence_only:
             suspect = is_unmistakable(self._rank, value)
         elif self._rank == Rank.POSSIBLE and _LETTERS_AND_DIGITS.match(value):
             suspect = True
@@ -292,7 +303,7 @@ class _Site:
         indent = _LINE_START.search(text[max(0, self._start - _WINDOW) : self._start])
         line_start = indent is not None
         if indent and (mark := _BLOCK_MARK.match(text, at)):
-            wanted = rank >= (Rank.CERTAIN if self._sure else Rank.LIKELY)
+            wanted = rank >= (Rank.CERTAIN if self._high_confidence_only else Rank.LIKELY)
             return yaml_block(text, mark.end(), len(indent[1])) if wanted else None
         if indent and rank >= Rank.LIKELY and (item := _FIRST_ITEM.match(text, at)):
             value = _peek(_WORD, text, item.end())
@@ -312,7 +323,9 @@ class _Site:
             if sign != b":":
                 is_setting = alone and line_start and rank == Rank.CERTAIN and "_" not in word
             elif rank == Rank.CERTAIN:
-                is_setting = alone or (line_start and word.islower() and not self._sure)
+                is_setting = alone or (
+                    line_start and word.islower() and not self._high_confidence_only
+                )
             else:
                 is_setting = alone and line_start
             if not is_setting:

@@ -30,7 +30,7 @@ class Mode(enum.Enum):
     ARGUMENTS = enum.auto()
     OUTPUT = enum.auto()
     # A program will read it, so only unmistakable secrets go.
-    CONSUMED = enum.auto()
+    MACHINE_READ = enum.auto()
 
 
 class Redactor:
@@ -59,8 +59,8 @@ class Redactor:
         data = name.encode()
         return self.text(data, True, {}) is data
 
-    def text(self, data: bytes, sure: bool, counts: Counts) -> bytes:
-        return self._text.redact(data, sure, counts, {}) if self._enabled else data
+    def text(self, data: bytes, high_confidence_only: bool, counts: Counts) -> bytes:
+        return self._text.redact(data, high_confidence_only, counts, {}) if self._enabled else data
 
     def json(self, data: bytes, canonical: bytes, mode: Mode, counts: Counts) -> bytes:
         """Takes checked JSON that is not sprawling."""
@@ -170,7 +170,9 @@ class _Walk:
 
     def _string(self, value: str) -> str:
         data = value.encode()
-        redacted = self._text.redact(data, self._mode is Mode.CONSUMED, self._counts, self._judged)
+        redacted = self._text.redact(
+            data, self._mode is Mode.MACHINE_READ, self._counts, self._judged
+        )
         if redacted is data:
             return value
         self.changed = True
@@ -189,7 +191,7 @@ class _Walk:
         if value is None or isinstance(value, bool) or value in ("", MASK, [], {}):
             return False
         is_text = isinstance(value, str)
-        if self._mode is Mode.CONSUMED:
+        if self._mode is Mode.MACHINE_READ:
             return is_text and is_unmistakable(rank, value)
         if rank == Rank.BARE_KEY and self._mode is Mode.OUTPUT:
             return is_text and looks_random(value)

@@ -53,7 +53,9 @@ class TextRedactor:
     def is_excepted(self, value: bytes) -> bool:
         return any(pattern.fullmatch(value) for pattern in self._exceptions)
 
-    def redact(self, text: bytes, sure: bool, counts: Counts, judged: Counts) -> bytes:
+    def redact(
+        self, text: bytes, high_confidence_only: bool, counts: Counts, judged: Counts
+    ) -> bytes:
         """Returns the same object if nothing goes. `sure` takes only unmistakable secrets.
 
         `judged` counts the candidates in this field so far. Text that a program will read is
@@ -65,9 +67,9 @@ class TextRedactor:
         finders = self._own + [self._finders[index] for index in sorted(candidates or ())]
         secrets = []
         for rule, find in finders:
-            for found in find(text, sure):
+            for found in find(text, high_confidence_only):
                 judged[rule] = judged.get(rule, 0) + 1
-                if judged[rule] > MAX_CANDIDATES and not sure:
+                if judged[rule] > MAX_CANDIDATES and not high_confidence_only:
                     secrets.append((Found(found.start, len(text)), "too_dense"))
                     break
                 if rule == "variable" or self._is_secret(text[found.start : found.end]):
@@ -156,36 +158,43 @@ def _own_rules(settings: Redaction, environ: Mapping[str, str]) -> Iterator[tupl
         yield "pattern", partial(_matches, compiled)
 
 
-def _occurrences(value: bytes, text: bytes, sure: bool) -> Iterator[Found]:
+def _occurrences(value: bytes, text: bytes, high_confidence_only: bool) -> Iterator[Found]:
     end = 0
     while (start := text.find(value, end)) >= 0:
         end = start + len(value)
         yield Found(start, end)
 
 
-def _matches(pattern: Any, text: bytes, sure: bool) -> Iterator[Found]:
+def _matches(pattern: Any, text: bytes, high_confidence_only: bool) -> Iterator[Found]:
     for match in pattern.finditer(text):
         yield Found(*match.span())
 
 
 def _groups(
-    pattern: Any, accept: Callable[[str, bool], bool], text: bytes, sure: bool
+    pattern: Any, accept: Callable[[str, bool], bool], text: bytes, high_confidence_only: bool
 ) -> Iterator[Found]:
     for match in pattern.finditer(text):
         start, end = match.span(1)
-        yield Found(start, end if accept(text[start:end].decode(errors="ignore"), sure) else start)
+        yield Found(
+            start,
+            end if accept(text[start:end].decode(errors="ignore"), high_confidence_only) else start,
+        )
 
 
-def _in_context(pattern: Any, read: Reader, text: bytes, sure: bool) -> Iterator[Found]:
+def _in_context(
+    pattern: Any, read: Reader, text: bytes, high_confidence_only: bool
+) -> Iterator[Found]:
     at = 0
     while match := pattern.search(text, at):
         start, at = match.span()
-        if found := read(text, start, at, sure):
+        if found := read(text, start, at, high_confidence_only):
             at = max(at, found.end)
         yield found or Found(start, start)
 
 
-def _private_keys(header: Any, footer: Any, text: bytes, sure: bool) -> Iterator[Found]:
+def _private_keys(
+    header: Any, footer: Any, text: bytes, high_confidence_only: bool
+) -> Iterator[Found]:
     at = 0
     footers_remain = True
     while begin := header.search(text, at):
@@ -199,12 +208,12 @@ def _private_keys(header: Any, footer: Any, text: bytes, sure: bool) -> Iterator
         yield Found(start, at if _KEY_MATERIAL.search(text, start, at) else start)
 
 
-def _is_token(value: str, sure: bool) -> bool:
+def _is_token(value: str, high_confidence_only: bool) -> bool:
     # AWS key ids are short; a long run of capitals that starts like one is something else.
     return not (len(value) > 40 and value.isupper() and value.isalpha())
 
 
-def _is_userinfo(value: str, sure: bool) -> bool:
+def _is_userinfo(value: str, high_confidence_only: bool) -> bool:
     user, colon, password = value.partition(":")
     if colon and password:
         return not is_placeholder(password) and not _PORT_AND_QUERY.match(password)
@@ -212,11 +221,11 @@ def _is_userinfo(value: str, sure: bool) -> bool:
     return looks_random(user) or (len(user) >= 20 and not is_placeholder(user))
 
 
-def _is_bearer(value: str, sure: bool) -> bool:
-    if sure:
+def _is_bearer(value: str, high_confidence_only: bool) -> bool:
+    if high_confidence_only:
         return looks_random(value)
     return not is_plain_word(value) and not is_placeholder(value)
 
 
-def _is_password(value: str, sure: bool) -> bool:
+def _is_password(value: str, high_confidence_only: bool) -> bool:
     return not is_placeholder(value.strip("\\\"'"))

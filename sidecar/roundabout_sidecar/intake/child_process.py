@@ -30,7 +30,7 @@ class Settings(NamedTuple):
     environ: dict[str, str]
 
 
-class Finding(msgspec.Struct, array_like=True, gc=False):
+class IntakeResult(msgspec.Struct, array_like=True, gc=False):
     """An Admitted without its messages. `changed` is the event, if intake altered it.
 
     Copying through a shared base class would cost a microsecond or two for each event.
@@ -69,18 +69,18 @@ class Finding(msgspec.Struct, array_like=True, gc=False):
         )
 
 
-read_findings = msgspec.msgpack.Decoder(list[Finding | None]).decode
+read_results = msgspec.msgpack.Decoder(list[IntakeResult | None]).decode
 
 
 def opening(settings: Settings) -> bytes:
     return _framed(pickle.dumps(tuple(settings)))
 
 
-def message(items: list[bytes] | list[Finding | None]) -> bytes:
+def message(items: list[bytes] | list[IntakeResult | None]) -> bytes:
     return _framed(_encode(items))
 
 
-def find(intake: Intake, sent: bytes) -> Finding | None:
+def admit(intake: Intake, sent: bytes) -> IntakeResult | None:
     """None for the rare event that is refused or cut, which the sidecar then admits itself."""
     try:
         found = intake.admit(Event.FromString(sent))
@@ -89,7 +89,7 @@ def find(intake: Intake, sent: bytes) -> Finding | None:
     if found.cuts:
         return None
     kept = found.event.SerializeToString()
-    return Finding(
+    return IntakeResult(
         b"" if kept == sent else kept,
         found.sender,
         found.detail,
@@ -120,7 +120,7 @@ def _serve(sidecar: socket.socket) -> None:
     intake = Intake(*pickle.loads(next(frames)))
     sidecar.sendall(message([]))
     for frame in frames:
-        sidecar.sendall(message([find(intake, sent) for sent in msgspec.msgpack.decode(frame)]))
+        sidecar.sendall(message([admit(intake, sent) for sent in msgspec.msgpack.decode(frame)]))
 
 
 if __name__ == "__main__":

@@ -35,9 +35,9 @@ class Mutation(Generic[T]):
     # How much of a commit it takes up. Jobs with any weight are refused when the disk is full.
     weight = 0
 
-    def __init__(self, apply: Callable[[World], T], needs: ReadSet | None = None) -> None:
+    def __init__(self, apply: Callable[[World], T], read_set: ReadSet | None = None) -> None:
         self.apply = apply
-        self.needs = needs or ReadSet()
+        self.read_set = read_set or ReadSet()
         self.outcome: asyncio.Future[T | Refused] = asyncio.get_running_loop().create_future()
 
     def finish(self, outcome: T | Refused) -> None:
@@ -54,24 +54,24 @@ class RetryBatch(Exception):
     """A job broke part-way and has dropped the cause: undo the group and run it again."""
 
 
-def admit_loaded(world: World, loaded: projections.Loaded) -> None:
+def add_loaded(world: World, loaded: projections.Loaded) -> None:
     for worker in sorted(world.load(*loaded), key=lambda each: len(each.ancestors)):
         terms.derive(world, worker)
 
 
-async def fetch(db: Connection, world: World, all_needs: Iterable[ReadSet]) -> None:
+async def fetch(db: Connection, world: World, read_sets: Iterable[ReadSet]) -> None:
     """Bring into the world whatever the jobs need and it lacks."""
     wanted = ReadSet()
-    for needs in all_needs:
-        wanted.workers |= needs.workers
-        wanted.keys += needs.keys
-        wanted.documents |= needs.documents
-        wanted.cancelled |= needs.cancelled
-        wanted.origins |= needs.origins
+    for read_set in read_sets:
+        wanted.workers |= read_set.workers
+        wanted.keys += read_set.keys
+        wanted.documents |= read_set.documents
+        wanted.cancelled |= read_set.cancelled
+        wanted.origins |= read_set.origins
     if missing := [each for each in wanted.workers if each not in world.workers]:
-        admit_loaded(world, await projections.load_named(db, missing))
+        add_loaded(world, await projections.load_named(db, missing))
     for owner, run_id in wanted.cancelled:
-        admit_loaded(world, await projections.load_cancelled(db, owner, run_id))
+        add_loaded(world, await projections.load_cancelled(db, owner, run_id))
     for owner, run_id, name in wanted.documents:
         run = world.find_run(owner, run_id)
         if run and (document := await projections.document(db, run.state.key, name)):
