@@ -7,7 +7,7 @@ from roundabout_sidecar.cli import causes, narration
 from roundabout_sidecar.cli.history import find_run, read_records
 from roundabout_sidecar.cli.story import tell
 from roundabout_sidecar.errors import SetupError
-from roundabout_sidecar.records.selection import DETAIL_TYPES
+from roundabout_sidecar.records.types import DETAIL_TYPES
 from tests.support.events import Sender
 
 DOLLAR = 1_000_000

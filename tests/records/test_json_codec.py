@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 from roundabout.v1 import record_pb2, state_pb2
 from roundabout_sidecar.records.json_codec import (
-    _BODIES,
     flat_keys,
     flatten,
     json_line,
     plain,
     unflatten,
 )
+from roundabout_sidecar.records.types import TYPES
 
 
 def through_json(document):
@@ -160,16 +160,16 @@ def fill(draw, message, body, shared):
             setattr(message, name, shared.get(name) or draw(scalars(field)))
 
 
-@pytest.mark.parametrize("record_type", [name for name, body in _BODIES.items() if body])
+@pytest.mark.parametrize("record_type", [name for name, row in TYPES.items() if row.body])
 @settings(max_examples=12)
 @given(data=st.data())
 def test_a_flat_line_gives_its_record_back(record_type, data):
-    body = _BODIES[record_type].split(".")
+    body = TYPES[record_type].body.split(".")
     kinds = {
         "command": ["cancel", "revoke", "steer", "answer"],
         "event.request": ["question", "help", "permit"],
     }
-    if choices := kinds.get(_BODIES[record_type]):
+    if choices := kinds.get(TYPES[record_type].body):
         body.append(data.draw(st.sampled_from(choices)))
     record = record_pb2.Record()
     shared = {"owner": "o", "run_id": "r", "worker_id": "w", "tool": "t", "actor": "a"}
@@ -185,7 +185,7 @@ def test_a_flat_line_gives_its_record_back(record_type, data):
 def test_every_type_of_record_in_the_contract_has_a_body():
     contract = (Path(__file__).parents[2] / "proto/roundabout/v1/record.proto").read_text()
     listing = contract.partition("each type carries:")[2].partition("string type")[0]
-    assert set(re.sub(r"//|\w+:|\(.*\)", "", listing).split()) == set(_BODIES)
+    assert set(re.sub(r"//|\w+:|\(.*\)", "", listing).split()) == set(TYPES)
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,9 @@ from roundabout_sidecar.cli.causes import Link, call_id
 from roundabout_sidecar.cli.output import printable
 from roundabout_sidecar.cli.story import Alarm, Intervention, Repeat, Share, Story
 from roundabout_sidecar.core.tree import DEFAULT_OWNER
+from roundabout_sidecar.records.format import dollars, shorten
 from roundabout_sidecar.records.json_codec import plain
-from roundabout_sidecar.records.previews import dollars, preview, shorten
+from roundabout_sidecar.records.previews import preview
 
 _Item = TypeVar("_Item")
 

@@ -11,8 +11,8 @@ from roundabout_sidecar.cli import options, wording
 from roundabout_sidecar.cli.client import connect, list_workers
 from roundabout_sidecar.cli.output import say, write_lines
 from roundabout_sidecar.cli.tables import print_table
+from roundabout_sidecar.records.format import dollars, shorten
 from roundabout_sidecar.records.json_codec import json_line, plain
-from roundabout_sidecar.records.previews import dollars, shorten
 
 _TASK_CHARACTERS = 80
 _REQUEST_CHARACTERS = 300

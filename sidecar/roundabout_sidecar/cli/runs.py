@@ -14,8 +14,8 @@ from roundabout_sidecar.cli import options, wording
 from roundabout_sidecar.cli.client import connect, list_runs, user_name
 from roundabout_sidecar.cli.output import complain, say, write_lines
 from roundabout_sidecar.cli.tables import print_table
+from roundabout_sidecar.records.format import shorten
 from roundabout_sidecar.records.json_codec import json_line, plain
-from roundabout_sidecar.records.previews import shorten
 
 _TASK_CHARACTERS = 60
 _ROWS_SHOWN = 10

@@ -6,7 +6,8 @@ from datetime import datetime
 from typing import Protocol
 
 from roundabout.v1 import record_pb2, state_pb2
-from roundabout_sidecar.records.previews import dollars, preview
+from roundabout_sidecar.records.format import dollars
+from roundabout_sidecar.records.previews import preview
 
 
 class _Priced(Protocol):

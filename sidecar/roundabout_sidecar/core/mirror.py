@@ -7,10 +7,11 @@ from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.core.control import spend, terms
 from roundabout_sidecar.core.lifecycle import documents, endings, runs, starts
 from roundabout_sidecar.core.policy import Policy
-from roundabout_sidecar.core.state import Call, Ending, Totals
+from roundabout_sidecar.core.state import Call, Ending
 from roundabout_sidecar.core.tree import Run, Worker
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.errors import INVALID, Refused
+from roundabout_sidecar.records.cost import Totals
 from roundabout_sidecar.records.previews import preview
 from roundabout_sidecar.records.selection import worker_selection
 

@@ -14,10 +14,11 @@ from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.core.control import commands, inbox, requests, terms
 from roundabout_sidecar.core.detectors import alerts, budget
 from roundabout_sidecar.core.lifecycle import presence, starts
-from roundabout_sidecar.core.state import Alert, Reservation, Totals
+from roundabout_sidecar.core.state import Alert, Reservation
 from roundabout_sidecar.core.tree import NEVER, Worker
 from roundabout_sidecar.core.world import WORKER, World
 from roundabout_sidecar.errors import Refused
+from roundabout_sidecar.records.cost import Totals
 
 
 def follow(world: World, record: record_pb2.Record) -> None:

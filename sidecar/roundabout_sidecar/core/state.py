@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from roundabout.v1 import record_pb2
+from roundabout_sidecar.records.cost import Totals
 
 Measure = Literal["cost", "tokens", "turns", "calls"]
 MEASURES: tuple[Measure, ...] = ("cost", "tokens", "turns", "calls")
@@ -26,34 +27,6 @@ class Now(NamedTuple):
 
 class Stored(msgspec.Struct, omit_defaults=True, gc=False):
     pass
-
-
-class Totals(Stored):
-    cost: int = 0
-    unpriced_turns: int = 0
-    input_tokens: int = 0
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
-    output_tokens: int = 0
-    turns: int = 0
-    calls: int = 0
-    failed_calls: int = 0
-
-    @property
-    def tokens(self) -> int:
-        cached = self.cache_read_tokens + self.cache_write_tokens
-        return self.input_tokens + cached + self.output_tokens
-
-    def add(self, other: "Totals") -> None:
-        self.cost += other.cost
-        self.unpriced_turns += other.unpriced_turns
-        self.input_tokens += other.input_tokens
-        self.cache_read_tokens += other.cache_read_tokens
-        self.cache_write_tokens += other.cache_write_tokens
-        self.output_tokens += other.output_tokens
-        self.turns += other.turns
-        self.calls += other.calls
-        self.failed_calls += other.failed_calls
 
 
 class Limits(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):

@@ -3,7 +3,8 @@
 import msgspec
 
 from roundabout.v1 import event_pb2, record_pb2, state_pb2
-from roundabout_sidecar.core.state import Alert, Command, Limits, Now, Request, Totals, WorkerState
+from roundabout_sidecar.core.state import Alert, Command, Limits, Now, Request, WorkerState
+from roundabout_sidecar.records.cost import Totals
 
 _INT64_MAX = (1 << 63) - 1
 

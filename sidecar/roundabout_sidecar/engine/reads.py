@@ -10,14 +10,8 @@ from roundabout_sidecar.engine.clock import Clock
 from roundabout_sidecar.engine.streams.feed import framed
 from roundabout_sidecar.errors import INVALID, NOT_FOUND, Refused
 from roundabout_sidecar.records.previews import abridge
-from roundabout_sidecar.records.selection import (
-    ALL_DEPTHS,
-    DETAIL_TYPES,
-    FULL,
-    SUMMARY,
-    Selection,
-    Viewpoint,
-)
+from roundabout_sidecar.records.selection import ALL_DEPTHS, FULL, SUMMARY, Selection, Viewpoint
+from roundabout_sidecar.records.types import DETAIL_TYPES
 from roundabout_sidecar.store import projections, records
 from roundabout_sidecar.store.pool import Connection, Pool
 

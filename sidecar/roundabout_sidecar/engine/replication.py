@@ -10,13 +10,14 @@ from roundabout.v1.record_pb2 import Record
 from roundabout_sidecar.core import replication
 from roundabout_sidecar.core.changes import Changes
 from roundabout_sidecar.core.policy import Policy
-from roundabout_sidecar.core.state import Totals, WorkerState
+from roundabout_sidecar.core.state import WorkerState
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.engine.importing import read_set_of
 from roundabout_sidecar.engine.mutations import Mutation
 from roundabout_sidecar.engine.streams.monitor import Monitors
 from roundabout_sidecar.engine.writer import Writer
-from roundabout_sidecar.records.selection import DETAIL_TYPES
+from roundabout_sidecar.records.cost import Totals
+from roundabout_sidecar.records.types import DETAIL_TYPES
 from roundabout_sidecar.store import projections, records
 from roundabout_sidecar.store.pool import Pool
 

@@ -6,7 +6,6 @@ from functools import partial
 from roundabout.v1 import record_pb2, service_pb2, state_pb2
 from roundabout_sidecar.core.lifecycle import runs
 from roundabout_sidecar.core.policy import micros
-from roundabout_sidecar.core.state import Totals
 from roundabout_sidecar.core.tree import DEFAULT_OWNER
 from roundabout_sidecar.core.views import totals_view
 from roundabout_sidecar.core.world import World
@@ -19,6 +18,7 @@ from roundabout_sidecar.engine.streams.feed import framed
 from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.errors import INVALID, NOT_FOUND, Refused
 from roundabout_sidecar.intake.records import admit_run_update
+from roundabout_sidecar.records.cost import Totals
 from roundabout_sidecar.records.snapshots import Tally
 from roundabout_sidecar.store import records
 from roundabout_sidecar.store.runs import RunRow, list_runs

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import msgspec
 
 from roundabout.v1.record_pb2 import Record
-from roundabout_sidecar.core.state import Totals
 from roundabout_sidecar.engine.replication import RunBatch
+from roundabout_sidecar.records.cost import Totals
 from roundabout_sidecar.records.previews import abridge
 
 

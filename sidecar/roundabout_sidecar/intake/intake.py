@@ -24,7 +24,7 @@ from roundabout_sidecar.intake.fields import (
 )
 from roundabout_sidecar.intake.ids import check_id
 from roundabout_sidecar.intake.redaction.redactor import Mode, Redactor
-from roundabout_sidecar.records.previews import shorten
+from roundabout_sidecar.records.format import shorten
 
 _MAX_INT64 = 2**63 - 1
 _STEER_BYTES = 16 * 1024

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from roundabout.v1 import event_pb2, record_pb2
 from roundabout_sidecar.core.changes import Entry
+from roundabout_sidecar.records import types
+from roundabout_sidecar.records.cost import Totals, cost_of
 
 MAX_TOOLS = 100
 MAX_LABEL_LENGTH = 64
@@ -16,7 +18,7 @@ _NOT_FOR_LABELS = re.compile(r"[^A-Za-z0-9_.:/-]")
 _TOOL_SECONDS = (0.001, 0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
 _COMMIT_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 _ALERT_KINDS = ("stuck", "loop", "budget", "deadline", "lost")
-_EVENT_KINDS = {"worker_complete": "result", "worker_failed": "failed", "worker_request": "request"}
+_EVENT_KINDS = {name: row.event_kind for name, row in types.TYPES.items()}
 _OUTCOMES = {
     record_pb2.OUTCOME_SUCCESS: "succeeded",
     record_pb2.OUTCOME_PARTIAL: "succeeded",
@@ -56,13 +58,13 @@ class Tally:
         self._calls_by_raw_name = {"": self.calls[OTHER]}
         self._inferred_outcomes: dict[int, str] = {}
         self._handlers = {
-            "worker_tool_completed": self._tool_completed,
-            "worker_tool_failed": self._tool_failed,
-            "worker_model_ended": self._model_ended,
-            "worker_omitted": self._omitted,
-            "worker_complete": self._ended,
-            "worker_failed": self._ended,
-            "alert": self._alerted,
+            types.TOOL_COMPLETED: self._tool_completed,
+            types.TOOL_FAILED: self._tool_failed,
+            types.MODEL_ENDED: self._model_ended,
+            types.OMITTED: self._omitted,
+            types.COMPLETE: self._ended,
+            types.FAILED: self._ended,
+            types.ALERT: self._alerted,
         }
 
     def add(self, entries: Sequence[Entry]) -> None:
@@ -70,7 +72,7 @@ class Tally:
         for entry in entries:
             kind, event = entry.type, entry.event
             if event is not None:
-                events[_EVENT_KINDS.get(kind, "progress")] += 1
+                events[_EVENT_KINDS[kind]] += 1
             if handler := handlers.get(kind):
                 handler(entry, entry.record.event if event is None else event)
 
@@ -78,13 +80,13 @@ class Tally:
         end = event.progress.tool_completed
         self._calls_of(entry.tool).succeeded += 1
         self.tool_seconds.add(end.duration_us / 1e6)
-        self.cost_micro_usd += end.cost_micro_usd
+        self._spent(cost_of(entry.type, end))
 
     def _tool_failed(self, entry: Entry, event: event_pb2.Event) -> None:
         end = event.progress.tool_failed
         self._calls_of(entry.tool).failed += 1
         self.tool_seconds.add(end.duration_us / 1e6)
-        self.cost_micro_usd += end.cost_micro_usd
+        self._spent(cost_of(entry.type, end))
 
     def _calls_of(self, tool: str) -> Calls:
         if calls := self._calls_by_raw_name.get(tool):
@@ -96,31 +98,21 @@ class Tally:
         return calls
 
     def _model_ended(self, entry: Entry, event: event_pb2.Event) -> None:
-        usage = event.progress.model_ended.usage
-        if self._used(usage) and not usage.HasField("cost_micro_usd"):
-            self.unpriced_turns += 1
+        self._spent(cost_of(entry.type, event.progress.model_ended))
 
     def _omitted(self, entry: Entry, event: event_pb2.Event) -> None:
         omitted = event.progress.omitted
         self.omitted_events += omitted.events
         self.calls[OTHER].succeeded += max(0, omitted.calls - omitted.failed_calls)
         self.calls[OTHER].failed += omitted.failed_calls
-        for usage in omitted.usage:
-            if self._used(usage) and not usage.HasField("cost_micro_usd"):
-                self.unpriced_turns += max(1, usage.turns)
+        self._spent(cost_of(entry.type, omitted))
 
-    def _used(self, usage: event_pb2.Usage) -> bool:
-        """Returns whether any tokens were used."""
-        amounts = (
-            usage.input_tokens,
-            usage.cache_read_tokens,
-            usage.cache_write_tokens,
-            usage.output_tokens,
-        )
-        for kind, amount in zip(self.tokens, amounts, strict=True):
-            self.tokens[kind] += amount
-        self.cost_micro_usd += usage.cost_micro_usd
-        return any(amounts)
+    def _spent(self, amount: Totals | None) -> None:
+        if amount:
+            self.cost_micro_usd += amount.cost
+            self.unpriced_turns += amount.unpriced_turns
+            for kind in self.tokens:
+                self.tokens[kind] += getattr(amount, f"{kind}_tokens")
 
     def _ended(self, entry: Entry, event: event_pb2.Event) -> None:
         ending = entry.record.ending

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from roundabout.v1 import event_pb2, record_pb2
-from roundabout_sidecar.records.previews import shorten
+from roundabout_sidecar.records import types
+from roundabout_sidecar.records.cost import TOKEN_CLASSES, cost_of
+from roundabout_sidecar.records.format import shorten
 
 # Raise it whenever a column or its meaning changes, so that stored rows are built again.
 VERSION = 2
@@ -64,7 +66,6 @@ _Row = dict[str, Any]
 
 _MESSAGE_CHARACTERS = 200
 _MAX_INTEGER = 2**63 - 1
-_TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
 _BLANK: _Row = dict.fromkeys(name for name, _ in COLUMNS)
 
 
@@ -183,24 +184,24 @@ def _model_ended(record: record_pb2.Record, row: _Row) -> None:
     row["message"] = _brief(ended.error)
     row["model"] = usage.model or None
     row["cost_micro_usd"] = _cost(usage)
-    for name in _TOKENS:
+    for name in TOKEN_CLASSES:
         row[name] = getattr(usage, name)
 
 
 def _omitted(record: record_pb2.Record, row: _Row) -> None:
     omitted = record.event.progress.omitted
-    usages = omitted.usage
-    unpriced = (u for u in usages if _cost(u) is None and any(getattr(u, n) for n in _TOKENS))
-    row["omitted_turns"] = omitted.turns
-    row["omitted_unpriced_turns"] = min(sum(max(1, u.turns) for u in unpriced), _MAX_INTEGER)
-    row["omitted_calls"] = omitted.calls
-    row["omitted_failed_calls"] = omitted.failed_calls
+    usages, totals = omitted.usage, cost_of(record.type, omitted)
+    assert totals
+    row["omitted_turns"] = totals.turns
+    row["omitted_unpriced_turns"] = min(totals.unpriced_turns, _MAX_INTEGER)
+    row["omitted_calls"] = totals.calls
+    row["omitted_failed_calls"] = totals.failed_calls
     if len(models := {usage.model for usage in usages}) == 1:
         row["model"] = models.pop() or None
-    for name in (*_TOKENS, "cost_micro_usd"):
-        row[name] = min(sum(getattr(usage, name) for usage in usages), _MAX_INTEGER)
-    if any(row[name] for name in _TOKENS) and all(_cost(usage) is None for usage in usages):
-        row["cost_micro_usd"] = None
+    for name in TOKEN_CLASSES:
+        row[name] = min(getattr(totals, name), _MAX_INTEGER)
+    if not totals.tokens or any(_cost(usage) is not None for usage in usages):
+        row["cost_micro_usd"] = min(totals.cost, _MAX_INTEGER)
 
 
 def _alert(record: record_pb2.Record, row: _Row) -> None:
@@ -226,20 +227,20 @@ def _command(record: record_pb2.Record, row: _Row) -> None:
 
 
 _BY_TYPE: dict[str, Callable[[record_pb2.Record, _Row], None]] = {
-    "worker_started": _started,
-    "worker_spawned": _spawned,
-    "worker_complete": _ended,
-    "worker_failed": _ended,
-    "worker_tool_selected": _tool_selected,
-    "worker_tool_started": _tool_started,
-    "worker_tool_completed": _tool_completed,
-    "worker_tool_failed": _tool_failed,
-    "worker_model_started": _model_started,
-    "worker_model_ended": _model_ended,
-    "worker_omitted": _omitted,
-    "alert": _alert,
-    "alert_escalated": _alert,
-    "alert_cleared": _alert,
-    "guard": _guard,
-    "command": _command,
+    types.STARTED: _started,
+    types.SPAWNED: _spawned,
+    types.COMPLETE: _ended,
+    types.FAILED: _ended,
+    types.TOOL_SELECTED: _tool_selected,
+    types.TOOL_STARTED: _tool_started,
+    types.TOOL_COMPLETED: _tool_completed,
+    types.TOOL_FAILED: _tool_failed,
+    types.MODEL_STARTED: _model_started,
+    types.MODEL_ENDED: _model_ended,
+    types.OMITTED: _omitted,
+    types.ALERT: _alert,
+    types.ALERT_ESCALATED: _alert,
+    types.ALERT_CLEARED: _alert,
+    types.GUARD: _guard,
+    types.COMMAND: _command,
 }

@@ -21,6 +21,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from roundabout.v1 import event_pb2, record_pb2
+from roundabout_sidecar.records.types import TYPES
 
 Json = dict[str, Any]
 _Path = tuple[str, ...]
@@ -49,26 +50,6 @@ _RENAMED = {
     "Revision.number": "revision",
 }
 
-# Where each type of record keeps its body, which the flat form does not otherwise say.
-_BODIES = {
-    **{
-        f"worker_{detail}": f"event.progress.{detail}"
-        for detail in event_pb2.Progress.DESCRIPTOR.fields_by_name
-        if detail != "document_proposal"
-    },
-    "document_proposed": "event.progress.document_proposal",
-    "worker_complete": "event.result",
-    "worker_failed": "event.failed",
-    "worker_revived": "",
-    "guard": "guard",
-    "request_forwarded": "request",
-    **dict.fromkeys(("worker_request", "worker_permit"), "event.request"),
-    **dict.fromkeys(("alert", "alert_escalated", "alert_cleared"), "alert"),
-    **dict.fromkeys(("command", "answer", "permit"), "command"),
-    **dict.fromkeys(("command_delivered", "command_applied", "command_overdue"), "status"),
-    **dict.fromkeys(("document_revised", "document_rejected"), "revision"),
-    **{f"run_{verb}": "run" for verb in ("opened", "updated", "closed", "abandoned", "reopened")},
-}
 # A stored event leaves these to its record.
 _NOT_STORED = {"Event.owner", "Event.run_id", "Event.worker_id", "Event.time_us"}
 
@@ -101,11 +82,11 @@ def unflatten(line: str | bytes) -> record_pb2.Record:
     record_type, command, request = (
         str(msgspec.json.decode(flat.get(key, b'""'))) for key in ("type", *_CHOICES.values())
     )
-    if record_type not in _BODIES:
+    if record_type not in TYPES:
         raise ValueError(f"type: {record_type[:64]!r} is not known to this version")
     record = record_pb2.Record()
-    body = tuple(filter(None, _BODIES[record_type].split(".")))
-    kind = {"command": command, "event.request": request}.get(_BODIES[record_type])
+    body = tuple(filter(None, TYPES[record_type].body.split(".")))
+    kind = {"command": command, "event.request": request}.get(TYPES[record_type].body)
     if kind is not None:
         kinds = _descend(record, body).DESCRIPTOR.oneofs_by_name["kind"].fields
         if kind not in (field.name for field in kinds):

@@ -5,40 +5,8 @@ from operator import attrgetter
 from typing import Any
 
 from roundabout.v1 import event_pb2, record_pb2
-
-PREVIEW_CHARS = 200
-
-# By record type, the message and fields that a preview replaces below full verbosity.
-_BULKY_FIELDS = {
-    kind: (attrgetter(f"event.{path}"), fields)
-    for kind, path, *fields in (
-        ("worker_note", "progress.note", "checkpoint_json"),
-        ("worker_tool_started", "progress.tool_started", "args_json"),
-        ("worker_tool_completed", "progress.tool_completed", "result_json"),
-        ("worker_tool_failed", "progress.tool_failed", "result_json", "traceback"),
-        ("worker_model_started", "progress.model_started", "prompt"),
-        ("worker_model_ended", "progress.model_ended", "reply"),
-        ("worker_permit", "request.permit", "args_json"),
-    )
-}
-
-
-def shorten(text: str, limit: int = PREVIEW_CHARS) -> str:
-    if len(text) > limit:
-        text = text[: limit - 1] + "…"
-    return text.replace("\n", " ")
-
-
-def dollars(micro_usd: int) -> str:
-    whole, fraction = divmod(micro_usd, 1_000_000)
-    return f"${whole:,}.{f'{fraction:06}'.rstrip('0'):0<2}"
-
-
-def span(microseconds: int) -> str:
-    seconds = microseconds / 1e6
-    if seconds >= 7200:
-        return f"{seconds / 3600:.0f} h"
-    return f"{seconds / 60:.0f} min" if seconds >= 120 else f"{seconds:.3g} s"
+from roundabout_sidecar.records import types
+from roundabout_sidecar.records.format import dollars, shorten
 
 
 def verdict_name(verdict: int) -> str:
@@ -65,11 +33,6 @@ def _command(command: record_pb2.Command) -> str:
     return _joined(what, command.steer.text or command.reason)
 
 
-_WRAPPERS: dict[type, str] = {
-    record_pb2.Record: "body",
-    event_pb2.Event: "kind",
-    event_pb2.Progress: "detail",
-}
 _TEXT_OF: dict[type, Callable[[Any], str]] = {
     event_pb2.Started: lambda m: m.task,
     event_pb2.Note: lambda m: m.text or ("checkpoint" if m.checkpoint_json else ""),
@@ -88,7 +51,6 @@ _TEXT_OF: dict[type, Callable[[Any], str]] = {
     event_pb2.Result: lambda m: m.value_json,
     event_pb2.Failed: lambda m: _joined(m.error_type, m.message),
     event_pb2.Request: lambda m: m.question.text or m.help.text or m.permit.args_json,
-    event_pb2.Permit: lambda m: m.args_json,
     record_pb2.Alert: lambda m: m.message,
     record_pb2.Guard: lambda m: _joined(m.rule, m.message),
     record_pb2.Command: _command,
@@ -99,27 +61,32 @@ _TEXT_OF: dict[type, Callable[[Any], str]] = {
 }
 
 
+def _payload(path: str) -> tuple[Callable[[record_pb2.Record], Any], str]:
+    holder, _, field = path.rpartition(".")
+    return attrgetter(holder), field
+
+
+_PAYLOADS = {
+    name: [_payload(f"{row.body}.{field}") for field in row.payloads]
+    for name, row in types.TYPES.items()
+}
+
+
 def preview(record: record_pb2.Record) -> str:
     """One short line for any record."""
     if record.preview:
         return record.preview
-    body: Any = record
-    while (oneof := _WRAPPERS.get(type(body))) and (field := body.WhichOneof(oneof)):
-        body = getattr(body, field)
+    body = types.body_of(record)
     text_of = _TEXT_OF.get(type(body))
     return shorten(text_of(body)) if text_of else ""
 
 
 def abridge(record: record_pb2.Record) -> record_pb2.Record:
     """Put a preview in place of a call's payloads. Results and answers stay whole."""
-    bulky = _BULKY_FIELDS.get(record.type)
-    if not bulky:
-        record.preview = preview(record)
-        return record
-    part_of, fields = bulky
-    part = part_of(record)
-    if not record.preview:
-        record.preview = shorten(_TEXT_OF[type(part)](part))
-    for field in fields:
-        part.ClearField(field)
+    record.preview = preview(record)
+    for holder_of, field in _PAYLOADS.get(record.type, ()):
+        holder = holder_of(record)
+        # Clearing a field of a message that is not set would set that message.
+        if getattr(holder, field):
+            holder.ClearField(field)
     return record

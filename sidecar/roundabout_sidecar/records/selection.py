@@ -7,31 +7,12 @@ from collections.abc import Iterable, Sequence
 
 from roundabout.v1 import event_pb2, record_pb2, service_pb2
 from roundabout_sidecar.records.previews import abridge
+from roundabout_sidecar.records.types import ANY_DEPTH_TYPES, DETAIL_TYPES
 
 SUMMARY = event_pb2.VERBOSITY_SUMMARY
 DETAILED = event_pb2.VERBOSITY_DETAILED
 FULL = event_pb2.VERBOSITY_FULL
 ALL_DEPTHS = -1
-
-DETAIL_TYPES = frozenset(
-    {
-        "worker_note",
-        "worker_tool_selected",
-        "worker_tool_started",
-        "worker_tool_completed",
-        "worker_tool_failed",
-        "worker_model_started",
-        "worker_model_ended",
-        "worker_omitted",
-        "worker_waiting",
-        "worker_withdrawn",
-        "worker_permit",
-        "permit",
-        "command_delivered",
-        "command_applied",
-    }
-)
-_ANY_DEPTH_TYPES = frozenset({"worker_request", "answer"})
 
 
 class _Globs:
@@ -130,4 +111,4 @@ class Viewpoint:
         depth = self.depth_of(record.owner, record.run_id, (record.worker_id, *record.ancestors))
         if depth is None:
             return False
-        return self.selection.reaches(depth) or record.type in _ANY_DEPTH_TYPES
+        return self.selection.reaches(depth) or record.type in ANY_DEPTH_TYPES

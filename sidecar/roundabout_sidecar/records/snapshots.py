@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
 from roundabout.v1 import record_pb2
+from roundabout_sidecar.records import types
 
 _TOOLS_SHOWN = 200
 _FILES_SHOWN = 1000
@@ -42,21 +43,21 @@ class Tally:
             self._last = max(self._last, record.time_us)
             progress = record.event.progress
             match record.type:
-                case "worker_tool_started":
+                case types.TOOL_STARTED:
                     self._open[record.position] = record.tool, progress.tool_started.path
                     self._file_calls[progress.tool_started.path] += 1
-                case "worker_tool_completed":
+                case types.TOOL_COMPLETED:
                     ended = progress.tool_completed
                     self._ended(record, ended.duration_us, ended.bytes_written).completed += 1
-                case "worker_tool_failed":
+                case types.TOOL_FAILED:
                     self._ended(record, progress.tool_failed.duration_us, 0).failed += 1
-                case "alert":
+                case types.ALERT:
                     self._alerts[record.alert.kind] += 1
-                case "worker_spawned":
+                case types.SPAWNED:
                     self._outcomes.setdefault(progress.spawned.child_id, "live")
-                case "worker_started" | "worker_revived":
+                case types.STARTED | types.REVIVED:
                     self._outcomes[record.worker_id] = "live"
-                case "worker_complete" | "worker_failed":
+                case types.COMPLETE | types.FAILED:
                     name = record_pb2.Outcome.Name(record.ending.outcome)
                     self._outcomes[record.worker_id] = name.removeprefix("OUTCOME_").lower()
 

@@ -7,7 +7,7 @@ module's own constants are written into it.
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from roundabout_sidecar.records.selection import DETAIL_TYPES
+from roundabout_sidecar.records.types import DETAIL_TYPES
 from roundabout_sidecar.store.log import Log
 from roundabout_sidecar.store.pool import Connection, json_list
 from roundabout_sidecar.store.projections import decode

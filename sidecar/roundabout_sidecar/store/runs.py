@@ -3,7 +3,8 @@
 import msgspec
 
 from roundabout.v1 import record_pb2, service_pb2, state_pb2
-from roundabout_sidecar.core.state import RunState, Totals
+from roundabout_sidecar.core.state import RunState
+from roundabout_sidecar.records.cost import Totals
 from roundabout_sidecar.store.pool import Connection
 from roundabout_sidecar.store.projections import decode
 

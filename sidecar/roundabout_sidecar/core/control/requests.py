@@ -11,7 +11,8 @@ from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.views import request_view
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.errors import FINISHED, INVALID, LIMIT, Refused
-from roundabout_sidecar.records.previews import preview, shorten
+from roundabout_sidecar.records.format import shorten
+from roundabout_sidecar.records.previews import preview
 
 MAX_OPEN_REQUESTS = 256
 _TEXT_CHARS = 4000

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from roundabout.v1 import event_pb2
 from roundabout_sidecar.core.policy import Policy, Price
-from roundabout_sidecar.core.state import Measure, Totals
+from roundabout_sidecar.core.state import Measure
 from roundabout_sidecar.core.tree import Owner, Worker
 from roundabout_sidecar.core.world import World
-from roundabout_sidecar.records.previews import dollars
+from roundabout_sidecar.records.cost import Totals
+from roundabout_sidecar.records.format import dollars
 
 _DAY = 86_400_000_000
 # Far above any real call, and low enough that a price times a count stays within 64 bits.

@@ -5,7 +5,7 @@ from roundabout_sidecar.core.detectors import alerts, escalation
 from roundabout_sidecar.core.state import MEASURES, NO_LIMITS
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import World
-from roundabout_sidecar.records.previews import dollars
+from roundabout_sidecar.records.format import dollars
 
 
 def check(world: World, worker: Worker, cause: int = 0) -> None:

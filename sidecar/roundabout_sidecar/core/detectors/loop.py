@@ -10,7 +10,8 @@ from roundabout_sidecar.core.policy import micros
 from roundabout_sidecar.core.state import Alert, Call, LoopState
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import World
-from roundabout_sidecar.records.previews import preview, shorten, span
+from roundabout_sidecar.records.format import duration, shorten
+from roundabout_sidecar.records.previews import preview
 
 _LOOP = "loop"
 _RECURRING = "recurring_failure"
@@ -136,7 +137,7 @@ def _poll_ended(world: World, worker: Worker, call: Call, result: int, entry: En
     elif now - since >= (limit or call.timeout or micros(worker.rules.loop.polling_seconds)):
         outcome = shorten(preview(entry.record), _QUOTED_CHARS) or "nothing"
         message = (
-            f"polling {call.tool} has given the same result for {span(now - since)}: {outcome}"
+            f"polling {call.tool} has given the same result for {duration(now - since)}: {outcome}"
         )
         escalation.raise_alert(
             world, worker, key, "polling", message, tool=call.tool, cause=entry.position

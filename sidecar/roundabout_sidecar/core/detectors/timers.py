@@ -8,7 +8,7 @@ from roundabout_sidecar.core.policy import micros
 from roundabout_sidecar.core.tree import NEVER, Worker
 from roundabout_sidecar.core.views import command_view
 from roundabout_sidecar.core.world import World
-from roundabout_sidecar.records.previews import span
+from roundabout_sidecar.records.format import duration
 
 # A worker past its deadline gets this long to hand in partial work before its parent is told.
 _TIMEOUT_GRACE = 1_000_000
@@ -88,7 +88,7 @@ class _Review:
         elif not (state.live_children or state.requests):
             silence = micros(rules.idle_seconds if state.idle else rules.abandoned_seconds)
             if self.passed(max(state.active + silence, worker.grace_until)):
-                self.give_up(record_pb2.OUTCOME_ABANDONED, f"nothing heard for {span(silence)}")
+                self.give_up(record_pb2.OUTCOME_ABANDONED, f"nothing heard for {duration(silence)}")
 
     def check_lost(self, rule: str, message: str) -> None:
         worker = self.worker
@@ -111,10 +111,10 @@ class _Review:
         if allowed is None or not self.passed(state.started + allowed):
             alerts.clear(self.world, worker, "deadline")
         elif not state.cancel:
-            message = f"{worker} did not {failure} within {span(allowed)}"
+            message = f"{worker} did not {failure} within {duration(allowed)}"
             if call := next(iter(state.calls.values()), None):
                 name = call.tool or "a model call"
-                message += f"; {name} has been running for {span(self.now - call.opened)}"
+                message += f"; {name} has been running for {duration(self.now - call.opened)}"
             escalation.raise_alert(self.world, worker, "deadline", rule, message)
 
     def check_stuck(self) -> None:
@@ -143,7 +143,7 @@ class _Review:
                     worker,
                     key,
                     "tool_call" if call.tool else "model_call",
-                    f"{name} has been running for {span(self.now - call.opened)}",
+                    f"{name} has been running for {duration(self.now - call.opened)}",
                     tool=call.tool,
                     cause=call.position,
                 )
@@ -151,7 +151,7 @@ class _Review:
             state.active + micros(rules.silent_seconds)
         ):
             standing.append("stuck")
-            message = f"no activity and no open call for {span(self.now - state.active)}"
+            message = f"no activity and no open call for {duration(self.now - state.active)}"
             escalation.raise_alert(world, worker, "stuck", "silence", message)
         return standing
 

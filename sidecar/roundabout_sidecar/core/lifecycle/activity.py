@@ -7,10 +7,11 @@ from roundabout_sidecar.core.control import permits, requests, spend
 from roundabout_sidecar.core.detectors import budget, loop
 from roundabout_sidecar.core.policy import micros
 from roundabout_sidecar.core.records import record_event
-from roundabout_sidecar.core.state import MAX_OPEN_CALLS, Call, Totals
+from roundabout_sidecar.core.state import MAX_OPEN_CALLS, Call
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import World
-from roundabout_sidecar.records.previews import shorten
+from roundabout_sidecar.records.cost import Totals
+from roundabout_sidecar.records.format import shorten
 
 
 def note(world: World, worker: Worker, admitted: Admitted) -> Entry:

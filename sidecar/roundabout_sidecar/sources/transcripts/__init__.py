@@ -1,1 +1,1 @@
-"""Recorded runs: `json_reader` reads files, `recognise` picks a converter, and that makes events."""
+"""Recorded runs: `json_reader` reads files, and `recognise` picks the converter for each."""

@@ -9,7 +9,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from roundabout.v1.record_pb2 import Record
-from roundabout_sidecar.records.previews import PREVIEW_CHARS
+from roundabout_sidecar.records.format import PREVIEW_CHARS
 
 # Contentless: the words are indexed, and the text stays in the log alone.
 TABLE = "fts5(text, scope, content='', columnsize=0, tokenize='unicode61 remove_diacritics 2')"

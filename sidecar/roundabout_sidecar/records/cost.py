@@ -1,0 +1,82 @@
+"""What a record adds to a worker's totals."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from roundabout.v1 import event_pb2
+from roundabout_sidecar.records import types
+
+TOKEN_CLASSES = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
+
+
+class Totals(msgspec.Struct, omit_defaults=True, gc=False):
+    """Stored as JSON and sent between nodes, so field names are part of both formats."""
+
+    cost: int = 0
+    unpriced_turns: int = 0
+    input_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    turns: int = 0
+    calls: int = 0
+    failed_calls: int = 0
+
+    @property
+    def tokens(self) -> int:
+        cached = self.cache_read_tokens + self.cache_write_tokens
+        return self.input_tokens + cached + self.output_tokens
+
+    def add(self, other: "Totals") -> None:
+        self.cost += other.cost
+        self.unpriced_turns += other.unpriced_turns
+        self.input_tokens += other.input_tokens
+        self.cache_read_tokens += other.cache_read_tokens
+        self.cache_write_tokens += other.cache_write_tokens
+        self.output_tokens += other.output_tokens
+        self.turns += other.turns
+        self.calls += other.calls
+        self.failed_calls += other.failed_calls
+
+
+def cost_of(record_type: str, body: Any) -> Totals | None:
+    """None if the record adds nothing. A tool call is counted at its start."""
+    cost = _COSTS.get(record_type)
+    return cost(body) if cost else None
+
+
+def _usage(usage: event_pb2.Usage, turns: int) -> Totals:
+    totals = Totals(
+        cost=usage.cost_micro_usd,
+        input_tokens=usage.input_tokens,
+        cache_read_tokens=usage.cache_read_tokens,
+        cache_write_tokens=usage.cache_write_tokens,
+        output_tokens=usage.output_tokens,
+    )
+    if totals.tokens and not usage.HasField("cost_micro_usd"):
+        totals.unpriced_turns = turns
+    return totals
+
+
+def _model_ended(ended: event_pb2.ModelEnded) -> Totals:
+    totals = _usage(ended.usage, 1)
+    totals.turns = 1
+    return totals
+
+
+def _omitted(omitted: event_pb2.Omitted) -> Totals:
+    totals = Totals(calls=omitted.calls, failed_calls=omitted.failed_calls, turns=omitted.turns)
+    for usage in omitted.usage:
+        totals.add(_usage(usage, max(1, usage.turns)))
+    return totals
+
+
+_COSTS: dict[str, Callable[[Any], Totals | None]] = {
+    types.TOOL_STARTED: lambda _: Totals(calls=1),
+    types.TOOL_COMPLETED: lambda end: Totals(cost) if (cost := end.cost_micro_usd) else None,
+    types.TOOL_FAILED: lambda end: Totals(end.cost_micro_usd, failed_calls=1),
+    types.MODEL_ENDED: _model_ended,
+    types.OMITTED: _omitted,
+}
