@@ -13,7 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.harness import ROOT, Bench
+from benchmarks.harness import RELEASED, ROOT, Bench
 from benchmarks.peers import PEERS
 
 # Each is a module here with a function `measure(bench: Bench) -> Iterable[Row]`.
@@ -30,7 +30,7 @@ MEASURES = (
     "scale",
 )
 # These run only when named, to keep the whole to about ten minutes.
-FURTHER_MEASURES = ("cascade", "emit", "history", "fleet")
+FURTHER_MEASURES = ("cascade", "emit", "history", "fleet", "regression")
 
 
 def main() -> None:
@@ -56,6 +56,12 @@ def main() -> None:
         metavar="DIR",
         help="recorded runs as *.jsonl or *.jsonl.gz (default: ../shared/runs from the checkout)",
     )
+    parser.add_argument(
+        "--against",
+        default=RELEASED,
+        metavar="REVISION",
+        help="the git revision that `regression` compares with (default: the last release)",
+    )
     parser.add_argument("--no-peers", action="store_true", help="install and run no other system")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in known]:
@@ -67,7 +73,9 @@ def main() -> None:
 
     print(_machine(), end="\n\n", flush=True)
     with tempfile.TemporaryDirectory(prefix=".bench-", dir=options.dir.resolve()) as folder:
-        bench = Bench(options.seconds, Path(folder), options.runs, not options.no_peers)
+        bench = Bench(
+            options.seconds, Path(folder), options.runs, not options.no_peers, options.against
+        )
         for name in options.names or MEASURES:
             # A process each, so that none inherits another's heap or SDK connection.
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:

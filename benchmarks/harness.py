@@ -15,9 +15,10 @@ from pathlib import Path
 
 from roundabout._transport.channel import open_channel
 from roundabout.v1 import event_pb2, record_pb2, service_pb2, service_pb2_grpc
-from tests.support.process import SidecarProcess
+from tests.support.process import ROUNDABOUT, SidecarProcess
 
 ROOT = Path(__file__).parents[1]
+RELEASED = "16c28b5"
 PATIENCE_SECONDS = 120
 _NAME_WIDTH = 44
 
@@ -64,6 +65,10 @@ class Bench:
     folder: Path
     runs: Path
     with_peers: bool
+    # The git revision that `regression` compares with.
+    against: str = RELEASED
+    # What starts a sidecar.
+    command: tuple[str, ...] = tuple(ROUNDABOUT)
 
     @property
     def rounds(self) -> int:
@@ -89,7 +94,7 @@ class Bench:
         The SDK is pointed at it.
         """
         with self.scratch() as folder:
-            sidecar = SidecarProcess(folder)
+            sidecar = SidecarProcess(folder, command=self.command)
             if store:
                 shutil.copytree(store, sidecar.data_dir, copy_function=_copy_to_disk)
             os.environ["ROUNDABOUT_ADDRESS"] = sidecar.address

@@ -15,7 +15,7 @@ from benchmarks.loads import on_both
 from roundabout.v1 import event_pb2, record_pb2, service_pb2
 from tests.support.process import SidecarProcess
 
-_EVENTS_A_SECOND_ASKED = 7_000
+EVENTS_A_SECOND_ASKED = 7_000
 
 
 class Ingest(NamedTuple):
@@ -36,7 +36,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         seen = statistics.median(load.events / each.until_seen for each in rounds)
         yield Figure("  until the monitor has them all", seen, "events/s")
 
-    return on_both(bench, _EVENTS_A_SECOND_ASKED, rows)
+    return on_both(bench, EVENTS_A_SECOND_ASKED, rows)
 
 
 def ingest(bench: Bench, load: Load, store: Path | None = None) -> Ingest:

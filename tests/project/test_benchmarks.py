@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import regression
 from benchmarks.__main__ import MEASURES
-from benchmarks.harness import Bench, Figure, percentile, ratio
+from benchmarks.harness import Bench, Figure, Unavailable, percentile, ratio
 from benchmarks.loads import recorded, synthetic
 from benchmarks.peers import PEERS, calls_of, rate
 from benchmarks.workload import EVENT_BYTES
@@ -68,6 +69,36 @@ def test_a_fleet_is_measured(tmp_path):
     assert done.returncode == 0, done.stderr
     for row in ("Cancel across pods, p99", "A record in NATS"):
         assert re.search(rf"^{row} +[\d,.]*[1-9]", done.stdout, re.MULTILINE), row
+
+
+def test_a_revision_is_measured_with_its_own_code(tmp_path, monkeypatch):
+    package = tmp_path / "sidecar" / "roundabout_sidecar"
+    package.mkdir(parents=True)
+    (package / "__init__.py").touch()
+    (package / "__main__.py").write_text("print('earlier')")
+    (tmp_path / "clients" / "python").mkdir(parents=True)
+    (tmp_path / "clients" / "python" / "README").touch()
+    git = ["git", "-C", tmp_path, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for step in ("init", "add .", "commit --no-gpg-sign -m earlier"):
+        subprocess.run([*git, *step.split()], check=True, capture_output=True)
+    monkeypatch.setattr(regression, "ROOT", tmp_path)
+    with regression.at_revision(Bench(1, tmp_path, tmp_path, False, against="HEAD")) as earlier:
+        assert subprocess.check_output(earlier.command, text=True) == "earlier\n"
+    with pytest.raises(Unavailable, match="absent"):
+        list(regression.measure(Bench(1, tmp_path, tmp_path, False, against="absent")))
+
+
+def test_a_comparison_alternates_which_side_goes_first():
+    order = []
+
+    def speed(side):
+        order.append(side)
+        return {"ours": 8, "theirs": 10}[side]
+
+    figure = regression.compare("flood", "events/s", speed, "ours", "theirs", rounds=2)
+    assert order == ["ours", "theirs", "theirs", "ours"]
+    assert figure.value == 0.8
+    assert "MISSED" in figure.row()
 
 
 def test_a_peer_gets_the_same_calls_as_the_sidecar(tmp_path):

@@ -62,7 +62,8 @@ def need_program(name):
 class SidecarProcess:
     """Keeps its addresses and data over restarts."""
 
-    def __init__(self, folder, policy=""):
+    def __init__(self, folder, policy="", command=ROUNDABOUT):
+        self.command = command
         folder.mkdir(parents=True, exist_ok=True)
         self.data_dir = folder / "data"
         self.config = folder / "policy.toml"
@@ -74,7 +75,7 @@ class SidecarProcess:
 
     def serve_command(self):
         return [
-            *ROUNDABOUT,
+            *self.command,
             *("serve", "--data-dir", str(self.data_dir), "--config", str(self.config)),
             *("--grpc", self.address, "--web", self.web, "--ops", self.ops),
         ]
