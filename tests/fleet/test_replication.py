@@ -1,22 +1,27 @@
-"""Orders of arrival that real processes meet only by chance. Parcels are carried by hand."""
+"""Orders of arrival that real processes meet only by chance. The test moves each batch itself."""
 
 from roundabout_sidecar.store.backup import back_up
 from roundabout_sidecar.store.folder import DataFolder
 from tests.support.events import Sender
 
 
+async def whole_log(node):
+    replication, sent = node.engine.replication, []
+    cursor = await replication.open_cursor("test")
+    await cursor.advance(0)
+    while cursor.lag:
+        batches, reached = await replication.outgoing(cursor, control=False)
+        sent += batches
+        await cursor.advance(reached)
+    return sent
+
+
 async def replicate(source, sink):
-    replication, after = source.engine.replication, 0
-    while after < replication.position:
-        batches, after = await replication.outgoing(after, control=False)
-        await sink.engine.replication.take(batches, urgent=False)
+    await sink.engine.replication.take(await whole_log(source), urgent=False)
 
 
 async def join(start_daemon, count):
-    nodes = [await start_daemon("[sidecar]\nheartbeat_seconds = 1") for _ in range(count)]
-    for node in nodes:
-        node.engine.replication.changed()
-    return nodes
+    return [await start_daemon("[sidecar]\nheartbeat_seconds = 1") for _ in range(count)]
 
 
 async def test_a_worker_is_lost_even_where_its_start_never_arrived(start_daemon):
@@ -37,11 +42,10 @@ async def test_a_restored_backup_neither_sends_nor_takes_its_past_as_new(start_d
     await node.store(sender.started(), sender.usage(cost_micro_usd=5))
     back_up(node.folder, tmp_path / "copy")
     await replicate(node, console)
-    in_the_stream, _ = await node.engine.replication.outgoing(0, control=False)
+    in_the_stream = await whole_log(node)
 
     node.folder = DataFolder(tmp_path / "copy")
     await node.restart()
-    node.engine.replication.changed()
     await node.engine.replication.take(in_the_stream, urgent=False)
     await node.store(sender.usage(cost_micro_usd=7))
     await replicate(node, console)

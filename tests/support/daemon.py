@@ -57,10 +57,13 @@ class Daemon:
         self.folder = DataFolder(path)
         self.policy = policy
         self.clock = clock or ManualClock()
+        self.cursor_names = []
         self._running = contextlib.AsyncExitStack()
 
     async def start(self):
-        opening = open_engine(self.folder, parse_policy(self.policy), self.clock, {})
+        opening = open_engine(
+            self.folder, parse_policy(self.policy), self.clock, {}, self.cursor_names
+        )
         self.engine = await self._running.enter_async_context(opening)
         server = RpcServer(self.engine)
         self.address = f"127.0.0.1:{await server.start('127.0.0.1:0')}"

@@ -5,7 +5,7 @@ import contextlib
 import os
 import secrets
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from roundabout.v1 import service_pb2
@@ -16,10 +16,11 @@ from roundabout_sidecar.core.detectors import budget
 from roundabout_sidecar.core.lifecycle import documents
 from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.core.state import LIVE_STATES
-from roundabout_sidecar.core.tree import NEVER, Identity
+from roundabout_sidecar.core.tree import Identity
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.engine import lookup
 from roundabout_sidecar.engine.clock import Clock
+from roundabout_sidecar.engine.durable_cursor import DurableCursors
 from roundabout_sidecar.engine.importing import import_records
 from roundabout_sidecar.engine.indexing import Indexing
 from roundabout_sidecar.engine.ingest import Ingest, Source
@@ -46,8 +47,13 @@ T = TypeVar("T")
 
 @contextlib.asynccontextmanager
 async def open_engine(
-    folder: DataFolder, policy: Policy, clock: Clock, environ: Mapping[str, str]
+    folder: DataFolder,
+    policy: Policy,
+    clock: Clock,
+    environ: Mapping[str, str],
+    cursor_names: Iterable[str] = (),
 ) -> AsyncIterator["Engine"]:
+    """The named durable cursors are opened before retention's first pass, so they miss nothing."""
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(folder.unlock)
         store = await Log.open(folder)
@@ -60,6 +66,9 @@ async def open_engine(
         engine = Engine(writer, folder, lookups, readers, clock, environ)
         await writer.start()
         stack.push_async_callback(writer.stop)
+        for name in cursor_names:
+            await engine.cursors.open(name)
+        stack.push_async_callback(engine.cursors.save_all)
         for work in (engine.indexing.run(), engine.retention.run(), engine.intake_process.run()):
             stack.push_async_callback(_cancel, asyncio.create_task(work))
         yield engine
@@ -92,11 +101,11 @@ class Engine:
         self.runs = Runs(writer, self._ingest, self.reads, clock)
         self.stream_registry = StreamRegistry(writer, self._ingest, clock)
         self.monitors = Monitors(writer, self.reads, clock)
-        self.replication = Replication(writer, readers, self.monitors)
+        self.cursors = DurableCursors(writer, readers, clock)
+        self.replication = Replication(writer, readers, self.monitors, self.cursors)
         self.indexing = Indexing(writer, folder, readers)
         self.search = Search(writer, folder, readers, self.indexing)
-        self.retention = Retention(writer, folder, readers, self.indexing, clock)
-        self.retention.keep_after = lambda: min(self.replication.forwarded.values(), default=NEVER)
+        self.retention = Retention(writer, folder, readers, self.indexing, self.cursors, clock)
 
     def observe(self, listener: Callable[[Sequence[Entry], float], None]) -> None:
         """Be told each commit's records, and the seconds that it took.

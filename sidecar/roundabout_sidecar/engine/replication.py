@@ -12,13 +12,14 @@ from roundabout_sidecar.core.changes import Changes
 from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.core.state import WorkerState
 from roundabout_sidecar.core.world import World
+from roundabout_sidecar.engine.durable_cursor import DurableCursor, DurableCursors
 from roundabout_sidecar.engine.importing import read_set_of
 from roundabout_sidecar.engine.mutations import Mutation
 from roundabout_sidecar.engine.streams.monitor import Monitors
 from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.records.cost import Totals
 from roundabout_sidecar.records.types import DETAIL_TYPES
-from roundabout_sidecar.store import projections, records
+from roundabout_sidecar.store import projections
 from roundabout_sidecar.store.pool import Pool
 
 # Whoever issued a command wants to know what became of it.
@@ -38,17 +39,20 @@ class RunBatch:
 
 
 class Replication:
-    def __init__(self, writer: Writer, readers: Pool, monitors: Monitors) -> None:
+    def __init__(
+        self, writer: Writer, readers: Pool, monitors: Monitors, cursors: DurableCursors
+    ) -> None:
         # The owners whose every record this node keeps; "*" stands for all.
         self.console_owners: Sequence[str] = ()
         self.connected: bool | None = None
-        # By lane, the position up to which this log has been forwarded.
-        self.forwarded: dict[str, int] = {}
+        # The position of this node's latest control record.
         self.last_control = 0
         self._last_own = 0
         self._writer = writer
         self._readers = readers
         self._monitors = monitors
+        self._cursors = cursors
+        self._forwarding: list[DurableCursor] = []
         self._listeners: list[Callable[[], None]] = []
 
     @property
@@ -65,18 +69,24 @@ class Replication:
 
     @property
     def unforwarded(self) -> int | None:
-        return self.position - min(self.forwarded.values()) if self.forwarded else None
+        return max((cursor.lag for cursor in self._forwarding), default=None)
 
     def is_console_for(self, owner: str) -> bool:
         """Whether this node is that owner's console."""
         return "*" in self.console_owners or owner in self.console_owners
 
-    def changed(self) -> asyncio.Event:
-        """An event that is set by each commit and each new monitor."""
-        if not self._listeners:
+    async def open_cursor(self, name: str) -> DurableCursor:
+        """A cursor for `outgoing`. Commits are tracked only once there is one."""
+        cursor = await self._cursors.open(name)
+        if not self._forwarding:
             self._last_own = self.position
             self._writer.listeners.append(self._note_commit)
             self._monitors.on_open = self._notify
+        self._forwarding.append(cursor)
+        return cursor
+
+    def changed(self) -> asyncio.Event:
+        """An event that is set by each commit and each new monitor."""
         event = asyncio.Event()
         self._listeners.append(event.set)
         return event
@@ -113,19 +123,19 @@ class Replication:
         states = (worker.state for worker in self._writer.world.workers.values())
         return {state.home for state in states if state.remote and state.live and state.home}
 
-    async def outgoing(self, after: int, *, control: bool) -> tuple[list[RunBatch], int]:
+    async def outgoing(self, cursor: DurableCursor, *, control: bool) -> tuple[list[RunBatch], int]:
         """This node's next records, a parcel for each run, and the position that they reach."""
+        after = cursor.position
         if after >= self._last_own:
             # Spares a console from reading back all that it has just taken in.
             return [], self.position
         # What came from a backup may have been sent already, under the id of the log it was in.
         logs = [log for log in self._writer.high_water_marks.items() if log[1] > after]
         origin, upto = min(logs, key=lambda log: log[1])
+        page = await cursor.read(upto=upto, skip_types=_NOT_CONTROL if control else ())
         changed: list[WorkerState] = []
-        async with self._readers.connection() as db:
-            skip = _NOT_CONTROL if control else ()
-            page = await records.scan(db, after, upto, skip_types=skip)
-            if control:
+        if control:
+            async with self._readers.connection() as db:
                 keys = await projections.changed(db, "", "", after, page.reached)
                 changed = await projections.with_keys(db, keys)
         batches: dict[tuple[str, str], RunBatch] = {}

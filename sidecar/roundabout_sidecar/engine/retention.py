@@ -10,6 +10,7 @@ from typing import TypeVar
 from roundabout_sidecar.core.policy import micros
 from roundabout_sidecar.core.tree import NEVER
 from roundabout_sidecar.engine.clock import Alarm, Clock
+from roundabout_sidecar.engine.durable_cursor import DurableCursors
 from roundabout_sidecar.engine.indexing import Indexing
 from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.errors import Refused
@@ -35,15 +36,20 @@ _DISK_BYTES_PER_BYTE = 2
 
 class Retention:
     def __init__(
-        self, writer: Writer, folder: DataFolder, readers: Pool, indexing: Indexing, clock: Clock
+        self,
+        writer: Writer,
+        folder: DataFolder,
+        readers: Pool,
+        indexing: Indexing,
+        cursors: DurableCursors,
+        clock: Clock,
     ) -> None:
         self._writer = writer
         self._folder = folder
         self._readers = readers
         self._indexing = indexing
+        self._cursors = cursors
         self._clock = clock
-        # In a fleet the log is the outbox, and what has yet to be forwarded stays.
-        self.keep_after: Callable[[], int] = lambda: NEVER
         self._due = asyncio.Event()
         self._idle = asyncio.Event()
         self._alarm: Alarm | None = None
@@ -140,7 +146,7 @@ class Retention:
             await self._step(retention.merge_old_trims)
 
     async def _remove_detail(self, before: int, target: float, allowed: float) -> None:
-        after, head = 0, min(self._writer.position, self.keep_after())
+        after, head = 0, min(self._writer.position, self._cursors.lowest_position)
         used = await self._used()
         while after < head and used > target:
             # Events can come faster than they are removed, so over the limit they must wait.
@@ -165,7 +171,7 @@ class Retention:
         if used <= target:
             return
         quiet = await self._read(retention.inactive_runs, before)
-        runs = [run for run in quiet if run.latest <= self.keep_after()]
+        runs = [run for run in quiet if run.latest <= self._cursors.lowest_position]
         # For size, one at a time: the next may be the one that need not go.
         at_once = 1 if target else _RUNS_AT_ONCE
         for start in range(0, len(runs), at_once):

@@ -41,7 +41,7 @@ class Member:
         self._replicas = replicas
         self._console = ["*"] if "*" in console else list(dict.fromkeys(console))
         self._client = Client()
-        self._forwarders = [Forwarder(replication, lane) for lane in wire.LANES]
+        self._forwarders: list[Forwarder] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._streams_exist = False
         self._error_logged_at = float("-inf")
@@ -49,8 +49,9 @@ class Member:
 
     async def start(self) -> None:
         """Returns at once: workers are served whether or not NATS can be reached."""
-        for forwarder in self._forwarders:
-            await forwarder.load()
+        for lane in wire.LANES:
+            cursor = await self._replication.open_cursor(lane.cursor_name)
+            self._forwarders.append(Forwarder(self._replication, lane, cursor))
         self._membership = asyncio.create_task(self._stay_joined())
 
     async def leave(self, seconds: float) -> None:
@@ -63,9 +64,6 @@ class Member:
         await self._end_tasks()
         left = self._replication.unforwarded
         (log.warning if left else log.info)("fleet_left", extra={"unforwarded": left})
-        for forwarder in self._forwarders:
-            with contextlib.suppress(StorageError):
-                await forwarder.save()
         await self._close()
 
     def _spawn(self, work: Awaitable[None]) -> asyncio.Task[None]:

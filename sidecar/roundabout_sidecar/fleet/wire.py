@@ -16,6 +16,10 @@ class Lane(NamedTuple):
     stream: str
     control: bool
 
+    @property
+    def cursor_name(self) -> str:
+        return f"forwarded_{self.name}"
+
     def subject(self, owner: str, run_id: str) -> str:
         # A dot separates a subject's tokens, and no id holds a tilde.
         return f"roundabout.{self.name}.{owner.replace('.', '~')}.{run_id.replace('.', '~')}"

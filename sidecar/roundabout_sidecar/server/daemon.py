@@ -81,9 +81,10 @@ async def _serve(settings: Settings) -> None:
 
     async with contextlib.AsyncExitStack() as stack:
         folder = _claim(settings, stack)
+        cursor_names = settings.fleet.cursor_names() if settings.fleet else []
         try:
             engine = await stack.enter_async_context(
-                open_engine(folder, policy_file.policy, SystemClock(), os.environ)
+                open_engine(folder, policy_file.policy, SystemClock(), os.environ, cursor_names)
             )
         except Refused as unreadable:
             raise SetupError(f"cannot open {folder.database}: {unreadable}") from None

@@ -40,6 +40,11 @@ class Membership:
             raise SetupError(str(refused)) from None
         return cls(urls, replicas, owners)
 
+    def cursor_names(self) -> list[str]:
+        from roundabout_sidecar.fleet.wire import LANES
+
+        return [lane.cursor_name for lane in LANES]
+
     async def join(self, engine: Engine) -> "Member":
         from roundabout_sidecar.fleet.member import Member
 
