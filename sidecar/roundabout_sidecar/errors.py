@@ -1,5 +1,7 @@
 """The two ways the sidecar says no."""
 
+from dataclasses import dataclass
+
 from roundabout.v1 import state_pb2
 
 INVALID = state_pb2.REFUSAL_CODE_INVALID
@@ -37,3 +39,10 @@ class SetupError(Exception):
 
 def needs_extra(feature: str, extra: str) -> str:
     return f"{feature} needs the {extra} extra: run pip install '.[{extra}]' in Roundabout's clone"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Yielded by a file reader in place of a part that it could not read."""
+
+    cause: str

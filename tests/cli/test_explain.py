@@ -3,9 +3,9 @@ import json
 import pytest
 
 from roundabout.v1 import event_pb2, service_pb2
-from roundabout_sidecar.cli import causes, narration
+from roundabout_sidecar.cli.explain import causes, render
+from roundabout_sidecar.cli.explain.analysis import tell
 from roundabout_sidecar.cli.history import find_run, read_records
-from roundabout_sidecar.cli.story import tell
 from roundabout_sidecar.errors import SetupError
 from roundabout_sidecar.records.types import DETAIL_TYPES
 from tests.support.events import Sender
@@ -110,11 +110,11 @@ def test_trimmed_detail_is_said_and_totals_stay_right(sidecar):
     assert [(s.name, s.cost_micro_usd) for s in told.by_step] == [
         ("(detail not kept)", 63 * DOLLAR)
     ]
-    assert "The detail of 8 calls is not kept" in "".join(narration.story(run, workers, told))
+    assert "The detail of 8 calls is not kept" in "".join(render.story(run, workers, told))
     links = causes.trace(kept, last)
     roles = [link.role for link in links]
     assert roles == ["call", "outcome", "gone", "worker", "spawn", "gone", "worker"]
-    assert "no longer kept" in "".join(narration.causes(links, 1))
+    assert "no longer kept" in "".join(render.causes(links, 1))
 
 
 def test_a_large_run_s_story_stays_short(sidecar):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from roundabout.v1 import event_pb2, service_pb2
-from roundabout_sidecar.cli.publisher import Publisher
+from roundabout_sidecar.cli.importing.publisher import Publisher
 from roundabout_sidecar.errors import SetupError
 
 RECORDED_RUNS = sorted((Path(__file__).parents[3] / "shared" / "runs").glob("*.jsonl.gz"))

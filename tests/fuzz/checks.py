@@ -9,11 +9,11 @@ from roundabout_sidecar.errors import Refused
 from roundabout_sidecar.intake.error_results import failure_in
 from roundabout_sidecar.intake.records import admit_record
 from roundabout_sidecar.sources.claude_code import hooks
+from roundabout_sidecar.sources.json_reader import DECODER
 from roundabout_sidecar.sources.otlp.json_encoding import read_export
 from roundabout_sidecar.sources.otlp.span_buffer import WaitingRoom
 from roundabout_sidecar.sources.recording import FormatError
 from roundabout_sidecar.sources.transcripts.files import Problem, read_contents
-from roundabout_sidecar.sources.transcripts.json_reader import DECODER
 from tests.intake.helpers import INTAKE, call, event, kept_args_json, kept_text, strict_loads
 
 

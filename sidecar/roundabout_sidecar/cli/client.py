@@ -12,8 +12,8 @@ from roundabout._transport.channel import default_address, open_channel
 from roundabout.v1 import service_pb2
 from roundabout.v1.service_pb2_grpc import EventServiceStub
 from roundabout.v1.state_pb2 import Run, Worker
-from roundabout_sidecar.cli.output import printable
 from roundabout_sidecar.errors import SetupError
+from roundabout_sidecar.terminal import printable
 
 CALL_SECONDS = 30
 

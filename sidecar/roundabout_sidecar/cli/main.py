@@ -1,41 +1,42 @@
 """The entry point: picks the verb, and turns each expected failure into one line."""
 
 import importlib
+import keyword
 import sys
 from collections.abc import Iterable
 from typing import Annotated, NoReturn
 
 import typer
 
-from roundabout_sidecar.cli.output import complain
 from roundabout_sidecar.errors import SetupError
+from roundabout_sidecar.terminal import complain
 
-# Each verb is the function or group of its name in the module of its name, in help's order.
-_VERBS = {
-    "serve": "serve",
-    "demo": "demo",
-    "run": "run",
-    "mcp": "mcp",
-    "ps": "ps",
-    "top": "top",
-    "runs": "runs",
-    "watch": "watch",
-    "peek": "peek",
-    "wait": "wait",
-    "cancel": "cancel",
-    "steer": "steer",
-    "answer": "answer",
-    "document": "document",
-    "audit": "audit",
-    "explain": "explain",
-    "query": "query",
-    "backup": "backup",
-    "export": "export",
-    "import": "import_",
-    "replay": "replay",
-    "hooks": "hooks",
-    "config": "config",
-}
+# In help's order. Each is the function or group of that name in commands/NAME.py.
+_VERBS = (
+    "serve",
+    "demo",
+    "run",
+    "mcp",
+    "ps",
+    "top",
+    "runs",
+    "watch",
+    "peek",
+    "wait",
+    "cancel",
+    "steer",
+    "answer",
+    "document",
+    "audit",
+    "explain",
+    "query",
+    "backup",
+    "export",
+    "import",
+    "replay",
+    "hooks",
+    "config",
+)
 _INTERRUPTED = 130
 
 
@@ -48,9 +49,9 @@ def main() -> None:
         _fail(str(error), 1)
     except KeyboardInterrupt:
         _fail("interrupted", _INTERRUPTED)
-    except SystemExit as leaving:
+    except SystemExit as exiting:
         # Typer turns Ctrl-C inside a verb into this status.
-        if leaving.code == _INTERRUPTED:
+        if exiting.code == _INTERRUPTED:
             _fail("interrupted", _INTERRUPTED)
         raise
 
@@ -59,8 +60,8 @@ def _app(verbs: Iterable[str]) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_roundabout)
     for verb in verbs:
-        module = importlib.import_module(f"{__package__}.{_VERBS[verb]}")
-        handler = getattr(module, _VERBS[verb])
+        name = f"{verb}_" if keyword.iskeyword(verb) else verb
+        handler = getattr(importlib.import_module(f"{__package__}.commands.{name}"), name)
         if isinstance(handler, typer.Typer):
             app.add_typer(handler, name=verb)
         else:

@@ -1,13 +1,15 @@
 """The arguments and options that several verbs share."""
 
 import re
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from roundabout.v1 import record_pb2
-from roundabout_sidecar.cli.output import printable
+from roundabout_sidecar.terminal import printable
 
+DEFAULT_DATA_DIR = Path(".roundabout")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 

@@ -4,8 +4,12 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from roundabout_sidecar.cli.output import printable, say
+from roundabout.v1.state_pb2 import Worker
+from roundabout_sidecar.cli import format
+from roundabout_sidecar.records.format import dollars, duration, shorten
+from roundabout_sidecar.terminal import printable, say
 
+_TASK_CHARACTERS = 80
 STATE_STYLES = {
     "running": "green",
     "waiting": "cyan",
@@ -36,3 +40,29 @@ def print_table(rows: list[dict[str, str]]) -> None:
             console.print(line, no_wrap=True, overflow="ellipsis")
         else:
             say(line.plain)
+
+
+def worker_row(branches: str, worker: Worker) -> dict[str, str]:
+    """A worker's cells, for `ps` and `top`. `branches` comes from `format.tree`."""
+    calls = worker.open_calls
+    more = f" +{len(calls) - 1}" if len(calls) > 1 else ""
+    alerts = [alert.kind for alert in worker.alerts]
+    if not worker.ended_at_us:
+        alerts += map(format.command_status, worker.commands)
+    return {
+        "WORKER": branches + worker.ref.worker_id if branches else format.worker_name(worker.ref),
+        "OWNER": worker.ref.owner,
+        "STATE": format.state(worker),
+        "ALERTS": ", ".join(dict.fromkeys(alerts)) or "-",
+        "OPEN CALL": format.open_call(calls[0]) + more if calls else "-",
+        "ELAPSED": duration(worker.elapsed_us),
+        "COST": _spend(worker),
+        "TASK": shorten(worker.task, _TASK_CHARACTERS),
+    }
+
+
+def _spend(worker: Worker) -> str:
+    cost = format.cost(worker.subtree_totals)
+    if not worker.limits.HasField("cost_micro_usd"):
+        return cost
+    return f"{dollars(0) if cost == '-' else cost} of {dollars(worker.limits.cost_micro_usd)}"

@@ -13,9 +13,8 @@ from typing import IO, Any
 import msgspec
 
 from roundabout.v1.record_pb2 import Record
-from roundabout_sidecar.errors import SetupError, needs_extra
+from roundabout_sidecar.errors import Problem, SetupError, needs_extra
 from roundabout_sidecar.records.json_codec import flat_keys, flatten, json_line, unflatten
-from roundabout_sidecar.sources.recording import Problem
 
 MAGIC = b"PAR1"
 

@@ -8,8 +8,8 @@ from roundabout.v1 import service_pb2, service_pb2_grpc
 from roundabout_sidecar.auth.keyring import Keyring
 from roundabout_sidecar.engine.engine import Engine
 from roundabout_sidecar.rpc.auth import Guard
-from roundabout_sidecar.rpc.otlp import TraceService
 from roundabout_sidecar.rpc.service import EventService
+from roundabout_sidecar.sources.otlp.rpc import TraceService
 
 MAX_MESSAGE_BYTES = 16 << 20
 _SERVICE = service_pb2.DESCRIPTOR.services_by_name["EventService"].full_name

@@ -20,12 +20,5 @@ class Recording:
         return sum(event.progress.HasField("tool_started") for event in self.events)
 
 
-@dataclass(frozen=True)
-class Problem:
-    """Stands for a part of a file that could not be read."""
-
-    cause: str
-
-
 class FormatError(Exception):
     """A document is not what its converter takes."""

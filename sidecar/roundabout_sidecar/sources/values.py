@@ -10,8 +10,8 @@ import msgspec
 
 from roundabout.v1.event_pb2 import Usage
 from roundabout_sidecar.intake.jsontext import exceeds_value_limit
+from roundabout_sidecar.sources.json_reader import DECODER
 from roundabout_sidecar.sources.recording import FormatError
-from roundabout_sidecar.sources.transcripts.json_reader import DECODER
 
 Tokens = Annotated[int, msgspec.Meta(ge=0, lt=2**60)] | None
 Dollars = Annotated[float, msgspec.Meta(ge=0, lt=1e9)] | None

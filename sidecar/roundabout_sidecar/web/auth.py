@@ -9,7 +9,9 @@ from aiohttp.typedefs import Handler
 
 from roundabout_sidecar.auth.keyring import Keyring, Unauthenticated, bearer
 from roundabout_sidecar.auth.permissions import Caller, Operation, current_caller
-from roundabout_sidecar.web.csrf import EVENTS_PATH, TRACES_PATH
+from roundabout_sidecar.sources.claude_code.http import HOOKS_PATH
+from roundabout_sidecar.sources.otlp.http import TRACES_PATH
+from roundabout_sidecar.web.csrf import EVENTS_PATH
 from roundabout_sidecar.web.replies import reply
 
 _SESSION_PATH = "/api/session"
@@ -28,7 +30,7 @@ _OPERATIONS = {
     ("GET", "/api/records/{position}"): Operation.READ,
     ("GET", "/api/search"): Operation.READ,
     ("POST", "/api/commands"): Operation.COMMAND,
-    ("POST", "/hooks/claude-code"): Operation.PUBLISH,
+    ("POST", HOOKS_PATH): Operation.PUBLISH,
     ("POST", TRACES_PATH): Operation.PUBLISH,
 }
 

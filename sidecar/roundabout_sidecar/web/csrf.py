@@ -7,12 +7,11 @@ from aiohttp.typedefs import Handler
 
 from roundabout_sidecar.core.policy import Web
 from roundabout_sidecar.errors import FORBIDDEN, INVALID, Refused
+from roundabout_sidecar.sources.otlp.http import TRACES_PATH
 
 EVENTS_PATH = "/api/events"
 TICKER_PATH = "/ticker.js"
 _TICKER_PARTS = "/static/ticker/"
-# It checks its own content types, none of which a form can send.
-TRACES_PATH = "/v1/traces"
 
 _LOCAL_NAMES = ("localhost", "127.0.0.1", "::1")
 _HEADERS = {
@@ -50,6 +49,7 @@ class Fence:
                     FORBIDDEN, "other sites may only read events, if in web.embed_origins"
                 )
         # No form can send this type, so not even an old browser can be tricked into a command.
+        # The traces route checks its own content types, which no form can send either.
         needs_json = request.method == "POST" and request.path != TRACES_PATH
         if needs_json and request.content_type != "application/json":
             raise Refused(INVALID, "the content type must be application/json")

@@ -11,7 +11,9 @@ from aiohttp.http import HttpProcessingError
 from roundabout_sidecar.auth.keyring import Keyring
 from roundabout_sidecar.core.policy import Web
 from roundabout_sidecar.engine.engine import Engine
-from roundabout_sidecar.web import api, events, hooks, otlp, pages
+from roundabout_sidecar.sources.claude_code import http as claude_code
+from roundabout_sidecar.sources.otlp import http as otlp
+from roundabout_sidecar.web import api, events, pages
 from roundabout_sidecar.web.auth import Guard
 from roundabout_sidecar.web.csrf import Fence
 from roundabout_sidecar.web.replies import refusals_as_json
@@ -40,7 +42,7 @@ def application(
     )
     app.on_response_prepare.append(fence.add_headers)
     app.add_routes([*api.Api(engine).routes(), *events.routes(engine), *guard.routes(), *files])
-    app.add_routes(hooks.routes(engine))
+    app.add_routes(claude_code.routes(engine))
     otlp.add_to(app, engine)
     return app
 

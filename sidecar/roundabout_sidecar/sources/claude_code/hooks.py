@@ -12,8 +12,8 @@ from roundabout_sidecar.errors import INVALID, Refused
 from roundabout_sidecar.intake import parse_limits
 from roundabout_sidecar.intake.ids import to_id
 from roundabout_sidecar.sources import values
+from roundabout_sidecar.sources.json_reader import DECODER
 from roundabout_sidecar.sources.recording import MAIN_WORKER, FormatError
-from roundabout_sidecar.sources.transcripts.json_reader import DECODER
 
 CALL_ENDS = ("PostToolUse", "PostToolUseFailure")
 # Only these show that an ended worker is at work again.

@@ -15,11 +15,11 @@ from roundabout.v1.service_pb2 import PublishRequest, PublishResponse, Receipt
 from roundabout_sidecar.core.events import REJECTED, RETRY_LATER
 from roundabout_sidecar.errors import INVALID, UNAVAILABLE, Refused, needs_extra
 from roundabout_sidecar.intake import parse_limits
+from roundabout_sidecar.sources.json_reader import DECODER
 from roundabout_sidecar.sources.otlp.json_encoding import read_export
 from roundabout_sidecar.sources.otlp.span_buffer import WaitingRoom
 from roundabout_sidecar.sources.otlp.spans import Span, span_id_of
 from roundabout_sidecar.sources.recording import FormatError
-from roundabout_sidecar.sources.transcripts.json_reader import DECODER
 
 _SWEEP_SECONDS = 15
 

@@ -1,1 +1,1 @@
-"""Recorded runs: `json_reader` reads files, and `recognise` picks the converter for each."""
+"""Converts the transcripts that other tools record, and reads exports."""

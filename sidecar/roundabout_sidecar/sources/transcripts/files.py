@@ -6,10 +6,11 @@ from io import BufferedReader
 
 from roundabout.v1.event_pb2 import Event
 from roundabout.v1.record_pb2 import Record
+from roundabout_sidecar.errors import Problem
 from roundabout_sidecar.records import parquet
-from roundabout_sidecar.sources.recording import Problem, Recording
+from roundabout_sidecar.sources.json_reader import read_documents
+from roundabout_sidecar.sources.recording import Recording
 from roundabout_sidecar.sources.transcripts.disk_grouper import Piles
-from roundabout_sidecar.sources.transcripts.json_reader import read_documents
 from roundabout_sidecar.sources.transcripts.recognise import recognise
 
 __all__ = ["Problem", "Recording", "read_contents", "read_recordings"]

@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any, TypeVar
 
 from roundabout.v1.record_pb2 import Record
+from roundabout_sidecar.errors import Problem
 from roundabout_sidecar.records.json_codec import unflatten
+from roundabout_sidecar.sources.json_reader import Document
 from roundabout_sidecar.sources.otlp import json_encoding, spans
-from roundabout_sidecar.sources.recording import FormatError, Problem, Recording
+from roundabout_sidecar.sources.recording import FormatError, Recording
 from roundabout_sidecar.sources.transcripts import atif, chat, claude_code
 from roundabout_sidecar.sources.transcripts.disk_grouper import Piles
-from roundabout_sidecar.sources.transcripts.json_reader import Document
 
 Found = Recording | Record | Problem
 

@@ -11,8 +11,8 @@ import time
 import tty
 from collections.abc import Iterator
 
-from roundabout_sidecar.wrappers.process.activity import Sample
-from roundabout_sidecar.wrappers.process.group import in_background, write_all
+from roundabout_sidecar.wrappers.process.output_sample import Sample
+from roundabout_sidecar.wrappers.process_group import in_background, write_all
 
 _CHUNK_BYTES = 1 << 16
 # The most that a pipe holds. Anything beyond was written after the command ended.

@@ -1,0 +1,1 @@
+"""What `roundabout audit` reads, and how it prints it."""

@@ -1,0 +1,36 @@
+"""`roundabout config`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from roundabout_sidecar.cli import options
+from roundabout_sidecar.errors import SetupError
+from roundabout_sidecar.records.json_codec import json_line
+from roundabout_sidecar.terminal import printable, say, write_lines
+
+config = typer.Typer(no_args_is_help=True, help="Work with the policy file.")
+
+
+@config.command()
+def check(
+    file: Annotated[Path, typer.Argument(envvar="ROUNDABOUT_CONFIG", help="The policy file.")],
+    as_json: options.AsJson = False,
+) -> None:
+    """Check a policy file as `serve` would read it. Needs no sidecar."""
+    # Imported here so that --help does not load the whole daemon.
+    from roundabout_sidecar.server.policy_file import read_policy
+
+    problem = None
+    try:
+        read_policy(file)
+    except SetupError as error:
+        if not as_json:
+            raise
+        problem = printable(str(error))
+    if as_json:
+        verdict = {"file": printable(str(file)), "valid": not problem, "error": problem}
+        write_lines([json_line(verdict)])
+        raise typer.Exit(1 if problem else 0)
+    say(f"{file} is a valid policy.")

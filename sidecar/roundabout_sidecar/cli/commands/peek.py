@@ -1,0 +1,59 @@
+"""`roundabout peek`."""
+
+from collections.abc import Iterator
+
+from roundabout.v1 import service_pb2, state_pb2
+from roundabout_sidecar.cli import format, options
+from roundabout_sidecar.cli.client import CALL_SECONDS, connect
+from roundabout_sidecar.records.format import duration
+from roundabout_sidecar.records.json_codec import json_line, plain
+from roundabout_sidecar.terminal import say, write_lines
+
+
+def peek(
+    worker: options.Worker,
+    owner: options.Owner = "",
+    as_json: options.AsJson = False,
+    address: options.Address = "",
+) -> None:
+    """Show what one worker is doing, and what it did last."""
+    request = service_pb2.PeekRequest(worker=options.worker_ref(worker, owner))
+    with connect(address) as sidecar:
+        report = sidecar.Peek(request, timeout=CALL_SECONDS).report
+    if as_json:
+        write_lines([json_line(plain(report))])
+        return
+    say(*(f"{label:<10} {text}" for label, text in _facts(report) if text))
+    if report.activity:
+        say("", "Recent activity")
+    for record in report.activity:
+        say(f"  {format.clock_time(record)}  {record.type:<21}  {format.gist(record)}".rstrip())
+
+
+def _facts(report: state_pb2.Report) -> Iterator[tuple[str, str]]:
+    worker = report.worker
+    yield "Worker", format.worker_name(worker.ref)
+    yield "Owner", worker.ref.owner
+    yield "Name", worker.name
+    yield "Parent", worker.parent_id
+    yield "Task", " ".join(worker.task.split())
+    yield "Labels", ", ".join(f"{key}={value}" for key, value in sorted(worker.labels.items()))
+    yield "State", format.state(worker) + (" (inferred)" if worker.ending.inferred else "")
+    attempt = f", attempt {worker.attempts}" if worker.attempts > 1 else ""
+    yield "Elapsed", duration(worker.elapsed_us) + attempt
+    done = f"{worker.fraction:.0%} " if worker.HasField("fraction") else ""
+    yield "Progress", done + worker.note
+    for call in worker.open_calls:
+        yield "Open call", f"{format.open_call(call)}  {call.preview}".rstrip()
+    for request in worker.open_requests:
+        yield "Request", format.open_request(request)
+    for alert in worker.alerts:
+        yield "Alert", f"{alert.kind}: {alert.message}"
+    for status in worker.commands:
+        reason = f": {status.reason}" if status.reason else ""
+        yield "Command", f"{format.command_status(status)}, from {status.actor}{reason}"
+    yield "Used", format.usage(worker.totals)
+    if worker.subtree_totals != worker.totals:
+        yield "Subtree", format.usage(worker.subtree_totals)
+    if report.HasField("ending"):
+        yield "Ending", format.gist(report.ending)

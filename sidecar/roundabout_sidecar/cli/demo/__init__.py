@@ -1,0 +1,1 @@
+"""The sidecar, workers and supervisor that `roundabout demo` runs."""

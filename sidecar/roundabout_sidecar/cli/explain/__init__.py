@@ -1,0 +1,1 @@
+"""What `roundabout explain` works out from a run's records, and how it prints it."""

@@ -1,0 +1,244 @@
+"""What happened in a run, worked out from its workers and whichever records are still kept."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from roundabout.v1.record_pb2 import Record
+from roundabout.v1.state_pb2 import Run, Worker
+from roundabout_sidecar.cli.explain.causes import is_call
+from roundabout_sidecar.records.previews import preview
+
+_NO_STEP = "(no step)"
+_NOT_KEPT = "(detail not kept)"
+_TOOLS = "(tools)"
+
+
+@dataclass
+class Share:
+    name: str
+    cost_micro_usd: int = 0
+    turns: int = 0
+    unpriced_turns: int = 0
+
+
+@dataclass
+class Repeat:
+    """One worker's calls that had the same tool, arguments and context digest."""
+
+    worker_id: str
+    tool_name: str
+    preview: str
+    polling: bool
+    first_call: int
+    # The first time that it came again.
+    repeated_call: int = 0
+    repeated_position: int = 0
+    times: int = 0
+    failures: int = 0
+    spent_after_micro_usd: int = 0
+
+
+@dataclass
+class Alarm:
+    """A worker's alerts under one rule. The message and the spend are those of the first."""
+
+    worker_id: str
+    kind: str
+    rule: str
+    message: str
+    position: int
+    after_call: int
+    spent_after_micro_usd: int
+    times: int = 0
+    actions: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Intervention:
+    # refused, warned, cancel, revoke or steer.
+    action: str
+    # The guard's rule, or whoever issued the command.
+    by: str
+    reason: str
+    times: int = 0
+    # For a command, how many of those the workers acted on.
+    applied: int | None = None
+
+
+@dataclass
+class Story:
+    by_step: list[Share]
+    by_worker: list[Share]
+    by_model: list[Share]
+    first_repeat: Repeat | None
+    most_repeated: Repeat | None
+    alerts: list[Alarm]
+    interventions: list[Intervention]
+    had_cost_limit: bool
+    calls_not_kept: int
+
+
+def tell(run: Run, workers: Sequence[Worker], records: Sequence[Record]) -> Story:
+    """The records are the run's, in order. Totals outlive them, so what is missing is known."""
+    by_step, by_model = _spend(run, records)
+    marks = _marks(records)
+    repeats = _repeats(records, marks)
+    by_worker = [
+        Share(w.ref.worker_id, w.totals.cost_micro_usd, w.totals.turns, w.totals.unpriced_turns)
+        for w in workers
+    ]
+    return Story(
+        by_step=by_step,
+        by_worker=_ranked(by_worker),
+        by_model=by_model,
+        first_repeat=min(repeats, key=lambda repeat: repeat.repeated_call, default=None),
+        most_repeated=max(repeats, key=lambda repeat: repeat.times, default=None),
+        alerts=_alarms(records, marks),
+        interventions=_interventions(records),
+        had_cost_limit=any(worker.limits.HasField("cost_micro_usd") for worker in workers),
+        calls_not_kept=max(0, run.totals.calls - sum(map(is_call, records))),
+    )
+
+
+def _cost(record: Record) -> int:
+    progress = record.event.progress
+    match record.type:
+        case "worker_model_ended":
+            return progress.model_ended.usage.cost_micro_usd
+        case "worker_tool_completed":
+            return progress.tool_completed.cost_micro_usd
+        case "worker_tool_failed":
+            return progress.tool_failed.cost_micro_usd
+        case "worker_omitted":
+            return sum(usage.cost_micro_usd for usage in progress.omitted.usage)
+    return 0
+
+
+@dataclass(frozen=True, slots=True)
+class _Mark:
+    calls_so_far: int
+    spent_after: int
+
+
+def _marks(records: Sequence[Record]) -> dict[int, _Mark]:
+    """How far the run had got at each position."""
+    marks, calls, to_spend = {}, 0, sum(map(_cost, records))
+    for record in records:
+        calls += is_call(record)
+        to_spend -= _cost(record)
+        marks[record.position] = _Mark(calls, to_spend)
+    return marks
+
+
+def _charges(records: Sequence[Record]) -> Iterator[tuple[str, str, Share]]:
+    """Each amount with its step and its model."""
+    for record in records:
+        if record.type == "worker_model_ended":
+            ended = record.event.progress.model_ended
+            usage = ended.usage
+            cached = usage.cache_read_tokens + usage.cache_write_tokens
+            used = usage.input_tokens + cached + usage.output_tokens
+            unpriced = int(used > 0 and not usage.HasField("cost_micro_usd"))
+            amount = Share("", usage.cost_micro_usd, 1, unpriced)
+            yield ended.step or _NO_STEP, usage.model or "(no model)", amount
+        elif record.tool and (cost := _cost(record)):
+            yield f"(tool {record.tool})", _TOOLS, Share("", cost)
+
+
+def _spend(run: Run, records: Sequence[Record]) -> tuple[list[Share], list[Share]]:
+    steps: dict[str, Share] = {}
+    models: dict[str, Share] = {}
+    for step, model, amount in _charges(records):
+        for shares, name in ((steps, step), (models, model)):
+            share = shares.setdefault(name, Share(name))
+            share.cost_micro_usd += amount.cost_micro_usd
+            share.turns += amount.turns
+            share.unpriced_turns += amount.unpriced_turns
+    totals, known = run.totals, steps.values()
+    rest = Share(
+        _NOT_KEPT,
+        max(0, totals.cost_micro_usd - sum(share.cost_micro_usd for share in known)),
+        max(0, totals.turns - sum(share.turns for share in known)),
+        max(0, totals.unpriced_turns - sum(share.unpriced_turns for share in known)),
+    )
+    return _ranked([*known, rest]), _ranked([*models.values(), rest])
+
+
+def _ranked(shares: list[Share]) -> list[Share]:
+    used = (share for share in shares if share.cost_micro_usd or share.turns)
+    return sorted(used, key=lambda share: (-share.cost_micro_usd, -share.turns))
+
+
+def _repeats(records: Sequence[Record], marks: dict[int, _Mark]) -> list[Repeat]:
+    alike: defaultdict[tuple[str, int, int], list[Record]] = defaultdict(list)
+    for record in records:
+        if record.type == "worker_tool_started" and record.fingerprint:
+            alike[record.worker_id, record.fingerprint_key_id, record.fingerprint].append(record)
+    failed = {record.cause for record in records if record.type == "worker_tool_failed"}
+    return [
+        Repeat(
+            worker_id=calls[0].worker_id,
+            tool_name=calls[0].tool,
+            preview=preview(calls[0]),
+            polling=calls[0].event.progress.tool_started.traits.polling,
+            first_call=marks[calls[0].position].calls_so_far,
+            repeated_call=marks[calls[1].position].calls_so_far,
+            repeated_position=calls[1].position,
+            times=len(calls),
+            failures=sum(call.position in failed for call in calls),
+            spent_after_micro_usd=marks[calls[1].position].spent_after,
+        )
+        for calls in alike.values()
+        if len(calls) > 1
+    ]
+
+
+def _alarms(records: Sequence[Record], marks: dict[int, _Mark]) -> list[Alarm]:
+    alarms: dict[tuple[str, str, str], Alarm] = {}
+    # An alert may change its rule as it climbs, so a step belongs to the record that raised it.
+    raised: dict[int, Alarm] = {}
+    for record in records:
+        if record.type not in ("alert", "alert_escalated"):
+            continue
+        alert, mark = record.alert, marks[record.position]
+        alarm = raised.get(record.cause) if record.type == "alert_escalated" else None
+        if alarm is None:
+            key = record.worker_id, alert.kind, alert.rule
+            new = Alarm(*key, alert.message, record.position, mark.calls_so_far, mark.spent_after)
+            alarm = raised[record.position] = alarms.setdefault(key, new)
+            alarm.times += 1
+        if alert.action not in alarm.actions:
+            alarm.actions.append(alert.action)
+    return list(alarms.values())
+
+
+def _interventions(records: Sequence[Record]) -> list[Intervention]:
+    applied: set[tuple[str, str]] = set()
+    # A cancel is applied by the worker's own ending, which outlives the detail.
+    last_ending: dict[str, int] = {}
+    for record in records:
+        if record.type == "command_applied":
+            applied.add((record.worker_id, record.status.command_id))
+        elif record.HasField("ending") and not record.ending.inferred:
+            last_ending[record.worker_id] = record.position
+
+    found: dict[tuple[str, str], Intervention] = {}
+    for record in records:
+        command = record.command
+        if record.type == "guard":
+            action = "refused" if record.guard.refused else "warned"
+            new = Intervention(action, record.guard.rule, record.guard.message)
+        elif record.type == "command":
+            action = command.WhichOneof("kind") or "command"
+            new = Intervention(
+                action, command.actor, command.steer.text or command.reason, applied=0
+            )
+        else:
+            continue
+        entry = found.setdefault((new.action, new.by), new)
+        entry.times += 1
+        if entry.applied is not None:
+            stopped = action == "cancel" and last_ending.get(record.worker_id, 0) > record.position
+            entry.applied += stopped or (record.worker_id, command.command_id) in applied
+    return list(found.values())

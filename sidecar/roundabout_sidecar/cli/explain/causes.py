@@ -1,0 +1,125 @@
+"""Finding a call among a run's records, and following its causes back to the root."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from roundabout.v1 import event_pb2, record_pb2, service_pb2
+from roundabout.v1.record_pb2 import Record
+from roundabout.v1.service_pb2_grpc import EventServiceStub
+from roundabout_sidecar.cli.history import read_records
+from roundabout_sidecar.errors import SetupError
+
+Role = Literal["call", "outcome", "selection", "model", "prompt", "worker", "spawn", "gone"]
+
+_TOOL_ENDS = ("worker_tool_completed", "worker_tool_failed")
+_ROLES: dict[str, Role] = {
+    "worker_tool_selected": "selection",
+    "worker_model_ended": "model",
+    "worker_model_started": "prompt",
+    "worker_spawned": "spawn",
+}
+_CHOICES_SHOWN = 5
+
+
+class Link(NamedTuple):
+    role: Role
+    position: int
+    # None where the record is no longer kept.
+    record: Record | None
+
+
+def is_call(record: Record) -> bool:
+    """Whether it is the first record of a tool call. An end without a start is a whole call."""
+    return record.type == "worker_tool_started" or (record.type in _TOOL_ENDS and not record.cause)
+
+
+def call_id(record: Record) -> str:
+    progress = record.event.progress
+    return getattr(getattr(progress, progress.WhichOneof("detail") or "note"), "call_id", "")
+
+
+def call_number(records: Sequence[Record], call: Record) -> int | None:
+    if not is_call(call):
+        return None
+    return sum(is_call(record) for record in records if record.position <= call.position)
+
+
+def find_call(records: Sequence[Record], name: str) -> Record:
+    """By its number among the tool calls, by @POSITION, by call id, or by WORKER/ID."""
+    calls = list(filter(is_call, records))
+    if name.startswith("@") and (position := _number(name[1:])):
+        return _call_at(records, position)
+    if 0 < _number(name) <= len(calls):
+        return calls[_number(name) - 1]
+    model_calls = (r for r in records if r.type == "worker_model_ended" and call_id(r))
+    named = [
+        r for r in (*calls, *model_calls) if name in (call_id(r), f"{r.worker_id}/{call_id(r)}")
+    ]
+    if len(named) > 1:
+        some = ", ".join(f"@{r.position} in {r.worker_id}" for r in named[:_CHOICES_SHOWN])
+        raise SetupError(f"{len(named):,} calls have the id {name}; choose by position: {some}")
+    if not named:
+        raise SetupError(f"there is no call {name} among the {len(calls):,} kept of this run")
+    return named[0]
+
+
+def _number(text: str) -> int:
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 20 else 0
+
+
+def _call_at(records: Sequence[Record], position: int) -> Record:
+    """Any record of a call stands for the call."""
+    by_position = {record.position: record for record in records}
+    if not (record := by_position.get(position)):
+        raise SetupError(f"no record of this run is kept at @{position}")
+    if record.type in _TOOL_ENDS:
+        return by_position.get(record.cause, record)
+    if record.type in ("worker_tool_selected", "worker_model_started"):
+        return next((later for later in records if later.cause == position), record)
+    if record.type not in ("worker_tool_started", "worker_model_ended"):
+        raise SetupError(f"@{position} is a {record.type} record, not a call")
+    return record
+
+
+def trace(records: Sequence[Record], call: Record) -> list[Link]:
+    """The call and its outcome, then each cause, nearest first."""
+    by_position = {record.position: record for record in records}
+
+    def causes_of(record: Record) -> Iterator[Link]:
+        # A cause comes before its effect, which also keeps a damaged log from going in circles.
+        while 0 < record.cause < record.position:
+            if not (cause := by_position.get(record.cause)):
+                yield Link("gone", record.cause, None)
+                return
+            if role := _ROLES.get(cause.type):
+                yield Link(role, cause.position, cause)
+            record = cause
+
+    links = [Link("call", call.position, call)]
+    ends = (r for r in records if r.cause == call.position and r.type in _TOOL_ENDS)
+    links += (Link("outcome", end.position, end) for end in ends)
+    links += causes_of(call)
+
+    # Each worker's start is that of the attempt which the call, or the child below, belongs to.
+    starts = [record for record in records if record.type == "worker_started"]
+    worker_id, before, seen = call.worker_id, call.position, set()
+    while worker_id not in seen and (own := [s for s in starts if s.worker_id == worker_id]):
+        seen.add(worker_id)
+        start = next((s for s in reversed(own) if s.position < before), own[0])
+        links += [Link("worker", start.position, start), *causes_of(start)]
+        parents = [*start.ancestors, start.event.progress.started.parent_id]
+        worker_id, before = parents[0], start.cause or start.position
+    return links
+
+
+def with_payloads(
+    sidecar: EventServiceStub, run: service_pb2.Scope, links: list[Link]
+) -> list[Link]:
+    """Reads the chain again in full, so that a large run's other payloads are never held."""
+    positions = {link.position for link in links}
+    kept = [link.record for link in links if link.record]
+    workers = [record_pb2.WorkerRef(worker_id=name) for name in {r.worker_id for r in kept}]
+    scope = service_pb2.Scope(owner=run.owner, run_id=run.run_id, workers=workers)
+    chosen = event_pb2.Filter(depth=0, include_types={record.type for record in kept})
+    whole = {r.position: r for r in read_records(sidecar, scope, chosen) if r.position in positions}
+    return [link._replace(record=whole.get(link.position, link.record)) for link in links]

@@ -1,0 +1,103 @@
+"""How the verbs put workers and records into words. Nothing here is safe to print yet."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Protocol
+
+from roundabout.v1 import record_pb2, state_pb2
+from roundabout_sidecar.records.format import count, dollars, duration
+from roundabout_sidecar.records.previews import preview
+
+
+class _Priced(Protocol):
+    cost_micro_usd: int
+    unpriced_turns: int
+
+
+def cost(totals: _Priced) -> str:
+    """A plus marks a lower bound: some model calls had no price."""
+    if not totals.cost_micro_usd:
+        return "unknown" if totals.unpriced_turns else "-"
+    return dollars(totals.cost_micro_usd) + ("+" if totals.unpriced_turns else "")
+
+
+def usage(totals: record_pb2.Totals) -> str:
+    cached = totals.cache_read_tokens + totals.cache_write_tokens
+    failed = f" ({totals.failed_calls:,} failed)" if totals.failed_calls else ""
+    parts = [
+        count(totals.calls, "tool call") + failed,
+        count(totals.turns, "turn"),
+        count(totals.input_tokens + cached + totals.output_tokens, "token"),
+    ]
+    if totals.cost_micro_usd or totals.unpriced_turns:
+        parts.append(f"cost {cost(totals)}")
+    return ", ".join(parts)
+
+
+def worker_name(of: record_pb2.WorkerRef | record_pb2.Record) -> str:
+    return f"{of.run_id}/{of.worker_id}" if of.worker_id else of.run_id
+
+
+def tree(workers: Sequence[state_pb2.Worker]) -> Iterator[tuple[str, state_pb2.Worker]]:
+    """Parents first, each with the lines that lead to it. One with no parent listed is a root."""
+    listed = {(w.ref.owner, w.ref.run_id, w.ref.worker_id) for w in workers}
+    children = defaultdict(list)
+    for worker in workers:
+        children[worker.ref.owner, worker.ref.run_id, worker.parent_id].append(worker)
+
+    def below(parent: record_pb2.WorkerRef, indent: str) -> Iterator[tuple[str, state_pb2.Worker]]:
+        family = children.get((parent.owner, parent.run_id, parent.worker_id), [])
+        for child in family:
+            branch, trunk = ("└─ ", "   ") if child is family[-1] else ("├─ ", "│  ")
+            yield indent + branch, child
+            yield from below(child.ref, indent + trunk)
+
+    for parent_key, family in children.items():
+        if parent_key not in listed:
+            for root in family:
+                yield "", root
+                yield from below(root.ref, "")
+
+
+def outcome(worker: state_pb2.Worker) -> str:
+    name = record_pb2.Outcome.Name(worker.ending.outcome)
+    return name.removeprefix("OUTCOME_").lower().replace("_", " ")
+
+
+def state(worker: state_pb2.Worker) -> str:
+    """An outcome such as partial or timed out says more than the state that it leads to."""
+    if worker.ending.outcome and worker.ending.outcome != record_pb2.OUTCOME_SUCCESS:
+        return outcome(worker)
+    return state_pb2.WorkerState.Name(worker.state).removeprefix("WORKER_STATE_").lower()
+
+
+def command_status(status: record_pb2.CommandStatus) -> str:
+    stage = record_pb2.CommandState.Name(status.state).removeprefix("COMMAND_STATE_").lower()
+    return f"{status.kind} {stage}{' (overdue)' if status.overdue else ''}"
+
+
+def open_call(call: state_pb2.OpenCall) -> str:
+    return f"{call.tool or call.model or 'model call'} {duration(call.age_us)}"
+
+
+def open_request(request: record_pb2.OpenRequest) -> str:
+    text = f"{request.tool} {request.text}".strip()
+    options = f" [{' | '.join(request.options)}]" if request.options else ""
+    return f"{request.request_id} ({request.kind}): {text}{options}"
+
+
+def clock_time(record: record_pb2.Record) -> str:
+    """Local time of arrival, which, unlike the sender's, runs in the order of the log."""
+    return datetime.fromtimestamp(record.received_at_us / 1e6).time().isoformat("milliseconds")
+
+
+def calendar_time(record: record_pb2.Record) -> str:
+    """The same with its date, for records that may be days old."""
+    return datetime.fromtimestamp(record.received_at_us / 1e6).isoformat(" ", "seconds")
+
+
+def gist(record: record_pb2.Record) -> str:
+    text = preview(record)
+    # An alert's message, or a search's excerpt, may begin with the tool already.
+    return text if text.startswith(f"{record.tool} ") else f"{record.tool} {text}".strip()

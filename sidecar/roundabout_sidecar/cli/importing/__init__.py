@@ -1,0 +1,1 @@
+"""How `roundabout import` reads files and sends their contents to a sidecar."""

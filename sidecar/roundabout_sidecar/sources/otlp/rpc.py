@@ -1,0 +1,37 @@
+"""OTLP's TraceService. It deals in bytes, so that nothing is loaded until spans come."""
+
+from typing import TYPE_CHECKING
+
+import grpc
+
+from roundabout_sidecar.auth.permissions import current_caller
+from roundabout_sidecar.engine.engine import Engine
+
+if TYPE_CHECKING:
+    from roundabout_sidecar.sources.otlp.receiver import Receivers
+
+_SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
+
+
+class TraceService:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._receivers: Receivers | None = None
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        return grpc.method_handlers_generic_handler(
+            _SERVICE, {"Export": grpc.unary_unary_rpc_method_handler(self._export)}
+        )
+
+    async def close(self) -> None:
+        if self._receivers:
+            await self._receivers.close()
+
+    async def _export(self, body: bytes, context: grpc.aio.ServicerContext[bytes, bytes]) -> bytes:
+        from roundabout_sidecar.sources.otlp.receiver import MissingExtra, Receivers
+
+        self._receivers = self._receivers or Receivers(self._engine.publish)
+        try:
+            return await self._receivers.of(current_caller.get().owner).export(body, as_json=False)
+        except MissingExtra as missing:
+            await context.abort(grpc.StatusCode.UNIMPLEMENTED, str(missing))

@@ -1,0 +1,34 @@
+"""Writing to the terminal. Text from workers and files passes through `printable` first."""
+
+import re
+import signal
+import sys
+from collections.abc import Iterable
+
+# Control characters, line separators, surrogates, and the marks that reorder text.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """One line, with whatever a terminal would obey spelled out as a backslash escape."""
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def write_lines(lines: Iterable[bytes]) -> None:
+    sys.stdout.buffer.write(b"".join(line + b"\n" for line in lines))
+    sys.stdout.buffer.flush()
+
+
+def say(*lines: str) -> None:
+    encoding = sys.stdout.encoding
+    write_lines(printable(line).encode(encoding, "backslashreplace") for line in lines)
+
+
+def complain(message: str) -> None:
+    print(f"roundabout: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def exit_on_termination() -> None:
+    """Turn SIGTERM and SIGHUP into SystemExit, so that cleanup code runs."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
