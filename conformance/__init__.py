@@ -1,1 +1,1 @@
-"""Holds any client to the same behaviour. See docs/protocol.md."""
+"""Checks that every client behaves the same. See docs/protocol.md."""

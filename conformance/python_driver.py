@@ -160,6 +160,6 @@ def _reply(reply: Json) -> None:
 
 
 if __name__ == "__main__":
-    # A busy machine must not pass for a silent sidecar.
+    # These timeouts must not expire on a busy machine.
     reporter_module.OPEN_SECONDS = reporter_module.REPLY_SECONDS = 600
     Driver().serve()

@@ -5,7 +5,7 @@ import socket
 import threading
 from typing import Literal
 
-# Muted, the client is heard but hears nothing.
+# When muted, requests reach the sidecar but replies are dropped.
 Condition = Literal["online", "offline", "muted"]
 
 
@@ -25,7 +25,7 @@ class Relay:
 
     def set(self, condition: Condition) -> None:
         with self._lock:
-            # A connection that has lost bytes is beyond repair.
+            # A connection that has lost bytes cannot be used again.
             if condition == "offline" or self._condition == "muted":
                 _hang_up(*self._sockets)
             self._condition = condition

@@ -1,4 +1,4 @@
-"""Plays a scenario: commands to drivers, mishaps to the sidecar, then a look at the log."""
+"""Runs a scenario: sends commands to drivers, injects faults, then checks the log."""
 
 import json
 import os
@@ -64,7 +64,7 @@ class _Stage:
             **{key: value for key, value in os.environ.items() if "ROUNDABOUT_" not in key},
             "ROUNDABOUT_ADDRESS": self._relay.address,
             "ROUNDABOUT_RUN_ID": run_id,
-            # Beyond the runner's patience, so that a needless wait at exit shows.
+            # Longer than the runner's timeout, so that a needless wait at exit shows.
             "ROUNDABOUT_EXIT_SECONDS": str(3 * PATIENCE_SECONDS),
             # Go's race detector would sleep for a second at every exit.
             "GORACE": "atexit_sleep_ms=0",

@@ -15,7 +15,7 @@ import (
 // Action is what a tool does to the world.
 type Action int32
 
-// The zero Action says nothing.
+// The zero Action means unspecified.
 const (
 	ActionRead    = Action(pb.ActionType_ACTION_TYPE_READ)
 	ActionWrite   = Action(pb.ActionType_ACTION_TYPE_WRITE)
@@ -47,7 +47,7 @@ type ToolSpec struct {
 	Action Action
 	// Timeout is when an open call counts as stuck. It does not interrupt the call.
 	Timeout time.Duration
-	// Polling means that the tool is meant to be called again and again.
+	// Polling means that the tool is meant to be called repeatedly.
 	Polling bool
 	// Preview names the only top-level arguments that summaries may show.
 	Preview []string
@@ -73,7 +73,7 @@ func Tool[In, Out any](spec ToolSpec, fn func(context.Context, In) (Out, error))
 		}
 		w.report(&pb.Progress{Detail: &pb.Progress_ToolStarted{ToolStarted: start}})
 		began := time.Now()
-		watch(func() error { out, err = fn(ctx, in); return err }, func(failed *failure) {
+		callThen(func() error { out, err = fn(ctx, in); return err }, func(failed *failure) {
 			if took := microsecondsSince(began); failed != nil {
 				w.report(toolFailed(start, failed, took))
 			} else {
@@ -140,7 +140,7 @@ func CallModel[T any](ctx context.Context, spec ModelSpec, fn func(context.Conte
 	}
 	w.report(&pb.Progress{Detail: &pb.Progress_ModelStarted{ModelStarted: start}})
 	began := time.Now()
-	watch(func() error { reply, err = fn(ctx, &usage); return err }, func(failed *failure) {
+	callThen(func() error { reply, err = fn(ctx, &usage); return err }, func(failed *failure) {
 		usage.Model = cmp.Or(usage.Model, spec.Model)
 		end := &pb.ModelEnded{CallId: start.CallId, Usage: w.usage(usage), Step: values.Name(spec.Step), DurationUs: microsecondsSince(began)}
 		if failed != nil {
@@ -158,7 +158,7 @@ func modelEnded(end *pb.ModelEnded) *pb.Progress {
 // usage keeps figures low enough that sums stay within 64 bits.
 func (w *Worker) usage(usage Usage) *pb.Usage {
 	tokens := func(count int) int64 {
-		if !w.plausible("token count", float64(count), 1e11) {
+		if !w.inRange("token count", float64(count), 1e11) {
 			return 0
 		}
 		return int64(count)
@@ -167,7 +167,7 @@ func (w *Worker) usage(usage Usage) *pb.Usage {
 		Model: values.Name(usage.Model), InputTokens: tokens(usage.InputTokens), OutputTokens: tokens(usage.OutputTokens),
 		CacheReadTokens: tokens(usage.CacheReadTokens), CacheWriteTokens: tokens(usage.CacheWriteTokens),
 	}
-	if usage.CostUSD != nil && w.plausible("cost", *usage.CostUSD, 1e5) {
+	if usage.CostUSD != nil && w.inRange("cost", *usage.CostUSD, 1e5) {
 		message.CostMicroUsd = new(microUSD(*usage.CostUSD))
 	}
 	return message
@@ -175,7 +175,7 @@ func (w *Worker) usage(usage Usage) *pb.Usage {
 
 // admit returns nil if the call may go ahead. A call that names no tool is a model call.
 func (w *Worker) admit(ctx context.Context, call *pb.ToolStarted, wanted *Permit) error {
-	if err := w.interruption(ctx); err != nil {
+	if err := w.stopCause(ctx); err != nil {
 		return err
 	}
 	if wanted == nil {

@@ -43,7 +43,7 @@ func (c *Child) Env() []string {
 // Spawn announces a child. Its budget is set aside from this worker's, and lowered to what is
 // left; if nothing is, the error is ErrDenied.
 func (w *Worker) Spawn(ctx context.Context, spec Spec) (*Child, error) {
-	if err := w.interruption(ctx); err != nil {
+	if err := w.stopCause(ctx); err != nil {
 		return nil, err
 	}
 	if spec.Owner != "" || spec.RunID != "" || spec.ParentID != "" || spec.Subscribe != nil {
@@ -62,8 +62,8 @@ func (w *Worker) Spawn(ctx context.Context, spec Spec) (*Child, error) {
 	if entry == nil {
 		return nil, cmp.Or(context.Cause(w.ctx), ErrFinished)
 	}
-	w.waitToHear(ctx, func() bool { return entry.Receipt != nil })
-	if err := w.interruption(ctx); err != nil {
+	w.waitForReply(ctx, func() bool { return entry.Receipt != nil })
+	if err := w.stopCause(ctx); err != nil {
 		return nil, err
 	}
 	if refusal := entry.Receipt.GetRefusal(); refusal != nil {

@@ -2,7 +2,7 @@
 //
 // Make one [Client] for the process, run each worker with [Run], and wrap its tools with [Tool].
 // Everything is safe for concurrent use. Reporting never blocks on the sidecar, fails or panics;
-// only a call that needs a permit fails when the sidecar is away.
+// only a call that needs a permit fails when the sidecar is down.
 package roundabout
 
 import (
@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// A restart costs about this many failed connects, and deserves no warning.
+	// A sidecar restart causes about this many failed connects. Warn only after that.
 	restartFailures = 10
 	hangUpTimeout   = 250 * time.Millisecond
 )
@@ -29,9 +29,9 @@ type Client struct {
 	config Config
 	// For supervisors' calls.
 	conn *grpc.ClientConn
-	// Nudges for the goroutine that sends, and for the one that connects.
+	// These wake the goroutine that sends, and the one that connects.
 	wake, redial chan struct{}
-	// The first asks the stream to end, and the second makes it.
+	// hangUp ends the stream gracefully, and abort cancels it.
 	hangUp    chan struct{}
 	abort     context.CancelFunc
 	stopped   chan struct{}
@@ -43,7 +43,7 @@ type Client struct {
 	changed  sync.Cond
 	protocol *work.Protocol
 	closed   bool
-	// Whether a sidecar has ever answered, and whether waiting for it has lately been in vain.
+	// Whether a sidecar has ever answered, and whether it is now down, full or silent.
 	reached, unresponsive bool
 	// Connections begun and ended, and those that have failed in a row.
 	dials, outages, failures int
@@ -74,8 +74,8 @@ func (c *Client) Flush(ctx context.Context) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	done := c.protocol.Flush()
-	nudge(c.wake)
-	nudge(c.redial)
+	notify(c.wake)
+	notify(c.redial)
 	if !await(ctx, &c.changed, func() bool { return done() || c.hungUp() }) {
 		return ctx.Err()
 	}
@@ -85,8 +85,8 @@ func (c *Client) Flush(ctx context.Context) error {
 	return nil
 }
 
-// Close fails the workers that still run, flushes until the context ends, and hangs up. If events
-// are left, it logs that and returns an *UnsentError. A context with no deadline gets
+// Close fails the workers that still run, flushes until the context ends, and disconnects. If
+// events are left, it logs that and returns an *UnsentError. A context with no deadline gets
 // Config.CloseTimeout, and a sidecar that was never reached gets only one more try.
 func (c *Client) Close(ctx context.Context) error {
 	c.closeOnce.Do(func() {
@@ -122,11 +122,11 @@ func (c *Client) drain(ctx context.Context) {
 	defer c.mu.Unlock()
 	c.closed = true
 	for _, attempt := range c.protocol.Attempts() {
-		attempt.Listener.(listener).interrupt()
+		attempt.Listener.(listener).endOnClose()
 	}
 	done, dials := c.protocol.Flush(), c.dials
-	nudge(c.wake)
-	nudge(c.redial)
+	notify(c.wake)
+	notify(c.redial)
 	await(ctx, &c.changed, func() bool { return done() || !c.reached && c.outages > dials })
 }
 
@@ -167,21 +167,21 @@ func (c *Client) keepConnected(ctx context.Context) {
 func (c *Client) disconnected(problem error) time.Duration {
 	c.mu.Lock()
 	c.protocol.Disconnect()
-	worrying := c.failures == 0 && !c.reached || c.failures == restartFailures && c.reached
-	worrying = worrying && c.protocol.HasWork() && !c.hungUp()
+	shouldWarn := c.failures == 0 && !c.reached || c.failures == restartFailures && c.reached
+	shouldWarn = shouldWarn && c.protocol.HasWork() && !c.hungUp()
 	pause := work.Backoff(c.failures)
 	c.failures++
 	c.outages++
 	c.unresponsive = true
 	c.broadcast()
 	c.mu.Unlock()
-	if worrying {
+	if shouldWarn {
 		c.warn("cannot reach a sidecar at %s (%v); buffering events", c.config.Address, problem)
 	}
 	return pause/2 + rand.N(pause/2)
 }
 
-// stream runs one Work stream until it breaks, and says why it did.
+// stream runs one Work stream until it breaks, and returns the cause.
 func (c *Client) stream(ctx context.Context) error {
 	// A new connection dials at once, where an old one would wait out its backoff.
 	conn, err := c.config.dial()
@@ -237,13 +237,13 @@ func (c *Client) receive(response *pb.WorkResponse) {
 	c.protocol.Receive(response, time.Now())
 	c.reached, c.unresponsive = true, c.protocol.Retries > 0
 	if len(response.Receipts) > 0 {
-		c.failures = 0 // A welcome alone is no proof: the sidecar may hang up on each batch.
+		c.failures = 0 // Not reset on a welcome alone: the sidecar may disconnect on each batch.
 	}
 	c.changed.Broadcast()
 	warnings := c.protocol.Warnings
 	c.protocol.Warnings = nil
 	c.mu.Unlock()
-	nudge(c.wake)
+	notify(c.wake)
 	for _, warning := range warnings {
 		c.warn("%s", warning)
 	}
@@ -262,7 +262,7 @@ func (c *Client) warn(format string, args ...any) {
 	c.config.Logger.Warn("roundabout: " + fmt.Sprintf(format, args...))
 }
 
-func nudge(signal chan struct{}) {
+func notify(signal chan struct{}) {
 	select {
 	case signal <- struct{}{}:
 	default:

@@ -18,15 +18,15 @@ import (
 )
 
 const (
-	// How long a supervisor waits for a sidecar, and for one that has already answered its wait.
-	patience       = 5 * time.Second
-	outagePatience = time.Minute
-	retryPause     = 100 * time.Millisecond
+	// How long a supervisor waits for a sidecar at first, and for one that has answered before.
+	connectTimeout   = 5 * time.Second
+	reconnectTimeout = time.Minute
+	retryPause       = 100 * time.Millisecond
 )
 
-// Peek returns how a worker stands now.
+// Peek returns a worker's current state.
 func (c *Client) Peek(ctx context.Context, target Ref) (CheckIn, error) {
-	report, err := c.peek(ctx, c.resolve(ctx, target), patience)
+	report, err := c.peek(ctx, c.resolve(ctx, target), connectTimeout)
 	if err != nil {
 		return CheckIn{}, err
 	}
@@ -36,20 +36,20 @@ func (c *Client) Peek(ctx context.Context, target Ref) (CheckIn, error) {
 // Cancel tells a worker and its descendants to stop. Like the other commands, it returns once the
 // sidecar has stored it, and is issued as the worker that ctx carries, if any.
 func (c *Client) Cancel(ctx context.Context, target Ref, reason string) error {
-	_, err := c.command(ctx, c.resolve(ctx, target), cancelCommand(reason), patience, false)
+	_, err := c.command(ctx, c.resolve(ctx, target), cancelCommand(reason), connectTimeout, false)
 	return err
 }
 
-// Revoke withdraws the cancel that stands on a worker.
+// Revoke withdraws a worker's pending cancel.
 func (c *Client) Revoke(ctx context.Context, target Ref, reason string) error {
 	revoke := &pb.CommandRequest{Reason: values.Text(reason), Kind: &pb.CommandRequest_Revoke{Revoke: &pb.Revoke{}}}
-	_, err := c.command(ctx, c.resolve(ctx, target), revoke, patience, false)
+	_, err := c.command(ctx, c.resolve(ctx, target), revoke, connectTimeout, false)
 	return err
 }
 
 // Steer sends a message for the worker's next turn.
 func (c *Client) Steer(ctx context.Context, target Ref, text string) error {
-	_, err := c.command(ctx, c.resolve(ctx, target), steerCommand(text), patience, false)
+	_, err := c.command(ctx, c.resolve(ctx, target), steerCommand(text), connectTimeout, false)
 	return err
 }
 
@@ -58,7 +58,7 @@ func (c *Client) Answer(ctx context.Context, request *OpenRequest, value any) er
 	return c.settle(ctx, request, &pb.Answer{Verdict: pb.Verdict_VERDICT_ANSWERED, ValueJson: values.Whole(value)}, "")
 }
 
-// Approve lets a call go ahead. The error is ErrDenied if a guard has denied it all the same.
+// Approve lets a call go ahead. The error is ErrDenied if a guard denied it anyway.
 // A worker cannot approve its own call, or one that needs a person.
 func (c *Client) Approve(ctx context.Context, request *OpenRequest, reason string) error {
 	return c.settle(ctx, request, &pb.Answer{Verdict: pb.Verdict_VERDICT_GRANTED}, reason)
@@ -85,7 +85,7 @@ func (c *Client) settle(ctx context.Context, request *OpenRequest, answer *pb.An
 	granting := answer.Verdict == pb.Verdict_VERDICT_GRANTED
 	onlyAsAncestor := granting && (request.NeedsPerson || request.Worker.WorkerID == "" || FromContext(ctx).is(request.Worker))
 	command := &pb.CommandRequest{Reason: values.Text(reason), Kind: &pb.CommandRequest_Answer{Answer: answer}}
-	response, err := c.command(ctx, request.Worker, command, patience, onlyAsAncestor)
+	response, err := c.command(ctx, request.Worker, command, connectTimeout, onlyAsAncestor)
 	if granting && response.GetVerdict() == pb.Verdict_VERDICT_DENIED {
 		return fmt.Errorf("%w: a guard refused the call after all", ErrDenied)
 	}
@@ -97,41 +97,41 @@ func (w *Worker) is(ref Ref) bool {
 		(w.ref.Owner == "" || ref.Owner == "" || w.ref.Owner == ref.Owner)
 }
 
-func (c *Client) command(ctx context.Context, target Ref, request *pb.CommandRequest, patience time.Duration, onlyAsAncestor bool) (*pb.CommandResponse, error) {
+func (c *Client) command(ctx context.Context, target Ref, request *pb.CommandRequest, timeout time.Duration, onlyAsAncestor bool) (*pb.CommandResponse, error) {
 	request.CommandId = randomID("") // It makes retries safe.
 	request.Target = target.proto()
 	if me := FromContext(ctx); me != nil {
 		request.Actor, request.Issuer = me.ref.WorkerID, me.ref.proto()
 	}
 	service := pb.NewEventServiceClient(c.conn)
-	response, err := call(ctx, c, service.Command, request, patience)
+	response, err := call(ctx, c, service.Command, request, timeout)
 	if request.Issuer != nil && !onlyAsAncestor && isRefusal(err, "forbidden") {
-		// Outside its own subtree a worker acts as any supervisor does, on its process's rights.
+		// The target is outside this worker's subtree. Retry with the process's own permissions.
 		request.Issuer = nil
-		return call(ctx, c, service.Command, request, patience)
+		return call(ctx, c, service.Command, request, timeout)
 	}
 	return response, err
 }
 
-// resolve takes a worker's bare id to mean the one in its own run, if there is one.
+// resolve looks up a bare id in the calling worker's run first.
 func (c *Client) resolve(ctx context.Context, target Ref) Ref {
 	if me := FromContext(ctx); me != nil && target.RunID == "" {
 		nearby := Ref{cmp.Or(target.Owner, me.ref.Owner), me.ref.RunID, target.WorkerID}
-		if _, err := c.peek(ctx, nearby, patience); !isRefusal(err, "not_found") {
+		if _, err := c.peek(ctx, nearby, connectTimeout); !isRefusal(err, "not_found") {
 			return nearby
 		}
 	}
 	return target
 }
 
-func (c *Client) peek(ctx context.Context, target Ref, patience time.Duration) (*pb.Report, error) {
-	response, err := call(ctx, c, pb.NewEventServiceClient(c.conn).Peek, &pb.PeekRequest{Worker: target.proto()}, patience)
+func (c *Client) peek(ctx context.Context, target Ref, timeout time.Duration) (*pb.Report, error) {
+	response, err := call(ctx, c, pb.NewEventServiceClient(c.conn).Peek, &pb.PeekRequest{Worker: target.proto()}, timeout)
 	return response.GetReport(), err
 }
 
-// call makes a unary call, again and again while the sidecar is unavailable and patience lasts.
-func call[In, Out any](ctx context.Context, c *Client, method func(context.Context, In, ...grpc.CallOption) (*Out, error), request In, patience time.Duration) (*Out, error) {
-	limited, cancel := context.WithTimeout(ctx, patience)
+// call makes a unary call, and retries until the timeout while the sidecar is unavailable.
+func call[In, Out any](ctx context.Context, c *Client, method func(context.Context, In, ...grpc.CallOption) (*Out, error), request In, timeout time.Duration) (*Out, error) {
+	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	for {
 		var trailer metadata.MD
@@ -140,7 +140,7 @@ func call[In, Out any](ctx context.Context, c *Client, method func(context.Conte
 			return response, nil
 		}
 		if status.Code(err) != codes.Unavailable || !pause(limited) {
-			return nil, c.explain(ctx, err, trailer)
+			return nil, c.translateError(ctx, err, trailer)
 		}
 	}
 }
@@ -154,8 +154,8 @@ func pause(ctx context.Context) bool {
 	}
 }
 
-// explain turns gRPC's error into one of ours.
-func (c *Client) explain(ctx context.Context, err error, trailer metadata.MD) error {
+// translateError turns a gRPC error into one of this package's.
+func (c *Client) translateError(ctx context.Context, err error, trailer metadata.MD) error {
 	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
 		<-ctx.Done() // gRPC may notice the deadline a moment before the context does.
 	}

@@ -37,7 +37,7 @@ type Config struct {
 	// CloseTimeout bounds a Close whose context has no deadline. It defaults to
 	// ROUNDABOUT_EXIT_SECONDS, then 5 seconds.
 	CloseTimeout time.Duration
-	// Logger hears of outages and rejected events. It defaults to slog.Default.
+	// Logger gets warnings of outages and rejected events. It defaults to slog.Default.
 	Logger *slog.Logger
 }
 
@@ -152,5 +152,5 @@ func (b bearer) GetRequestMetadata(context.Context, ...string) (map[string]strin
 	return map[string]string{"authorization": "Bearer " + string(b)}, nil
 }
 
-// RequireTransportSecurity is false because a sidecar on loopback does without TLS.
+// RequireTransportSecurity is false because a sidecar on loopback may have no TLS.
 func (bearer) RequireTransportSecurity() bool { return false }

@@ -44,7 +44,7 @@ func (e *CancelledError) Unwrap() error { return context.Canceled }
 
 // DeniedError says why something was refused. It matches ErrDenied.
 type DeniedError struct {
-	// Rule is the guard, such as "grant", "budget.cost" or "unavailable". It is empty if Actor said no.
+	// Rule is the guard, such as "grant", "budget.cost" or "unavailable". Empty if Actor denied it.
 	Rule, Actor, Message string
 }
 
@@ -55,7 +55,7 @@ func denied(what, rule, actor, why string) error {
 	return &DeniedError{rule, actor, strings.TrimSuffix(what+" was denied: "+why, ": ")}
 }
 
-// RefusedError is the sidecar's no to a supervisor's call.
+// RefusedError means that the sidecar refused a supervisor's call.
 type RefusedError struct {
 	// Code is such as "not_found", "finished", "settled" or "forbidden".
 	Code, Message string
@@ -63,7 +63,7 @@ type RefusedError struct {
 
 func (e *RefusedError) Error() string { return fmt.Sprintf("roundabout: %s (%s)", e.Message, e.Code) }
 
-// UnsentError is how Close says that events did not reach the sidecar.
+// UnsentError is returned by Close if some events did not reach the sidecar.
 type UnsentError struct{ Events int }
 
 func (e *UnsentError) Error() string {

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"example.com/roundabout/internal/format"
 	"example.com/roundabout/internal/pb"
 )
 
@@ -41,7 +42,7 @@ func (m Message) String() string {
 		return fmt.Sprintf("Message from %s: %s", m.Actor, indent(m.Text))
 	}
 	what := strings.ReplaceAll(strings.TrimPrefix(m.Kind, "worker_"), "_", " ")
-	return sentence(m.Worker.WorkerID+" "+what, m.Text)
+	return joinParts(m.Worker.WorkerID+" "+what, m.Text)
 }
 
 // Messages takes what is new, without waiting: steers first, then descendants' requests and the
@@ -57,13 +58,13 @@ func (w *Worker) Messages() []Message {
 
 // Receive is Messages, but waits until there is at least one.
 func (w *Worker) Receive(ctx context.Context) ([]Message, error) {
-	if err := w.interruption(ctx); err != nil {
+	if err := w.stopCause(ctx); err != nil {
 		return nil, err
 	}
 	w.client.mu.Lock()
 	defer w.client.mu.Unlock()
 	w.wait(ctx, 0, func() bool { return len(w.inbox.steers)+len(w.inbox.records) > 0 })
-	if err := w.interruption(ctx); err != nil {
+	if err := w.stopCause(ctx); err != nil {
 		return nil, err
 	}
 	return w.takeMessages(), nil
@@ -72,11 +73,11 @@ func (w *Worker) Receive(ctx context.Context) ([]Message, error) {
 func (w *Worker) takeMessages() (messages []Message) {
 	for _, steer := range w.inbox.steers {
 		w.client.protocol.Applied(w.attempt, steer.CommandId)
-		nudge(w.client.wake)
+		notify(w.client.wake)
 		messages = append(messages, Message{Kind: "steer", Worker: w.ref, Actor: steer.Actor, Text: steer.GetSteer().GetText()})
 	}
 	if dropped := w.inbox.dropped; dropped > 0 {
-		messages = append(messages, Message{Kind: "dropped", Worker: w.ref, Text: fmt.Sprintf("%d older messages", dropped)})
+		messages = append(messages, Message{Kind: "dropped", Worker: w.ref, Text: format.Count(dropped, "older message")})
 	}
 	for _, record := range w.inbox.records {
 		messages = append(messages, messageOf(record))
@@ -114,18 +115,18 @@ func openRequestOf(record *pb.Record) *pb.OpenRequest {
 	return open
 }
 
-// inbox holds what is unread. When it is full, endings and requests go last, and steers never.
+// inbox holds unread records. When full, it drops endings and requests last, and never steers.
 type inbox struct {
 	steers         []*pb.Command
 	records        []*pb.Record
 	bytes, dropped int
-	// Endings that the sidecar concluded, by worker. One that is later confirmed is no news.
+	// The outcomes that the sidecar inferred, by worker. A real ending that agrees is skipped.
 	inferred map[string]pb.Outcome
 }
 
 func (in *inbox) add(record *pb.Record) {
 	if ending := record.Ending; ending != nil {
-		told := in.inferred[record.WorkerId]
+		inferred := in.inferred[record.WorkerId]
 		delete(in.inferred, record.WorkerId)
 		if ending.Inferred {
 			if in.inferred == nil || len(in.inferred) >= maxUnread {
@@ -133,7 +134,7 @@ func (in *inbox) add(record *pb.Record) {
 			}
 			in.inferred[record.WorkerId] = ending.Outcome
 		}
-		if ending.Corrects != 0 && told == ending.Outcome {
+		if ending.Corrects != 0 && inferred == ending.Outcome {
 			return
 		}
 	} else if record.Type == "worker_started" || record.Type == "worker_revived" {

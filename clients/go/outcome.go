@@ -7,6 +7,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"example.com/roundabout/internal/format"
 	"example.com/roundabout/internal/pb"
 	"example.com/roundabout/internal/values"
 )
@@ -91,16 +92,16 @@ func (o Outcome) Render(maxChars int) string {
 	case StatusSuccess, StatusPartial:
 		what = "Result"
 	}
-	lines := []string{sentence(head, errorType, o.Message)}
+	lines := []string{joinParts(head, errorType, o.Message)}
 	if o.Request != nil {
 		lines = append(lines, o.Request.String())
 	}
 	if len(o.UnfinishedTools) > 0 {
-		lines = append(lines, sentence("Unfinished calls", strings.Join(o.UnfinishedTools, ", ")))
+		lines = append(lines, joinParts("Unfinished calls", strings.Join(o.UnfinishedTools, ", ")))
 	}
 	if text := o.Value.String(); text != "null" {
 		_ = o.Value.Decode(&text) // A string reads better without its quotes; the rest stay JSON.
-		lines = append(lines, sentence(what, text))
+		lines = append(lines, joinParts(what, text))
 	}
 	// A long line leaves room for those after it.
 	room := maxChars - len(lines) + 1
@@ -136,12 +137,12 @@ func requestOf(asker Ref, open *pb.OpenRequest) *OpenRequest {
 func (r *OpenRequest) String() string {
 	head := fmt.Sprintf("%s %s%s (request %s)", r.Worker.WorkerID, cmp.Or(requestWords[r.Kind], "asks"), indent(r.Tool), r.ID)
 	if len(r.Options) > 0 {
-		return sentence(head, r.Text+" Options: "+strings.Join(r.Options, ", "))
+		return joinParts(head, r.Text+" Options: "+strings.Join(r.Options, ", "))
 	}
-	return sentence(head, r.Text)
+	return joinParts(head, r.Text)
 }
 
-// CheckIn is how a worker stands now.
+// CheckIn is a worker's current state.
 type CheckIn struct {
 	Worker Ref
 	// State is not_started, pending, running, waiting, idle, lost, succeeded, failed or cancelled.
@@ -163,7 +164,7 @@ type OpenCall struct {
 	Age                  time.Duration
 }
 
-// Alert is a detector's finding. Kind is stuck, loop, budget, deadline or lost.
+// Alert is a problem that the sidecar detected. Kind is stuck, loop, budget, deadline or lost.
 type Alert struct{ Kind, Rule, Message, Action string }
 
 // Totals is what a worker has used.
@@ -199,8 +200,8 @@ func totalsOf(t *pb.Totals) Totals {
 	}
 }
 
-// sentence joins our words to those of a worker that are not empty.
-func sentence(head string, parts ...string) string {
+// joinParts appends each part that is not empty to head, after a colon.
+func joinParts(head string, parts ...string) string {
 	for _, part := range parts {
 		if part != "" {
 			head += ": " + indent(part)
@@ -209,7 +210,7 @@ func sentence(head string, parts ...string) string {
 	return head
 }
 
-// indent keeps a worker's later lines from passing for ours.
+// indent indents a worker's later lines, so that none can imitate a line of the report.
 var indent = strings.NewReplacer("\r\n", "\n  ", "\n", "\n  ", "\r", "\n  ", "\u2028", "\n  ", "\u2029", "\n  ").Replace
 
 func fit(text string, maxChars int) string {
@@ -220,7 +221,7 @@ func fit(text string, maxChars int) string {
 	if maxChars <= 0 {
 		return ""
 	}
-	mark := fmt.Sprintf("… [cut from %d characters]", len(chars))
+	mark := "… [cut from " + format.Count(len(chars), "character") + "]"
 	if maxChars < 4*len(mark) {
 		mark = "…"
 	}

@@ -11,7 +11,7 @@ import (
 	"example.com/roundabout/internal/work"
 )
 
-// The sidecar's own verdict, which may be a last-moment answer, gets this long to arrive.
+// After a timeout, wait this long for the sidecar's verdict, which may still be an answer.
 const verdictTimeout = 500 * time.Millisecond
 
 // Question is what Ask asks.
@@ -34,7 +34,7 @@ func (w *Worker) Ask(ctx context.Context, question Question) (Value, error) {
 	return w.request(ctx, "the question", request)
 }
 
-// AskForHelp is Ask for a worker that cannot go on by itself.
+// AskForHelp is Ask for a worker that cannot continue without help.
 func (w *Worker) AskForHelp(ctx context.Context, text string, timeout time.Duration) (Value, error) {
 	request := &pb.Request{TimeoutMs: milliseconds(timeout), Kind: &pb.Request_Help{Help: &pb.Help{Text: values.Text(text)}}}
 	return w.request(ctx, "the call for help", request)
@@ -42,7 +42,7 @@ func (w *Worker) AskForHelp(ctx context.Context, text string, timeout time.Durat
 
 // request sends a request and waits for its one answer.
 func (w *Worker) request(ctx context.Context, what string, request *pb.Request) (Value, error) {
-	if err := w.interruption(ctx); err != nil {
+	if err := w.stopCause(ctx); err != nil {
 		return nil, err
 	}
 	w.client.mu.Lock()
@@ -61,15 +61,15 @@ func (w *Worker) request(ctx context.Context, what string, request *pb.Request) 
 		if w.wait(ctx, time.Duration(request.TimeoutMs)*time.Millisecond, settled); entry.Stored() {
 			w.wait(ctx, verdictTimeout, settled)
 		}
-	} else if w.waitToHear(ctx, func() bool { return settled() || entry.Stored() }); entry.Stored() {
-		// It is on the sidecar's disk, so its answer will come, if only after a restart.
+	} else if w.waitForReply(ctx, func() bool { return settled() || entry.Stored() }); entry.Stored() {
+		// The request is stored, so it will be answered even if the sidecar restarts.
 		w.wait(ctx, 0, settled)
 	}
 
-	command, interrupted := w.answers[id], w.interruption(ctx)
+	command, interrupted := w.answers[id], w.stopCause(ctx)
 	answer := command.GetAnswer()
 	granted := answer.GetVerdict() == pb.Verdict_VERDICT_GRANTED
-	if unheard := w.client.protocol.Withdraw(entry); !unheard && !settled() || granted && interrupted != nil {
+	if neverSent := w.client.protocol.Withdraw(entry); !neverSent && !settled() || granted && interrupted != nil {
 		w.emit(work.Progress(&pb.Progress{Detail: &pb.Progress_Withdrawn{Withdrawn: &pb.Withdrawn{RequestId: id}}}))
 	}
 	switch verdict := answer.GetVerdict(); {
@@ -96,8 +96,8 @@ func (w *Worker) onAnswer(command *pb.Command) {
 	}
 }
 
-// interruption says why the worker or the caller has stopped, if either has.
-func (w *Worker) interruption(ctx context.Context) error {
+// stopCause says why the worker or the caller has stopped, if either has.
+func (w *Worker) stopCause(ctx context.Context) error {
 	if w == nil {
 		return ErrNoWorker
 	}
@@ -115,9 +115,9 @@ func (w *Worker) wait(ctx context.Context, timeout time.Duration, done func() bo
 	await(ctx, &w.changed, done)
 }
 
-// waitToHear gives up as soon as the sidecar proves to be down, and shortly if it is silent.
-func (w *Worker) waitToHear(ctx context.Context, done func() bool) {
+// waitForReply waits until done, the next outage or work.ReplyTimeout.
+func (w *Worker) waitForReply(ctx context.Context, done func() bool) {
 	outages := w.client.outages
-	nudge(w.client.redial)
+	notify(w.client.redial)
 	w.wait(ctx, work.ReplyTimeout, func() bool { return done() || w.client.outages > outages })
 }

@@ -18,14 +18,14 @@ import (
 // When the worker is told to stop, its context is cancelled with a *CancelledError as the cause.
 // Run then returns an error that wraps it, and a value returned without an error is partial work.
 //
-// Run waits up to half a second to learn of the last checkpoint and of a standing cancel, in which
+// Run waits up to half a second to learn of the last checkpoint and of a pending cancel, in which
 // case fn is not called.
 func Run[T any](ctx context.Context, client *Client, spec Spec, fn func(context.Context) (T, error)) (value T, err error) {
 	w, err := client.open(ctx, spec)
 	if err != nil {
 		return value, err
 	}
-	watch(func() error {
+	callThen(func() error {
 		if err = context.Cause(w.ctx); err == nil {
 			value, err = fn(w.ctx)
 		}
@@ -34,8 +34,8 @@ func Run[T any](ctx context.Context, client *Client, spec Spec, fn func(context.
 	return value, err
 }
 
-// watch calls fn and then ended, even if fn panics or exits its goroutine.
-func watch(fn func() error, ended func(*failure)) {
+// callThen calls fn and then ended, even if fn panics or exits its goroutine.
+func callThen(fn func() error, ended func(*failure)) {
 	failed := &failure{kind: "Goexit", message: "the goroutine exited"}
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -71,12 +71,12 @@ func (c *Client) open(ctx context.Context, spec Spec) (*Worker, error) {
 	}
 	w.ctx, w.stop = context.WithCancelCause(context.WithValue(ctx, workerKey{}, w))
 	if !c.protocol.HasWork() {
-		nudge(c.redial)
+		notify(c.redial)
 	}
 	entry := w.emit(work.Progress(&pb.Progress{Detail: &pb.Progress_Started{Started: started}}))
-	patience, cancel := context.WithTimeout(ctx, work.OpenTimeout)
+	limited, cancel := context.WithTimeout(ctx, work.OpenTimeout)
 	defer cancel()
-	if !await(patience, &w.changed, func() bool { return entry.Receipt != nil || c.unresponsive }) && ctx.Err() == nil {
+	if !await(limited, &w.changed, func() bool { return entry.Receipt != nil || c.unresponsive }) && ctx.Err() == nil {
 		c.unresponsive = true
 	}
 	return w, nil
@@ -93,12 +93,12 @@ func (w *Worker) end(value any, err error, failed *failure) error {
 		result, failed = "", &failure{kind: "ResultTooLarge", message: err.Error()}
 	}
 	cause := context.Cause(w.ctx)
-	cancel, told := errors.AsType[*CancelledError](cause)
-	if told && !errors.Is(err, cause) {
+	cancel, cancelled := errors.AsType[*CancelledError](cause)
+	if cancelled && !errors.Is(err, cause) {
 		err = errors.Join(cause, err)
-	} else if !told && err != nil {
-		// A child's cancel that was passed up.
-		cancel, told = errors.AsType[*CancelledError](err)
+	} else if !cancelled && err != nil {
+		// fn may have returned a child's cancel.
+		cancel, cancelled = errors.AsType[*CancelledError](err)
 	}
 	_, canRetry := errors.AsType[retryable](err)
 	stopped := cause != nil && errors.Is(err, context.Canceled)
@@ -107,10 +107,10 @@ func (w *Worker) end(value any, err error, failed *failure) error {
 	defer w.client.mu.Unlock()
 	defer w.stop(ErrFinished)
 	switch {
-	case told && (failed == nil || failed.stack == ""):
+	case cancelled && (failed == nil || failed.stack == ""):
 		w.fail(&pb.Failed{ErrorType: "Cancelled", Message: cmp.Or(values.Text(cancel.Reason), "cancelled"), Cancelled: true, PartialJson: result})
 	case failed != nil:
-		w.fail(&pb.Failed{ErrorType: failed.kind, Message: failed.message, Traceback: failed.stack, Retryable: canRetry, Cancelled: told || stopped})
+		w.fail(&pb.Failed{ErrorType: failed.kind, Message: failed.message, Traceback: failed.stack, Retryable: canRetry, Cancelled: cancelled || stopped})
 	case w.attempt.Idle:
 		w.client.protocol.Release(w.attempt)
 	case w.emit(&pb.Event{Kind: &pb.Event_Result{Result: &pb.Result{ValueJson: result, Partial: w.partial}}}) == nil:
@@ -125,8 +125,8 @@ func (w *Worker) fail(failed *pb.Failed) {
 	w.emit(&pb.Event{Kind: &pb.Event_Failed{Failed: failed}})
 }
 
-// interrupt ends a worker whose client is closing. It needs the lock.
-func (w *Worker) interrupt() {
+// endOnClose ends a worker whose client is closing. It needs the lock.
+func (w *Worker) endOnClose() {
 	if w.attempt.Idle {
 		w.client.protocol.Release(w.attempt)
 	} else {

@@ -82,8 +82,8 @@ type Subscription struct {
 }
 
 var (
-	idPattern = regexp.MustCompile(`^[A-Za-z0-9_.:-]{1,128}$`)
-	claiming  sync.Mutex
+	idPattern  = regexp.MustCompile(`^[A-Za-z0-9_.:-]{1,128}$`)
+	workerIDMu sync.Mutex
 )
 
 func randomID(prefix string) string {
@@ -120,10 +120,10 @@ func (s *Spec) inherit(parent *Worker) (grants []string, err error) {
 	return narrowest(grants, s.Grants), nil
 }
 
-// claimWorkerID takes the variable away, since a second worker with that id would supersede the first.
+// claimWorkerID reads and unsets the variable: reusing the id would supersede this worker.
 func claimWorkerID() string {
-	claiming.Lock()
-	defer claiming.Unlock()
+	workerIDMu.Lock()
+	defer workerIDMu.Unlock()
 	defer os.Unsetenv("ROUNDABOUT_WORKER_ID")
 	return os.Getenv("ROUNDABOUT_WORKER_ID")
 }
@@ -143,7 +143,7 @@ func grantsOf(terms *pb.Terms) []string {
 	return append([]string{}, terms.Grants.Names...)
 }
 
-// started checks what the programmer chose. Unlike odd data from an agent, a mistake here is an error.
+// started validates the Spec. Unlike an agent's data, which is coerced, a bad option is an error.
 func (s *Spec) started() (*pb.Started, error) {
 	var problems []error
 	check := func(ok bool, format string, args ...any) {

@@ -47,7 +47,7 @@ func (c *Client) Supervise(ctx context.Context, target Ref, options Supervision)
 	if target.WorkerID == "" {
 		return Outcome{}, errors.New("roundabout: the target has no WorkerID")
 	}
-	s := &supervisor{Supervision: options, client: c, target: c.resolve(ctx, target), giveUpAt: time.Now().Add(patience)}
+	s := &supervisor{Supervision: options, client: c, target: c.resolve(ctx, target), giveUpAt: time.Now().Add(connectTimeout)}
 	me := FromContext(ctx)
 	if me.is(s.target) {
 		return Outcome{}, fmt.Errorf("roundabout: %s cannot wait for itself", s.target)
@@ -85,7 +85,7 @@ func (s *supervisor) run(ctx context.Context) error {
 	}
 }
 
-// follow reads one Monitor stream until there is an outcome, and says whether another might help.
+// follow reads one Monitor stream until there is an outcome, and reports whether to reconnect.
 func (s *supervisor) follow(ctx context.Context) (again bool, err error) {
 	streaming, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -93,16 +93,16 @@ func (s *supervisor) follow(ctx context.Context) (again bool, err error) {
 	defer silence.Stop()
 	stream, err := pb.NewEventServiceClient(s.client.conn).Monitor(streaming)
 	if err != nil {
-		return status.Code(err) == codes.Unavailable, s.client.explain(ctx, err, nil)
+		return status.Code(err) == codes.Unavailable, s.client.translateError(ctx, err, nil)
 	}
 	_ = stream.Send(s.subscription()) // Recv reports its error.
-	for heard := false; s.outcome == nil; heard = true {
+	for received := false; s.outcome == nil; received = true {
 		frame, err := stream.Recv()
 		if err != nil {
-			if heard {
-				s.giveUpAt = time.Now().Add(outagePatience)
+			if received {
+				s.giveUpAt = time.Now().Add(reconnectTimeout)
 			}
-			return err == io.EOF || status.Code(err) == codes.Unavailable, s.client.explain(ctx, err, stream.Trailer())
+			return err == io.EOF || status.Code(err) == codes.Unavailable, s.client.translateError(ctx, err, stream.Trailer())
 		}
 		silence.Stop()
 		if err := s.take(ctx, frame); err != nil {
@@ -115,7 +115,7 @@ func (s *supervisor) follow(ctx context.Context) (again bool, err error) {
 func (s *supervisor) subscription() *pb.MonitorRequest {
 	subscribe := &pb.Subscribe{
 		Scope: &pb.Scope{Workers: []*pb.WorkerRef{s.target.proto()}},
-		// Requests pass at any depth, so the descendants' other records need never be sent.
+		// Requests bypass the depth limit, so depth 0 still delivers those of descendants.
 		Filter: &pb.Filter{Depth: new(int32(0)), IncludeTypes: []string{
 			"worker_started", "worker_complete", "worker_failed", "worker_request", "alert", "alert_escalated", "command_overdue",
 		}},
@@ -132,8 +132,8 @@ func (s *supervisor) take(ctx context.Context, frame *pb.MonitorResponse) error 
 	checkIn := frame.GetCheckIn() != nil
 	for _, report := range frame.GetPicture().GetReports() {
 		worker := report.GetWorker()
-		if s.names(refOf(worker.GetRef())) {
-			s.see(report)
+		if s.matches(refOf(worker.GetRef())) {
+			s.update(report)
 			checkIn = len(worker.Alerts) > 0
 		}
 		if len(worker.GetOpenRequests()) > 0 {
@@ -144,7 +144,7 @@ func (s *supervisor) take(ctx context.Context, frame *pb.MonitorResponse) error 
 		switch {
 		case record.Type == "worker_request":
 			askers = append(askers, refOf(record))
-		case !s.names(refOf(record)) || s.outcome != nil:
+		case !s.matches(refOf(record)) || s.outcome != nil:
 		case record.Ending != nil:
 			s.outcome = new(outcomeOf(record))
 		case record.Type != "worker_started":
@@ -162,8 +162,8 @@ func (s *supervisor) take(ctx context.Context, frame *pb.MonitorResponse) error 
 	return nil
 }
 
-// names reports whether a worker is the target. From then on a bare id means that worker.
-func (s *supervisor) names(ref Ref) bool {
+// matches reports whether a worker is the target, and if so pins a bare id to that worker.
+func (s *supervisor) matches(ref Ref) bool {
 	if (Ref{cmp.Or(s.target.Owner, ref.Owner), cmp.Or(s.target.RunID, ref.RunID), s.target.WorkerID}) != ref {
 		return false
 	}
@@ -171,7 +171,7 @@ func (s *supervisor) names(ref Ref) bool {
 	return true
 }
 
-func (s *supervisor) see(report *pb.Report) {
+func (s *supervisor) update(report *pb.Report) {
 	worker := report.Worker
 	if worker.Ending != nil {
 		// The record is missing once the log has been trimmed.
@@ -182,12 +182,12 @@ func (s *supervisor) see(report *pb.Report) {
 	}
 }
 
-// findRequest asks how the asker stands now, since its request may have been settled meanwhile.
+// findRequest peeks at the asker, since its request may have been settled meanwhile.
 func (s *supervisor) findRequest(ctx context.Context, asker Ref) error {
 	if s.outcome != nil || FromContext(ctx).is(asker) {
 		return nil
 	}
-	report, err := s.client.peek(ctx, asker, outagePatience)
+	report, err := s.client.peek(ctx, asker, reconnectTimeout)
 	for _, open := range report.GetWorker().GetOpenRequests() {
 		if !slices.Contains(s.Skip, open.RequestId) {
 			s.outcome = &Outcome{Worker: s.target, Status: StatusQuestion, Request: requestOf(asker, open)}
@@ -197,20 +197,20 @@ func (s *supervisor) findRequest(ctx context.Context, asker Ref) error {
 	return unlessGone(err)
 }
 
-// checkIn takes a fresh look, since frames grow stale while a slow callback runs.
+// checkIn peeks again, since frames grow stale while a slow callback runs.
 func (s *supervisor) checkIn(ctx context.Context) error {
-	report, err := s.client.peek(ctx, s.target, outagePatience)
+	report, err := s.client.peek(ctx, s.target, reconnectTimeout)
 	if isRefusal(err, "not_found") {
 		report = &pb.Report{Worker: &pb.Worker{Ref: s.target.proto()}}
 	} else if err != nil {
 		return err
 	}
-	if s.see(report); s.outcome != nil {
+	if s.update(report); s.outcome != nil {
 		return nil
 	}
 	decision := s.OnCheckIn(checkInOf(report.Worker))
 	if decision.Steer != "" {
-		if _, err := s.client.command(ctx, s.target, steerCommand(decision.Steer), outagePatience, false); unlessGone(err) != nil {
+		if _, err := s.client.command(ctx, s.target, steerCommand(decision.Steer), reconnectTimeout, false); unlessGone(err) != nil {
 			return err
 		}
 	}
@@ -218,7 +218,7 @@ func (s *supervisor) checkIn(ctx context.Context) error {
 		decision.Cancel = cmp.Or(decision.Cancel, decision.Exit)
 	}
 	if decision.Cancel != "" {
-		_, err := s.client.command(ctx, s.target, cancelCommand(decision.Cancel), outagePatience, false)
+		_, err := s.client.command(ctx, s.target, cancelCommand(decision.Cancel), reconnectTimeout, false)
 		if s.cancelled = s.cancelled || err == nil; unlessGone(err) != nil {
 			return err
 		}
@@ -229,7 +229,7 @@ func (s *supervisor) checkIn(ctx context.Context) error {
 	return nil
 }
 
-// unlessGone allows for a worker that has not started yet, or has just finished.
+// unlessGone ignores the refusals for a worker that has not started or has finished.
 func unlessGone(err error) error {
 	if isRefusal(err, "not_found", "finished") {
 		return nil

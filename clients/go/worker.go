@@ -25,7 +25,7 @@ type Worker struct {
 	attempt    *work.Attempt
 	checkpoint string
 	partial    bool
-	// Until terms arrive, the grants that code has named. Nil means any tool.
+	// Until terms arrive, the grants given in code. Nil means any tool.
 	grants      []string
 	permitAll   bool
 	childGrants map[string][]string
@@ -57,7 +57,7 @@ func (w *Worker) Note(text string) Receipt { return w.note(&pb.Note{Text: values
 // Progress is a Note that also says how much of the task is done, from 0 to 1.
 func (w *Worker) Progress(text string, fraction float64) Receipt {
 	note := &pb.Note{Text: values.Text(text)}
-	if w.plausible("fraction", fraction, 1) {
+	if w.inRange("fraction", fraction, 1) {
 		note.Fraction = &fraction
 	}
 	return w.note(note)
@@ -132,13 +132,13 @@ func (w *Worker) report(progress *pb.Progress) Receipt {
 func (w *Worker) emit(event *pb.Event) *work.Entry {
 	entry, sooner := w.client.protocol.Emit(w.attempt, event, time.Now())
 	if sooner {
-		nudge(w.client.wake)
+		notify(w.client.wake)
 	}
 	return entry
 }
 
-// plausible logs a figure that cannot be right.
-func (w *Worker) plausible(what string, figure, highest float64) bool {
+// inRange reports whether a figure is from 0 to highest, and logs it if not.
+func (w *Worker) inRange(what string, figure, highest float64) bool {
 	ok := 0 <= figure && figure <= highest
 	if !ok && w != nil {
 		w.client.warn("ignored %s %v: it must be from 0 to %g", what, figure, highest)

@@ -30,6 +30,11 @@ def command(sidecar, worker_id, **fields):
     return sidecar.stub.Command(service_pb2.CommandRequest(target=ref, actor="ada", **fields))
 
 
+def wait_for_outage(worker):
+    """A spawn returns unconfirmed as soon as the SDK has seen its stream break."""
+    assert not worker.spawn("never run").confirmed
+
+
 def start_script(address, source, **variables):
     prelude = "import os, sys, time, signal, roundabout\n"
     return subprocess.Popen(

@@ -83,7 +83,7 @@ def capture() -> Iterator[Capture]:
 
 
 class _CaptureSink:
-    """Plays the sidecar's part for commands, checkpoints, grants and children's endings."""
+    """Simulates the sidecar for commands, checkpoints, grants and children's endings."""
 
     address = ""
 
@@ -141,7 +141,7 @@ class _CaptureSink:
             attempt.listener.on_opened()
 
     def timed_out(self) -> None:
-        """Nobody waits: open() answers at once."""
+        """Never called: open() completes at once."""
 
     def redial(self) -> None:
         """There is no connection."""

@@ -3,7 +3,7 @@
 import { once } from "node:events";
 import { createInterface } from "node:readline";
 import * as roundabout from "../src/index.js";
-import { patience } from "../src/reporter.js";
+import { timeouts } from "../src/reporter.js";
 
 interface Command {
   op: string;
@@ -202,5 +202,5 @@ async function carryOut(command: Command): Promise<object | undefined> {
   }
 }
 
-patience.openMs = patience.replyMs = 600_000;
+timeouts.openMs = timeouts.replyMs = 600_000;
 await serve();

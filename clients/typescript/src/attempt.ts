@@ -1,13 +1,13 @@
-// One attempt's events: how they are numbered, and what stands once they are receipted.
+// One attempt's events: their numbering, and the state to send again on a reconnect.
 
 import { create } from "@bufbuild/protobuf";
 import { type Entry, isCallEnd, isCallStart, tally } from "./entry.js";
 import { randomId } from "./options.js";
 import * as pb from "./proto.js";
 
-/** Hears what the sidecar says about one attempt. It must run none of the user's code. */
+/** Receives the sidecar's messages for one attempt. It must run none of the user's code. */
 export interface Listener {
-  /** Called once a command, but an answer may repeat. Returns whether that applied it. */
+  /** Called once per command, but an answer may repeat. Returns whether it is now applied. */
   onCommand(command: pb.Command): boolean;
   onTerms(terms: pb.Terms): void;
   onDelivery(record: pb.Record): void;
@@ -23,11 +23,11 @@ export class Attempt {
   /** It will emit nothing more. */
   closed = false;
   endingReplaced = false;
-  /** Of the last delivery. */
+  /** The cursor of the last delivery. */
   cursor = "";
   /** The furthest state acknowledged, by command id. */
   readonly commands = new Map<string, pb.CommandState>();
-  /** Those that wait for an answer, by id. Each has its entry once it is stored. */
+  /** Unanswered requests, by id. Each has its entry once it is stored. */
   readonly requests = new Map<string, Entry | undefined>();
   readonly #openCalls = new Map<string, Entry>();
   readonly #earlier = create(pb.OmittedSchema);
@@ -68,7 +68,7 @@ export class Attempt {
     }
   }
 
-  /** Where the standing events do not fit, payloads give way, and then the newest calls. */
+  /** If the events to resend do not fit, drops their payloads, and then the newest calls. */
   toResumed(roomBytes: number): pb.ResumedWorker {
     let standing = [
       this.#started,

@@ -36,7 +36,7 @@ export interface ToolOptions extends PermitOptions {
   action?: "read" | "write" | "execute";
   /** After this long a call counts as stuck. It does not interrupt the call. */
   timeoutMs?: number;
-  /** The tool is meant to be called again and again. */
+  /** The tool is meant to be called repeatedly. */
   polling?: boolean;
   /** The only arguments that summaries may show. */
   preview?: readonly string[];
@@ -46,7 +46,7 @@ export interface ToolCallOptions extends ToolOptions {
   /** The file that the call reads or writes. */
   path?: string;
   turn?: number;
-  /** Changes when what the agent knows changes. The same call is then no repeat. */
+  /** Changes when what the agent knows changes. The same call then is not a loop. */
   contextDigest?: string;
 }
 
@@ -135,7 +135,7 @@ export async function callTool<Result>(
 ): Promise<Awaited<Result>> {
   const callId = reporter.newCallId();
   const argsJson = toJson(args);
-  reporter.link.poll();
+  reporter.connection.poll();
   reporter.throwIfCancelled();
   if (wanted || reporter.needsPermit(tool)) {
     const permit = { ...wanted, callId, tool, argsJson, contextDigest, traits };
@@ -183,7 +183,7 @@ export async function callModel<Result>(
   const wanted = checkPermit(options);
   const callId = reporter.newCallId();
   const model = toName(name);
-  reporter.link.poll();
+  reporter.connection.poll();
   reporter.throwIfCancelled();
   if (wanted || reporter.needsPermit("")) {
     await obtain(reporter, create(pb.PermitSchema, { ...wanted, callId }));
@@ -220,7 +220,7 @@ export function usageMessage(usage: Usage | undefined, model = ""): pb.Usage {
   });
 }
 
-/** What the code wants of a permit, if it wants one. */
+/** The permit that these options ask for, if any. */
 function checkPermit({ permit, approval, reserveUsd, reserveTokens }: PermitOptions) {
   if (!permit && (approval ?? reserveUsd ?? reserveTokens) === undefined) return undefined;
   const { SUPERVISOR: supervisor, PERSON: person } = pb.Approval;

@@ -13,7 +13,7 @@ import { narrowest, type Reporter } from "./reporter.js";
 
 /** A worker that has been announced, for this or another process to run. */
 export interface Child extends Identity {
-  /** Whether `limits` and `grants` are the sidecar's word, or only what was asked for. */
+  /** Whether `limits` and `grants` came from the sidecar, or are only what was asked for. */
   readonly confirmed: boolean;
   readonly limits: Limits;
   /** Undefined means any tool. */
@@ -43,7 +43,7 @@ export async function spawn(
     grants: narrowest(reporter.grants, asked.grants?.names),
     env: ({ inherit = true } = {}): Record<string, string | undefined> => ({
       ...(inherit ? process.env : {}),
-      ROUNDABOUT_ADDRESS: reporter.link.address,
+      ROUNDABOUT_ADDRESS: reporter.connection.address,
       ROUNDABOUT_OWNER: owner,
       ROUNDABOUT_RUN_ID: runId,
       ROUNDABOUT_PARENT_ID: parentId,
@@ -60,7 +60,7 @@ export async function spawn(
       child.grants = reply.terms.grants?.names;
     },
   );
-  await reporter.untilHeard(() => receipt.settled);
+  await reporter.untilReply(() => receipt.settled);
   if (receipt.settled && !receipt.ok) {
     throw new Denied(
       `the spawn of ${workerId} was denied: ${receipt.reason}`,

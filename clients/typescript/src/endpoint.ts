@@ -1,4 +1,4 @@
-// Where the sidecar is, and how to prove who we are.
+// Where the sidecar is, and the credentials to send it.
 
 import { existsSync, readFileSync } from "node:fs";
 import { createSecureContext, rootCertificates } from "node:tls";

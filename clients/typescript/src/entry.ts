@@ -1,11 +1,11 @@
-// An event on its way out.
+// An event that awaits its receipt.
 
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import type { Attempt } from "./attempt.js";
 import * as pb from "./proto.js";
 
 type Leaf<Oneof> = Exclude<Oneof, { case: undefined | "progress" } | undefined>;
-/** What an event says: one of the kinds of Event, or one of the details of Progress. */
+/** An event's content: one of the kinds of Event, or one of the details of Progress. */
 export type Body = Leaf<pb.Event["kind"] | pb.Progress["detail"]>;
 export type BodyInit = Leaf<
   | MessageInitShape<typeof pb.EventSchema>["kind"]
@@ -13,12 +13,12 @@ export type BodyInit = Leaf<
 >;
 type Only<Case, Of = Body> = Extract<Of, { case: Case }>;
 
-/** Hears an event's receipt, or nothing if the event was shed. */
+/** Called with an event's receipt, or with nothing if the event was shed. */
 export type OnReceipt = (receipt?: pb.Receipt) => void;
 
 const PAYLOADS = ["task", "argsJson", "resultJson", "message", "traceback", "prompt", "reply"];
 const SMALL_PAYLOAD_CHARS = 256;
-// About what V8 spends on holding one event.
+// V8's approximate memory overhead for one event.
 const OVERHEAD_BYTES = 400;
 
 export function isEnding(body: Body): body is Only<"result" | "failed"> {
@@ -46,11 +46,11 @@ export function toBody(init: BodyInit): Body {
 }
 
 /** The bytes of text in a message, which is nearly all of its size. */
-export function weigh(value: unknown): number {
+export function approximateBytes(value: unknown): number {
   if (typeof value === "string") return Buffer.byteLength(value);
   if (typeof value !== "object" || value === null) return 0;
   let bytes = 0;
-  for (const field of Object.values(value)) bytes += weigh(field);
+  for (const field of Object.values(value)) bytes += approximateBytes(field);
   return bytes;
 }
 
@@ -65,10 +65,10 @@ export class Entry {
     readonly body: Body,
     readonly onReceipt?: OnReceipt,
   ) {
-    this.size = weigh(body.value) + OVERHEAD_BYTES;
+    this.size = approximateBytes(body.value) + OVERHEAD_BYTES;
   }
 
-  /** How many of the worker's events it stands for. */
+  /** How many of the worker's events it represents. */
   get events(): number {
     return this.body.case === "omitted" ? Number(this.body.value.events) : 1;
   }
@@ -86,7 +86,7 @@ export class Entry {
     });
   }
 
-  /** Whole fields go, since a cut could leave half a secret that redaction would miss. */
+  /** Drops whole fields, since a cut could leave half a secret that redaction would miss. */
   withoutPayloads(): Entry {
     const value: Record<string, unknown> = { ...this.body.value };
     for (const field of PAYLOADS) {

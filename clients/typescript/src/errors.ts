@@ -18,7 +18,7 @@ export class Denied extends Error {
 
   constructor(
     message: string,
-    /** The guard, such as "grant" or "budget.cost". Empty when `actor` said no. */
+    /** The guard, such as "grant" or "budget.cost". Empty when `actor` denied it. */
     readonly rule = "",
     readonly actor = "",
   ) {

@@ -1,4 +1,4 @@
-// What a worker is told: steers, and the records that bubble up to it.
+// What a worker receives: steers, and the records that it subscribes to.
 
 import type * as pb from "./proto.js";
 import type { Reporter } from "./reporter.js";
@@ -15,11 +15,11 @@ export type Message = { workerId: string; text: string } & (
 
 /** Steers come first, and taking one marks it applied. */
 export function takeMessage(reporter: Reporter): Message | undefined {
-  const { inbox, link, attempt } = reporter;
+  const { inbox, connection, attempt } = reporter;
   const command = inbox.steers.shift();
   if (command?.kind.case === "steer") {
-    link.protocol.applied(attempt, command.commandId);
-    link.poll();
+    connection.protocol.applied(attempt, command.commandId);
+    connection.poll();
     return {
       kind: "steer",
       workerId: attempt.ref.workerId,
@@ -34,7 +34,7 @@ export function takeMessage(reporter: Reporter): Message | undefined {
     const outcome = Outcome.fromRecord(record);
     return { kind: "ending", workerId, text: outcome.render(), outcome, record };
   }
-  const request = OpenRequest.fromRecord(record, { address: link.address, me: reporter });
+  const request = OpenRequest.fromRecord(record, { address: connection.address, me: reporter });
   if (request) return { kind: request.kind, workerId, text: request.render(), request, record };
   const what = [workerId, record.type.replace(/^worker_/, "").replaceAll("_", " "), record.tool];
   const text = [what.join(" ").trim(), record.preview].filter(Boolean).join(": ");

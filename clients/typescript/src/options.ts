@@ -1,4 +1,4 @@
-// Checks what the programmer chose. Unlike odd data from an agent, a mistake here throws.
+// Validates the caller's options. Unlike an agent's data, which is coerced, a bad one throws.
 
 import { randomBytes } from "node:crypto";
 import { inspect } from "node:util";
@@ -32,7 +32,7 @@ export interface WorkerOptions extends SpawnOptions {
   subscribe?: Subscription;
 }
 
-/** Which records of its subtree a worker is told. The lists are globs; exclusion wins. */
+/** Which records of its subtree a worker receives. The lists are globs; exclusion wins. */
 export interface Subscription {
   /** 0 for its own, 1 (the default) for its children's too, -1 for all. */
   depth?: number;
@@ -87,7 +87,7 @@ export function identify(options: WorkerOptions, enclosing?: Identity): Identity
   };
 }
 
-/** The variable names one worker. A second, here or in a subprocess, would supersede it. */
+/** Reads and unsets the variable: a second worker with that id would supersede the first. */
 function claimWorkerId(): string | undefined {
   const workerId = idFromEnvironment("ROUNDABOUT_WORKER_ID");
   delete process.env.ROUNDABOUT_WORKER_ID;

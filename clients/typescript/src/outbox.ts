@@ -24,7 +24,7 @@ export class Outbox {
     return this.inFlight[0]?.[0] ?? this.queued[0];
   }
 
-  /** Events that have no receipt, or were dropped with nothing to stand for them. */
+  /** Events that have no receipt, or were dropped without being summed in an Omitted. */
   get unsent(): number {
     return countEvents(this.inFlight.flat()) + countEvents(this.queued) + this.#lost;
   }
@@ -44,7 +44,7 @@ export class Outbox {
     entry.attempt.unreceipted++;
   }
 
-  /** An event that is larger than a batch travels alone. */
+  /** An event that is larger than a batch is sent alone. */
   takeBatch(): Entry[] {
     let count = 0;
     let bytes = 0;
@@ -60,17 +60,17 @@ export class Outbox {
     return batch;
   }
 
-  /** Lets go of the first events of the oldest batch in flight, and returns them. */
-  settle(count: number): Entry[] {
-    const settled = this.inFlight[0]?.splice(0, count) ?? [];
+  /** Removes the first events of the oldest batch in flight, and returns them. */
+  popReceipted(count: number): Entry[] {
+    const receipted = this.inFlight[0]?.splice(0, count) ?? [];
     if (!this.inFlight[0]?.length) this.inFlight.shift();
-    this.#inFlightBytes -= sizeOf(settled);
-    this.#release(settled);
+    this.#inFlightBytes -= sizeOf(receipted);
+    this.#release(receipted);
     if (this.size <= this.capacityBytes) this.#shedAbove = this.capacityBytes;
-    return settled;
+    return receipted;
   }
 
-  /** Takes back a request, if it was never sent. */
+  /** Removes a request, if it was never sent. */
   withdraw(requestId: string): boolean {
     const index = this.queued.findLastIndex(
       ({ body, sent }) => !sent && body.case === "request" && body.value.requestId === requestId,
@@ -86,7 +86,7 @@ export class Outbox {
     this.#inFlightBytes = 0;
   }
 
-  /** Goes a quarter below the cap, since each shedding reads the whole queue. */
+  /** Sheds down to 75% of the cap, since each pass reads the whole queue. */
   shed(): void {
     const { queued, capacityBytes } = this;
     const { kept, lost } = shed(queued, this.size - capacityBytes * 0.75);
@@ -94,7 +94,7 @@ export class Outbox {
     this.queued = [];
     for (const entry of kept) this.add(entry);
     this.#lost += lost;
-    // What live workers cannot do without may exceed the cap. Do not search it at every event.
+    // Events that cannot be shed may exceed the cap. Avoid scanning them on every emit.
     this.#shedAbove = this.size > capacityBytes ? this.size + capacityBytes / 4 : capacityBytes;
     const stillDue = new Set(kept.map((entry) => entry.onReceipt));
     for (const { onReceipt } of queued) if (!stillDue.has(onReceipt)) onReceipt?.();

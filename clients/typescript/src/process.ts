@@ -1,32 +1,37 @@
-// What the whole process shares: its links, and what happens as it exits.
+// Process-wide state: the connections, and the hooks for exit and SIGTERM.
 
 import { writeSync } from "node:fs";
 import { defaultAddress } from "./endpoint.js";
-import { Link } from "./link.js";
+import { Connection } from "./connection.js";
 import { numberFromEnvironment } from "./options.js";
 
-const links = new Map<string, Link>();
+const connections = new Map<string, Connection>();
 let exitMs = 0;
 
-export function currentLink(): Link {
+export function currentConnection(): Connection {
   const address = defaultAddress();
-  let link = links.get(address);
-  if (!link) {
+  let connection = connections.get(address);
+  if (!connection) {
     exitMs = numberFromEnvironment("ROUNDABOUT_EXIT_SECONDS", 5) * 1000;
-    link = new Link(address, numberFromEnvironment("ROUNDABOUT_BUFFER_BYTES", 64 << 20));
-    if (!links.size) {
+    connection = new Connection(
+      address,
+      numberFromEnvironment("ROUNDABOUT_BUFFER_BYTES", 64 << 20),
+    );
+    if (!connections.size) {
       process.on("exit", (code) => finish("ProcessExit", `The process exited with code ${code}`));
-      // First and once, so that another handler that asks whether it is alone finds that it is.
+      // Run first and unregister, so that handlers that count the listeners do not see this one.
       process.prependOnceListener("SIGTERM", onSigterm);
     }
-    links.set(address, link);
+    connections.set(address, connection);
   }
-  return link;
+  return connection;
 }
 
 /** Waits for the receipts of all events so far, and says whether they all came. */
 export async function flush({ timeoutMs = 5000 } = {}): Promise<boolean> {
-  const flushed = await Promise.all([...links.values()].map((link) => link.flush(timeoutMs)));
+  const flushed = await Promise.all(
+    [...connections.values()].map((connection) => connection.flush(timeoutMs)),
+  );
   return flushed.every(Boolean);
 }
 
@@ -38,18 +43,19 @@ function onSigterm(): void {
 
 function finish(errorType: string, message: string): void {
   const deadline = performance.now() + exitMs;
-  for (const link of links.values()) {
-    for (const attempt of link.protocol.attempts) {
-      if (attempt.idle) link.protocol.close(attempt);
-      else link.emit(attempt, { case: "failed", value: { errorType, message } });
+  for (const connection of connections.values()) {
+    for (const attempt of connection.protocol.attempts) {
+      if (attempt.idle) connection.protocol.close(attempt);
+      else connection.emit(attempt, { case: "failed", value: { errorType, message } });
     }
   }
-  for (const link of links.values()) {
-    const unsent = link.closeSync(deadline);
+  for (const connection of connections.values()) {
+    const unsent = connection.closeSync(deadline);
     try {
-      if (unsent) writeSync(2, `roundabout: ${unsent} events were not sent to ${link.address}\n`);
+      if (unsent)
+        writeSync(2, `roundabout: ${unsent} events were not sent to ${connection.address}\n`);
     } catch {
-      // Nobody is reading stderr.
+      // stderr is closed.
     }
   }
 }

@@ -9,7 +9,7 @@ import { BATCH_EVENTS, Outbox, WINDOW_BATCHES } from "./outbox.js";
 import * as pb from "./proto.js";
 
 export const LINGER_MS = 5;
-// Someone is waiting for the receipts of these.
+// Sent without lingering, since the caller waits for their receipts.
 const URGENT = new Set(["started", "spawned", "request"]);
 const RESUME_BYTES = 12 << 20;
 const EVENT_BYTES = (16 << 20) - (256 << 10);
@@ -43,7 +43,7 @@ export class WorkProtocol {
 
   /** Those that are live or have events without a receipt. */
   get attempts(): Attempt[] {
-    return [...this.#attempts.values()].flatMap((namesakes) => [...namesakes]);
+    return [...this.#attempts.values()].flatMap((candidates) => [...candidates]);
   }
 
   get hasWork(): boolean {
@@ -67,12 +67,13 @@ export class WorkProtocol {
 
     // A call may block the event loop, so its start does not linger unless the stream is busy.
     const mayBlock = isCallStart(body) && outbox.inFlight.length < WINDOW_BATCHES / 2;
-    if (mayBlock || URGENT.has(body.case) || outbox.queued.length === BATCH_EVENTS) this.hurry();
+    if (mayBlock || URGENT.has(body.case) || outbox.queued.length === BATCH_EVENTS)
+      this.skipLinger();
     else if (outbox.queued.length === 1) this.#batchDueAt = now + LINGER_MS;
     if (outbox.overfull) this.#shed();
   }
 
-  hurry(): void {
+  skipLinger(): void {
     this.#batchDueAt = 0;
   }
 
@@ -82,7 +83,7 @@ export class WorkProtocol {
     this.#acks.push(create(pb.AckSchema, { worker: attempt.ref, commandId, state }));
   }
 
-  /** Stops standing by a request. Returns whether the sidecar will never hear of it. */
+  /** Stops resending a request. Returns true if it was removed before it was ever sent. */
   withdraw(attempt: Attempt, requestId: string): boolean {
     const unsent = !attempt.requests.get(requestId) && this.outbox.withdraw(requestId);
     attempt.requests.delete(requestId);
@@ -90,7 +91,7 @@ export class WorkProtocol {
     return unsent;
   }
 
-  /** Lets go of an attempt without ending it. */
+  /** Closes an attempt without sending an ending. */
   close(attempt: Attempt): void {
     attempt.closed = true;
     this.#forgetIfDone(attempt);
@@ -156,9 +157,9 @@ export class WorkProtocol {
 
   #addressed(ref?: pb.WorkerRef): Attempt[] {
     if (!ref) return [];
-    const namesakes = [...(this.#attempts.get(keyOf(ref)) ?? [])];
-    const exact = namesakes.filter((each) => (each.ref.owner || "default") === ref.owner);
-    return exact.length ? exact : namesakes.filter((each) => !each.ref.owner);
+    const candidates = [...(this.#attempts.get(keyOf(ref)) ?? [])];
+    const exact = candidates.filter((each) => (each.ref.owner || "default") === ref.owner);
+    return exact.length ? exact : candidates.filter((each) => !each.ref.owner);
   }
 
   #onCommand(command: pb.Command): void {
@@ -167,7 +168,7 @@ export class WorkProtocol {
       const state =
         attempt.commands.get(commandId) ??
         (attempt.listener.onCommand(command) ? pb.CommandState.APPLIED : pb.CommandState.DELIVERED);
-      // There may be an answer for every call, and a repeated one does no harm.
+      // Answers are not remembered: there may be one per call, and repeats are harmless.
       if (command.kind.case !== "answer") attempt.commands.set(commandId, state);
       this.#acks.push(create(pb.AckSchema, { worker, commandId, state }));
     }
@@ -183,7 +184,7 @@ export class WorkProtocol {
       this.#refusalsDue--;
     } else {
       const refused = receipts.findIndex(({ status }) => status === pb.ReceiptStatus.RETRY_LATER);
-      const settled = this.outbox.settle(refused < 0 ? receipts.length : refused);
+      const settled = this.outbox.popReceipted(refused < 0 ? receipts.length : refused);
       if (settled.length) this.retries = 0;
       receipts.forEach((receipt, index) => {
         if (settled[index]) this.#onReceipt(settled[index], receipt, now);
@@ -230,9 +231,9 @@ export class WorkProtocol {
 
   #forgetIfDone(attempt: Attempt): void {
     if (!attempt.closed || attempt.unreceipted) return;
-    const namesakes = this.#attempts.get(keyOf(attempt.ref));
-    namesakes?.delete(attempt);
-    if (!namesakes?.size) this.#attempts.delete(keyOf(attempt.ref));
+    const candidates = this.#attempts.get(keyOf(attempt.ref));
+    candidates?.delete(attempt);
+    if (!candidates?.size) this.#attempts.delete(keyOf(attempt.ref));
   }
 
   #shed(): void {

@@ -1,4 +1,4 @@
-import type { Bell } from "./bell.js";
+import type { Notifier } from "./notifier.js";
 import * as pb from "./proto.js";
 
 export type ReceiptStatus = "pending" | "stored" | "duplicate" | "superseded" | "rejected" | "shed";
@@ -24,10 +24,10 @@ export class OpenReceipt implements Receipt {
   status: ReceiptStatus = "pending";
   reason = "";
   reply?: pb.Receipt;
-  readonly #bell: Bell;
+  readonly #notifier: Notifier;
 
-  constructor(bell: Bell) {
-    this.#bell = bell;
+  constructor(notifier: Notifier) {
+    this.#notifier = notifier;
   }
 
   get ok(): boolean {
@@ -39,7 +39,7 @@ export class OpenReceipt implements Receipt {
   }
 
   async wait({ timeoutMs = 5000 } = {}): Promise<Receipt> {
-    await this.#bell.until(() => this.settled, timeoutMs);
+    await this.#notifier.until(() => this.settled, timeoutMs);
     return this;
   }
 
@@ -47,7 +47,7 @@ export class OpenReceipt implements Receipt {
     this.reply = reply;
     this.status = reply ? (STATUSES[reply.status] ?? "rejected") : "shed";
     this.reason = reply ? (reply.refusal?.message ?? "") : "the buffer was full";
-    this.#bell.ring();
+    this.#notifier.notify();
   }
 
   reject(reason: string): this {

@@ -1,23 +1,23 @@
-// A worker's two-way line to the sidecar, beneath the methods that users call.
+// A worker's internal state: sends its events, and handles what the sidecar sends back.
 
 import { AsyncLocalStorage } from "node:async_hooks";
 import { setMaxListeners } from "node:events";
 import { create } from "@bufbuild/protobuf";
 import { Attempt, type Listener } from "./attempt.js";
-import { Bell } from "./bell.js";
+import { Notifier } from "./notifier.js";
 import type { BodyInit, OnReceipt } from "./entry.js";
 import { Cancelled } from "./errors.js";
 import { Inbox } from "./inbox.js";
-import type { Link } from "./link.js";
+import type { Connection } from "./connection.js";
 import type { Identity } from "./options.js";
 import * as pb from "./proto.js";
 import { OpenReceipt } from "./receipt.js";
 
 /**
  * How long a start, and a permit or a spawn, wait for a sidecar that is connected but silent.
- * The conformance driver changes them, so as not to take a busy machine for a silent sidecar.
+ * The conformance driver changes them, so that they do not expire on a busy machine.
  */
-export const patience = { openMs: 500, replyMs: 2000 };
+export const timeouts = { openMs: 500, replyMs: 2000 };
 
 /** Names of tools. Undefined means any tool. */
 export type Grants = readonly string[] | undefined;
@@ -31,9 +31,9 @@ export const acting = new AsyncLocalStorage<Reporter | undefined>();
 
 export class Reporter implements Listener {
   readonly attempt: Attempt;
-  readonly bell = new Bell();
+  readonly notifier = new Notifier();
   readonly inbox = new Inbox();
-  /** Who wants the answer to each request. */
+  /** The callback for each request's answer. */
   readonly awaited = new Map<string, (command: pb.Command, answer: pb.Answer) => void>();
   /** The grants of spawned children that have not ended. */
   readonly spawned = new Map<string, Grants>();
@@ -47,31 +47,36 @@ export class Reporter implements Listener {
   #waits = 0;
 
   constructor(
-    readonly link: Link,
+    readonly connection: Connection,
     readonly identity: Identity,
-    /** Until Terms arrive, these are what code has named. */
+    /** Until Terms arrive, these are the grants given in code. */
     public grants: Grants,
   ) {
     const { owner, runId, workerId } = identity;
     this.attempt = new Attempt(create(pb.WorkerRefSchema, { owner, runId, workerId }), this);
   }
 
-  /** Waits briefly for the receipt, which brings a standing cancel and the last checkpoint. */
+  /** Waits briefly for the receipt, which brings any pending cancel and the last checkpoint. */
   async open(started: BodyInit): Promise<void> {
-    const { link } = this;
+    const { connection } = this;
     const receipt = this.report(started);
-    await link.bell.until(() => link.ready, patience.replyMs);
-    if (!(await link.bell.until(() => receipt.settled || !link.responsive, patience.openMs))) {
-      link.responsive = false;
+    await connection.notifier.until(() => connection.ready, timeouts.replyMs);
+    if (
+      !(await connection.notifier.until(
+        () => receipt.settled || !connection.responsive,
+        timeouts.openMs,
+      ))
+    ) {
+      connection.responsive = false;
     }
   }
 
   emit(body: BodyInit, onReceipt?: OnReceipt): void {
-    this.link.emit(this.attempt, body, onReceipt);
+    this.connection.emit(this.attempt, body, onReceipt);
   }
 
   report(body: BodyInit, onReceipt?: OnReceipt): OpenReceipt {
-    const receipt = new OpenReceipt(this.bell);
+    const receipt = new OpenReceipt(this.notifier);
     if (this.attempt.closed) return receipt.reject("the worker has ended");
     this.emit(body, (reply) => {
       receipt.settle(reply);
@@ -81,8 +86,8 @@ export class Reporter implements Listener {
   }
 
   release(): void {
-    this.link.protocol.close(this.attempt);
-    this.bell.ring();
+    this.connection.protocol.close(this.attempt);
+    this.notifier.notify();
   }
 
   /** Tells the sidecar that a wait has begun or ended. */
@@ -94,10 +99,10 @@ export class Reporter implements Listener {
     return `${this.attempt.id.slice(0, 8)}-${++this.#calls}`;
   }
 
-  /** An empty name stands for a model call. */
+  /** An empty name means a model call. */
   needsPermit(tool: string): boolean {
     if (this.#permitAll || !tool) return this.#permitAll;
-    return this.link.protocol.guarded.has(tool) || this.grants?.includes(tool) === false;
+    return this.connection.protocol.guarded.has(tool) || this.grants?.includes(tool) === false;
   }
 
   get signal(): AbortSignal {
@@ -106,7 +111,7 @@ export class Reporter implements Listener {
       // Every fetch and timer in the worker may listen to it.
       setMaxListeners(0, this.#controller.signal);
     }
-    this.link.poll();
+    this.connection.poll();
     this.#abort();
     return this.#controller.signal;
   }
@@ -117,22 +122,22 @@ export class Reporter implements Listener {
     throw this.cancel;
   }
 
-  /** A wait that a cancel interrupts, and the worker's ending too. */
+  /** A wait that ends early on a cancel or on the worker's ending. */
   async until(done: () => unknown, timeoutMs?: number): Promise<void> {
-    await this.bell.until(() => this.cancel ?? (this.attempt.closed || done()), timeoutMs);
+    await this.notifier.until(() => this.cancel ?? (this.attempt.closed || done()), timeoutMs);
     this.throwIfCancelled();
   }
 
-  /** Gives up as soon as the sidecar proves to be down, and shortly if it is silent. */
-  untilHeard(done: () => unknown): Promise<void> {
+  /** Waits for a reply until the next outage, or at most for the reply timeout. */
+  untilReply(done: () => unknown): Promise<void> {
     const outages = this.#outages;
-    this.link.redial();
-    return this.until(() => done() || this.#outages > outages, patience.replyMs);
+    this.connection.redial();
+    return this.until(() => done() || this.#outages > outages, timeouts.replyMs);
   }
 
   onCommand(command: pb.Command): boolean {
     const { kind } = command;
-    this.bell.ring();
+    this.notifier.notify();
     switch (kind.case) {
       case "cancel":
         if (!this.cancel) this.#stop(new Cancelled(command.reason, command.actor));
@@ -165,23 +170,23 @@ export class Reporter implements Listener {
     const { body } = record;
     const me = this.identity.workerId;
     if (record.ending) this.spawned.delete(record.workerId);
-    // The worker knows of its own commands, and a Denied has told it of its refused calls.
+    // Skip the worker's own commands, and refused calls that it has seen as Denied.
     if (body.case === "command" && record.actor === me) return;
     if (body.case === "guard" && record.workerId === me && body.value.refused && body.value.callId)
       return;
     this.inbox.add(record);
-    this.bell.ring();
+    this.notifier.notify();
   }
 
   onOutage(): void {
     this.#outages++;
-    this.bell.ring();
+    this.notifier.notify();
   }
 
   #stop(cancel: Cancelled): void {
     if (this.attempt.closed) return;
     this.cancel = cancel;
-    this.bell.ring();
+    this.notifier.notify();
     // The signal's listeners are the user's code, which must not run in the middle of a frame.
     queueMicrotask(() => acting.run(this, () => this.#abort()));
   }

@@ -1,13 +1,14 @@
 // Questions and permits: sending one, and waiting for its one answer.
 
 import { Denied, Expired } from "./errors.js";
+import { duration } from "./format.js";
 import { randomId } from "./options.js";
 import * as pb from "./proto.js";
 import type { OpenReceipt } from "./receipt.js";
 import type { Reporter } from "./reporter.js";
 import { fromJson } from "./values.js";
 
-// The sidecar's own verdict, which may be a last-moment answer, gets this long to arrive.
+// After a timeout, wait this long for the sidecar's verdict, which may still be an answer.
 const VERDICT_MS = 500;
 
 export async function ask(
@@ -22,7 +23,7 @@ export async function ask(
   } finally {
     request.close();
   }
-  if (!request.isOver()) throw new Expired(`nobody answered within ${Number(timeoutMs)} ms`);
+  if (!request.isOver()) throw new Expired(`nobody answered within ${duration(Number(timeoutMs))}`);
   return fromJson(request.accepted("the question").valueJson);
 }
 
@@ -30,8 +31,8 @@ export async function ask(
 export async function obtain(reporter: Reporter, permit: pb.Permit): Promise<void> {
   const request = new Pending(reporter, { case: "permit", value: permit });
   try {
-    await reporter.untilHeard(() => request.isOver() || request.receipt.ok);
-    // It is on the sidecar's disk, so its answer will come, if only after a restart.
+    await reporter.untilReply(() => request.isOver() || request.receipt.ok);
+    // The request is stored, so it will be answered even if the sidecar restarts.
     if (request.receipt.ok) await reporter.until(request.isOver);
     request.accepted(permit.tool ? `the call of ${permit.tool}` : "the model call");
   } catch (error) {
@@ -70,15 +71,15 @@ class Pending {
 
   /** Withdraws it if it may still be answered, or if its grant will not be used. */
   close({ used = false } = {}): void {
-    const { link, attempt, awaited } = this.reporter;
+    const { connection, attempt, awaited } = this.reporter;
     awaited.delete(this.#id);
-    const unheard = link.protocol.withdraw(attempt, this.#id);
+    const neverSent = connection.protocol.withdraw(attempt, this.#id);
     const stands = !this.#reply || this.#reply.answer.verdict === pb.Verdict.GRANTED;
-    if (stands && !(used || unheard || this.#refused))
+    if (stands && !(used || neverSent || this.#refused))
       this.reporter.emit({ case: "withdrawn", value: { requestId: this.#id } });
   }
 
-  /** The answer, unless it is a no. */
+  /** Returns the answer. Throws Denied or Expired if there is none to use. */
   accepted(what: string): pb.Answer {
     const denied = (why: string, rule: string, actor?: string) =>
       new Denied(`${what} was denied: ${why}`, rule, actor);

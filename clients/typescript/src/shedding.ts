@@ -1,4 +1,4 @@
-// Decides what a full buffer gives up. Only events that were never sent are touched.
+// Chooses what to drop from a full buffer. Only events that were never sent are dropped.
 
 import { create } from "@bufbuild/protobuf";
 import type { Attempt } from "./attempt.js";
@@ -7,7 +7,7 @@ import * as pb from "./proto.js";
 
 const DETAIL = new Set(["note", "modelEnded", "omitted", "toolSelected"]);
 
-/** Frees that much, as mildly as it can. Events that an Omitted stands for are not lost. */
+/** Frees that many bytes, least important first. Events summed in an Omitted are not lost. */
 export function shed(queue: Entry[], excessBytes: number): { kept: Entry[]; lost: number } {
   const target = sizeOf(queue) - excessBytes;
   const folded = foldDetail(queue, excessBytes);
@@ -26,7 +26,7 @@ export function countEvents(entries: Entry[]): number {
 
 /** Replaces the oldest notes and whole calls with one Omitted for each attempt. */
 function foldDetail(entries: Entry[], excess: number): Entry[] {
-  const { endOf, needed } = survey(entries);
+  const { endOf, needed } = pairCalls(entries);
   const dropped = new Set<Entry>();
   for (const entry of entries) {
     if (excess <= 0) break;
@@ -53,12 +53,12 @@ function foldDetail(entries: Entry[], excess: number): Entry[] {
   });
 }
 
-/** Pairs calls' starts with their ends, and finds the entries that cannot go by themselves. */
-function survey(entries: Entry[]): { endOf: Map<Entry, Entry>; needed: Set<Entry> } {
+/** Pairs calls' starts with their ends, and finds entries that may not be dropped alone. */
+function pairCalls(entries: Entry[]): { endOf: Map<Entry, Entry>; needed: Set<Entry> } {
   const endOf = new Map<Entry, Entry>();
   const needed = new Set<Entry>();
   const openCalls = new Map<string, Entry>();
-  // Of checkpoints, and of counts of waits, each replaces the one before.
+  // Only the latest checkpoint and the latest count of waits are needed.
   const latest = new Map<string, Entry>();
   for (const entry of entries) {
     const { attempt, body } = entry;
@@ -79,7 +79,7 @@ function survey(entries: Entry[]): { endOf: Map<Entry, Entry>; needed: Set<Entry
   return { endOf, needed };
 }
 
-/** Half a call has to be sent, but can go without its payload. */
+/** Removes payloads from call starts and ends that cannot be dropped. */
 function stripCalls(entries: Entry[], excess: number): Entry[] {
   return entries.map((entry) => {
     const isCall = isCallStart(entry.body) || isCallEnd(entry.body);
@@ -90,7 +90,7 @@ function stripCalls(entries: Entry[], excess: number): Entry[] {
   });
 }
 
-/** The last resort: forget the oldest workers that came and went unheard. */
+/** The last resort: drops the oldest finished workers whose start was never sent. */
 function dropFinishedWorkers(entries: Entry[], excess: number): Entry[] {
   if (excess <= 0) return entries;
   const sizes = new Map<Attempt, number>();

@@ -1,4 +1,4 @@
-// Makes any value fit to send. Nothing that encodes may throw.
+// Converts any value to text or JSON that can be sent. Nothing that encodes may throw.
 
 import { randomUUID } from "node:crypto";
 import { inspect, types } from "node:util";
@@ -13,7 +13,7 @@ const KEPT_CHARS = 256 << 10;
 const MAX_NAME_BYTES = 256;
 const MAX_DEPTH = 64;
 const MAX_ITEMS = 1_000_000;
-// The sidecar parses no longer integer.
+// The sidecar cannot parse a longer integer.
 const BIGINT_BOUND = 10n ** 4300n;
 
 /** Strict JSON. What JSON cannot hold becomes a string that describes it. */
@@ -59,7 +59,7 @@ export function toName(value: unknown): string {
   return name.slice(0, new TextEncoder().encodeInto(name, new Uint8Array(MAX_NAME_BYTES)).read);
 }
 
-/** A figure that cannot be right draws a warning, and is then unknown. */
+/** A value out of range is logged, and treated as unknown. */
 export function toNumber(value: unknown, what: string, highest: number): number | undefined {
   if (value === undefined || value === null) return undefined;
   const number = typeof value === "number" || typeof value === "bigint" ? Number(value) : NaN;
@@ -161,7 +161,7 @@ class Encoder {
   #nested(value: object): string {
     if (this.#path.includes(value)) return '"<cycle>"';
     if (this.#path.length >= MAX_DEPTH) return '"<too deep>"';
-    // The walk stops only once it has more than any result may hold, so none is cut unnoticed.
+    // The item limit is above what a result may hold, so no result is cut silently.
     if (this.#itemsLeft < 0) return '"<too many items>"';
     this.#path.push(value);
     try {

@@ -1,4 +1,4 @@
-// A worker, as its own code sees it.
+// The Worker class: the API that a worker's own code calls.
 
 import { create } from "@bufbuild/protobuf";
 import {
@@ -28,7 +28,7 @@ import {
   type SpawnOptions,
   type WorkerOptions,
 } from "./options.js";
-import { currentLink } from "./process.js";
+import { currentConnection } from "./process.js";
 import * as pb from "./proto.js";
 import { OpenReceipt, type Receipt } from "./receipt.js";
 import { acting, type Grants, narrowest, Reporter } from "./reporter.js";
@@ -45,7 +45,7 @@ import {
 } from "./values.js";
 
 // The sidecar refuses a larger result or checkpoint.
-const MAX_CONSUMED_BYTES = 768 << 10;
+const MAX_WHOLE_BYTES = 768 << 10;
 
 type Work<Given, Result> = (given: Given) => Result;
 type OptionsAndWork<Options, Given, Result> =
@@ -74,14 +74,14 @@ export async function worker<Result>(
   const assignment = checkAssignment(task, options);
   const subscription = options.subscribe && checkSubscription(options.subscribe);
   const enclosing = acting.getStore();
-  const link = currentLink();
+  const connection = currentConnection();
   const identity = identify(options, enclosing?.identity);
   const grants = narrowest(assignment.grants?.names, grantsFromAbove(identity, enclosing));
-  const reporter = new Reporter(link, identity, grants);
+  const reporter = new Reporter(connection, identity, grants);
   const self = new Worker(reporter);
   workers.set(reporter, self);
 
-  const letGo = link.hold();
+  const release = connection.hold();
   let result: Awaited<Result>;
   try {
     await reporter.open({
@@ -91,13 +91,13 @@ export async function worker<Result>(
     reporter.throwIfCancelled();
     result = await acting.run(reporter, work, self);
   } catch (error) {
-    // After a cancel, an error is most likely what the signal brought about.
+    // After a cancel, an error is most likely caused by the aborted signal.
     const cancel = reporter.cancel ?? (error instanceof Cancelled ? error : undefined);
     fail(reporter, cancel ?? error);
     if (cancel && cancel !== error) cancel.cause ??= error;
     throw cancel ?? error;
   } finally {
-    letGo();
+    release();
   }
   finish(reporter, result, partial.has(self));
   return result;
@@ -147,12 +147,12 @@ function fail(reporter: Reporter, error: unknown, partialJson = ""): void {
   reporter.release();
 }
 
-/** Warns of and returns what is wrong, if the sidecar would refuse this payload. */
+/** If the sidecar would refuse this payload as too large, warns and returns the message. */
 function oversize({ identity }: Reporter, what: string, json: string): string | undefined {
-  if (!exceeds(json, MAX_CONSUMED_BYTES)) return undefined;
+  if (!exceeds(json, MAX_WHOLE_BYTES)) return undefined;
   const problem =
     `The ${what} of ${identity.workerId} was not sent: it is ${Buffer.byteLength(json)} bytes of ` +
-    `JSON, and the limit is ${MAX_CONSUMED_BYTES >> 10} KiB. Store it elsewhere and pass a reference.`;
+    `JSON, and the limit is ${MAX_WHOLE_BYTES >> 10} KiB. Store it elsewhere and pass a reference.`;
   warn(problem);
   return problem;
 }
@@ -203,7 +203,7 @@ export class Worker implements Identity {
     const problem = oversize(reporter, "checkpoint", checkpointJson);
     if (problem) {
       this.progress(text);
-      return new OpenReceipt(reporter.bell).reject(problem);
+      return new OpenReceipt(reporter.notifier).reject(problem);
     }
     reporter.checkpointJson = checkpointJson;
     return reporter.report({ case: "note", value: { text: toText(text), checkpointJson } });
@@ -259,7 +259,7 @@ export class Worker implements Identity {
     );
   }
 
-  /** Like ask(), for a worker that cannot go on by itself. */
+  /** Like ask(), for a worker that cannot continue without help. */
   async askForHelp(text: string, { timeoutMs }: { timeoutMs?: number } = {}): Promise<unknown> {
     const value = create(pb.HelpSchema, { text: toText(text) });
     return await ask(
@@ -276,7 +276,7 @@ export class Worker implements Identity {
 
   /** Takes what is new, without waiting. */
   messages(): Message[] {
-    this.#reporter.link.poll();
+    this.#reporter.connection.poll();
     const taken = [];
     for (let message; (message = takeMessage(this.#reporter));) taken.push(message);
     return taken;

@@ -132,10 +132,11 @@ class Supervised:
             heard.append(text)
             assert len(heard) < 30, "the loop was never stopped"
             worker = roundabout.current()
-            if log("alert"):
-                eventually(lambda: worker._reporter.permissions.must_ask("search"))
             if log("command*"):
                 eventually(lambda: worker.cancelled)
+            elif log("alert"):
+                # The block was pushed with the alert, so it arrives before a later receipt.
+                assert worker.progress().wait(20).ok
             return "search", {"query": "x"}
 
         with pytest.raises(roundabout.Cancelled):

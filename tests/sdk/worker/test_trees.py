@@ -12,7 +12,7 @@ import pytest
 
 import roundabout
 from roundabout.v1 import service_pb2
-from tests.sdk.support import command, peek, records
+from tests.sdk.support import command, peek, records, wait_for_outage
 from tests.support.process import eventually, free_address
 
 pytestmark = pytest.mark.usefixtures("patient")
@@ -236,10 +236,10 @@ def test_with_the_sidecar_down_only_permits_fail(down):
         assert caught.value.rule == "unavailable"
 
 
-def test_a_permit_that_was_given_up_troubles_nobody_later(connected):
+def test_a_permit_denied_during_an_outage_is_not_sent_later(connected):
     with roundabout.worker("t") as w:
         connected.kill()
-        eventually(lambda: w._reporter._outages)
+        wait_for_outage(w)
         with pytest.raises(roundabout.Denied), w.tool_call("rm", approval="person"):
             pytest.fail("it ran")
         connected.start()

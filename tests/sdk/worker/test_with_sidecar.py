@@ -8,7 +8,7 @@ import pytest
 
 import roundabout
 from roundabout.v1 import record_pb2, state_pb2
-from tests.sdk.support import command, notes, peek, records
+from tests.sdk.support import command, notes, peek, records, wait_for_outage
 from tests.support.process import eventually
 
 pytestmark = pytest.mark.usefixtures("patient")
@@ -171,7 +171,7 @@ def test_an_empty_sidecar_catches_up_and_totals_survive_a_full_buffer(connected,
         connected.kill()
         connected.data_dir = connected.data_dir.with_name("empty")
         # What is sent down a stream that is not yet known to be broken cannot be shed.
-        eventually(lambda: w._reporter._outages)
+        wait_for_outage(w)
         for number in range(500):
             echo(number), w.usage(model="m", cost_usd=0.01)
         connected.start()

@@ -18,9 +18,9 @@ const MaxWholeBytes = 768 << 10
 
 const (
 	maxDepth = 64
-	// More than any result may hold, so that none is cut unnoticed.
+	// Above what a result may hold, so no result is cut silently.
 	maxItems = 1_000_000
-	// The sidecar parses no longer integer.
+	// The sidecar cannot parse a longer integer.
 	maxDigits = 4300
 )
 
@@ -113,7 +113,7 @@ func (e *encoder) value(v reflect.Value) {
 	}
 }
 
-// byMethod lets a type speak for itself, and reports whether it did.
+// byMethod encodes a value with its own method, and reports whether it has one.
 func (e *encoder) byMethod(v reflect.Value) (done bool) {
 	if !v.CanInterface() {
 		return false

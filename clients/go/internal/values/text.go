@@ -1,4 +1,4 @@
-// Package values makes any Go value fit to send. Nothing here fails or panics.
+// Package values converts any Go value to text or JSON that can be sent. It never fails or panics.
 package values
 
 import (

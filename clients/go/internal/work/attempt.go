@@ -10,9 +10,9 @@ import (
 	"example.com/roundabout/internal/pb"
 )
 
-// Listener hears what the sidecar says about one attempt. It must not block.
+// Listener receives the sidecar's messages for one attempt. It must not block.
 type Listener interface {
-	// OnCommand is called once a command, though an answer may repeat. It reports whether that
+	// OnCommand is called once per command, though an answer may repeat. It reports whether that
 	// applied the command.
 	OnCommand(*pb.Command) bool
 	OnTerms(*pb.Terms)
@@ -21,7 +21,7 @@ type Listener interface {
 	OnReceipt()
 }
 
-// Attempt is one go at running a worker in this process.
+// Attempt is one execution of a worker in this process.
 type Attempt struct {
 	Ref      *pb.WorkerRef
 	ID       string
@@ -35,7 +35,7 @@ type Attempt struct {
 	commands       map[string]pb.CommandState
 	cursor         string
 
-	// What stands, of the events that have receipts.
+	// The receipted events that a reconnect sends again.
 	started, waiting, idle *Entry
 	openCalls              map[string]*Entry
 	requests               map[string]*Entry
@@ -80,8 +80,8 @@ func (a *Attempt) stored(e *Entry) {
 	}
 }
 
-// resumed describes the attempt to a new stream. Where the standing events do not fit, payloads
-// give way, and then the newest calls.
+// resumed describes the attempt to a new stream. If the events to resend do not fit, it drops
+// their payloads, and then the newest calls.
 func (a *Attempt) resumed(room int) *pb.ResumedWorker {
 	standing := slices.AppendSeq([]*Entry{a.started, a.waiting, a.idle}, maps.Values(a.openCalls))
 	standing = slices.AppendSeq(standing, maps.Values(a.requests))

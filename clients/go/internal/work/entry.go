@@ -8,18 +8,18 @@ import (
 )
 
 const (
-	// About what Go spends on holding one event.
+	// Go's approximate memory overhead for one event.
 	overheadBytes     = 500
 	smallPayloadBytes = 256
 )
 
 var payloads = []protoreflect.Name{"task", "args_json", "result_json", "message", "traceback", "prompt", "reply"}
 
-// Entry is an event on its way out.
+// Entry is an event that awaits its receipt.
 type Entry struct {
 	// Receipt is nil until the sidecar has settled the event.
 	Receipt *pb.Receipt
-	// Shed means that a full buffer gave it up.
+	// Shed means that it was dropped from a full buffer.
 	Shed bool
 
 	attempt *Attempt
@@ -67,7 +67,7 @@ func (e *Entry) call() (id string, starts, ends bool) {
 	return "", false, false
 }
 
-// count is how many of the worker's events this entry stands for.
+// count is how many of the worker's events this entry represents.
 func (e *Entry) count() int { return max(1, int(e.progress().GetOmitted().GetEvents())) }
 
 // strip drops large payloads whole, since a cut could leave half a secret that redaction would miss.
@@ -87,7 +87,7 @@ func (e *Entry) strip() {
 	e.event, e.size = event, proto.Size(event)+overheadBytes
 }
 
-// tally adds an entry to the totals that will stand for it.
+// tally adds an entry's counts and usage to an Omitted.
 func tally(total *pb.Omitted, e *Entry) {
 	total.Events += int64(e.count())
 	switch it := e.progress().GetDetail().(type) {

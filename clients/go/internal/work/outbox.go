@@ -15,7 +15,7 @@ type outbox struct {
 	inFlight            [][]*Entry
 	size, inFlightBytes int
 	capacity, shedAbove int
-	// Events dropped with nothing to stand for them.
+	// Events dropped without being summed in an Omitted.
 	lost int
 }
 
@@ -43,7 +43,7 @@ func (o *outbox) release(e *Entry) {
 	e.attempt.unreceipted--
 }
 
-// takeBatch moves a batch into flight. An event that is larger than a batch travels alone.
+// takeBatch moves a batch into flight. An event that is larger than a batch is sent alone.
 func (o *outbox) takeBatch() []*Entry {
 	count, size := 0, 0
 	for _, e := range o.queued {
@@ -61,23 +61,23 @@ func (o *outbox) takeBatch() []*Entry {
 	return batch
 }
 
-// settle lets go of the first events of the oldest batch in flight, and returns them.
-func (o *outbox) settle(count int) []*Entry {
-	settled := o.inFlight[0][:count]
+// popReceipted removes the first events of the oldest batch in flight, and returns them.
+func (o *outbox) popReceipted(count int) []*Entry {
+	receipted := o.inFlight[0][:count]
 	if o.inFlight[0] = o.inFlight[0][count:]; len(o.inFlight[0]) == 0 {
 		o.inFlight = slices.Delete(o.inFlight, 0, 1)
 	}
-	for _, e := range settled {
+	for _, e := range receipted {
 		o.release(e)
 		o.inFlightBytes -= e.size
 	}
 	if o.size <= o.capacity {
 		o.shedAbove = o.capacity
 	}
-	return settled
+	return receipted
 }
 
-// withdraw takes back an event, if it was never sent.
+// withdraw removes an event, if it was never sent.
 func (o *outbox) withdraw(e *Entry) bool {
 	if e.sent {
 		return false
@@ -96,8 +96,8 @@ func (o *outbox) rewind() {
 	}
 }
 
-// shed frees room as mildly as it can, touching only events that were never sent. It goes a
-// quarter below the cap, since each shedding reads the whole queue.
+// shed drops events that were never sent, least important first. It goes down to 75% of the
+// cap, since each pass reads the whole queue.
 func (o *outbox) shed() {
 	entries := o.queued
 	for _, e := range entries {
@@ -113,7 +113,7 @@ func (o *outbox) shed() {
 		o.add(e)
 		e.Shed = false
 	}
-	// What live workers cannot do without may exceed the cap. Do not search it at every event.
+	// Events that cannot be shed may exceed the cap. Avoid scanning them on every emit.
 	if o.shedAbove = o.capacity; o.size > o.capacity {
 		o.shedAbove = o.size + o.capacity/4
 	}

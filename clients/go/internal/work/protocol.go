@@ -26,7 +26,7 @@ func Backoff(failures int) time.Duration {
 	return min(time.Second, 50*time.Millisecond<<min(failures, 5))
 }
 
-// The sidecar may choose the owner, so it is no part of the key.
+// The sidecar may choose the owner, so it is not part of the key.
 type workerKey struct{ run, worker string }
 
 func keyOf(ref *pb.WorkerRef) workerKey { return workerKey{ref.GetRunId(), ref.GetWorkerId()} }
@@ -59,8 +59,8 @@ func New(capacity int) *Protocol {
 
 // Attempts lists those that are live or have events without a receipt.
 func (p *Protocol) Attempts() (all []*Attempt) {
-	for _, namesakes := range p.attempts {
-		all = append(all, namesakes...)
+	for _, candidates := range p.attempts {
+		all = append(all, candidates...)
 	}
 	return all
 }
@@ -85,7 +85,7 @@ func (p *Protocol) Flush() (done func() bool) {
 	}
 	p.batchDueAt = time.Time{}
 	return func() bool {
-		// Events leave in order, so the oldest one left tells how far we are.
+		// Events are receipted in order, so only the oldest remaining one needs checking.
 		left := p.outbox.queued
 		if len(p.outbox.inFlight) > 0 {
 			left = p.outbox.inFlight[0]
@@ -135,14 +135,14 @@ func (p *Protocol) Applied(attempt *Attempt, commandID string) {
 	p.acks = append(p.acks, &pb.Ack{Worker: attempt.Ref, CommandId: commandID, State: state})
 }
 
-// Withdraw stops standing by a request, and reports whether the sidecar will never hear of it.
+// Withdraw stops resending a request, and reports whether it was removed before it was ever sent.
 func (p *Protocol) Withdraw(request *Entry) bool {
 	delete(request.attempt.requests, request.event.GetRequest().GetRequestId())
 	defer p.forgetIfDone(request.attempt)
 	return p.outbox.withdraw(request)
 }
 
-// Release lets go of an attempt without ending it.
+// Release closes an attempt without sending an ending.
 func (p *Protocol) Release(attempt *Attempt) {
 	attempt.Closed = true
 	p.forgetIfDone(attempt)
@@ -250,7 +250,7 @@ func (p *Protocol) onCommand(attempt *Attempt, command *pb.Command) {
 		if attempt.Listener.OnCommand(command) {
 			state = pb.CommandState_COMMAND_STATE_APPLIED
 		}
-		// There may be an answer for every call, and a repeated one does no harm.
+		// Answers are not remembered: there may be one per call, and repeats are harmless.
 		if command.GetAnswer() == nil {
 			attempt.commands[command.CommandId] = state
 		}
@@ -278,7 +278,7 @@ func (p *Protocol) onReceipts(receipts []*pb.Receipt, now time.Time) {
 		if refusedAt >= 0 {
 			receipts = receipts[:refusedAt]
 		}
-		for i, e := range p.outbox.settle(len(receipts)) {
+		for i, e := range p.outbox.popReceipted(len(receipts)) {
 			p.Retries, e.Receipt = 0, receipts[i]
 			p.onReceipt(e, now)
 		}

@@ -8,7 +8,7 @@ import (
 
 // foldDetail replaces the oldest notes and whole calls with one Omitted for each attempt.
 func foldDetail(entries []*Entry, excess int) []*Entry {
-	endOf, needed := survey(entries)
+	endOf, needed := pairCalls(entries)
 	dropped := map[*Entry]bool{}
 	for _, e := range entries {
 		if excess <= 0 {
@@ -44,8 +44,8 @@ func foldDetail(entries []*Entry, excess int) []*Entry {
 	return kept
 }
 
-// survey pairs calls' starts with their ends, and finds the entries that cannot go by themselves.
-func survey(entries []*Entry) (endOf map[*Entry]*Entry, needed map[*Entry]bool) {
+// pairCalls pairs calls' starts with their ends, and finds entries that may not be dropped alone.
+func pairCalls(entries []*Entry) (endOf map[*Entry]*Entry, needed map[*Entry]bool) {
 	type call struct {
 		attempt *Attempt
 		id      string
@@ -77,7 +77,7 @@ func survey(entries []*Entry) (endOf map[*Entry]*Entry, needed map[*Entry]bool) 
 	return endOf, needed
 }
 
-// stripCalls takes the payloads of half calls, which have to be sent.
+// stripCalls removes payloads from call starts and ends that cannot be dropped.
 func stripCalls(entries []*Entry, excess int) {
 	for _, e := range entries {
 		if excess <= 0 {
@@ -91,7 +91,7 @@ func stripCalls(entries []*Entry, excess int) {
 	}
 }
 
-// dropFinishedWorkers is the last resort: it forgets the oldest workers that came and went unheard.
+// dropFinishedWorkers is the last resort: it drops the oldest finished workers never yet sent.
 func dropFinishedWorkers(entries []*Entry, excess int) (kept []*Entry, lost int) {
 	if excess <= 0 {
 		return entries, 0

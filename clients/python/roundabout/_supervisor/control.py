@@ -29,7 +29,7 @@ def cancel(
 def revoke(
     target: Target, reason: str = "", *, owner: str | None = None, address: str | None = None
 ) -> list[str]:
-    """Withdraws the cancel that stands on a worker. Returns those it reached, as cancel() does."""
+    """Withdraws a worker's pending cancel. Returns those it reached, as cancel() does."""
     with connect(address) as client:
         done = send(client, resolve(client, target, owner), record_pb2.Revoke(), reason)
     return [label(each) for each in done.workers]
@@ -44,7 +44,7 @@ def steer(
 
 
 def peek(target: Target, *, owner: str | None = None, address: str | None = None) -> CheckIn:
-    """How the worker stands now."""
+    """The worker's current state."""
     with connect(address) as client:
         return CheckIn._from(fetch_report(client, resolve(client, target, owner)).report, "peek")
 
@@ -55,7 +55,7 @@ def answer(request: str | OpenRequest, value: object, *, address: str | None = N
 
 
 def approve(request: str | OpenRequest, reason: str = "", *, address: str | None = None) -> bool:
-    """Lets a tool call go ahead. Returns False if a guard has denied it all the same.
+    """Lets a tool call go ahead. Returns False if a guard denied it anyway.
 
     A worker cannot approve its own call, or one that needs a person.
     """
@@ -78,7 +78,7 @@ def connect(address: str | None) -> "SupervisorClient":
 
 
 def resolve(client: "SupervisorClient", target: Target, owner: str | None) -> WorkerRef:
-    """To a worker, a bare id means the one in its own run if there is one."""
+    """Inside a worker, a bare id is looked up in that worker's run first."""
     ref = to_ref(target, owner)
     if not ref.run_id and (me := current_worker.get()):
         nearby = WorkerRef(owner=owner or me.owner, run_id=me.run_id, worker_id=ref.worker_id)
@@ -112,7 +112,7 @@ def send(
     except Refused as refused:
         if not me or refused.code != "forbidden" or only_as_ancestor:
             raise
-        # Outside its own subtree a worker acts as any supervisor does, on its process's rights.
+        # The target is outside this worker's subtree. Retry with the process's own permissions.
         request.ClearField("issuer")
         return client.call(client.stub.Command, request)
 

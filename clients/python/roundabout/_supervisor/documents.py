@@ -62,7 +62,7 @@ class Revision:
 
 
 class DocumentRef(NamedTuple):
-    """Where a document is."""
+    """Identifies a document."""
 
     owner: str
     run_id: str
@@ -108,7 +108,7 @@ def _proposal(record: record_pb2.Record) -> Proposal:
 def read_document(
     name: str, *, run_id: str | None = None, owner: str | None = None, address: str | None = None
 ) -> Document:
-    """The document as it stands. Inside a worker, the run is that worker's by default."""
+    """The document's current revision. Inside a worker, the run is that worker's by default."""
     ref = DocumentRef.of(name, run_id, owner)
     with control.connect(address) as client:
         return ref.read(client)

@@ -1,4 +1,4 @@
-"""How a worker stands: what a peek returns, and what a check-in holds."""
+"""A worker's state, as a peek or a check-in reports it."""
 
 from dataclasses import dataclass
 from typing import Literal, Self

@@ -25,7 +25,7 @@ def is_target(value: object) -> bool:
 
 
 def to_ref(target: Target | Record, owner: str | None = None) -> WorkerRef:
-    """The sidecar checks the ids themselves."""
+    """Checks only the form. The sidecar validates the ids."""
     if not is_target(target):
         raise ValueError(f'a target is "RUN/WORKER", an id, a Child or a Worker, not {target!r}')
     if not isinstance(target, str):

@@ -1,4 +1,4 @@
-"""Lets async code run the blocking code, so that there is only one of each."""
+"""Runs the blocking API from async code, so that it needs only one implementation."""
 
 import asyncio
 import concurrent.futures

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _ENDINGS = ("worker_complete", "worker_failed")
 _ALERTS = ("alert", "alert_escalated")
-# Requests pass at any depth, so the descendants' other records need never be sent.
+# Requests bypass the depth limit, so depth 0 still delivers those of descendants.
 _FILTER = event_pb2.Filter(
     depth=0,
     include_types=[*_ENDINGS, *_ALERTS, "worker_started", "worker_request", "command_overdue"],
@@ -71,7 +71,7 @@ class Watch:
     def run(self) -> list[Outcome]:
         self._subscribe()
         while self._waiting():
-            # Even a timeout of 0 gets one fetch_report at how things stand.
+            # Wait for the first picture even if the timeout is 0.
             for frame in self._client.frames(self._deadline if self._has_picture else None):
                 self._take(frame)
             if me := current_worker.get():
@@ -105,7 +105,7 @@ class Watch:
     def _named(self, ref: WorkerRef) -> Iterator[_Watched]:
         for each in self._all:
             if not each.outcome and matches(each.ref, ref):
-                # From now on a bare id means this worker, whatever other runs appear.
+                # Pin a bare id to this worker, so that a match in another run is ignored.
                 each.ref = ref
                 yield each
 
@@ -159,7 +159,7 @@ class Watch:
             self._update(each, control.fetch_report(self._client, each.ref, timeout).report)
 
     def _find_requests(self) -> bool:
-        """Asks how each asker stands now, since a request may have been settled meanwhile."""
+        """Peeks at each asker, since a request may have been settled meanwhile."""
         found = False
         askers, self._askers = self._askers, []
         for asker in askers:
@@ -223,13 +223,13 @@ class Watch:
             return
         cancelled = each.cancelled_by_us or (cancel and self._cancel(each, why))
         if cancel and not cancelled:
-            self._refresh(each)  # It may have finished in this very moment.
+            self._refresh(each)  # It may have just finished.
         fate = "has been told to stop" if cancelled else "was left as it is"
         message = f"{why}. The worker ({seen}) {fate}."
         each.outcome = each.outcome or self._unfinished(each, status, message)
 
     def _final_state(self, each: _Watched) -> str:
-        """An outage delays the return by one fetch_report, however many workers there are."""
+        """After one failed peek, skips the rest, so that an outage costs only one timeout."""
         if not self._unreachable:
             try:
                 self._refresh(each, _FINAL_PEEK_SECONDS)
@@ -258,7 +258,7 @@ class Watch:
 
 @contextlib.contextmanager
 def _unless_gone() -> Iterator[None]:
-    """A worker may not have started yet, and may finish at any moment."""
+    """Ignores the refusals for a worker that has not started or has finished."""
     try:
         yield
     except Refused as refused:

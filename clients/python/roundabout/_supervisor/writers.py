@@ -1,4 +1,4 @@
-"""A document's one writer: by hand, or the one that accepts everything in order."""
+"""Document writers: a manual one, and one that accepts every proposal in order."""
 
 import contextlib
 import threading
@@ -80,7 +80,7 @@ class DocumentWriter:
             reason=to_text(reason),
         )
         with self._connected() as client:
-            # Safe to retry: a change that did land has made its base stale or its proposal settled.
+            # Safe to retry: an applied change has made its base stale or its proposal settled.
             revision = client.call(client.stub.ReviseDocument, request).revision
         self._take_over = False
         return revision
@@ -123,7 +123,7 @@ class InOrderWriter(DocumentWriter):
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         assert self._thread and self._shared_client
         try:
-            # This process's own proposals may still be on their way.
+            # This process's own proposals may still be in its buffer.
             process.flush()
             self._stopping = True
             self._shared_client.wake()
@@ -153,7 +153,7 @@ class InOrderWriter(DocumentWriter):
         try:
             while not self._stopping:
                 client.frames()
-                # When the sidecar is back, the stream says so.
+                # A frame arrives when the sidecar is back, and triggers another drain.
                 with contextlib.suppress(Unreachable):
                     self._drain()
             self._drain()

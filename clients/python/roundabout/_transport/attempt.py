@@ -1,4 +1,4 @@
-"""One attempt's events: how they are numbered, and what stands once they are receipted."""
+"""One attempt's events: their numbering, and the state to send again on a reconnect."""
 
 import copy
 from typing import Any, Protocol
@@ -16,15 +16,15 @@ CALL_ENDS = frozenset({"tool_completed", "tool_failed", "model_ended"})
 
 _PAYLOADS = ("task", "args_json", "result_json", "message", "traceback", "prompt", "reply")
 _SMALL_PAYLOAD_CHARS = 256
-# About what Python and protobuf spend on holding one event.
+# The approximate memory overhead of one event in Python and protobuf.
 _OVERHEAD_BYTES = 700
 
 
 class Listener(Protocol):
-    """Hears what the sidecar says about one attempt. Called under a lock: it must not block."""
+    """Receives the sidecar's messages for one attempt. Called under a lock: it must not block."""
 
     def on_command(self, command: record_pb2.Command) -> bool:
-        """Called once a command, but an answer may repeat. Returns whether that applied it."""
+        """Called once per command, but an answer may repeat. Returns whether it is now applied."""
 
     def on_terms(self, terms: state_pb2.Terms) -> None: ...
 
@@ -39,11 +39,11 @@ class Listener(Protocol):
         """A stream has broken, or could not be opened."""
 
     def on_opened(self) -> None:
-        """Started has its receipt, or is not worth waiting for. May be called again."""
+        """Started has its receipt, or the sidecar is unresponsive. May be called again."""
 
 
 class Entry:
-    """An event on its way out. The Event itself is built later, off the caller's thread."""
+    """An event that awaits its receipt. Its Event is built later, off the caller's thread."""
 
     __slots__ = ("attempt", "detail", "kind", "receipt", "sent", "seq", "size", "time_us")
 
@@ -77,7 +77,7 @@ class Entry:
         getattr(holder, self.kind).CopyFrom(self.detail)
 
     def without_payloads(self) -> "Entry":
-        """Whole fields go, since a cut could leave half a secret that redaction would miss."""
+        """Drops whole fields, since a cut could leave half a secret that redaction would miss."""
         large = [f for f in _PAYLOADS if len(getattr(self.detail, f, "")) > _SMALL_PAYLOAD_CHARS]
         if not large:
             return self
@@ -135,7 +135,7 @@ def _has_tokens(usage: event_pb2.Usage) -> bool:
 
 
 class Attempt:
-    """One go at running a worker in this process."""
+    """One execution of a worker in this process."""
 
     def __init__(self, identity: Identity, listener: Listener) -> None:
         self.identity = identity
@@ -146,14 +146,14 @@ class Attempt:
         self.idle = False
         # It will emit nothing more.
         self.closed = False
-        # A forked copy: it adds to the original's attempt, and has no say over its life.
+        # Inherited through fork(): it adds events to the original's attempt, but cannot end it.
         self.forked_copy = False
         self.ending_replaced = False
         # The furthest state acknowledged, by command id.
         self.commands: dict[str, record_pb2.CommandState.ValueType] = {}
-        # Of the last delivery.
+        # The cursor of the last delivery.
         self.cursor = ""
-        # Those that wait for an answer, by id. Each has its entry once it is stored.
+        # Unanswered requests, by id. Each has its entry once it is stored.
         self.requests: dict[str, Entry | None] = {}
         self._started: Entry | None = None
         self._open_calls: dict[str, Entry] = {}
@@ -199,7 +199,7 @@ class Attempt:
             self._earlier.add(entry)
 
     def write_resumed(self, resumed: service_pb2.ResumedWorker, room_bytes: int) -> None:
-        """Where the standing events do not fit, payloads give way, and then the newest calls."""
+        """If the events to resend do not fit, drops their payloads, and then the newest calls."""
         resumed.worker.CopyFrom(self.ref)
         resumed.attempt, resumed.cursor = self.id, self.cursor
         resumed.earlier.CopyFrom(self._earlier.total)

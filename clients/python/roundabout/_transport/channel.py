@@ -76,7 +76,7 @@ def _pem(variable: str) -> bytes | None:
 
 
 def _system_roots() -> bytes | None:
-    """None, where the system has no such file, means the roots that come with gRPC."""
+    """The system's root certificates. None makes gRPC use its bundled ones."""
     import ssl
 
     if not (path := ssl.get_default_verify_paths().cafile):
@@ -90,7 +90,7 @@ class _Bearer(
     grpc.UnaryStreamClientInterceptor,
     grpc.StreamStreamClientInterceptor,
 ):
-    """gRPC's call credentials need TLS, which a sidecar on loopback does without."""
+    """gRPC's call credentials need TLS, which a sidecar on loopback may not have."""
 
     def __init__(self, token: str) -> None:
         self._header = ("authorization", f"Bearer {token}")

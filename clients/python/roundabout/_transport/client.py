@@ -1,4 +1,4 @@
-"""A supervisor's client. It is the only module here that needs gRPC, and is loaded late."""
+"""A supervisor's gRPC client: unary calls and the Monitor stream. Import it lazily."""
 
 import threading
 import time
@@ -31,7 +31,7 @@ _OUTAGES = (
 
 
 class SupervisorClient:
-    """Rides out a restart of the sidecar. Any thread may close it, which ends every wait."""
+    """Retries across a restart of the sidecar. Any thread may close it, which ends every wait."""
 
     def __init__(self, address: str | None) -> None:
         self.address = address or default_address()
@@ -79,7 +79,7 @@ class SupervisorClient:
                 return reply
 
     def subscribe(self, subscribe: service_pb2.Subscribe, retry_forever: bool = False) -> None:
-        """Opens the client's one Monitor stream, and keeps it open from cursor to cursor."""
+        """Opens the one Monitor stream, which reconnects and resumes from its last cursor."""
         self._down_since = time.monotonic()
         self._retry_forever = retry_forever
         threading.Thread(
@@ -87,7 +87,7 @@ class SupervisorClient:
         ).start()
 
     def frames(self, until: float | None = None) -> list[MonitorResponse]:
-        """All that has arrived. Empty if the monotonic time `until`, or a wake, came first."""
+        """All that has arrived. Empty if the monotonic time `until`, or wake(), came first."""
         with self._changed:
             while not (self._closed or self._frames or self._woken):
                 if self._failure:
@@ -119,7 +119,7 @@ class SupervisorClient:
         while not self._failure:
             try:
                 opening = [service_pb2.MonitorRequest(subscribe=subscribe)]
-                # Older grpcio makes little headway with a reconnect unless a call is waiting on it.
+                # Older grpcio is slow to reconnect unless a call is waiting for the channel.
                 for frame in self.stub.Monitor(iter(opening), wait_for_ready=True):
                     subscribe.cursor = frame.cursor or subscribe.cursor
                     self._receive(frame)

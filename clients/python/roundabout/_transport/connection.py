@@ -19,7 +19,7 @@ from roundabout._types.values import log
 from roundabout.v1 import event_pb2, service_pb2, service_pb2_grpc
 
 _CLOSE_SECONDS = 0.25
-# A restart costs about this many failed connects, and deserves no warning.
+# A sidecar restart causes about this many failed connects. Warn only after that.
 _RESTART_FAILURES = 10
 _REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
 
@@ -47,7 +47,7 @@ class Connection:
         self._opening: weakref.WeakSet[Attempt] = weakref.WeakSet()
         self._responsive = True
         self._failures = 0
-        # The gravest level at which the present outage has been logged.
+        # The highest level at which the current outage has been logged.
         self._logged_level = logging.NOTSET
         self._reconnect_at = 0.0
         self._closing = False
@@ -113,7 +113,7 @@ class Connection:
             goals = {attempt: attempt.last_seq for attempt in protocol.attempts()}
 
             def done() -> bool:
-                # Events leave in order, so the oldest one left tells how far we are.
+                # Events are receipted in order, so only the oldest remaining one needs checking.
                 oldest = next(iter(protocol.outbox), None)
                 return oldest is None or (
                     oldest.seq > goals.get(oldest.attempt, 0) and not oldest.attempt.ending_replaced
@@ -128,9 +128,9 @@ class Connection:
             return done()
 
     def close(self, deadline: float) -> int:
-        """Flushes and hangs up. Returns how many events went unsent."""
+        """Flushes and disconnects. Returns how many events went unsent."""
         with self._lock:
-            # Wait for a sidecar that may be restarting. One that never was there gets one more try.
+            # Wait for a sidecar that may be restarting. If none was ever reached, try only once.
             self._responsive, self._reconnect_at = True, 0.0
             self.flush(deadline, through_outages=self._ever_reached)
             self._closing = True
@@ -185,7 +185,7 @@ class Connection:
             self._protocol.notices.append((level, text))
 
     def _stream(self) -> tuple[int, str]:
-        """Runs one stream until it breaks, and says why: as an error, if waiting will not help."""
+        """Runs one stream until it breaks, and returns a log level and the cause."""
         if unusable_reason := grpc_runtime.unusable_reason():
             self._ever_reached = False
             return logging.ERROR, unusable_reason
@@ -236,7 +236,7 @@ class Connection:
             self._protocol.receive(response, time.monotonic())
             self._ever_reached = self._responsive = True
             if response.receipts or not self._protocol.outbox.size:
-                # A welcome alone is no proof: the sidecar may hang up on each batch.
+                # Not reset on a welcome alone: the sidecar may disconnect on each batch.
                 self._failures = 0
             if self._protocol.retries:
                 self._mark_unresponsive()

@@ -1,4 +1,4 @@
-"""Loads gRPC so that it is quiet and outlives fork().
+"""Loads gRPC with its logging reduced and its fork() support on.
 
 It takes such settings only from the environment, and only once.
 """
@@ -33,7 +33,7 @@ def load() -> None:
         setting = os.environ.get(_FORK_SUPPORT)
         _survives_fork = setting.lower() in ("1", "true", "yes") if setting else safe_by_default
     finally:
-        # Subprocesses are not to inherit them.
+        # Subprocesses must not inherit them.
         for name in added:
             os.environ.pop(name, None)
 
@@ -44,7 +44,7 @@ def note_fork() -> None:
 
 
 def unusable_reason() -> str | None:
-    """Why this process must leave gRPC alone: using it would hang or abort the process."""
+    """Why gRPC would hang or abort this process, or None if it is safe to use."""
     if _forked and not _survives_fork:
         return f"gRPC cannot be used after fork(); set {_FORK_SUPPORT}=1"
     return None

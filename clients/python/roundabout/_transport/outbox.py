@@ -19,7 +19,7 @@ class Outbox:
         self.queued: deque[Entry] = deque()
         self.in_flight: deque[list[Entry]] = deque()
         self.size = 0
-        # Events dropped with nothing to stand for them.
+        # Events dropped without being summed in an Omitted.
         self.lost = 0
         self._in_flight_bytes = 0
         self._capacity = capacity_bytes
@@ -43,7 +43,7 @@ class Outbox:
         entry.attempt.unreceipted += 1
 
     def take_batch(self) -> list[Entry]:
-        """An event that is larger than a batch travels alone."""
+        """An event that is larger than a batch is sent alone."""
         batch: list[Entry] = []
         size = 0
         while self.queued and len(batch) < BATCH_EVENTS:
@@ -58,7 +58,7 @@ class Outbox:
         return batch
 
     def pop_receipted(self, count: int) -> list[Entry]:
-        """Lets go of the first events of the oldest batch in flight, and returns them."""
+        """Removes the first events of the oldest batch in flight, and returns them."""
         batch = self.in_flight[0]
         receipted = batch[:count]
         del batch[:count]
@@ -73,7 +73,7 @@ class Outbox:
         return receipted
 
     def withdraw(self, receipt: Receipt) -> bool:
-        """Takes back an event, if it was never sent."""
+        """Removes an event, if it was never sent."""
         entry = next((each for each in reversed(self.queued) if each.receipt is receipt), None)
         if entry is None or entry.sent:
             return False
@@ -89,7 +89,7 @@ class Outbox:
         self._in_flight_bytes = 0
 
     def shed(self) -> None:
-        """Goes a quarter below the cap, since each shedding reads the whole queue."""
+        """Sheds down to 75% of the cap, since each pass reads the whole queue."""
         kept, lost = shed(self.queued, self.size - self._capacity * 3 // 4)
         still_due = {entry.receipt for entry in kept}
         for entry in self.queued:
@@ -101,5 +101,5 @@ class Outbox:
         for entry in kept:
             self.add(entry)
         self.lost += lost
-        # What live workers cannot do without may near or pass the cap. Do not search it each event.
+        # Events that cannot be shed may exceed the cap. Avoid scanning them on every emit.
         self._shed_above = max(self._capacity, self.size + self._capacity // 8)

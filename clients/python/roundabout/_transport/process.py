@@ -28,26 +28,26 @@ class Sink(Protocol):
         """Emits Started, and tells the attempt's listener when it may go ahead."""
 
     def timed_out(self) -> None:
-        """A worker gave up waiting to open, so others need not try."""
+        """A worker's open timed out, so later workers should not wait."""
 
     def emit(
         self, attempt: Attempt, kind: str, detail: Any, receipt: Receipt | None = None
     ) -> None: ...
 
     def redial(self) -> None:
-        """Someone is waiting, so do not sit out the pause between connects."""
+        """Skips the reconnect backoff, because a caller is waiting."""
 
     def applied(self, attempt: Attempt, command_id: str) -> None:
         """Acknowledges that the worker has acted on a command."""
 
     def withdraw(self, attempt: Attempt, request_id: str, receipt: Receipt) -> bool:
-        """Stops standing by a request. Returns whether the sidecar will never apply of it."""
+        """Stops resending a request. Returns true if it was removed before it was ever sent."""
 
     def release(self, attempt: Attempt) -> None:
-        """Closes an attempt that is not to have an ending."""
+        """Closes an attempt without sending an ending."""
 
 
-# The innermost takes the events of new workers.
+# Active testing.capture() blocks. The last one gets the events of new workers.
 captures: list[Sink] = []
 
 _connections: "dict[str, Connection]" = {}
@@ -81,7 +81,7 @@ def flush(timeout: float = 5.0) -> bool:
 
 
 def close() -> None:
-    """Does now what is otherwise done at exit: fails live workers, flushes briefly and hangs up.
+    """Does now what is otherwise done at exit: fails live workers, flushes and disconnects.
 
     Call it before os._exit(), os.exec*() or anything else that skips exit hooks.
     """
@@ -89,7 +89,7 @@ def close() -> None:
 
 
 def flush_if_last_chance(timeout: float) -> None:
-    """A forked child tends to leave by os._exit(), and an exiting process is past its hooks."""
+    """Flushes now if the exit hook may not: in a forked child, or once the hook has run."""
     if _past_exit_hook and threading.current_thread() is threading.main_thread():
         _finish()
     elif _may_skip_exit_hook:
@@ -130,7 +130,7 @@ def _watch_for_sigterm() -> None:
 
 def _on_sigterm(number: int, frame: object) -> None:
     if signal.getsignal(number) is not _on_sigterm:
-        # The application has taken over, and is calling the handler that it found.
+        # The application has replaced this handler, and is chaining to it.
         return
     signal.signal(number, signal.SIG_DFL)
     try:

@@ -19,7 +19,7 @@ from roundabout._types.permissions import Catalogue
 from roundabout.v1 import event_pb2, record_pb2, service_pb2, state_pb2
 
 LINGER_SECONDS = 0.005
-# Someone is waiting for the receipts of these.
+# Sent without lingering, since the caller waits for their receipts.
 _URGENT = frozenset({"started", "spawned", "request"})
 _RESUME_BYTES = 12 << 20
 _EVENT_BYTES = (16 << 20) - (256 << 10)
@@ -70,7 +70,7 @@ class WorkProtocol:
         now: float,
         receipt: Receipt | None = None,
     ) -> bool:
-        """Queues an event. Returns whether the driver has something new to attend to."""
+        """Queues an event. Returns whether the driver should wake up."""
         if attempt.closed:
             return False
         outbox = self.outbox
@@ -104,14 +104,14 @@ class WorkProtocol:
         self._acks.append(service_pb2.Ack(worker=attempt.ref, command_id=command_id, state=state))
 
     def withdraw(self, attempt: Attempt, request_id: str, receipt: Receipt) -> bool:
-        """Stops standing by a request. Returns whether the sidecar will never apply of it."""
+        """Stops resending a request. Returns true if it was removed before it was ever sent."""
         attempt.requests.pop(request_id, None)
         unsent = receipt.status == "pending" and self.outbox.withdraw(receipt)
         self._forget_if_done(attempt)
         return unsent
 
     def close(self, attempt: Attempt) -> None:
-        """Lets go of an attempt without ending it."""
+        """Closes an attempt without sending an ending."""
         attempt.closed = True
         self._forget_if_done(attempt)
 
@@ -190,7 +190,7 @@ class WorkProtocol:
                 state = record_pb2.COMMAND_STATE_DELIVERED
                 if attempt.listener.on_command(command):
                     state = record_pb2.COMMAND_STATE_APPLIED
-                # There may be an answer for every call, and a repeated one does no harm.
+                # Answers are not remembered: there may be one per call, and repeats are harmless.
                 if not command.HasField("answer"):
                     attempt.commands[command.command_id] = state
             self._acks.append(
@@ -244,7 +244,7 @@ class WorkProtocol:
     def _on_rejected(self, entry: Entry, refusal: state_pb2.Refusal, now: float) -> None:
         attempt, cause = entry.attempt, refusal.message
         what = f"the {entry.kind} event of {attempt.identity.worker_id}"
-        # Without its start, a worker goes unsupervised.
+        # A worker whose start is rejected is not supervised at all.
         level = logging.ERROR if entry.kind == "started" else logging.WARNING
         self.notices.append((level, f"The sidecar rejected {what}: {cause}"))
         if (

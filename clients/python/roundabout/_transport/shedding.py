@@ -1,4 +1,4 @@
-"""Decides what a full buffer gives up. Only events that were never sent are touched."""
+"""Chooses what to drop from a full buffer. Only events that were never sent are dropped."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -9,9 +9,9 @@ _DETAIL = frozenset({"note", "model_ended", "omitted", "tool_selected"})
 
 
 def shed(queue: Iterable[Entry], excess_bytes: int) -> tuple[list[Entry], int]:
-    """Frees that much, as mildly as it can. Returns what is left, and how many events were lost.
+    """Frees that many bytes, least important first. Returns the rest, and the number lost.
 
-    Events that an Omitted stands for are not lost: their totals still arrive.
+    Events summed in an Omitted do not count as lost, since their totals still arrive.
     """
     entries = list(queue)
     target = _size(entries) - excess_bytes
@@ -26,7 +26,7 @@ def _size(entries: list[Entry]) -> int:
 
 
 def _fold(entries: list[Entry], excess: int, kinds: frozenset[str]) -> list[Entry]:
-    """Replaces the oldest whole calls and events of these kinds with one Omitted an attempt."""
+    """Replaces the oldest whole calls and events of these kinds with one Omitted per attempt."""
     if excess <= 0:
         return entries
     end_of, needed = _pair_calls(entries, kinds)
@@ -59,11 +59,11 @@ def _fold(entries: list[Entry], excess: int, kinds: frozenset[str]) -> list[Entr
 def _pair_calls(
     entries: list[Entry], kinds: frozenset[str]
 ) -> tuple[dict[Entry, Entry], set[Entry]]:
-    """Pairs calls' starts with their ends, and finds the entries that cannot go by themselves."""
+    """Pairs calls' starts with their ends, and finds entries that may not be dropped alone."""
     end_of: dict[Entry, Entry] = {}
     needed: set[Entry] = set()
     open_calls: dict[tuple[Attempt, str], Entry] = {}
-    # Of checkpoints, and of counts of waits, each replaces the one before.
+    # Only the latest checkpoint and the latest count of waits are needed.
     latest: dict[tuple[Attempt, str], Entry] = {}
     for entry in entries:
         kind, attempt = entry.kind, entry.attempt
@@ -84,7 +84,7 @@ def _pair_calls(
 
 
 def _strip_calls(entries: list[Entry], excess: int) -> list[Entry]:
-    """Half a call has to be sent, but can go without its payload."""
+    """Removes payloads from call starts and ends that cannot be dropped."""
     for index, entry in enumerate(entries):
         if excess <= 0:
             break
@@ -95,7 +95,7 @@ def _strip_calls(entries: list[Entry], excess: int) -> list[Entry]:
 
 
 def _drop_finished_workers(entries: list[Entry], excess: int) -> tuple[list[Entry], int]:
-    """Forgets the oldest workers that came and went never_sent."""
+    """The last resort: drops the oldest finished workers whose start was never sent."""
     if excess <= 0:
         return entries, 0
     sizes: Counter[Attempt] = Counter()
@@ -111,5 +111,5 @@ def _drop_finished_workers(entries: list[Entry], excess: int) -> tuple[list[Entr
 
 
 def count_events(entry: Entry) -> int:
-    """How many of the worker's events this entry stands for."""
+    """How many of the worker's events this entry represents."""
     return int(entry.detail.events) if entry.kind == "omitted" else 1

@@ -1,4 +1,4 @@
-"""What comes back from a worker's actions."""
+"""Receipts and feedback entries."""
 
 from collections.abc import Generator
 from typing import Any, Literal, NamedTuple, Self
@@ -45,7 +45,7 @@ class Receipt:
 
     @property
     def position(self) -> int:
-        """Of its record in the log, once stored. Otherwise 0."""
+        """Its record's position in the log, or 0 until it is stored."""
         return self._reply.position if self._reply else 0
 
     @property

@@ -1,4 +1,4 @@
-"""Checks what the programmer chose. Unlike odd data from an agent, a mistake here raises."""
+"""Validates the caller's options. Unlike an agent's data, which is coerced, a bad one raises."""
 
 import os
 import re
@@ -30,7 +30,7 @@ class Identity(NamedTuple):
 
 
 class Subscription(NamedTuple):
-    """Which records of its subtree a worker is told. The last four are globs; exclusion wins."""
+    """Which records of its subtree a worker receives. The last four are globs; exclusion wins."""
 
     # 0 for its own, 1 for its children's too, -1 for all.
     depth: int = 1
@@ -167,7 +167,7 @@ def check_permit(
     reserve_usd: float | None,
     reserve_tokens: int | None = None,
 ) -> event_pb2.Permit | None:
-    """What the code wants of a permit, if it wants one."""
+    """The permit that these options ask for, if any."""
     if not permit and approval is None and reserve_usd is None and reserve_tokens is None:
         return None
     return event_pb2.Permit(

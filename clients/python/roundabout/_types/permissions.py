@@ -26,7 +26,7 @@ class Catalogue(NamedTuple):
 
 
 class Permissions:
-    """Until Terms arrive, `grants` holds what code has named.
+    """Until Terms arrive, `grants` holds the grants given in code.
 
     Only the sidecar can expand a grant set, so any other tool needs a permit meanwhile.
     """

@@ -26,7 +26,7 @@ def fit(text: str, max_chars: int) -> str:
 
 
 def fit_all(texts: Sequence[str], max_chars: int) -> str:
-    """Joins texts by newlines in equal shares. What a short one leaves goes to the longer ones."""
+    """Joins texts by newlines in equal shares. Longer texts get what short ones leave."""
     room = max(0, max_chars - len(texts) + 1)
     fitted = list(texts)
     for done, index in enumerate(sorted(range(len(texts)), key=lambda i: len(texts[i]))):
@@ -46,6 +46,6 @@ def fit_lines(texts: Sequence[str], max_chars: int) -> str:
 
 
 def quoted(value: object) -> str:
-    """A worker's words, with later lines indented so that none passes for a line of ours."""
+    """A worker's text, with later lines indented so that none can imitate a line of the report."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return "\n  ".join(text.splitlines())

@@ -1,4 +1,4 @@
-"""Makes any Python value fit to send. Nothing here raises."""
+"""Converts any Python value to text or JSON that can be sent. Nothing here raises."""
 
 import dataclasses
 import datetime
@@ -76,7 +76,7 @@ def to_micro_usd(dollars: Any) -> int | None:
 
 
 def to_number(value: Any, what: str, highest: float) -> float | None:
-    """None means unknown. A figure that cannot be right is logged, and is unknown too."""
+    """None means unknown. A value out of range is logged, and treated as unknown."""
     if value is None:
         return None
     try:
@@ -183,7 +183,7 @@ class _Simplifier:
     def _container(self, source: object, items: Any) -> object:
         if len(self._path) >= _MAX_DEPTH:
             return "<too deep>"
-        # The walk stops only once it has more than any result may hold, so none is cut unnoticed.
+        # The item limit is above what a result may hold, so no result is cut silently.
         if self._items_left < 0:
             return f"<{len(items)} items>"
         self._items_left -= len(items)

@@ -32,7 +32,7 @@ _authority: ContextVar[tuple[Reporter, event_pb2.Authority] | None] = ContextVar
 def tool_start(
     reporter: Reporter, tool: str, args_json: str, traits: event_pb2.ToolTraits | None
 ) -> event_pb2.ToolStarted:
-    """A call's start, tied to the selection and the authority that stand for it."""
+    """A call's start, with any pending tool_selected() and the current authority() added."""
     start = event_pb2.ToolStarted(
         call_id=reporter.new_call_id(), tool=tool, args_json=args_json, traits=traits
     )
@@ -128,7 +128,7 @@ class CallMethods:
         rule: str = "",
         verification_required: bool = False,
     ) -> Iterator[None]:
-        """Records on what grounds this worker's tool calls in the block are made."""
+        """Records the authority for this worker's tool calls in the block."""
         grounds = event_pb2.Authority(
             context_source=to_name(source),
             context_status=check_context_status(status),

@@ -62,7 +62,7 @@ class _Call:
         return self._begin()
 
     def _permit(self) -> event_pb2.Permit | None:
-        """What to ask for, if the call may not simply go ahead."""
+        """The permit to request, or None if the call needs none."""
         raise NotImplementedError
 
     def _begin(self) -> Self:
@@ -100,7 +100,7 @@ class ToolCall(_Call):
         receipt: Receipt | None = None,
     ) -> None:
         super().__init__(reporter, start, wanted)
-        # Of the call's end. Calls made by @tool have none.
+        # The receipt of the call's end. Calls made by @tool have none.
         self.receipt = receipt
         self._bytes_written = 0
         self._result_json = ""
@@ -161,7 +161,7 @@ class ModelCall(_Call):
         step: str,
     ) -> None:
         super().__init__(reporter, start, wanted)
-        # Of the call's end.
+        # The receipt of the call's end.
         self.receipt = Receipt(reporter.notifier)
         self._ended = event_pb2.ModelEnded(
             call_id=start.call_id, step=step, usage=event_pb2.Usage(model=start.model)

@@ -61,7 +61,7 @@ class Cancellation:
             self.raised = self._acted = True
             with contextlib.suppress(RuntimeError):  # No loop runs in this thread.
                 if asyncio.current_task() is self._task:
-                    # It is stopping already. An interruption would only break its cleanup.
+                    # The task is stopping already. Cancelling it would break its cleanup.
                     self._task = None
             return Cancelled(*self.requested.args)
 
@@ -76,7 +76,7 @@ class Cancellation:
             self._task = asyncio.current_task()
 
     def finish(self) -> bool:
-        """Takes no more requests. Returns whether a CancelledError is anyone's doing but ours."""
+        """Ignores later requests. Returns False if only this object has cancelled the task."""
         with self._lock:
             task, self._interrupted, self._task = self._interrupted, None, None
             self._finished = True

@@ -51,7 +51,7 @@ class ChildMethods:
         )
 
     def children(self) -> Children:
-        """This worker's children as they stand now. It takes no messages."""
+        """This worker's children in their current state. It does not consume messages."""
         return Children(self._reporter.children.by_id.copy().values())
 
     def messages(self, *, timeout: float | None = 0) -> Messages:

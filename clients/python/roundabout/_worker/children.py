@@ -1,4 +1,4 @@
-"""A worker's children, as far as it has been told."""
+"""A worker's children, tracked from the records that it receives."""
 
 import json
 import os
@@ -58,7 +58,7 @@ class Child:
         self.name = ""
         # pending, running, waiting, idle, succeeded, failed or cancelled.
         self.state = "pending"
-        # Whether `limits` and `grants` are the sidecar's word, or only what was asked for.
+        # Whether `limits` and `grants` came from the sidecar, or are only what was asked for.
         self.confirmed = False
         self.limits = Limits()
         self.grants: Grants = None

@@ -37,7 +37,7 @@ def identify(
 
 
 def _claim_worker_id() -> str:
-    """The variable names one worker. A second, here or in a subprocess, would supersede it."""
+    """Reads and unsets the variable: a second worker with that id would supersede the first."""
     worker_id = id_from_environment("ROUNDABOUT_WORKER_ID")
     try:
         del os.environ["ROUNDABOUT_WORKER_ID"]

@@ -1,4 +1,4 @@
-"""What a worker is told: steers, and the records that bubble up to it."""
+"""What a worker receives: steers, and the records that it subscribes to."""
 
 import asyncio
 import threading
@@ -77,7 +77,7 @@ class Message:
         self._settle(control.answer, value)
 
     def approve(self, reason: str = "") -> bool:
-        """Lets the call go ahead. Returns False if a guard has denied it all the same."""
+        """Lets the call go ahead. Returns False if a guard denied it anyway."""
         return bool(self._settle(control.approve, reason=reason))
 
     def deny(self, reason: str = "") -> None:
@@ -141,7 +141,7 @@ class Messages(list[Message]):
 
 
 class Inbox:
-    """Unread records. When it is full, endings and requests are the last to go; steers never do."""
+    """Unread records. When full, it drops endings and requests last, and never drops steers."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

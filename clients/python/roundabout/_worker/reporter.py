@@ -1,4 +1,4 @@
-"""A worker's two-way line to the sidecar, beneath the methods that users call."""
+"""A worker's internal state: sends its events, and handles what the sidecar sends back."""
 
 import asyncio
 import concurrent.futures
@@ -35,7 +35,7 @@ _ALERT_STATUSES = {"alert": "raised", "alert_escalated": "escalated", "alert_cle
 
 
 class PendingRequest:
-    """A request whose answer is still of interest."""
+    """A request that the worker is waiting on. `command` is its answer, once that arrives."""
 
     command: record_pb2.Command | None = None
 
@@ -61,7 +61,7 @@ class Reporter:
         self._call_numbers = itertools.count(1)
 
     def open(self, started: event_pb2.Started) -> None:
-        """Waits briefly for the receipt, which brings a standing cancel and the last checkpoint."""
+        """Waits briefly for the receipt, which brings any pending cancel and last checkpoint."""
         sink = self._send_started(started)
         concurrent.futures.wait([self._opened], OPEN_SECONDS)
         if not self._opened.done():
@@ -129,7 +129,7 @@ class Reporter:
         return until(done_or_cancelled, seconds)
 
     def until_reply(self, done: Callable[[], object]) -> Steps[bool]:
-        """Gives up as soon as the sidecar proves to be down, and shortly if it is silent."""
+        """Waits for a reply until the next outage, or at most for the reply timeout."""
         outages = self._outages
         self.sink.redial()
         return self.until(lambda: done() or self._outages > outages, REPLY_SECONDS)
@@ -179,7 +179,7 @@ class Reporter:
         own_id = self.attempt.identity.worker_id
         if record.worker_id == own_id:
             if record.guard.refused and record.guard.call_id:
-                return  # Its Denied has told the worker already.
+                return  # The worker has seen this as Denied.
             if feedback := _feedback_from(record):
                 self.feedback.append(feedback)
         self.children.apply(record)
@@ -198,7 +198,7 @@ class Reporter:
             child.grants = frozenset(terms.grants.names) if terms.HasField("grants") else None
         if entry.kind != "request":
             self.feedback.append(Feedback(entry.kind, status, receipt.reason))
-        # Last, since other threads take it to mean that the rest is in place.
+        # Set last: other threads read the other fields once the status changes.
         receipt.status = status
         self.notifier.notify()
 

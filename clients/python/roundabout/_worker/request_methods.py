@@ -29,7 +29,7 @@ class RequestMethods:
         return await self._reporter.notifier.run_async(requests.ask(self._reporter, request))
 
     def ask_for_help(self, text: str, *, timeout: float | None = None) -> Any:
-        """Like ask(), for a worker that cannot go on by itself."""
+        """Like ask(), for a worker that cannot continue without help."""
         return self._reporter.notifier.run(requests.ask(self._reporter, _help(text, timeout)))
 
     async def ask_for_help_async(self, text: str, *, timeout: float | None = None) -> Any:

@@ -11,7 +11,7 @@ from roundabout._types.waiting import Steps
 from roundabout._worker.reporter import PendingRequest, Reporter
 from roundabout.v1 import event_pb2, record_pb2
 
-# The sidecar's own verdict, which may be a last-moment answer, gets this long to arrive.
+# After a timeout, wait this long for the sidecar's verdict, which may still be an answer.
 _VERDICT_SECONDS = 0.5
 
 
@@ -42,7 +42,7 @@ def obtain(reporter: Reporter, permit: event_pb2.Permit) -> Steps[None]:
     try:
         yield from reporter.until_reply(lambda: pending.command or receipt.status != "pending")
         if receipt.ok:
-            # It is on the sidecar's disk, so its answer will come, if only after a restart.
+            # The request is stored, so it will be answered even if the sidecar restarts.
             yield from reporter.until(lambda: _is_over(reporter, pending, receipt), None)
         _accepted(reporter, "permit", what, pending, receipt)
         granted = True
@@ -66,7 +66,7 @@ def _is_over(reporter: Reporter, pending: PendingRequest, receipt: Receipt) -> b
 def _accepted(
     reporter: Reporter, kind: str, what: str, pending: PendingRequest, receipt: Receipt
 ) -> record_pb2.Command:
-    """The answer, unless it is a no."""
+    """Returns the answer. Raises Denied or Expired if there is none to use."""
     actor = ""
     if command := pending.command:
         verdict, rule, actor = command.answer.verdict, command.answer.rule, command.actor

@@ -45,7 +45,7 @@ def run(
 
 
 class Run:
-    """Made by roundabout.run(). What the sidecar could not be told goes with the next update."""
+    """Made by roundabout.run(). Metadata that could not be sent goes with the next update."""
 
     def __init__(
         self, owner: str, run_id: str, labels: dict[str, str], metadata: Mapping[str, Any] | None

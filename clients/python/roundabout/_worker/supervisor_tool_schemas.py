@@ -77,7 +77,7 @@ DEFINITIONS = {
 
 
 def check_arguments(name: str, arguments: object) -> dict[str, Any]:
-    """Raises ValueError, in words that let a model put its call right."""
+    """Raises ValueError, with a message that tells the model how to fix its call."""
     if name not in DEFINITIONS:
         raise ValueError(f"there is no tool {name!r}; the tools are {', '.join(DEFINITIONS)}")
     definition = DEFINITIONS[name]

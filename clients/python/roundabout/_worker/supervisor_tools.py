@@ -131,7 +131,7 @@ class SupervisorTools:
             launch(child, given)
         except Exception as error:
             log.exception("Could not launch %s", child.worker_id)
-            # Its allowance would stay set aside until the sidecar gave up on it.
+            # Otherwise its budget would stay reserved until its start deadline.
             with contextlib.suppress(Refused):
                 control.cancel(child, "it could not be launched")
             return f"Error: the worker could not be launched: {type(error).__name__}: {error}"

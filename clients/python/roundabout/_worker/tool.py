@@ -20,7 +20,7 @@ Call = TypeVar("Call", bound=ToolCall)
 Namer = Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]
 
 _MARK = "_roundabout_tool"
-# What agent frameworks pass to a tool. It is no argument of the call, and holds the whole run.
+# Context objects that frameworks pass to tools. They hold the whole run, so are not recorded.
 _FRAMEWORK_CONTEXT = re.compile(r"\b(RunContext|RunContextWrapper|ToolContext|ToolRuntime)\b")
 
 
@@ -34,7 +34,7 @@ class _Settings(NamedTuple):
 
 
 class _UnconfiguredCall(ToolCall):
-    """It will not run, so it asks nobody's approval. Outside the grant it is still denied."""
+    """A call that will not run. It skips approval, but is still denied if not granted."""
 
     __slots__ = ()
 

@@ -1,4 +1,4 @@
-"""Tools' definitions, as a model wants them: from policy, or from a function's signature."""
+"""Tool definitions for a model: from policy, or from a function's signature."""
 
 import copy
 import dataclasses
@@ -33,7 +33,7 @@ class Declared(NamedTuple):
     schema: Mapping[str, Any] | None
 
 
-# By name. Schemas are derived when asked for, by when forward references can be resolved.
+# By name. Schemas are derived lazily, so that forward references can be resolved.
 declared: dict[str, Declared] = {}
 
 
@@ -85,7 +85,7 @@ def _arguments(function: Callable[..., Any], depth: int) -> Schema:
 
 
 def _resolved(annotation: object, scope: dict[str, Any]) -> object:
-    """One at a time, so that a name imported only for type checkers spoils only its own."""
+    """Resolves one annotation, so that an undefined name does not affect the others."""
     holder = types.SimpleNamespace(__annotations__={"it": annotation})
     try:
         return typing.get_type_hints(holder, scope, include_extras=True)["it"]
@@ -94,7 +94,7 @@ def _resolved(annotation: object, scope: dict[str, Any]) -> object:
 
 
 def _schema(hint: Any, depth: int) -> Schema:
-    """What it cannot describe accepts anything."""
+    """An unsupported type gets the empty schema, which accepts anything."""
     origin, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
     if depth > _MAX_DEPTH:
         return {}

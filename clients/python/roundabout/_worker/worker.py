@@ -1,4 +1,4 @@
-"""A worker, as its own code sees it."""
+"""The Worker class: the API that a worker's own code calls."""
 
 import asyncio
 import contextlib
@@ -150,7 +150,7 @@ class Worker(CallMethods, RequestMethods, ChildMethods):
         return callback
 
     def result(self, value: object = None, *, partial: bool = False) -> Receipt:
-        """Ends the worker well. After a cancel, the value goes as its partial work."""
+        """Ends the worker with a result. After a cancel, the value is sent as its partial work."""
         encoded = to_whole_json(value)
         problem = self._oversize("result", encoded)
         if self.cancelled:
@@ -160,7 +160,7 @@ class Worker(CallMethods, RequestMethods, ChildMethods):
         return self._end("result", event_pb2.Result(value_json=encoded, partial=bool(partial)))
 
     def fail(self, error: BaseException | str, *, retryable: bool = False) -> Receipt:
-        """Ends the worker badly, without raising."""
+        """Ends the worker as failed, without raising."""
         if self.cancelled:
             return self._confirm_cancel()
         return self._fail(**error_fields(error), retryable=bool(retryable))
@@ -228,7 +228,7 @@ class Worker(CallMethods, RequestMethods, ChildMethods):
         return self
 
     def _leave(self, error: BaseException | None) -> None:
-        """Ends the worker, and raises Cancelled where that should replace what is under way."""
+        """Ends the worker, and raises Cancelled if a cancel caused the exit or went unnoticed."""
         # Not ContextVar.reset(): a generator may be closed in another context than it began in.
         if current() is self:
             current_worker.set(self._enclosing)
@@ -244,7 +244,7 @@ class Worker(CallMethods, RequestMethods, ChildMethods):
         if isinstance(error, asyncio.CancelledError):
             replace = not cancelled_from_outside
         else:
-            # An exception here is most likely what an on_cancel callback brought about.
+            # An exception here is most likely caused by an on_cancel callback.
             replace = unnoticed and (error is None or isinstance(error, Exception))
         if replace and (cancel := cancellation.take()):
             raise cancel from error
@@ -285,7 +285,7 @@ class Worker(CallMethods, RequestMethods, ChildMethods):
         return self._reporter.report(kind, ending)
 
     def _oversize(self, what: str, encoded: str) -> str | None:
-        """Logs and returns what is wrong, if the sidecar would refuse this payload."""
+        """If the sidecar would refuse this payload as too large, logs and returns the message."""
         if not exceeds(encoded, MAX_WHOLE_BYTES):
             return None
         problem = (

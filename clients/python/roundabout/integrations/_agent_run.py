@@ -19,7 +19,7 @@ from roundabout._worker.tool import records_itself
 from roundabout._worker.worker import Worker, worker
 
 _MAX_PAUSED = 10_000
-# The ids of idle workers, by what their framework knows the pause by.
+# The ids of idle workers, by their framework's key for the pause.
 _paused: OrderedDict[Hashable, dict[str, Any]] = OrderedDict()
 
 
@@ -43,7 +43,7 @@ def checked(options: Options) -> Options:
     """Raises for a bad option now, rather than in the middle of a run."""
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    # With an id of its own, the trial leaves ROUNDABOUT_WORKER_ID for the real worker.
+    # Give the trial worker an id, so that it does not consume ROUNDABOUT_WORKER_ID.
     trial: Options = {"worker_id": random_id("w-"), **options}
     worker("", **trial)
     return options
@@ -166,7 +166,7 @@ class AgentRun:
     def tool(
         self, name: str, args: object, function: object, pauses: tuple[type[Exception], ...] = ()
     ) -> Iterator[ToolCall]:
-        """Records a call, unless @tool will. `pauses` are exceptions that mean no failure."""
+        """Records a call, unless @tool will. Exceptions in `pauses` do not count as failures."""
         call = self.worker.tool_call(name, args)
         with self.current(), self._refusals(name):
             if records_itself(function):

@@ -41,7 +41,7 @@ class _Chain:
 
 
 class _Chains(BaseCallbackHandler):
-    """Follows the chains under way, since no middleware hook hears of a run that fails."""
+    """Tracks running chains, since no middleware hook is called when a run fails."""
 
     run_inline = True
     ignore_llm = ignore_chat_model = ignore_retriever = ignore_custom_event = True

@@ -109,7 +109,7 @@ class _Runner(AgentRunner):
 
 
 class _Steering:
-    """The SDK keeps nothing that a filter adds, so steers go with every later turn."""
+    """The Agents SDK does not keep what a filter adds, so steers are added on every turn."""
 
     def __init__(self, run: AgentRun, first: Callable[..., Any] | None) -> None:
         self._run = run
@@ -188,7 +188,7 @@ async def _get_supervised_tools(self: AgentBase[Any], run_context: Any) -> list[
 
 def _supervised(original: FunctionTool) -> FunctionTool:
     tool = copy.copy(original)
-    # Beneath the SDK's error handling, which turns each exception into one fixed string.
+    # Wrap inside the Agents SDK's error handling, which turns any exception into a fixed string.
     holder: object = tool.on_invoke_tool
     holder, slot = (
         (holder, "_invoke_tool_impl")

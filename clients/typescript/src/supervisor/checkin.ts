@@ -1,7 +1,8 @@
 import { create } from "@bufbuild/protobuf";
 import { countTokens } from "../entry.js";
+import { cost, count, duration } from "../format.js";
 import * as pb from "../proto.js";
-import type { Speaker } from "./connection.js";
+import type { Caller } from "./client.js";
 import { OpenRequest } from "./request.js";
 import { label, type Ref, toRef } from "./targets.js";
 import { fit, inline, RENDER_CHARS } from "./text.js";
@@ -37,7 +38,7 @@ export interface Activity {
   preview: string;
 }
 
-/** How a worker stands now. */
+/** A worker's current state. */
 export interface CheckIn extends Ref {
   reason: "timer" | "alert" | "peek";
   state: "not_started" | Lowercase<Exclude<keyof typeof pb.WorkerState, "UNSPECIFIED">>;
@@ -59,7 +60,7 @@ export function toCheckIn(
   ref: Ref,
   report: pb.Report | undefined,
   reason: CheckIn["reason"],
-  speaker: Speaker,
+  caller: Caller,
 ): CheckIn {
   const worker = report?.worker ?? create(pb.WorkerSchema);
   const named = toRef(worker.ref ?? ref);
@@ -83,7 +84,7 @@ export function toCheckIn(
       message,
       action,
     })),
-    requests: worker.openRequests.map((request) => new OpenRequest(named, request, speaker)),
+    requests: worker.openRequests.map((request) => new OpenRequest(named, request, caller)),
     activity: report?.activity.map(({ type, tool, preview }) => ({ type, tool, preview })) ?? [],
     totals: toTotals(worker.totals),
     subtreeTotals: toTotals(worker.subtreeTotals),
@@ -104,15 +105,14 @@ function toTotals(totals = create(pb.TotalsSchema)): Totals {
 }
 
 function describe(checkIn: CheckIn): string[] {
-  const seconds = (ms: number) => `${(ms / 1000).toFixed(1)} s`;
   const { calls, turns, costUsd, unpricedTurns } = checkIn.subtreeTotals;
-  const cost = `${unpricedTurns ? "at least " : ""}$${costUsd}`;
+  const spent = [count(calls, "call"), count(turns, "turn"), cost(costUsd, unpricedTurns)];
   return [
-    `${label(checkIn)} ${checkIn.state} after ${seconds(checkIn.elapsedMs)}: ${calls} calls, ${turns} turns, ${cost}`,
+    `${label(checkIn)} ${checkIn.state} after ${duration(checkIn.elapsedMs)}: ${spent.join(", ")}`,
     ...checkIn.alerts.map(({ kind, message }) => `Alert (${kind}): ${message}`),
     ...checkIn.requests.map((request) => request.render()),
     ...checkIn.openCalls.map(
-      ({ tool, model, preview, ageMs }) => `In ${tool || model} for ${seconds(ageMs)}: ${preview}`,
+      ({ tool, model, preview, ageMs }) => `In ${tool || model} for ${duration(ageMs)}: ${preview}`,
     ),
     ...(checkIn.note ? [`Note: ${checkIn.note}`] : []),
   ];

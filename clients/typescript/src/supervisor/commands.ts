@@ -4,18 +4,18 @@ import * as pb from "../proto.js";
 import { acting } from "../reporter.js";
 import { toText, toWholeJson } from "../values.js";
 import { type CheckIn, toCheckIn } from "./checkin.js";
-import { connected, type Order, type Speaker } from "./connection.js";
+import { connected, type CommandKind, type Caller } from "./client.js";
 import { settle } from "./request.js";
 import { label, type Target } from "./targets.js";
 
 export interface CommandOptions {
-  /** Where ids are ambiguous. */
+  /** Needed if the ids match workers of several owners. */
   owner?: string;
-  /** Where the sidecar is not at ROUNDABOUT_ADDRESS. */
+  /** Overrides ROUNDABOUT_ADDRESS. */
   address?: string;
 }
 
-export function speakerOf({ address }: CommandOptions): Speaker {
+export function callerOf({ address }: CommandOptions): Caller {
   return { address, me: acting.getStore() };
 }
 
@@ -28,7 +28,7 @@ export function cancel(
   return send(target, { case: "cancel", value: {} }, reason, options);
 }
 
-/** Withdraws a standing cancel. */
+/** Withdraws a pending cancel. */
 export function revoke(
   target: Target,
   reason = "",
@@ -47,9 +47,9 @@ export async function steer(
 }
 
 export function peek(target: Target, options: CommandOptions = {}): Promise<CheckIn> {
-  return connected(speakerOf(options), async (connection) => {
-    const ref = await connection.resolve(target, options.owner);
-    return toCheckIn(ref, (await connection.peek(ref)).report, "peek", connection);
+  return connected(callerOf(options), async (client) => {
+    const ref = await client.resolve(target, options.owner);
+    return toCheckIn(ref, (await client.peek(ref)).report, "peek", client);
   });
 }
 
@@ -59,16 +59,16 @@ export async function answer(
   value: unknown,
   options: Pick<CommandOptions, "address"> = {},
 ): Promise<void> {
-  await settle(speakerOf(options), requestId, pb.Verdict.ANSWERED, "", toWholeJson(value));
+  await settle(callerOf(options), requestId, pb.Verdict.ANSWERED, "", toWholeJson(value));
 }
 
-/** Lets a call go ahead. Resolves to false if a guard has denied it all the same. */
+/** Lets a call go ahead. Resolves to false if a guard denied it anyway. */
 export function approve(
   requestId: string,
   reason = "",
   options: Pick<CommandOptions, "address"> = {},
 ): Promise<boolean> {
-  return settle(speakerOf(options), requestId, pb.Verdict.GRANTED, reason);
+  return settle(callerOf(options), requestId, pb.Verdict.GRANTED, reason);
 }
 
 /** Refuses a call, or declines to answer. */
@@ -77,17 +77,17 @@ export async function deny(
   reason = "",
   options: Pick<CommandOptions, "address"> = {},
 ): Promise<void> {
-  await settle(speakerOf(options), requestId, pb.Verdict.DENIED, reason);
+  await settle(callerOf(options), requestId, pb.Verdict.DENIED, reason);
 }
 
 function send(
   target: Target,
-  order: Order,
+  kind: CommandKind,
   reason: string,
   options: CommandOptions,
 ): Promise<string[]> {
-  return connected(speakerOf(options), async (connection) => {
-    const ref = await connection.resolve(target, options.owner);
-    return (await connection.command(ref, order, reason)).workers.map(label);
+  return connected(callerOf(options), async (client) => {
+    const ref = await client.resolve(target, options.owner);
+    return (await client.command(ref, kind, reason)).workers.map(label);
   });
 }

@@ -1,3 +1,4 @@
+import { count } from "../format.js";
 import * as pb from "../proto.js";
 import { fromJson } from "../values.js";
 import type { OpenRequest } from "./request.js";
@@ -92,6 +93,6 @@ export function renderOutcomes(outcomes: readonly Outcome[], maxChars = RENDER_C
   const shown = ordered.slice(0, Math.floor(maxChars / share));
   const hidden =
     shown.length < ordered.length ? ` (${ordered.length - shown.length} not shown)` : "";
-  const head = `${outcomes.length} workers, ${succeeded} succeeded${hidden}`;
+  const head = `${count(outcomes.length, "worker")}, ${succeeded} succeeded${hidden}`;
   return fit([head, ...shown.map((outcome) => outcome.render(maxChars))], maxChars);
 }

@@ -1,6 +1,6 @@
 import * as pb from "../proto.js";
 import { toWholeJson } from "../values.js";
-import { connected, type Speaker } from "./connection.js";
+import { connected, type Caller } from "./client.js";
 import { label, names, type Ref, toRef } from "./targets.js";
 import { fit, inline, RENDER_CHARS } from "./text.js";
 
@@ -21,9 +21,9 @@ export class OpenRequest implements Ref {
   readonly options: readonly string[];
   readonly tool: string;
   readonly needsPerson: boolean;
-  readonly #speaker: Speaker;
+  readonly #caller: Caller;
 
-  constructor(asker: Ref, asked: Asked, { address, me }: Speaker) {
+  constructor(asker: Ref, asked: Asked, { address, me }: Caller) {
     ({ owner: this.owner, runId: this.runId, workerId: this.workerId } = asker);
     ({
       requestId: this.requestId,
@@ -33,12 +33,12 @@ export class OpenRequest implements Ref {
     } = asked);
     this.kind = asked.kind === "question" || asked.kind === "help" ? asked.kind : "approval";
     this.needsPerson = asked.approval === pb.Approval.PERSON;
-    this.#speaker = { address, me };
+    this.#caller = { address, me };
   }
 
-  static fromRecord(record: pb.Record, speaker: Speaker): OpenRequest | undefined {
+  static fromRecord(record: pb.Record, caller: Caller): OpenRequest | undefined {
     const { body, type, tool } = record;
-    if (body.case === "request") return new OpenRequest(record, body.value, speaker);
+    if (body.case === "request") return new OpenRequest(record, body.value, caller);
     if (type !== "worker_request" || body.case !== "event" || body.value.kind.case !== "request")
       return undefined;
     const { requestId, kind } = body.value.kind.value;
@@ -51,20 +51,20 @@ export class OpenRequest implements Ref {
       options: kind.case === "question" ? kind.value.options : [],
       approval: kind.case === "permit" ? kind.value.approval : pb.Approval.UNSPECIFIED,
     };
-    return new OpenRequest(record, asked, speaker);
+    return new OpenRequest(record, asked, caller);
   }
 
   async answer(value: unknown): Promise<void> {
-    await settle(this.#speaker, this, pb.Verdict.ANSWERED, "", toWholeJson(value));
+    await settle(this.#caller, this, pb.Verdict.ANSWERED, "", toWholeJson(value));
   }
 
-  /** Lets the call go ahead. Resolves to false if a guard has denied it all the same. */
+  /** Lets the call go ahead. Resolves to false if a guard denied it anyway. */
   approve(reason = ""): Promise<boolean> {
-    return settle(this.#speaker, this, pb.Verdict.GRANTED, reason);
+    return settle(this.#caller, this, pb.Verdict.GRANTED, reason);
   }
 
   async deny(reason = ""): Promise<void> {
-    await settle(this.#speaker, this, pb.Verdict.DENIED, reason);
+    await settle(this.#caller, this, pb.Verdict.DENIED, reason);
   }
 
   render(maxChars = RENDER_CHARS): string {
@@ -77,9 +77,9 @@ export class OpenRequest implements Ref {
   }
 }
 
-/** Resolves to whether the request was settled in the asker's favour. */
+/** Resolves to false if the request ended up denied. */
 export async function settle(
-  speaker: Speaker,
+  caller: Caller,
   request: OpenRequest | string,
   verdict: pb.Verdict,
   reason?: string,
@@ -87,15 +87,15 @@ export async function settle(
 ): Promise<boolean> {
   const known = typeof request === "string" ? undefined : request;
   const requestId = typeof request === "string" ? request : request.requestId;
-  // A worker must not approve its own call, or one that needs a person, on its process's rights.
-  const mayBeBarred =
-    !known || known.needsPerson || Boolean(speaker.me && names(speaker.me.identity, known));
-  const done = await connected(speaker, (connection) =>
-    connection.command(
+  // Do not use the process's token to approve the worker's own call, or one that needs a person.
+  const mayNotApprove =
+    !known || known.needsPerson || Boolean(caller.me && names(caller.me.identity, known));
+  const done = await connected(caller, (client) =>
+    client.command(
       known && toRef(known),
       { case: "answer", value: { requestId, verdict, valueJson } },
       reason,
-      verdict === pb.Verdict.GRANTED && mayBeBarred,
+      verdict === pb.Verdict.GRANTED && mayNotApprove,
     ),
   );
   return done.verdict !== pb.Verdict.DENIED;

@@ -1,14 +1,15 @@
 // One wait on some workers, from the subscription to their outcomes.
 
 import { create } from "@bufbuild/protobuf";
-import { Bell } from "../bell.js";
+import { Notifier } from "../notifier.js";
 import { Unreachable } from "../errors.js";
+import { duration } from "../format.js";
 import { checkDuration, checkWait, invalid } from "../options.js";
 import * as pb from "../proto.js";
 import { toText } from "../values.js";
 import { type CheckIn, toCheckIn } from "./checkin.js";
-import { type CommandOptions, speakerOf } from "./commands.js";
-import { connected, type Connection, unlessGone } from "./connection.js";
+import { type CommandOptions, callerOf } from "./commands.js";
+import { connected, type SupervisorClient, unlessGone } from "./client.js";
 import { Outcome, type Status } from "./outcome.js";
 import { OpenRequest } from "./request.js";
 import { label, names, type Ref, type Target, toRef } from "./targets.js";
@@ -24,7 +25,7 @@ export type Decision =
   | { exit: string; keep?: boolean };
 
 export interface SuperviseOptions extends CommandOptions {
-  /** By default there is no limit. 0 looks once. */
+  /** By default there is no limit. 0 reads the current state once. */
   timeoutMs?: number;
   cancelOnTimeout?: boolean;
   /** Called for each worker on a timer, and at once on an alert. Returning nothing means "wait". */
@@ -39,7 +40,7 @@ export interface SuperviseOptions extends CommandOptions {
   signal?: AbortSignal;
 }
 
-// Requests pass at any depth, so the descendants' other records need never be sent.
+// Requests bypass the depth limit, so depth 0 still delivers those of descendants.
 const TYPES = [
   "worker_complete",
   "worker_failed",
@@ -49,7 +50,7 @@ const TYPES = [
   "alert_escalated",
   "command_overdue",
 ];
-const LAST_LOOK_MS = 1000;
+const FINAL_PEEK_MS = 1000;
 
 /** Waits until each target has ended, or one of them or its descendants asks something. */
 export function supervise(target: Target, options?: SuperviseOptions): Promise<Outcome>;
@@ -63,8 +64,8 @@ export async function supervise(
 ): Promise<Outcome | Outcome[] | undefined> {
   const refs = [given].flat().map((target) => toRef(target, options.owner));
   if (!refs.length) return [];
-  const outcomes = await connected(speakerOf(options), (connection) =>
-    new Watch(connection, options).run(refs),
+  const outcomes = await connected(callerOf(options), (client) =>
+    new Watch(client, options).run(refs),
   );
   return Array.isArray(given) ? outcomes : outcomes[0];
 }
@@ -81,53 +82,53 @@ class Watch {
   readonly #all: Watched[] = [];
   readonly #askers: Ref[] = [];
   readonly #deadline: number;
-  #pictured = false;
-  #outOfReach = false;
+  #hasPicture = false;
+  #unreachable = false;
 
   constructor(
-    private readonly connection: Connection,
+    private readonly client: SupervisorClient,
     private readonly options: SuperviseOptions,
   ) {
     this.#deadline = performance.now() + checkWait(options.timeoutMs ?? Infinity);
   }
 
   async run(refs: Ref[]): Promise<Outcome[]> {
-    const { me } = this.connection;
+    const { me } = this.client;
     const { signal } = this.options;
     for (const given of refs) {
-      const ref = toRef(await this.connection.resolve(given));
+      const ref = toRef(await this.client.resolve(given));
       if (me && names(ref, me.identity))
         throw new TypeError(`${label(ref)} cannot wait for itself`);
       this.#all.push({ ref });
     }
-    // The worker's own bell rings when it is cancelled.
-    const bell = me?.bell ?? new Bell();
+    // The worker's own notifier fires when it is cancelled.
+    const notifier = me?.notifier ?? new Notifier();
     const frames: pb.MonitorResponse[] = [];
     const failures: unknown[] = [];
     const into =
       <T>(queue: T[]) =>
       (item: T) => {
         queue.push(item);
-        bell.ring();
+        notifier.notify();
       };
-    this.connection.monitor(this.#subscription(), into(frames)).catch(into(failures));
-    signal?.addEventListener("abort", bell.ring);
+    this.client.monitor(this.#subscription(), into(frames)).catch(into(failures));
+    signal?.addEventListener("abort", notifier.notify);
     me?.countWait(1, toText(`for ${refs.map(label).join(", ")}`));
     try {
       while (this.#waiting.length) {
-        // Even a timeout of 0 gets one look at how things stand.
-        await bell.until(
+        // Wait for the first picture even if the timeout is 0.
+        await notifier.until(
           () => frames.length || failures.length || signal?.aborted || me?.cancel,
-          this.#pictured ? this.#deadline - performance.now() : Infinity,
+          this.#hasPicture ? this.#deadline - performance.now() : Infinity,
         );
         me?.throwIfCancelled();
         signal?.throwIfAborted();
         if (failures.length && !frames.length) throw failures[0];
         for (const frame of frames.splice(0)) await this.#take(frame);
-        if (this.#pictured) await this.#decide();
+        if (this.#hasPicture) await this.#decide();
       }
     } finally {
-      signal?.removeEventListener("abort", bell.ring);
+      signal?.removeEventListener("abort", notifier.notify);
       me?.countWait(-1);
     }
     return this.#all.flatMap((each) => each.outcome ?? []);
@@ -149,7 +150,7 @@ class Watch {
   #named(ref?: Ref): Watched[] {
     if (!ref) return [];
     const found = this.#waiting.filter((each) => names(each.ref, ref));
-    // From now on a bare id means this worker, whatever other runs appear.
+    // Pin a bare id to this worker, so that a match in another run is ignored.
     for (const each of found) each.ref = toRef(ref);
     return found;
   }
@@ -160,15 +161,15 @@ class Watch {
         const { worker } = report;
         if (worker?.ref && worker.openRequests.length) this.#askers.push(worker.ref);
         for (const each of this.#named(worker?.ref)) {
-          this.#see(each, report);
+          this.#update(each, report);
           if (worker?.alerts.length) each.checkInDue = "alert";
         }
       }
-      this.#pictured ||= frame.value.complete;
+      this.#hasPicture ||= frame.value.complete;
     } else if (frame.case === "checkIn") {
       for (const each of this.#all) each.checkInDue ??= "timer";
       for (const report of frame.value.reports) {
-        for (const each of this.#named(report.worker?.ref)) this.#see(each, report);
+        for (const each of this.#named(report.worker?.ref)) this.#update(each, report);
       }
     } else if (frame.case === "records") {
       for (const record of frame.value.records) await this.#takeRecord(record);
@@ -179,12 +180,12 @@ class Watch {
     if (record.type === "worker_request") this.#askers.push(toRef(record));
     for (const each of this.#named(record)) {
       if (record.ending) each.outcome = Outcome.fromRecord(record);
-      else if (record.type === "command_overdue") await this.#look(each);
+      else if (record.type === "command_overdue") await this.#refresh(each);
       else if (record.body.case === "alert") each.checkInDue = "alert";
     }
   }
 
-  #see(each: Watched, report: pb.Report): void {
+  #update(each: Watched, report: pb.Report): void {
     const { ending, commands = [] } = report.worker ?? {};
     each.report = report;
     if (ending) {
@@ -197,9 +198,9 @@ class Watch {
     }
   }
 
-  async #look(each: Watched, patienceMs?: number): Promise<void> {
-    const seen = await unlessGone(this.connection.peek(each.ref, patienceMs));
-    if (seen?.report) this.#see(each, seen.report);
+  async #refresh(each: Watched, timeoutMs?: number): Promise<void> {
+    const seen = await unlessGone(this.client.peek(each.ref, timeoutMs));
+    if (seen?.report) this.#update(each, seen.report);
   }
 
   async #decide(): Promise<void> {
@@ -213,7 +214,7 @@ class Watch {
         await this.#leave(
           each,
           "timed_out",
-          `the supervisor stopped waiting after ${timeoutMs} ms`,
+          `the supervisor stopped waiting after ${duration(timeoutMs)}`,
           cancelOnTimeout,
         );
       } else if (each.checkInDue) {
@@ -222,11 +223,11 @@ class Watch {
     }
   }
 
-  /** Asks how the asker stands now, since its request may have been settled meanwhile. */
+  /** Peeks at the asker, since its request may have been settled meanwhile. */
   async #findRequest(asker: Ref): Promise<void> {
-    const { connection, options } = this;
-    if (connection.me && names(connection.me.identity, asker)) return;
-    const { report, ancestors } = await connection.peek(asker);
+    const { client, options } = this;
+    if (client.me && names(client.me.identity, asker)) return;
+    const { report, ancestors } = await client.peek(asker);
     const asked = report?.worker?.openRequests;
     const open = asked?.find(({ requestId }) => !options.skip?.includes(requestId));
     if (!open) return;
@@ -235,39 +236,34 @@ class Watch {
       if (!nearest.length) nearest = this.#named({ ...toRef(asker), workerId });
     }
     for (const each of nearest) {
-      each.outcome = new Outcome(
-        each.ref,
-        "question",
-        "",
-        new OpenRequest(asker, open, connection),
-      );
+      each.outcome = new Outcome(each.ref, "question", "", new OpenRequest(asker, open, client));
     }
   }
 
   async #checkIn(each: Watched, reason: CheckIn["reason"]): Promise<void> {
-    const { connection, options } = this;
+    const { client, options } = this;
     each.checkInDue = undefined;
     if (!options.onCheckIn) return;
-    if (reason !== "timer") await this.#look(each);
+    if (reason !== "timer") await this.#refresh(each);
     if (each.outcome) return;
     const decision =
-      (await options.onCheckIn(toCheckIn(each.ref, each.report, reason, connection))) ?? "wait";
-    const order = typeof decision === "string" ? { [decision]: "" } : decision;
-    if ("peek" in order) {
+      (await options.onCheckIn(toCheckIn(each.ref, each.report, reason, client))) ?? "wait";
+    const kind = typeof decision === "string" ? { [decision]: "" } : decision;
+    if ("peek" in kind) {
       if (reason !== "peek") await this.#checkIn(each, "peek");
-    } else if ("steer" in order) {
+    } else if ("steer" in kind) {
       await unlessGone(
-        connection.command(each.ref, { case: "steer", value: { text: toText(order.steer) } }),
+        client.command(each.ref, { case: "steer", value: { text: toText(kind.steer) } }),
       );
-    } else if ("cancel" in order) {
-      await this.#cancel(each, order.cancel || "the supervisor cancelled it");
-      await this.#look(each);
-    } else if ("exit" in order) {
+    } else if ("cancel" in kind) {
+      await this.#cancel(each, kind.cancel || "the supervisor cancelled it");
+      await this.#refresh(each);
+    } else if ("exit" in kind) {
       await this.#leave(
         each,
         "left_early",
-        order.exit || "the supervisor stopped waiting",
-        !order.keep,
+        kind.exit || "the supervisor stopped waiting",
+        !kind.keep,
       );
     } else if (decision !== "wait") {
       throw invalid(
@@ -280,21 +276,21 @@ class Watch {
 
   async #leave(each: Watched, status: Status, why: string, cancel: boolean): Promise<void> {
     try {
-      // An outage delays the return by one look, however many workers there are.
-      if (!this.#outOfReach) await this.#look(each, LAST_LOOK_MS);
+      // After one failed peek, skip the rest, so that an outage costs only one timeout.
+      if (!this.#unreachable) await this.#refresh(each, FINAL_PEEK_MS);
     } catch (error) {
       if (!(error instanceof Unreachable)) throw error;
-      this.#outOfReach = true;
+      this.#unreachable = true;
     }
-    // If the cancel finds nobody, the worker may have finished in this very moment.
-    if (cancel && !each.outcome && !(await this.#cancel(each, why))) await this.#look(each);
+    // If the cancel reached no worker, it may have just finished.
+    if (cancel && !each.outcome && !(await this.#cancel(each, why))) await this.#refresh(each);
     const fate = each.cancelledByUs ? "has been told to stop" : "was left as it is";
     each.outcome ??= new Outcome(each.ref, status, `${why}. The worker ${fate}.`);
   }
 
   async #cancel(each: Watched, why: string): Promise<boolean> {
     const done = await unlessGone(
-      this.connection.command(each.ref, { case: "cancel", value: {} }, why),
+      this.client.command(each.ref, { case: "cancel", value: {} }, why),
     );
     each.cancelledByUs ||= Boolean(done);
     return Boolean(done);

@@ -11,7 +11,7 @@ export interface Ref {
 /** "RUN/WORKER", a bare id, or a Worker, Child, Outcome or CheckIn. */
 export type Target = string | Ref;
 
-/** The sidecar checks the ids themselves. */
+/** Checks only the form. The sidecar validates the ids. */
 export function toRef(target: Target, owner = ""): Ref {
   if (typeof target === "string") {
     const [, runId = "", workerId] = /^(?:([^/]+)\/)?([^/]+)$/.exec(target) ?? [];

@@ -5,7 +5,7 @@ import { toWholeJson } from "../values.js";
 
 export const RENDER_CHARS = 2000;
 
-/** Keeps a worker's text on one line, so that it cannot pass for a line of ours. */
+/** Keeps a worker's text on one line, so that it cannot imitate a line of the report. */
 export function inline(value: unknown): string {
   return (typeof value === "string" ? value : toWholeJson(value)).replace(
     /[\p{Cc}\u2028\u2029]+/gu,

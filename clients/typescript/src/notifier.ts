@@ -1,12 +1,12 @@
 // A longer delay overflows Node's timers, which then fire at once.
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
+const MAX_TIMER_MS = 2 ** 31 - 1;
 
-/** Lets code wait for a condition, which is checked again whenever the bell is rung. */
-export class Bell {
-  readonly #sleepers = new Set<() => void>();
+/** Lets code wait for a condition, which is checked again on each notify(). */
+export class Notifier {
+  readonly #waiters = new Set<() => void>();
 
-  readonly ring = (): void => {
-    for (const wake of this.#sleepers) wake();
+  readonly notify = (): void => {
+    for (const wake of this.#waiters) wake();
   };
 
   /** Resolves to whether the condition came true in time. */
@@ -18,12 +18,12 @@ export class Bell {
       await new Promise<void>((resolve) => {
         const wake = () => {
           clearTimeout(timer);
-          this.#sleepers.delete(wake);
+          this.#waiters.delete(wake);
           resolve();
         };
-        // After a blocked event loop, what arrived meanwhile is read before the time counts as up.
-        const timer = setTimeout(() => setImmediate(wake), Math.min(left, LONGEST_TIMER_MS));
-        this.#sleepers.add(wake);
+        // setImmediate lets I/O that arrived while the loop was blocked run before the timeout.
+        const timer = setTimeout(() => setImmediate(wake), Math.min(left, MAX_TIMER_MS));
+        this.#waiters.add(wake);
       });
     }
     return true;

@@ -3,7 +3,7 @@ package work
 import "time"
 
 // How long a worker waits for a sidecar that is connected but silent. They are variables for the
-// conformance driver, which must not take a busy machine for a silent sidecar.
+// conformance driver, which raises them so that they do not expire on a busy machine.
 var (
 	// OpenTimeout is for the receipt of its start.
 	OpenTimeout = 500 * time.Millisecond

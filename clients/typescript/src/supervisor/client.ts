@@ -1,4 +1,4 @@
-// A supervisor's calls, which outlast a restart of the sidecar.
+// A supervisor's gRPC client. Its calls and its Monitor stream retry across a sidecar restart.
 
 import { setTimeout as sleep } from "node:timers/promises";
 import {
@@ -20,10 +20,10 @@ import type { Reporter } from "../reporter.js";
 import { toText } from "../values.js";
 import { type Ref, type Target, toRef } from "./targets.js";
 
-const FIRST_CONTACT_MS = 5000;
-const RESTART_MS = 60_000;
+const CONNECT_MS = 5000;
+const RECONNECT_MS = 60_000;
 const RETRY_MS = 100;
-// gRPC's CANCELLED, DEADLINE_EXCEEDED, INTERNAL and UNAVAILABLE: how a broken connection shows.
+// gRPC's CANCELLED, DEADLINE_EXCEEDED, INTERNAL and UNAVAILABLE: the codes of a broken connection.
 const OUTAGES = [1, 4, 13, 14];
 const CODES: Record<number, string> = {
   3: "invalid",
@@ -32,29 +32,29 @@ const CODES: Record<number, string> = {
   16: "forbidden",
 };
 
-/** Which sidecar to speak to, and as which worker. */
-export interface Speaker {
+/** Which sidecar to call, and as which worker. */
+export interface Caller {
   address?: string;
   me?: Reporter;
 }
 
-export type Order = MessageInitShape<typeof pb.CommandRequestSchema>["kind"];
+export type CommandKind = MessageInitShape<typeof pb.CommandRequestSchema>["kind"];
 
 export async function connected<Result>(
-  speaker: Speaker,
-  use: (connection: Connection) => Promise<Result>,
+  caller: Caller,
+  use: (client: SupervisorClient) => Promise<Result>,
 ): Promise<Result> {
-  const endpoint = readEndpoint(speaker.address ?? speaker.me?.link.address);
+  const endpoint = readEndpoint(caller.address ?? caller.me?.connection.address);
   const { Channel } = await import("../channel.js");
-  const connection = new Connection(new Channel(endpoint), endpoint.address, speaker.me);
+  const client = new SupervisorClient(new Channel(endpoint), endpoint.address, caller.me);
   try {
-    return await use(connection);
+    return await use(client);
   } finally {
-    connection.close();
+    client.close();
   }
 }
 
-export class Connection implements Speaker {
+export class SupervisorClient implements Caller {
   readonly #closing = new AbortController();
   #reached = false;
 
@@ -69,7 +69,7 @@ export class Connection implements Speaker {
     this.channel.close();
   }
 
-  /** To a worker, a bare id means the one in its own run if there is one. */
+  /** Inside a worker, a bare id is looked up in that worker's run first. */
   async resolve(target: Target, owner?: string): Promise<Ref> {
     const ref = toRef(target, owner);
     if (ref.runId || !this.me) return ref;
@@ -78,13 +78,13 @@ export class Connection implements Speaker {
     return (await unlessGone(this.peek(nearby)))?.report?.worker?.ref ?? ref;
   }
 
-  peek(worker: Ref, patienceMs?: number): Promise<pb.PeekResponse> {
-    return this.#call(pb.EventService.method.peek, { worker }, patienceMs);
+  peek(worker: Ref, timeoutMs?: number): Promise<pb.PeekResponse> {
+    return this.#call(pb.EventService.method.peek, { worker }, timeoutMs);
   }
 
   async command(
     target: Ref | undefined,
-    kind: Order,
+    kind: CommandKind,
     reason = "",
     onlyAsAncestor = false,
   ): Promise<pb.CommandResponse> {
@@ -102,7 +102,7 @@ export class Connection implements Speaker {
     } catch (error) {
       const forbidden = error instanceof Refused && error.code === "forbidden";
       if (!issuer || !forbidden || onlyAsAncestor) throw error;
-      // Outside its own subtree a worker acts as any supervisor does, on its process's rights.
+      // The target is outside this worker's subtree. Retry with the process's own permissions.
       return await this.#call(command, request);
     }
   }
@@ -113,14 +113,14 @@ export class Connection implements Speaker {
     onFrame: (frame: pb.MonitorResponse) => void,
   ): Promise<never> {
     const { signal } = this.#closing;
-    let awaySince: number | undefined;
+    let downSince: number | undefined;
     for (;;) {
       const stream = this.channel.stream("Monitor");
       const hangUp = () => stream.cancel();
       signal.addEventListener("abort", hangUp);
-      awaySince ??= performance.now();
-      // A sidecar that is frozen accepts the call and says nothing.
-      const silence = this.#reached ? undefined : setTimeout(hangUp, FIRST_CONTACT_MS);
+      downSince ??= performance.now();
+      // A frozen sidecar accepts the call but never replies.
+      const silence = this.#reached ? undefined : setTimeout(hangUp, CONNECT_MS);
       let problem: unknown;
       try {
         const first = create(pb.MonitorRequestSchema, {
@@ -131,7 +131,7 @@ export class Connection implements Speaker {
           const frame = fromBinary(pb.MonitorResponseSchema, bytes);
           clearTimeout(silence);
           this.#reached = true;
-          awaySince = undefined;
+          downSince = undefined;
           subscribe.cursor = frame.cursor;
           onFrame(frame);
         }
@@ -140,21 +140,21 @@ export class Connection implements Speaker {
       }
       clearTimeout(silence);
       signal.removeEventListener("abort", hangUp);
-      await this.#backOff(problem, (awaySince ??= performance.now()) + this.#patienceMs);
+      await this.#backOff(problem, (downSince ??= performance.now()) + this.#defaultTimeoutMs);
     }
   }
 
-  get #patienceMs(): number {
-    return this.#reached ? RESTART_MS : FIRST_CONTACT_MS;
+  get #defaultTimeoutMs(): number {
+    return this.#reached ? RECONNECT_MS : CONNECT_MS;
   }
 
   async #call<In extends DescMessage, Out extends DescMessage>(
     method: DescMethodUnary<In, Out>,
     request: MessageInitShape<In>,
-    patienceMs = this.#patienceMs,
+    timeoutMs = this.#defaultTimeoutMs,
   ): Promise<MessageShape<Out>> {
     const bytes = toBinary(method.input, create(method.input, request));
-    const deadline = performance.now() + patienceMs;
+    const deadline = performance.now() + timeoutMs;
     for (;;) {
       try {
         const reply = await this.channel.call(method.name, bytes, deadline - performance.now());
@@ -166,7 +166,7 @@ export class Connection implements Speaker {
     }
   }
 
-  /** Throws unless another try is worth making. */
+  /** Sleeps before a retry. Throws if the error is permanent or the deadline has passed. */
   async #backOff(error: unknown, deadline: number): Promise<void> {
     const {
       code,
@@ -187,7 +187,7 @@ export class Connection implements Speaker {
   }
 }
 
-/** A worker may not have started yet, and may finish at any moment. */
+/** Ignores the refusals for a worker that has not started or has finished. */
 export async function unlessGone<Result>(call: Promise<Result>): Promise<Result | undefined> {
   try {
     return await call;

@@ -8,7 +8,7 @@ import {
 } from "node:worker_threads";
 import { fromBinary, toBinary } from "@bufbuild/protobuf";
 import type { Attempt } from "./attempt.js";
-import { Bell } from "./bell.js";
+import { Notifier } from "./notifier.js";
 import { type Endpoint, readEndpoint } from "./endpoint.js";
 import type { BodyInit, OnReceipt } from "./entry.js";
 import { warn } from "./errors.js";
@@ -17,14 +17,14 @@ import * as pb from "./proto.js";
 import { backoffMs, LINGER_MS, WorkProtocol } from "./protocol.js";
 
 const HANG_UP_MS = 250;
-// A restart costs about this many failed connects, and deserves no warning.
+// A sidecar restart causes about this many failed connects. Warn only after that.
 const RESTART_FAILURES = 10;
 
-export class Link {
+export class Connection {
   readonly protocol: WorkProtocol;
-  /** Rung whenever the sidecar has spoken, or has proved to be away. */
-  readonly bell = new Bell();
-  /** The pipe's thread has loaded, or never will. */
+  /** Notified on each response from the sidecar, and on each outage. */
+  readonly notifier = new Notifier();
+  /** The pipe's thread has loaded, or has failed to. */
   ready = false;
   /** False while the sidecar is known to be down, full or silent. */
   responsive = true;
@@ -66,7 +66,7 @@ export class Link {
     this.poll();
   }
 
-  /** Does what is due without waiting for the event loop, which busy code may never yield to. */
+  /** Sends what is due without waiting for the event loop, which busy code may be blocking. */
   poll(): void {
     if (performance.now() >= Math.min(this.#dueAt, this.#pumpedAt + LINGER_MS)) this.#pump();
     else this.#arm();
@@ -82,13 +82,13 @@ export class Link {
   flush(timeoutMs: number): Promise<boolean> {
     const flushed = this.#flushGoal();
     this.#pump();
-    return this.bell.until(flushed, timeoutMs);
+    return this.notifier.until(flushed, timeoutMs);
   }
 
-  /** Flushes and hangs up, blocking the thread. Returns how many events went unsent. */
+  /** Flushes and disconnects, blocking the thread. Returns how many events went unsent. */
   closeSync(deadline: number): number {
     const flushed = this.#flushGoal();
-    // Wait for a sidecar that may be restarting. One that never was there gets one more try.
+    // Wait for a sidecar that may be restarting. If none was ever reached, try only once.
     this.#pump();
     const failures = this.#failures;
     this.#redialAt = 0;
@@ -100,9 +100,9 @@ export class Link {
 
   #flushGoal(): () => boolean {
     const goals = new Map(this.protocol.attempts.map((attempt) => [attempt, attempt.lastSeq]));
-    this.protocol.hurry();
+    this.protocol.skipLinger();
     return () => {
-      // Events leave in order, so the oldest one left tells how far we are.
+      // Events are receipted in order, so only the oldest remaining one needs checking.
       const { oldest } = this.protocol.outbox;
       if (!oldest) return true;
       return oldest.seq > (goals.get(oldest.attempt) ?? 0) && !oldest.attempt.endingReplaced;
@@ -140,14 +140,14 @@ export class Link {
     return mustDial ? this.#redialAt : this.protocol.nextFrameAt;
   }
 
-  /** Takes what the pipe has posted, and gives it what is due. */
+  /** Handles the pipe's messages, and sends it the frames that are due. */
   #pump(first?: FromPipe): void {
     // A listener may emit.
     if (this.#pumping) return;
     this.#pumping = true;
     try {
       const next = () => receiveMessageOnPort(this.#port)?.message as FromPipe | undefined;
-      for (let message = first ?? next(); message; message = next()) this.#hear(message);
+      for (let message = first ?? next(); message; message = next()) this.#onMessage(message);
       const now = (this.#pumpedAt = performance.now());
       if (this.#stream === "none" && now >= this.#dueAt) this.#dial();
       for (let frame; (frame = this.protocol.nextFrame(now));) this.#send(frame);
@@ -173,7 +173,7 @@ export class Link {
     try {
       this.#endpoint = readEndpoint(this.address);
     } catch {
-      // Certificates are being rotated. The last ones that could be read may still do.
+      // Certificates are being rotated. Use the last ones that could be read.
     }
     this.#stream = "open";
     this.#post({ kind: "dial", endpoint: this.#endpoint });
@@ -188,11 +188,11 @@ export class Link {
     this.#port.postMessage(message);
   }
 
-  #hear(message: FromPipe): void {
+  #onMessage(message: FromPipe): void {
     if (message.kind === "ready") this.ready = true;
     else if (message.kind === "frame") this.#onFrame(message.bytes);
     else this.#onClosed(message.problem);
-    this.bell.ring();
+    this.notifier.notify();
   }
 
   #onFrame(bytes: Uint8Array): void {
@@ -204,7 +204,7 @@ export class Link {
     protocol.receive(response, performance.now());
     this.#everReached = true;
     this.responsive = !protocol.retries;
-    // A welcome alone is no proof: the sidecar may hang up on each batch.
+    // Not reset on a welcome alone: the sidecar may disconnect on each batch.
     if (response.receipts.length || !protocol.outbox.size) this.#failures = 0;
   }
 
@@ -219,10 +219,10 @@ export class Link {
 
   #onOutage(): void {
     this.protocol.disconnect();
-    // With nothing to send there is no redial, so the next worker has to find out for itself.
+    // With nothing to send there is no redial, so the next worker must try the sidecar again.
     this.responsive = this.#stream === "none" && !this.protocol.hasWork;
     if (this.responsive) this.#redialAt = 0;
     for (const attempt of this.protocol.attempts) attempt.listener.onOutage();
-    this.bell.ring();
+    this.notifier.notify();
   }
 }
