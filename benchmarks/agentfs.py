@@ -8,7 +8,7 @@ from benchmarks.loads import on_both
 from benchmarks.peers import AGENTFS, calls_of, drive, rate
 from benchmarks.throughput import ingest
 
-# Enough that the sidecar's turn, too, lasts beyond its cold first moments.
+# Enough that the sidecar's round also outlasts its warm-up.
 _EVENTS_A_SECOND_ASKED = 2_000
 _DIFFERENCE = (
     "  agentfs is a library with one connection: a row and a synced commit for each call, two"

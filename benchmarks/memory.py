@@ -24,7 +24,7 @@ def _idle(bench: Bench) -> Iterator[Row]:
     with bench.sidecar() as sidecar, monitoring(sidecar.address):
         pid = sidecar.process.pid
         sidecar.get("/metrics")
-        # What follows a start is not idling.
+        # Work right after a start does not count as idle use.
         time.sleep(bench.seconds / 5)
         if Path("/proc/self/stat").exists():
             before, began = sum(map(processor_seconds, family(pid))), time.perf_counter()

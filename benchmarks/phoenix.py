@@ -10,7 +10,7 @@ from benchmarks.loads import on_both
 from benchmarks.peers import PHOENIX, calls_of, drive, rate
 from benchmarks.throughput import ingest
 
-# Enough that the sidecar's turn, too, lasts beyond its cold first moments.
+# Enough that the sidecar's round also outlasts its warm-up.
 _EVENTS_A_SECOND_ASKED = 1_200
 _DIFFERENCE = (
     "  Phoenix stores a span a call, where the sidecar stores two events and each worker's own. It"

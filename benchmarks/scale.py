@@ -18,7 +18,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
     more_stored: list[float] = []
     base: list[float] = []
     more_workers: list[float] = []
-    # The base runs between the two that are held against it, and they change sides each round.
+    # The baseline runs between the two variants, which swap order each round.
     trials = [(more_stored, few, large), (base, few, small), (more_workers, many, small)]
     for _ in range(bench.rounds):
         for rates, load, store in trials:

@@ -39,7 +39,7 @@ class Workload:
         return self._corpus[start : start + length]
 
     def calls(self) -> Iterator[event_pb2.Progress]:
-        """The start of a call, then its end, without end."""
+        """An endless series of calls: each one's start, then its end."""
         while True:
             call_id = f"call_{self._random.getrandbits(64):016x}"
             tool = self._random.choice(list(_TOOLS))

@@ -188,7 +188,7 @@ async def test_events_are_taken_during_a_pass_and_may_keep_their_run(daemon, mon
     await daemon.store(worker.started())
     await notes(daemon, worker, 600, "tick")
     await daemon.store(worker.result())
-    next_detail_range, arrivals = retention.next_stretch, [late.started()]
+    next_detail_range, arrivals = retention.next_detail_range, [late.started()]
 
     async def after_the_first_step(db, after, before):
         if after and arrivals:

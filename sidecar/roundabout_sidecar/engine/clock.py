@@ -18,7 +18,7 @@ class Clock(Protocol):
     def call_at(self, monotonic: int, callback: Callable[[], None]) -> Alarm: ...
 
     def resume(self, skew: int) -> None:
-        """Carry on a stored steady clock, which was this far ahead of the wall clock."""
+        """Continue a stored monotonic clock, which was this far ahead of the wall clock."""
 
 
 class SystemClock:

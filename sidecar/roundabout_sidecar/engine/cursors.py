@@ -1,4 +1,4 @@
-"""Cursors: a position, and the log that it is a position in."""
+"""The cursors that clients hold: a log id and a position, as text."""
 
 import re
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ def moved(cursor: str, position: int) -> str:
 
 
 def position_in(high_water_marks: Mapping[str, int], cursor: str) -> int | None:
-    """None for a cursor of another log. `reach` is how far each log id's positions hold here."""
+    """None for a cursor of another log, or past the last position shared with that log."""
     if cursor in ("", START):
         return 0
     parts = re.fullmatch(r"([0-9a-f]{16})-([0-9]{1,19})", cursor)

@@ -1,4 +1,4 @@
-"""What the edges talk to."""
+"""The engine's entry points, which gRPC, HTTP, metrics and the fleet call."""
 
 import asyncio
 import contextlib
@@ -108,7 +108,7 @@ class Engine:
         self.retention = Retention(writer, folder, readers, self.indexing, self.cursors, clock)
 
     def observe(self, listener: Callable[[Sequence[Entry], float], None]) -> None:
-        """Be told each commit's records, and the seconds that it took.
+        """Call the listener with each commit's records and its duration in seconds.
 
         Another log's records are left out, except on a console, so that none is counted twice.
         """
@@ -130,7 +130,7 @@ class Engine:
     async def publish(
         self, request: service_pb2.PublishRequest, owner: str = ""
     ) -> service_pb2.PublishResponse:
-        """With an owner, events that name none are its own, and any other's are rejected."""
+        """`owner`, if given, is the default for events, and other owners' events are rejected."""
         for event in request.events if owner else ():
             event.owner = event.owner or owner
         response = service_pb2.PublishResponse()

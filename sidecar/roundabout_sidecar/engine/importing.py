@@ -1,4 +1,4 @@
-"""Taking in records that were exported, from this log or another."""
+"""Importing records that were exported, from this log or another."""
 
 import asyncio
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Keeps an indexer process at work while the index is behind the log, and none otherwise."""
+"""Runs the indexer process while the index is behind the log."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _BATCH_SECONDS = 0.25
 _START_SECONDS = 1.0
 _RETRY_SECONDS = 10.0
-# By then the assistant has gone.
+# Long enough for the intake process to have exited.
 _BURST_OVER_SECONDS = 1.5
 _LONGEST_BURST_SECONDS = 30
 # The most records that a search reads from the log, past the end of the index.
@@ -92,7 +92,7 @@ class Indexing:
             await self._end_process()
 
     async def _wait_for_burst_to_end(self) -> None:
-        """A burst has its own use for the second core, and for the memory of a child process."""
+        """During a burst, the intake process needs the second core and the memory."""
         for _ in range(round(_LONGEST_BURST_SECONDS / _BATCH_SECONDS)):
             if time.monotonic() - self._writer.last_backed_up > _BURST_OVER_SECONDS:
                 return
@@ -113,7 +113,7 @@ class Indexing:
         if not self._folder.has_room_to_index():
             if not self.paused:
                 log.warning("index_paused", extra={"reason": "the disk is nearly full"})
-            # It goes if events need its room, or there is none to take removed records out of it.
+            # Delete the index if events need the space, or it holds removed records.
             outdated = (await self.progress()).removals != (await self.goal()).removals
             if outdated or not self._writer.storage_ok:
                 await self._discard()
@@ -136,13 +136,13 @@ class Indexing:
             "roundabout_sidecar.store.search.indexer",
             self._folder.path,
         )
-        # A group of its own keeps a terminal's Ctrl-C from it; it ends when its stdin does.
+        # In its own process group, it gets no Ctrl-C. It exits when its stdin closes.
         process = self._process = await asyncio.create_subprocess_exec(
             *command, stdin=PIPE, stdout=DEVNULL, stderr=PIPE, process_group=0
         )
         assert process.stderr
         self._ending = asyncio.create_task(process.stderr.read())
-        # It may have left just as it was woken.
+        # It may have exited just as it was woken.
         self._ending.add_done_callback(lambda _: self.wake())
 
     async def _end_process(self) -> None:

@@ -50,7 +50,7 @@ class Source:
 
     def __init__(self, stream_id: int = 0, owner: str = "") -> None:
         self.stream_id = stream_id
-        # The only owner that it may speak for, or empty for any.
+        # The only owner whose events it may send, or empty for any.
         self.owner = owner
         # After one event is told to retry, so is each later one, or it would overtake.
         self.stalled = False
@@ -90,7 +90,7 @@ class _Slice(Mutation[list[Receipt | int]]):
     ) -> None:
         super().__init__(self._apply, read_set_of(items))
         self.weight = len(items) + size // _BYTES_PER_WEIGHT
-        # Receipts of starts, each with the position of the checkpoint that it is to carry.
+        # Receipts of starts, each with the position of the checkpoint to include in it.
         self.checkpoints: list[tuple[Receipt, int]] = []
         # Workers with commands waiting, which a source with no stream must fetch.
         self.commanded: set[Identity] = set()
@@ -211,7 +211,7 @@ class Ingest:
         return Batch(slices, self)
 
     def _prefetch(self, given: Iterable[Event]) -> Iterator[_Prefetched]:
-        """In a flood the assistant works on the next slices while the first wait their turn."""
+        """In a flood, send later slices to the intake process while earlier ones are queued."""
         flooded = time.monotonic() - self._writer.last_backed_up < _FLOOD_SECONDS
         ahead: deque[_Prefetched] = deque()
         for chunk, serialised, size in _sliced(given):
@@ -255,7 +255,7 @@ def _sliced(given: Iterable[Event]) -> Iterator[tuple[list[Event], list[bytes], 
     size = 0
     for event in given:
         chunk.append(event)
-        # This is no dearer than ByteSize, which serialises too.
+        # This costs no more than ByteSize, which also serialises.
         serialised.append(event.SerializeToString())
         size += len(serialised[-1])
         if len(chunk) == _SLICE_EVENTS or size >= _SLICE_BYTES:

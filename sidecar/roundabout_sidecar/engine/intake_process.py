@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 PendingResults = asyncio.Future[list[IntakeResult | None]]
 
 _START_SECONDS = 20
-# Whether it has had nothing to do for so long or has hung, it is ended.
+# The process is killed after this long without a reply, whether it is idle or hung.
 _SILENT_SECONDS = 1
 _RETRY_SECONDS = 60
 _MAX_PENDING_SLICES = 64
@@ -26,7 +26,7 @@ _BUFFER_BYTES = 1 << 20
 
 
 class IntakeProcess:
-    """Only ever a short cut: whatever it leaves unanswered, the sidecar admits itself."""
+    """An optimisation only: the sidecar itself admits any event that gets no result."""
 
     def __init__(self, settings: Settings) -> None:
         # A process that was started with other settings gets no more work, and so ends.
@@ -37,7 +37,7 @@ class IntakeProcess:
         self._wanted = asyncio.Event()
 
     def ask(self, events: list[bytes]) -> PendingResults | None:
-        """None while it is starting, or has enough to do."""
+        """None while the process is starting, or its queue is full."""
         self._wanted.set()
         outdated = self._started_with is not self.settings
         if outdated or not self._requests or len(self._pending) == _MAX_PENDING_SLICES:

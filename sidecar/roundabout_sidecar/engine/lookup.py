@@ -1,4 +1,4 @@
-"""From what a person typed to the one worker, run or request that it names."""
+"""Resolves a partial reference to exactly one worker, run or request."""
 
 from roundabout.v1 import record_pb2
 from roundabout_sidecar.core.control.requests import request_key

@@ -1,4 +1,4 @@
-"""Units of work for the writer, each with the stored state that it may touch."""
+"""Changes submitted to the writer, each with the stored state that must be loaded for it."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -19,7 +19,7 @@ T = TypeVar("T")
 class ReadSet:
     # A worker id may be empty, to ask for the run alone.
     workers: set[Identity] = field(default_factory=set)
-    # Keys that may have been used already, each by a worker or by none.
+    # Idempotency keys to look up, each with its worker if it has one.
     keys: list[tuple[str, Identity | None]] = field(default_factory=list)
     # Owner, run id and name.
     documents: set[tuple[str, str, str]] = field(default_factory=set)
@@ -32,7 +32,7 @@ class ReadSet:
 class Mutation(Generic[T]):
     """A change to the world. `apply` may run again if the commit that it was in is undone."""
 
-    # How much of a commit it takes up. Jobs with any weight are refused when the disk is full.
+    # Its share of a commit's capacity. Any weight above 0 is refused when the disk is full.
     weight = 0
 
     def __init__(self, apply: Callable[[World], T], read_set: ReadSet | None = None) -> None:
@@ -51,7 +51,7 @@ class Mutation(Generic[T]):
 
 
 class RetryBatch(Exception):
-    """A job broke part-way and has dropped the cause: undo the group and run it again."""
+    """A mutation failed part-way and removed the bad event: roll back and retry the group."""
 
 
 def add_loaded(world: World, loaded: projections.Loaded) -> None:
@@ -59,8 +59,8 @@ def add_loaded(world: World, loaded: projections.Loaded) -> None:
         terms.derive(world, worker)
 
 
-async def fetch(db: Connection, world: World, read_sets: Iterable[ReadSet]) -> None:
-    """Bring into the world whatever the jobs need and it lacks."""
+async def load_missing(db: Connection, world: World, read_sets: Iterable[ReadSet]) -> None:
+    """Load into the world whatever the read sets name that is not in memory."""
     wanted = ReadSet()
     for read_set in read_sets:
         wanted.workers |= read_set.workers

@@ -1,4 +1,4 @@
-"""Answers from what has been committed. Nothing here looks at the writer's memory."""
+"""Queries on committed data. Nothing here reads the writer's memory."""
 
 from collections.abc import AsyncGenerator
 

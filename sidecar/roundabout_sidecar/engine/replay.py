@@ -64,7 +64,7 @@ class _Run:
         self._alerts: dict[int, ReplayedAlert] = {}
 
     def pass_time_until(self, time_us: int) -> None:
-        """Time stands still for events that have none, and never goes back."""
+        """An event with no time, or an earlier one, does not move the clock."""
         self._first_time = self._first_time or time_us
         monotonic = time_us - self._first_time
         while time_us and monotonic > self.world.now.monotonic:

@@ -1,4 +1,4 @@
-"""What a fleet needs of the engine, whatever carries it: the log as an outbox, and a way in."""
+"""The engine's side of a fleet: reading records to send, and storing those received."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
@@ -22,13 +22,13 @@ from roundabout_sidecar.records.types import DETAIL_TYPES
 from roundabout_sidecar.store import projections
 from roundabout_sidecar.store.pool import Pool
 
-# Whoever issued a command wants to know what became of it.
+# Acknowledgements count as control, because the node that issued the command waits for them.
 _NOT_CONTROL = DETAIL_TYPES - {"command_delivered", "command_applied"}
 
 
 @dataclass
 class RunBatch:
-    """One node's news of one run."""
+    """One node's new records and totals for one run."""
 
     origin: str
     owner: str
@@ -72,7 +72,6 @@ class Replication:
         return max((cursor.lag for cursor in self._forwarding), default=None)
 
     def is_console_for(self, owner: str) -> bool:
-        """Whether this node is that owner's console."""
         return "*" in self.console_owners or owner in self.console_owners
 
     async def open_cursor(self, name: str) -> DurableCursor:
@@ -124,10 +123,10 @@ class Replication:
         return {state.home for state in states if state.remote and state.live and state.home}
 
     async def outgoing(self, cursor: DurableCursor, *, control: bool) -> tuple[list[RunBatch], int]:
-        """This node's next records, a parcel for each run, and the position that they reach."""
+        """This node's next records, a batch for each run, and the last position read."""
         after = cursor.position
         if after >= self._last_own:
-            # Spares a console from reading back all that it has just taken in.
+            # Only other nodes' records follow, so there is no need to read them.
             return [], self.position
         # What came from a backup may have been sent already, under the id of the log it was in.
         logs = [log for log in self._writer.high_water_marks.items() if log[1] > after]
@@ -154,7 +153,7 @@ class Replication:
         return list(batches.values()), page.reached
 
     async def take(self, batches: Sequence[RunBatch], *, urgent: bool) -> None:
-        """Store other nodes' news, each record once. Raises Refused if storage is in trouble."""
+        """Store other nodes' batches, each record once. Raises Refused if storage fails."""
         for batch in batches:
             had = self._writer.high_water_marks.get(batch.origin, 0)
             batch.records = [record for record in batch.records if record.position > had]
@@ -166,7 +165,7 @@ class Replication:
 
         def apply(world: World) -> None:
             for batch in batches:
-                # Totals first, so that whoever hears of an ending finds them complete.
+                # Totals first, so that they are complete when a subscriber gets the ending.
                 for name, totals in batch.totals.items():
                     worker = world.worker((batch.owner, batch.run_id, name))
                     replication.take_totals(world, worker, batch.origin, totals)
@@ -194,7 +193,7 @@ class Replication:
             return await projections.meta_value(db, name)
 
     async def set_meta(self, name: str, value: int) -> None:
-        """Keep a number across restarts. One that is out of date only causes a resend."""
+        """Store a number across restarts. A stale one only causes a resend."""
         async with self._writer.between_commits() as store:
             await store.set_meta(name, value)
 

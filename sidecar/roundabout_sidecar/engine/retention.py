@@ -1,4 +1,4 @@
-"""Keeps the log within policy's age and size: detail goes first, then whole runs."""
+"""Keeps the log within policy's age and size: removes detail first, then whole runs."""
 
 import asyncio
 import contextlib
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _INTERVAL = micros(3600)
-# Between passes that size calls for; and after one that failed, or could not free enough.
+# The least time between passes triggered by size; longer after one that failed or freed too little.
 _COOLDOWN, _LONG_COOLDOWN = micros(5), micros(60)
 # Going somewhat below the limit keeps passes few.
 _LOW_WATER = 0.9
@@ -151,28 +151,30 @@ class Retention:
         while after < head and used > target:
             # Events can come faster than they are removed, so over the limit they must wait.
             with self._writer.pause_ingest() if used > allowed else contextlib.nullcontext():
-                if not (span := await self._read(retention.next_detail_range, after, before)):
+                if not (
+                    detail_range := await self._read(retention.next_detail_range, after, before)
+                ):
                     return
-                if span.has_detail:
-                    upto = min(span.upto, head)
+                if detail_range.has_detail:
+                    upto = min(detail_range.upto, head)
                     count = await self._step(retention.remove_detail, after, upto, before)
                     self._removed["records"] += count
                 used = await self._used()
             # A time in the future is from a wrong clock, and says nothing of later records.
-            if before <= span.last_stored_at <= self._clock.now().wall:
+            if before <= detail_range.last_stored_at <= self._clock.now().wall:
                 return
-            after = span.upto
+            after = detail_range.upto
 
     async def _remove_runs(self, before: int, target: float, head: int) -> None:
         used = await self._used()
         if target:
-            # Detail that came during the pass is for the next, and no run should go in its place.
+            # Leave detail that arrived during this pass to the next, and remove no run to offset it.
             target += await self._arrived_after(head)
         if used <= target:
             return
-        quiet = await self._read(retention.inactive_runs, before)
-        runs = [run for run in quiet if run.latest <= self._cursors.lowest_position]
-        # For size, one at a time: the next may be the one that need not go.
+        inactive = await self._read(retention.inactive_runs, before)
+        runs = [run for run in inactive if run.latest <= self._cursors.lowest_position]
+        # For size, remove one run at a time so as to stop at the target.
         at_once = 1 if target else _RUNS_AT_ONCE
         for start in range(0, len(runs), at_once):
             async with self._writer.between_commits() as store:
@@ -216,6 +218,6 @@ class Retention:
         except StorageError as error:
             if not error.out_of_space:
                 raise
-        # The writer has let go of its reserve.
+        # The writer has released the disk reserve, so try once more.
         async with self._writer.between_commits() as store:
             return await step(store, *arguments)

@@ -1,4 +1,4 @@
-"""Full-text search: the index, and the newest of the records that it has yet to reach."""
+"""Full-text search over the index, and over the newest records that are not indexed yet."""
 
 import asyncio
 import sqlite3
@@ -96,7 +96,7 @@ class Search:
             raise Refused(UNAVAILABLE, f"the index cannot be read: {error}") from error
 
     async def _tail_after(self, through: int, upto: int) -> int:
-        """What follows this position is little enough to search without the index."""
+        """The position after which records are few enough to search without the index."""
         after = max(through, upto - TAIL_RECORDS)
         async with self._readers.connection() as db:
             return await records.last_left_out(db, after, upto, _TAIL_BYTES)

@@ -1,4 +1,4 @@
-"""The one write path: jobs are applied to the world in groups, and each group is one commit."""
+"""The one write path: mutations are applied to the world in groups, one commit for each."""
 
 import asyncio
 import contextlib
@@ -26,7 +26,7 @@ from roundabout_sidecar.store.pool import Pool
 
 log = logging.getLogger(__name__)
 
-# A larger group commits more cheaply, and keeps an urgent job waiting longer.
+# A larger group commits more cheaply, and keeps an urgent mutation waiting longer.
 _GROUP_WEIGHT = 768
 _PAUSE_AFTER_FAILURE = 1_000_000
 
@@ -44,7 +44,7 @@ class Writer:
         # When, in real time, events last came faster than they could be committed.
         self.last_backed_up = float("-inf")
         self.listeners: list[Callable[[Changes, float], None]] = []
-        # The stream that carried a worker as of the last commit.
+        # The stream that a worker was attached to as of the last commit.
         self.stream_of: Callable[[Identity], int] = lambda identity: 0
         self._forks: dict[str, int] = {}
         self._lock = asyncio.Lock()
@@ -98,7 +98,7 @@ class Writer:
 
     @contextlib.contextmanager
     def hold_batch_open(self) -> Iterator[None]:
-        """Events are in hand and about to be submitted, so a group that has room waits for them."""
+        """Delay the next commit while its group has room, since more events are about to come."""
         self._producers += 1
         try:
             yield
@@ -108,7 +108,7 @@ class Writer:
 
     @contextlib.contextmanager
     def pause_ingest(self) -> Iterator[None]:
-        """Holds events back for a command, or a step of retention, that takes many short turns."""
+        """Hold events back during a command or a retention step, which awaits many times."""
         ended = asyncio.Event()
         self._ingest_pauses.add(ended)
         try:
@@ -119,7 +119,7 @@ class Writer:
             self._work.set()
 
     async def wait_for_room(self) -> None:
-        # For one command only, so that a stream of them cannot shut events out.
+        # Wait for one pause only, so that a series of commands cannot starve events.
         if self._ingest_pauses:
             await next(iter(self._ingest_pauses)).wait()
         while self._queued_weight >= _GROUP_WEIGHT:
@@ -128,7 +128,7 @@ class Writer:
 
     @contextlib.asynccontextmanager
     async def between_commits(self) -> AsyncIterator[Log]:
-        """The log between two commits, for brief upkeep that leaves alone what is in memory."""
+        """Exclusive use of the log, for brief maintenance that does not affect the world."""
         async with self._lock:
             try:
                 yield self._store
@@ -139,7 +139,7 @@ class Writer:
                 raise
             finally:
                 if not self._has_reserve:
-                    # With no disk to grow into, the WAL must be used again from its start.
+                    # The disk is full, so the WAL must be reused rather than grown.
                     await self._store.checkpoint()
             await self._store.limit_wal()
 
@@ -150,7 +150,7 @@ class Writer:
             await self._unless_urgent(
                 lambda: self._producers > 0 and self._queued_weight < _GROUP_WEIGHT
             )
-            # A group begun now would keep waiting a command that has almost arrived.
+            # Starting a commit now would delay a command that is about to be submitted.
             if pause := next(iter(self._ingest_pauses), None):
                 await self._unless_urgent(partial(operator.contains, self._ingest_pauses, pause))
             self._work.clear()
@@ -168,7 +168,7 @@ class Writer:
     def _take_group(self) -> list[Mutation[Any]]:
         group = list(self._urgent)
         self._urgent.clear()
-        # Urgent jobs get a commit to themselves, though not twice running.
+        # Urgent mutations get their own commit, but never twice in a row while bulk ones wait.
         self._bulk_was_skipped = bool(group and self._bulk) and not self._bulk_was_skipped
         weight = 0
         while self._bulk and weight < _GROUP_WEIGHT and not self._bulk_was_skipped:
@@ -183,14 +183,14 @@ class Writer:
     async def _commit(self, group: list[Mutation[Any]]) -> None:
         while True:
             if not self._has_reserve:
-                group = self._without_detail(group)
+                group = self._admit_on_full_disk(group)
             try:
                 await self._attempt(group)
                 return
             except mutations.RetryBatch:
                 self._stale = True
             except Exception as error:
-                # Memory is now ahead of the database, and is loaded afresh before its next use.
+                # Memory is now ahead of the database, and is reloaded before its next use.
                 self._stale = self._failing = True
                 self._paused_until = self._clock.now().monotonic + _PAUSE_AFTER_FAILURE
                 self.failures += 1
@@ -199,7 +199,7 @@ class Writer:
                 if isinstance(error, StorageError) and error.out_of_space and self._has_reserve:
                     self._note_reserve(False)
                     self._store.folder.release_reserve()
-                    group = self._refuse_detail(group)
+                    group = self._refuse_bulk(group)
                     continue
                 for mutation in group:
                     mutation.finish(
@@ -214,13 +214,13 @@ class Writer:
             log.error("disk_full", extra={"data_dir": str(self._store.folder.path)})
         self._has_reserve = held
 
-    def _without_detail(self, group: list[Mutation[Any]]) -> list[Mutation[Any]]:
-        """What is left of the disk is for commands, until the reserve can be taken again."""
+    def _admit_on_full_disk(self, group: list[Mutation[Any]]) -> list[Mutation[Any]]:
+        """Refuse bulk mutations until the disk reserve is held again, so that commands fit."""
         if any(mutation.weight for mutation in group):
             self._note_reserve(self._store.folder.take_reserve())
-        return group if self._has_reserve else self._refuse_detail(group)
+        return group if self._has_reserve else self._refuse_bulk(group)
 
-    def _refuse_detail(self, group: list[Mutation[Any]]) -> list[Mutation[Any]]:
+    def _refuse_bulk(self, group: list[Mutation[Any]]) -> list[Mutation[Any]]:
         for mutation in group:
             if mutation.weight:
                 mutation.finish(Refused(UNAVAILABLE, "the sidecar's disk is full"))
@@ -234,7 +234,7 @@ class Writer:
         world = self.world
         if group:
             async with self._lookups.connection() as db:
-                await mutations.fetch(db, world, (mutation.read_set for mutation in group))
+                await mutations.load_missing(db, world, (mutation.read_set for mutation in group))
         world.now, world.key_id = self._clock.now(), self.key_id
         outcomes = []
         for mutation in group:
@@ -263,7 +263,7 @@ class Writer:
             try:
                 listener(changes, seconds)
             except Exception:
-                # The commit stands whatever a listener makes of it, so its receipts must too.
+                # The commit succeeded, so a failing listener must not stop its receipts.
                 log.exception("listener_failed")
 
     async def _load(self) -> None:

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _WAIT_SECONDS = 3
 _CONSUMER_EXPIRY_SECONDS = 30
 _MESSAGES_AT_ONCE = 16
-# A backlog of control is applied in one step, so that a cancel meets its revoke before its worker.
+# A backlog of control is applied in one step, so that a revoked cancel never reaches its worker.
 _BACKLOG_BYTES = 1 << 20
 _SAVE_SECONDS = 1.0
 
@@ -29,7 +29,7 @@ class OutOfStep(Exception):
 
 
 class Follower:
-    """Its consumer is throw-away: it keeps its own place, and the engine drops what it has seen."""
+    """Uses an ephemeral consumer and tracks the position itself. The engine drops duplicates."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class Follower:
         self._saved_at = 0.0
 
     async def run(self) -> None:
-        """Raises when the consumer is gone or out of step. Run again, it carries on."""
+        """Raises when the consumer is gone or out of step. The next run resumes."""
         stream = self._lane.stream
         if self._meta_name and not self._reached:
             self._reached = await self._replication.meta_value(self._meta_name)
@@ -57,7 +57,7 @@ class Follower:
             self._reached
             and self._reached > (await self._jetstream.stream_info(stream)).state.last_seq
         ):
-            # The stream has been made anew.
+            # The stream was recreated.
             self._reached = 0
         config = ConsumerConfig(
             filter_subject=self._subject,
@@ -79,11 +79,11 @@ class Follower:
     async def _consume(self, subscription: JetStreamContext.PullSubscription) -> None:
         delivered = pending = 0
         backlog: list[Msg] = []
-        # Bounded by what was waiting at first, or a busy run would keep its own cancel waiting.
+        # The backlog ends at what was pending at first, or a busy run would delay its own cancel.
         goal = 0
         while True:
             try:
-                # Asked for more than there is, a fetch would linger for the rest.
+                # A fetch for more than is pending would wait for the rest.
                 batch = min(max(pending, 1), _MESSAGES_AT_ONCE)
                 messages = await subscription.fetch(batch, timeout=_WAIT_SECONDS)
             except TimeoutError:
@@ -114,7 +114,7 @@ class Follower:
             await self._replication.set_meta(self._meta_name, self._reached)
 
     def _should_apply(self, batch: RunBatch) -> bool:
-        # A console gets its own owners' runs whole, by the other lane.
+        # A console gets every record of its own owners on the log lane.
         elsewhere = self._lane.control and batch.owner in self._replication.console_owners
         return batch.origin != self._replication.log_id and not elsewhere
 

@@ -1,4 +1,4 @@
-"""Each node says that it is alive, and listens for the nodes whose workers it has copies of."""
+"""Each node publishes heartbeats, and watches those of the nodes whose workers it has copies of."""
 
 import asyncio
 
@@ -24,8 +24,8 @@ class Leases:
             seconds = self._replication.policy.sidecar.heartbeat_seconds
             await self._client.publish(wire.lease_subject(self._replication.log_id))
             await self._listen_to(self._replication.nodes_depended_on())
-            # Silence counts only over a connection that answers, or our own cut would look like
-            # everybody's death.
+            # Count missed heartbeats only while our connection works. Otherwise our own outage
+            # would mark every other node as lost.
             try:
                 await self._client.flush(timeout=max(1, round(seconds)))
             except BaseException:

@@ -1,4 +1,4 @@
-"""This sidecar's membership of a fleet: one connection, and the tasks that keep trying over it."""
+"""This sidecar's membership of a fleet: one connection, and the tasks that use it and retry."""
 
 import asyncio
 import contextlib
@@ -80,7 +80,7 @@ class Member:
             await asyncio.wait(self._tasks, timeout=_RETRY_SECONDS)
 
     async def _stay_joined(self) -> None:
-        """The client mends a broken connection itself, but not one closed with an error."""
+        """The client reconnects by itself, except after it is closed with an error."""
         while True:
             joining = self._spawn(self._join())
             while not (self._client.is_closed or (joining.done() and joining.exception())):
@@ -157,7 +157,7 @@ class Member:
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _create_streams(self) -> None:
-        """Streams that exist are left as their operator made them."""
+        """Existing streams keep their configuration."""
         jetstream = self._client.jetstream(timeout=2)
         for lane in wire.LANES:
             try:
@@ -185,7 +185,7 @@ class Member:
 
 
 def _describe(error: Exception) -> str:
-    # With no description, it is not JetStream's own reply: nothing took the request.
+    # With no description, it is not JetStream's own reply: the request had no responder.
     if isinstance(error, ServiceUnavailableError) and not error.description:
         return "JetStream is not answering; nats-server must be started with -js"
     return str(error) or type(error).__name__

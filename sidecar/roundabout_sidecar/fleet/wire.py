@@ -25,7 +25,7 @@ class Lane(NamedTuple):
         return f"roundabout.{self.name}.{owner.replace('.', '~')}.{run_id.replace('.', '~')}"
 
 
-# Control records travel twice, so that they never wait behind detail and a console gets one order.
+# Control records use both lanes: one never waits behind detail, and the other has all in order.
 CONTROL = Lane("control", "ROUNDABOUT_CONTROL", control=True)
 LOG = Lane("log", "ROUNDABOUT_LOG", control=False)
 LANES = (CONTROL, LOG)

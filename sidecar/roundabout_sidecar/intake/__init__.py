@@ -1,1 +1,1 @@
-"""Makes outside input fit to keep: validates, fingerprints, redacts and cuts."""
+"""Prepares outside input for storage: validates, fingerprints, redacts and cuts."""

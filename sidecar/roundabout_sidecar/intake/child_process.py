@@ -1,7 +1,7 @@
-"""Intake in another process: what is said between the two, and that process's own loop.
+"""The intake process: its wire protocol and its main loop.
 
 It reads its settings and then slices of serialised events from the socket on its stdin, and answers
-each slice with what intake found. It ends when the socket does.
+each slice with a result for each event. It exits when the socket closes.
 """
 
 import contextlib
@@ -114,7 +114,7 @@ def _frames(stream: BinaryIO) -> Iterator[bytes]:
 
 
 def _serve(sidecar: socket.socket) -> None:
-    # The sidecar's commits, and the programs that it serves, come first.
+    # The sidecar and the agents have priority for the processor.
     os.nice(_NICENESS)
     frames = _frames(sidecar.makefile("rb"))
     intake = Intake(*pickle.loads(next(frames)))

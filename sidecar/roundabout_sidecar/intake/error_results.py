@@ -18,7 +18,7 @@ _ERROR_TEXT = re.compile(
 ).match
 _FLAG = re.compile(r"""(?:ok|isError|is_error)\\?["'](?:\s|\\[nrt]){0,64}:""").search
 
-# The name that ast gives to parsed text. Its stray escapes are not ours to warn about.
+# The name that ast gives to parsed text. Invalid escapes in a tool's output need no warning.
 warnings.filterwarnings("ignore", module="<unknown>")
 
 
@@ -53,7 +53,7 @@ def _from_text(text: str) -> Failure:
 
 
 def _decoded(text: str) -> Any:
-    # The slower parser also takes half a character, as cut text may end in, and NaN.
+    # The slower parser also accepts NaN, and the lone surrogate that cut text may end in.
     for decode in (msgspec.json.decode, json.loads):
         with suppress(ValueError, RecursionError):
             return decode(text)

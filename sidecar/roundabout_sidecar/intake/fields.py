@@ -1,4 +1,4 @@
-"""The treatment of each sort of field: checked, redacted and bounded, in place."""
+"""Checks, redacts and bounds each sort of field, in place."""
 
 import functools
 import hashlib
@@ -16,8 +16,8 @@ from roundabout_sidecar.intake.redaction.names import MASK
 from roundabout_sidecar.intake.redaction.redactor import Mode, Redactor
 
 NAME_BYTES = 256
-# So many characters fit in a name, whichever they are.
-_SURELY_SHORT = NAME_BYTES // 4
+# This many characters always fit in a name, even at four bytes each.
+_ALWAYS_FITS_CHARS = NAME_BYTES // 4
 LINE_BYTES = 4 * 1024
 TEXT_BYTES = 64 * 1024
 LABEL_VALUE_BYTES = 1024
@@ -63,7 +63,7 @@ def _heading(first: str, second: str) -> bytes:
 
 
 class Fields:
-    """Treats the fields of one message, and keeps account. A `path` is empty or ends in a dot."""
+    """Processes one message's fields, noting cuts and redactions. A `path` is "" or ends in "."."""
 
     __slots__ = ("_hasher", "_redactor", "cuts", "fingerprint", "redactions", "result_class")
 
@@ -89,7 +89,7 @@ class Fields:
         if not value:
             if required:
                 raise Refused(INVALID, "is required", path + name)
-        elif len(value) > _SURELY_SHORT or not self._redactor.is_clean_name(value):
+        elif len(value) > _ALWAYS_FITS_CHARS or not self._redactor.is_clean_name(value):
             setattr(message, name, self._safe_name(value, path, name))
         return value
 
@@ -144,7 +144,7 @@ class Fields:
             check_size(len(arrived), MACHINE_READ_BYTES, field)
         data, canonical = jsontext.check(arrived, field)
         if len(data) > TEXT_BYTES and jsontext.exceeds_value_limit(data):
-            data = self._redactor.sprawling_json(data, self.redactions)
+            data = self._redactor.json_as_text(data, self.redactions)
             self._note_cut(field, arrived, data)
             setattr(message, name, cut_as_json_string(data, TEXT_BYTES))
             return canonical

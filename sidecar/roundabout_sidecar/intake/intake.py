@@ -1,4 +1,4 @@
-"""The one door for outside input. Pure, synchronous, and safe to use from several threads."""
+"""The entry point for all outside input. Pure, synchronous and thread-safe."""
 
 import functools
 import hashlib
@@ -42,7 +42,7 @@ class Intake:
         self._previews = {
             name: tool.preview for name, tool in policy.tools.items() if tool.preview is not None
         }
-        # Hashing the key first admits one of any length.
+        # Hashing the key first allows one of any length.
         self._hasher = hashlib.blake2b(key=hashlib.blake2b(key).digest(), digest_size=8)
         self.key_id: int = self.fields().hash(b"key id") >> 32 or 1
 
@@ -58,7 +58,7 @@ class Intake:
             if detail is None:
                 raise Refused(INVALID, "is required", "progress.detail")
             body = getattr(progress, detail)
-            if detail == "tool_completed" and _make_failure_of(progress, body):
+            if detail == "tool_completed" and _convert_if_failed(progress, body):
                 detail, body = "tool_failed", progress.tool_failed
         elif detail is None:
             raise Refused(INVALID, "needs progress, result, failed or request", "kind")
@@ -153,7 +153,7 @@ class Intake:
         return shorten(text)
 
 
-def _make_failure_of(progress: event_pb2.Progress, completed: event_pb2.ToolCompleted) -> bool:
+def _convert_if_failed(progress: event_pb2.Progress, completed: event_pb2.ToolCompleted) -> bool:
     """Turn the call into a failed one if its flag says so, or with no flag, if its result does."""
     flagged = completed.is_error
     if not flagged and completed.HasField("is_error"):

@@ -10,7 +10,7 @@ import msgspec
 from roundabout_sidecar.errors import INVALID, LIMIT, Refused
 
 MAX_DEPTH = 64
-# More values than fit in a consumed payload. A tree beyond this would take hundreds of megabytes,
+# More values than fit in a machine-read value. A tree beyond this would take hundreds of megabytes,
 # and hold the GIL while it is built, so such text is handled as text.
 _MAX_TREE_VALUES = 400_000
 # Python refuses to read longer integers.
@@ -29,12 +29,12 @@ encode = msgspec.json.Encoder().encode
 
 
 def check(data: bytes, field: str) -> tuple[bytes, bytes]:
-    """Returns the text, mended if common readers would choke on it, and its canonical form."""
+    """Returns the text, repaired if common parsers would reject it, and its canonical form."""
     if data[0] != _QUOTE and (len(data) > _MAX_TREE_VALUES or _openings(data) > MAX_DEPTH):
         outline = _outline(data)
         _check_depth(outline, field)
         if _count_values(outline) > _MAX_TREE_VALUES:
-            return _check_sprawling(data, field)
+            return _check_as_text(data, field)
     try:
         return data, _encode_sorted(_decode(data))
     except msgspec.DecodeError:
@@ -49,7 +49,7 @@ def check(data: bytes, field: str) -> tuple[bytes, bytes]:
 
 
 def _openings(data: bytes) -> int:
-    # Unlike `count`, `replace` leaps from one to the next.
+    # `replace` finds a single byte faster than `count` does.
     return len(data) - len(data.replace(b"[", b"").replace(b"{", b""))
 
 
@@ -58,8 +58,8 @@ def exceeds_value_limit(data: bytes) -> bool:
     return len(data) > _MAX_TREE_VALUES and _count_values(_outline(data)) > _MAX_TREE_VALUES
 
 
-class Repeated(dict[str, Any]):
-    """An object that named a key twice. Its text holds values that it does not."""
+class DuplicateKeys(dict[str, Any]):
+    """An object with a duplicate key, whose earlier value is in the text but not in the dict."""
 
 
 def parse(data: bytes) -> Any:
@@ -69,7 +69,7 @@ def parse(data: bytes) -> Any:
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
-    return members if len(members) == len(pairs) else Repeated(members)
+    return members if len(members) == len(pairs) else DuplicateKeys(members)
 
 
 def _integer(digits: str) -> msgspec.Raw | str:
@@ -132,7 +132,7 @@ def _check_depth(outline: bytes, field: str) -> None:
         raise Refused(INVALID, "is not valid JSON (its brackets do not match)", field)
 
 
-def _check_sprawling(data: bytes, field: str) -> tuple[bytes, bytes]:
+def _check_as_text(data: bytes, field: str) -> tuple[bytes, bytes]:
     # It will be kept as a string, so a lone surrogate's escape does no harm.
     try:
         _skim(data.replace(b"\\ud", b"\\u0").replace(b"\\uD", b"\\u0"))

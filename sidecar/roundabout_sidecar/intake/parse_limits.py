@@ -1,4 +1,4 @@
-"""Refuses a request that is small to send but vast once parsed, before it is parsed."""
+"""Refuses a request that is small on the wire but huge in memory, before it is parsed."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -7,9 +7,9 @@ from typing import Any
 from roundabout_sidecar.errors import LIMIT, Refused
 from roundabout_sidecar.intake import jsontext
 
-_MOST_MESSAGES = 400_000
+_MAX_MESSAGES = 400_000
 # An empty message takes two bytes.
-SAFE_PROTOBUF_BYTES = 2 * _MOST_MESSAGES
+SAFE_PROTOBUF_BYTES = 2 * _MAX_MESSAGES
 _VARINT, _DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 
@@ -22,8 +22,8 @@ def check_json(body: bytes) -> None:
 def check_protobuf(body: bytes, descriptor: Any) -> None:
     """Raises Refused, or ValueError for what is not protobuf."""
     could_be_over = len(body) > SAFE_PROTOBUF_BYTES
-    if could_be_over and any(islice(_messages(body, descriptor), _MOST_MESSAGES, None)):
-        raise Refused(LIMIT, f"a request may hold {_MOST_MESSAGES:,} protobuf messages")
+    if could_be_over and any(islice(_messages(body, descriptor), _MAX_MESSAGES, None)):
+        raise Refused(LIMIT, f"a request may hold {_MAX_MESSAGES:,} protobuf messages")
 
 
 def _messages(data: bytes, descriptor: Any) -> Iterator[Any]:

@@ -1,4 +1,4 @@
-"""What a tool's result says, apart from the noise that differs on every call."""
+"""Masks the parts of a tool's result that differ on every call, and classifies the result."""
 
 import re
 
@@ -40,12 +40,12 @@ _EMPTY = r"(?:null|none|false|0)\b|\[\]|\{\}"
 _without_reassurance = re.compile(
     f"""{_NO_FAILURE}|{_FAILURE_FIELD}(?:{_EMPTY}|(?<="")|(?<=''))""".encode()
 ).sub
-# RE2 cannot look behind, so its pattern for a reassurance lets a little more through.
+# RE2 cannot look behind, so its pattern for phrases like "no errors" matches a little more.
 _wording_in = matcher([_FAILURE_WORDS, f"""{_NO_FAILURE}|{_FAILURE_FIELD}(?:{_EMPTY}|["'])"""])
 _SOUNDS_FAILED, _MAY_REASSURE = range(2)
 _OPENING_BYTES = 200
 # Acknowledgements are shorter than this.
-_FINDINGS_BYTES = 512
+_MIN_CONTENT_BYTES = 512
 
 
 def mask_volatile(result: bytes) -> bytes:
@@ -72,6 +72,6 @@ def classify(result: bytes) -> ResultClass:
         return ResultClass.FAILED
     return (
         ResultClass.FINDINGS
-        if len(result) > _FINDINGS_BYTES or result == b"[]"
+        if len(result) > _MIN_CONTENT_BYTES or result == b"[]"
         else ResultClass.PLAIN
     )

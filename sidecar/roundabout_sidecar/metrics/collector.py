@@ -1,4 +1,4 @@
-"""Turns the tally and the engine's vitals into Prometheus metrics, at the time of a scrape."""
+"""Turns the tally and the engine's stats into Prometheus metrics, at the time of a scrape."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate

@@ -41,7 +41,7 @@ class OpsServer:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._clients.add(writer)
         try:
-            # A client that stalls, rambles or hangs up is dropped without a word.
+            # A client that stalls, sends too much or disconnects is dropped silently.
             with contextlib.suppress(OSError, EOFError, asyncio.LimitOverrunError):
                 async with asyncio.timeout(_PATIENCE_SECONDS):
                     writer.write(self._respond(await reader.readuntil(b"\r\n\r\n")))

@@ -1,4 +1,4 @@
-"""Rows on their way into DuckDB, a column at a time, so that Python handles few values."""
+"""Rows to load into DuckDB, a column at a time, so that Python handles few values."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -34,7 +34,7 @@ def answer(source: Source, sql: str, need: Need, scope: Scope) -> Iterator[Answe
     """Raises SetupError."""
     try:
         with tempfile.TemporaryDirectory(prefix="roundabout-") as spill, _connect(spill) as db:
-            # Parsed first, so that a slip is reported before a long load.
+            # Parsed first, so that a syntax error is reported before a long load.
             if not (statements := db.extract_statements(sql)):
                 raise SetupError("the SQL is empty")
             if statements[-1].type.name not in _QUERIES:

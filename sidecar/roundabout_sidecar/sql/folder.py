@@ -19,8 +19,8 @@ from roundabout_sidecar.store import schema
 from roundabout_sidecar.store.folder import DataFolder
 from roundabout_sidecar.store.search import index
 
-# Each read is short, since an open one keeps the sidecar's WAL from starting over.
-_FACTS_A_READ = 40_000
+# Each read is short, since an open one keeps the sidecar's WAL from being reset.
+_FACTS_PER_READ = 40_000
 _RECORDS_A_READ = 2_000
 _BYTES_A_READ = 16 << 20
 _READERS = 3
@@ -50,7 +50,7 @@ class Folder:
             yield from batches_of(records, need, scope)
 
     def _indexed_through(self) -> int:
-        """0 if index.db is of no use. It is derived, so the log can always stand in for it."""
+        """0 if index.db is unusable. It is derived, so the log can be read instead."""
         try:
             with _reading(self._index) as db:
                 through = (index.progress_of(db, self.log_id) or index.Progress()).through
@@ -81,8 +81,8 @@ class Folder:
         [(lowest,)] = _rows(self._index, "SELECT min(position) FROM facts")
         ahead: deque[Future[list[Any]]] = deque()
         with ThreadPoolExecutor(_READERS) as readers:
-            for first in range(lowest or through + 1, through + 1, _FACTS_A_READ):
-                span = {"first": first, "last": min(first + _FACTS_A_READ - 1, through)}
+            for first in range(lowest or through + 1, through + 1, _FACTS_PER_READ):
+                span = {"first": first, "last": min(first + _FACTS_PER_READ - 1, through)}
                 ahead.append(readers.submit(_rows, self._index, sql, **span, **asdict(scope)))
                 if len(ahead) > _READERS:
                     yield from ahead.popleft().result()

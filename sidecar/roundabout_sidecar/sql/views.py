@@ -1,4 +1,4 @@
-"""The documented views. All rest on `facts`, which rests on whatever a source gave."""
+"""The documented views. All are built on `facts`, which is built on a source's rows."""
 
 import re
 from typing import NamedTuple
@@ -31,7 +31,7 @@ def _either(*columns: str) -> str:
     return ", ".join(f'coalesce(s."{name}", e."{name}") AS "{name}"' for name in columns)
 
 
-# A record is known by its place in the log that first stored it, so it is the same everywhere.
+# A record is identified by its position in the log that first stored it, which all copies share.
 _PLACE = """
     coalesce(origin_log, log_id) AS log, coalesce(origin_position, position) AS position,
     make_timestamp(time_us) AS time, owner, run_id, worker_id, type,
@@ -132,7 +132,7 @@ VIEWS = {
 
 
 def need_of(sql: str) -> Need:
-    """Goes by the words alone, so it may load a view that is not read, but never misses one."""
+    """Matches view names as words, so it may load an unused view, but never misses one."""
     named = VIEWS.keys() & set(re.findall(r"\w+", sql.lower()))
     lists = [VIEWS[name].types for name in named]
     types = None if None in lists else tuple(sorted({t for each in lists for t in each or ()}))

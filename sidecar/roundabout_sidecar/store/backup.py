@@ -20,7 +20,7 @@ class Backup(NamedTuple):
 
 
 def back_up(source: DataFolder, destination: Path) -> Backup:
-    """The copy is made beside the destination, and takes its name only once it is whole."""
+    """The copy is made beside the destination, and renamed only once it is complete."""
     if not source.database.is_file():
         raise SetupError(f"there is no log in {source.path}; name the folder with --data-dir")
     if os.path.lexists(destination):
@@ -52,7 +52,7 @@ def _copy_log(source: DataFolder, copy: DataFolder) -> Backup:
         with contextlib.closing(sqlite3.connect(uri, uri=True)) as original:
             [(version, application, tables)] = original.execute(schema.IDENTIFY)
             schema.check(version, application, tables, str(source.database))
-            # In one step: a copy made in several starts over at each commit.
+            # In one step, because a backup made in several restarts at each commit.
             original.backup(db)
         [(verdict,)] = db.execute("PRAGMA quick_check(1)")
         if verdict != "ok":

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 RESERVE_BYTES = 16 << 20
 _BYTES_TO_OPEN = 1 << 20
-# Well above what the reserve needs, so that the index never costs the log an event.
+# Well above what the reserve needs, so that the index never takes space that events need.
 _BYTES_TO_INDEX = 8 * RESERVE_BYTES
 
 
@@ -33,7 +33,7 @@ class DataFolder:
         self.damage = ""
 
     def explain(self, error: Exception) -> str:
-        """What to say about an error from the database. Takes note if it shows damage."""
+        """The message for a database error. Sets `damage` if the error shows corruption."""
         if isinstance(error, sqlite3.Error):
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if code not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
@@ -91,11 +91,11 @@ class DataFolder:
         draft.rename(self.key)
 
     def has_been_served(self) -> bool:
-        """These are made only once the database has its tables."""
+        """These files are created only after the database has its tables."""
         return any(path.exists() for path in (self.key, self.index, self._reserve))
 
     def take_reserve(self) -> bool:
-        """Set disk aside, if that leaves as much again. Returns whether the reserve is held."""
+        """Reserve disk space, if as much again stays free. Returns whether the reserve is held."""
         try:
             if self._reserve.exists() and self._reserve.stat().st_size >= RESERVE_BYTES:
                 return True
@@ -112,7 +112,7 @@ class DataFolder:
         return True
 
     def make_room_to_open(self) -> None:
-        """SQLite needs a little disk even to open a database, so a full one costs the reserve."""
+        """SQLite needs a little disk even to open a database, so free the reserve if it is full."""
         if shutil.disk_usage(self.path).free < _BYTES_TO_OPEN:
             self.release_reserve()
 

@@ -1,4 +1,4 @@
-"""A look at the database before anything may write to it. Its cost does not grow with the log."""
+"""Checks the database before anything writes to it. Its cost does not grow with the log."""
 
 import sqlite3
 
@@ -31,7 +31,7 @@ async def check(folder: DataFolder) -> None:
     try:
         async with aiosqlite.connect(uri, uri=True) as db:
             if await schema.checked_version(db, str(folder.database)) == len(schema.MIGRATIONS):
-                await _read_what_a_start_needs(Connection(db))
+                await _read_startup_data(Connection(db))
     except (sqlite3.Error, Refused) as error:
         cause = error.__cause__ or error
         if getattr(cause, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF in _DAMAGE_CODES:
@@ -55,7 +55,7 @@ def _check_files(folder: DataFolder, has_wal: bool) -> None:
         raise damaged(folder.database, "it is cut short")
 
 
-async def _read_what_a_start_needs(db: Connection) -> None:
+async def _read_startup_data(db: Connection) -> None:
     await projections.counters(db)
     await projections.load_live(db)
     await db.rows("SELECT * FROM records ORDER BY position DESC LIMIT 1")

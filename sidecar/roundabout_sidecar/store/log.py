@@ -16,7 +16,7 @@ from roundabout_sidecar.store.statements import Statement
 
 _BUSY_SECONDS = 1.0
 _WAL_BYTES_KEPT = 8 << 20
-# Past this, readers are keeping the WAL from starting over, and are briefly waited for.
+# Past this, readers are keeping the WAL from being reset, and are briefly waited for.
 _WAL_BYTES_TOLERATED = 64 << 20
 _SKEW_IGNORED = 1_000_000
 
@@ -43,8 +43,8 @@ class StorageError(Exception):
 def _staged_connection(staged: _Staged) -> type[sqlite3.Connection]:
     """A connection whose commit first runs the next staged transaction.
 
-    That is one trip to its thread. With a trip for each statement, every one would wait for a turn
-    of the busy event loop.
+    That takes one call to its thread. With a call for each statement, each would wait for the
+    busy event loop.
     """
 
     class Connection(sqlite3.Connection):
@@ -110,8 +110,8 @@ class Log:
         """Returns once the changes are synced to disk. Raises StorageError having stored none."""
         skew = now.monotonic - now.wall
         jumped = abs(skew - self._skew) > _SKEW_IGNORED
-        meta = [statements.setting_meta("clock_skew", skew)] if jumped else []
-        await self._commit([*statements.storing(changes, now.wall), *meta])
+        meta = [statements.set_meta("clock_skew", skew)] if jumped else []
+        await self._commit([*statements.for_changes(changes, now.wall), *meta])
         if jumped:
             self._skew = skew
 
@@ -123,7 +123,7 @@ class Log:
         return int(number)
 
     async def checkpoint(self, *, shorten_wal: bool = False) -> None:
-        """Waits for no reader. This is when the file shrinks, and when the WAL can start over."""
+        """Waits for no reader. This is when the file shrinks, and when the WAL can be reset."""
         if self.folder.damage:
             return
         mode = "TRUNCATE" if shorten_wal else "PASSIVE"
@@ -136,7 +136,7 @@ class Log:
             await self._db.execute_fetchall(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}")
 
     async def set_meta(self, name: str, value: int) -> None:
-        await self._commit([statements.setting_meta(name, value)])
+        await self._commit([statements.set_meta(name, value)])
 
     async def _commit(self, transaction: list[Statement]) -> None:
         async with self._undone_on_error():
@@ -158,7 +158,7 @@ class Log:
         if self.folder.size_of("-wal") > self._wal_limit and not self.folder.damage:
             with contextlib.suppress(sqlite3.Error):
                 await self._db.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
-            # An outside reader may hold on for long; do not wait for it at every commit.
+            # An outside reader may stay open for long; do not wait for it at every commit.
             self._wal_limit = self.folder.size_of("-wal") + _WAL_BYTES_TOLERATED
 
 

@@ -1,4 +1,4 @@
-"""Read-only connections. Each read is short, since an open one keeps the WAL from starting over."""
+"""Read-only connections. Each read is short, since an open one keeps the WAL from being reset."""
 
 import asyncio
 import contextlib
@@ -44,7 +44,7 @@ class Pool:
     def __init__(self, folder: DataFolder, size: int) -> None:
         self._folder = folder
         self._uri = read_only(folder.database)
-        self._turns = asyncio.Semaphore(size)
+        self._slots = asyncio.Semaphore(size)
         self._idle: list[aiosqlite.Connection] = []
         self._all: list[aiosqlite.Connection] = []
         self._closed = False
@@ -52,7 +52,7 @@ class Pool:
     @contextlib.asynccontextmanager
     async def connection(self, *, snapshot: bool = False) -> AsyncIterator[Connection]:
         """With `snapshot`, every query sees the same commit."""
-        async with self._turns:
+        async with self._slots:
             while not self._idle:
                 await asyncio.shield(self._connect())
             db = self._idle.pop()

@@ -11,7 +11,7 @@ from roundabout_sidecar.store.pool import Connection, json_list
 
 T = TypeVar("T")
 ParentIndex = dict[int, tuple[str, int]]
-"""By key, each of some workers' id and its parent's key: enough to choose which states to read."""
+"""Maps a worker's key to its id and its parent's key: enough to choose which states to read."""
 
 _PAGE_WORKERS = 200
 
@@ -36,7 +36,7 @@ class Counters(NamedTuple):
 
     @property
     def high_water_marks(self) -> dict[str, int]:
-        """For this log and each that it was restored from, how far its positions hold here."""
+        """For this log and each that it was restored from, the last position that they share."""
         return {**self.forks, self.log_id: self.position}
 
 
@@ -123,7 +123,7 @@ async def used_keys(db: Connection, keys: Iterable[tuple[str, int]]) -> list[tup
 async def restored(
     db: Connection, origins: Iterable[tuple[str, int]]
 ) -> dict[tuple[str, int], int]:
-    """The local positions of those that are here."""
+    """The local position of each of these origins that is in this log."""
     found = await db.value(
         """SELECT group_concat(json_array(log, position, local)) FROM json_each(:origins)
         CROSS JOIN origins
@@ -208,7 +208,7 @@ async def subtrees(db: Connection, root_keys: Iterable[int]) -> ParentIndex:
 async def changed(
     db: Connection, owner: str, run_id: str, after: int, upto: int = 2**63 - 1
 ) -> ParentIndex:
-    """Those with a record in that stretch, and their ancestors, whose totals move with them."""
+    """Workers with a record in that range, and their ancestors, whose totals include theirs."""
     condition = f"""key IN (
         WITH RECURSIVE line(key) AS (
           SELECT worker FROM records WHERE position > :after AND position <= :upto

@@ -1,6 +1,6 @@
-"""Removing from the log. Readers find what may go; each step checks again, in one short commit.
+"""Removing from the log. Readers find candidates; each step rechecks them in one short commit.
 
-A step is one script, so that it costs one trip to the database's thread. Only numbers and this
+A step is one script, so that it costs one call to the database's thread. Only numbers and this
 module's own constants are written into it.
 """
 
@@ -52,7 +52,7 @@ _NEEDED = """
 
 
 class DetailRange(NamedTuple):
-    """Positions after some other, up to `upto`, with at most one step's worth of detail."""
+    """A range of positions that ends at `upto` and has at most one step's worth of detail."""
 
     upto: int
     has_detail: bool
@@ -118,7 +118,7 @@ async def inactive_runs(db: Connection, before: int) -> list[InactiveRun]:
 
 
 async def detach_runs(log: Log, runs: Iterable[InactiveRun]) -> int:
-    """End the runs that are still quiet, at a stroke. `clear_detached` then removes their rows."""
+    """Delete the runs that are still inactive. `clear_detached` then removes their other rows."""
     return await log.maintain(
         f"""{_CHOSEN};
         INSERT INTO chosen (position, run) SELECT {_LATEST}, runs.key
@@ -148,7 +148,7 @@ def _none_in(table: str, condition: str) -> str:
 
 
 async def clear_detached(log: Log) -> int:
-    """Returns how many records went."""
+    """Returns how many records were removed."""
     of_workers = f"worker IN ({_LEAVING_WORKERS})"
     tables = "workers", "records", "origins", "documents"
     return await log.maintain(
@@ -177,13 +177,13 @@ async def any_command_ids(db: Connection, before: int) -> bool:
 
 
 async def forget_command_ids(log: Log, before: int) -> int:
-    """They belong to no worker, so no run takes them along."""
+    """They belong to no worker, so removing a run does not remove them."""
     script = _delete_some("keys", "key, worker", _old_command_ids(before))
     return await log.maintain(script, "SELECT changes()")
 
 
 async def merge_old_trims(log: Log) -> int:
-    """Keep `trims` small, by making its oldest marks into one that holds for every run."""
+    """Keep `trims` small, by merging its oldest rows into one that applies to every run."""
     return await log.maintain(
         f"""INSERT INTO trims SELECT '', FALSE, position FROM trims WHERE run_id != ''
         ORDER BY position DESC LIMIT 1 OFFSET {_RUNS_REMEMBERED} {_RAISE_POSITION};

@@ -1,4 +1,4 @@
-"""Runs with their standing, which is worked out when asked for so that commits need not keep it."""
+"""Runs with their status and totals, computed when read so that commits need not update them."""
 
 import msgspec
 

@@ -11,12 +11,12 @@ from roundabout_sidecar.core.tree import Worker
 Statement = tuple[str, Sequence[object]]
 
 # More would be no quicker, and each prepared statement that is cached would take more memory.
-_ROWS_A_STATEMENT = 256
+_ROWS_PER_STATEMENT = 256
 _STATE = "CAST(? AS TEXT)"
 _encode = msgspec.json.Encoder().encode
 
 
-def storing(changes: Changes, wall: int) -> Iterator[Statement]:
+def for_changes(changes: Changes, wall: int) -> Iterator[Statement]:
     records = [
         (
             entry.position,
@@ -55,7 +55,7 @@ def storing(changes: Changes, wall: int) -> Iterator[Statement]:
     yield from _insert("INSERT INTO deliveries", "?,?", deliveries)
 
 
-def setting_meta(name: str, value: int) -> Statement:
+def set_meta(name: str, value: int) -> Statement:
     return "REPLACE INTO meta VALUES (?, ?)", (name, value)
 
 
@@ -70,7 +70,7 @@ def _insert(
     head: str, row: str, rows: Sequence[tuple[object, ...]], tail: str = ""
 ) -> Iterator[Statement]:
     # One statement for many rows: executemany takes the GIL back after every one of them.
-    for start in range(0, len(rows), _ROWS_A_STATEMENT):
-        chunk = rows[start : start + _ROWS_A_STATEMENT]
+    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+        chunk = rows[start : start + _ROWS_PER_STATEMENT]
         values = ",".join([f"({row})"] * len(chunk))
         yield f"{head} VALUES {values} {tail}", list(itertools.chain.from_iterable(chunk))

@@ -1,4 +1,4 @@
-"""Finds damage in a write-ahead log. SQLite would drop every commit after it without a word.
+"""Finds damage in a write-ahead log. SQLite would silently drop every commit after it.
 
 The layout is in section 4 of https://www.sqlite.org/fileformat2.html.
 """
@@ -22,7 +22,7 @@ def fault_in(wal: BinaryIO) -> str:
     frame_bytes = _FRAME_HEADER_BYTES + page_bytes
     broken = after_commit = False
     while len(frame := wal.read(frame_bytes)) == frame_bytes:
-        # Frames with another salt are left over from before the log last started over.
+        # Frames with another salt are left over from before the WAL was last reset.
         current = frame[8:16] == salt
         whole = current and frame[16:24] == _checksum(pairs, checksum, frame[:8] + frame[24:])
         # Nothing is written after a commit until that has been synced, so this is no torn write.

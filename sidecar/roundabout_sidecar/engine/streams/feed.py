@@ -1,4 +1,4 @@
-"""Records on their way to one reader: from memory while it keeps up, and from the log when not."""
+"""Records queued for one reader: from memory while it keeps up, and from the log when not."""
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
@@ -65,7 +65,7 @@ class Feed(Generic[K]):
         if recipient not in self._behind:
             return []
         self._served[recipient] = page.reached
-        # Going to the back of the line lets the others have a turn.
+        # Reinserting it at the end serves the recipients in rotation.
         if (latest := self._behind.pop(recipient)) > page.reached:
             self._behind[recipient] = latest
         return [(recipient, each.position, each.SerializeToString()) for each in page.records]

@@ -119,7 +119,7 @@ class Monitor:
         return [frame] if taken else []
 
     def _cursor(self) -> str:
-        # With nothing waiting it has seen all there is for it, so a quiet cursor stays fresh.
+        # With nothing queued, move to the end of the log so that an idle cursor does not expire.
         position = self._feed.served(None)
         if not self._feed:
             position = max(position, self._writer.position)

@@ -1,4 +1,4 @@
-"""Connects each commit to the streams whose workers it concerns."""
+"""The open Work streams. Routes each commit to the streams whose workers it concerns."""
 
 import asyncio
 import contextlib
@@ -49,7 +49,7 @@ class StreamRegistry:
         await self._no_workers.wait()
 
     def stop(self) -> None:
-        """End every stream. It is the sidecar that leaves, so their workers are not lost."""
+        """End every stream for shutdown, without marking its workers as lost."""
         self._stopping = True
         for stream in self.streams.values():
             stream.finish(Refused(UNAVAILABLE, "the sidecar is stopping"))
@@ -66,7 +66,7 @@ class StreamRegistry:
                 if worker:
                     presence.detach(world, worker, stream.stream_id)
 
-        # In line behind the stream's last events, one of which may be a worker's ending.
+        # Queued behind the stream's last events, one of which may be a worker's ending.
         mutation = Mutation(detach)
         mutation.outcome.add_done_callback(lambda _: self._forget(stream))
         if self._stopping:
@@ -110,7 +110,7 @@ class StreamRegistry:
         self._update_no_workers()
 
     def _repeat_commands(self) -> None:
-        """A commit that failed may have held their acknowledgements, which only a repeat brings."""
+        """A failed commit may have lost acknowledgements. Resending makes workers repeat them."""
         for identity, stream in self._streams_by_worker.items():
             if worker := self._writer.world.workers.get(identity):
                 for command in inbox.pending(worker):

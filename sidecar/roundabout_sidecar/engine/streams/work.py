@@ -1,4 +1,4 @@
-"""One Work stream: what it has sent, and what is waiting to go down it."""
+"""One Work stream: the frames received from a client, and those queued for it."""
 
 import asyncio
 import contextlib
@@ -81,7 +81,7 @@ class Stream(Source):
         self._missed_heartbeats = -1
         self._count_heartbeat()
 
-    # Upwards
+    # From the client
 
     async def receive(self, frame: service_pb2.WorkRequest) -> None:
         while len(self._batches) >= _UNANSWERED_BATCHES:
@@ -148,7 +148,7 @@ class Stream(Source):
         return [item for item in items if isinstance(item, Admitted)]
 
     def _count_heartbeat(self) -> None:
-        # Counting beats rather than time means that a pause of our own is not held against it.
+        # Count intervals rather than time, so that a pause of the sidecar does not end the stream.
         self._missed_heartbeats += not self._receiving
         if self._missed_heartbeats > presence.MISSED_HEARTBEATS:
             self.finish(Refused(UNAVAILABLE, "no heartbeat came in time"))
@@ -159,7 +159,7 @@ class Stream(Source):
             self._clock.now().monotonic + interval, self._count_heartbeat
         )
 
-    # Downwards
+    # To the client
 
     async def frames(self) -> AsyncIterator[WorkResponse]:
         while True:

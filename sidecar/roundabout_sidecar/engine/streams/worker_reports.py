@@ -14,7 +14,7 @@ from roundabout_sidecar.store.projections import ParentIndex
 
 
 class WorkerReports:
-    """Gives a frame's worth at a time, so that a crowd costs little memory and no long pause."""
+    """Yields one frame at a time, which bounds memory and pauses when there are many workers."""
 
     def __init__(self, view: Viewpoint, reads: Reads) -> None:
         self._view = view
@@ -68,7 +68,7 @@ class WorkerReports:
     def _within_depth(self, state: WorkerState, parents: ParentIndex) -> bool:
         lineage, key = [], state.key
         while key:
-            # A parent that has ended may be missing, but is a generation all the same.
+            # A parent that has ended may be missing, but still counts towards the depth.
             worker_id, key = parents.get(key, ("", 0))
             lineage.append(worker_id)
         depth = self._view.depth_of(state.owner, state.run_id, lineage)

@@ -1,7 +1,7 @@
 """Finds the value that follows a sensitive name in free text.
 
-RE2 finds the names. Whether a value goes is decided from a short window of it, and only a value
-that goes is read to its end, so the work stays linear.
+RE2 finds the names. Whether to redact a value is decided from a short window of it, and only a
+redacted value is read to its end, so the work stays linear.
 """
 
 import re
@@ -31,7 +31,7 @@ _AFTER_VALUE = ",;) \t"
 _WHITE_ESCAPES = (b"\\n", b"\\r", b"\\t")
 
 
-# Takes the text, the span of an RE2 match, and whether only unmistakable secrets may go.
+# Takes the text, the span of an RE2 match, and whether to redact only high-confidence secrets.
 Reader = Callable[[bytes, int, int, bool], Found | None]
 
 _NAME = re.compile(rb"[\w.-]+")
@@ -75,7 +75,7 @@ def is_plain_word(value: str) -> bool:
     return len(value) < 32 and _PLAIN_WORD.match(value) is not None
 
 
-def is_unmistakable(rank: Rank, value: str) -> bool:
+def is_high_confidence(rank: Rank, value: str) -> bool:
     if rank == Rank.CERTAIN:
         return not is_placeholder(value)
     return rank == Rank.LIKELY and looks_random(value)
@@ -91,16 +91,20 @@ def rules(names: Names) -> list[tuple[str, str, Reader]]:
     value = rf"{QUOTE}?[Vv]alue{QUOTE}?{SPACE}*"
     label = rf"{QUOTE}?(?i:name|key|title){QUOTE}?:{SPACE}*"
     contexts = [
-        ("name", rf"{name}(?:{QUOTE}?\]?|\*\*){SPACE}*(?:=>|:=|:\*\* |[:=])", _Site.assignment),
-        ("name", rf"--{name}(?:{SPACE}+|{QUOTE},{GAP}*)", _Site.flag),
-        ("name", rf"<{name}>", _Site.element),
-        ("name", rf"{name}{SPACE}+{QUOTE}?[\w+/~-]{{16}}", _Site.word),
-        ("pair", rf"{name}(?:{QUOTE},?|,|\r?\n|\\+[rn]){GAP}*{value}[:=]{SPACE}*", _Site.pair),
-        ("pair", rf"[(\[]{GAP}*b?{QUOTE}{name}{QUOTE},{GAP}*", _Site.header_tuple),
+        (
+            "name",
+            rf"{name}(?:{QUOTE}?\]?|\*\*){SPACE}*(?:=>|:=|:\*\* |[:=])",
+            _Candidate.assignment,
+        ),
+        ("name", rf"--{name}(?:{SPACE}+|{QUOTE},{GAP}*)", _Candidate.flag),
+        ("name", rf"<{name}>", _Candidate.element),
+        ("name", rf"{name}{SPACE}+{QUOTE}?[\w+/~-]{{16}}", _Candidate.word),
+        ("pair", rf"{name}(?:{QUOTE},?|,|\r?\n|\\+[rn]){GAP}*{value}[:=]{SPACE}*", _Candidate.pair),
+        ("pair", rf"[(\[]{GAP}*b?{QUOTE}{name}{QUOTE},{GAP}*", _Candidate.header_tuple),
         (
             "pair",
             rf"""{value}:{SPACE}*{QUOTE}[^"'\n]*{QUOTE},{GAP}*{label}{QUOTE}{name}""",
-            _Site.reversed_pair,
+            _Candidate.reversed_pair,
         ),
     ]
     return [(rule, pattern, partial(_read, names, read)) for rule, pattern, read in contexts]
@@ -108,16 +112,16 @@ def rules(names: Names) -> list[tuple[str, str, Reader]]:
 
 def _read(
     names: Names,
-    read: Callable[["_Site"], Found | None],
+    read: Callable[["_Candidate"], Found | None],
     text: bytes,
     start: int,
     end: int,
     high_confidence_only: bool,
 ) -> Found | None:
-    return read(_Site(names, text, start, end, high_confidence_only))
+    return read(_Candidate(names, text, start, end, high_confidence_only))
 
 
-class _Site:
+class _Candidate:
     """One place where a name that may be sensitive stands before a value."""
 
     def __init__(
@@ -176,11 +180,13 @@ class _Site:
         if close < 0 or not self._text.startswith(f"</{self._name}>".encode(), close):
             return None
         return (
-            Found(self._end, close) if self._goes(_decode(self._text[self._end : close])) else None
+            Found(self._end, close)
+            if self._should_redact(_decode(self._text[self._end : close]))
+            else None
         )
 
     def word(self) -> Found | None:
-        """`ENV API_KEY value`: so like a sentence that only a random value goes."""
+        """`ENV API_KEY value`: this resembles prose, so only a random-looking value is redacted."""
         at = _skip(_BLANK, self._text, self._read_name(self._start))
         opening = OPENING.match(self._text, at)
         start = opening.end() if opening else at
@@ -216,7 +222,7 @@ class _Site:
         if close < opening.end() + _WINDOW and not _TUPLE_END.match(text, close):
             return None
         # ("password", "email") lists fields, and ("auth", "0001_initial") is no header.
-        is_header = is_secret_header(self._name) or is_unmistakable(self._rank, value)
+        is_header = is_secret_header(self._name) or is_high_confidence(self._rank, value)
         is_header = is_header or _LETTERS_AND_DIGITS.match(value) is not None
         return self._quoted(self._end) if is_header and not is_plain_word(value) else None
 
@@ -229,9 +235,9 @@ class _Site:
         self._rank = self._names.rank(self._name)
         return match.end()
 
-    def _goes(self, value: str) -> bool:
+    def _should_redact(self, value: str) -> bool:
         if self._high_confidence_only:
-            suspect = is_unmistakable(self._rank, value)
+            suspect = is_high_confidence(self._rank, value)
         elif self._rank == Rank.POSSIBLE and _LETTERS_AND_DIGITS.match(value):
             suspect = True
         else:
@@ -258,13 +264,13 @@ class _Site:
             return None
         start = opening.end()
         value = _decode(text[start : closing(text, opening, start + _WINDOW)])
-        if not self._goes(value) or (self._rank < Rank.CERTAIN and len(value) < 4):
+        if not self._should_redact(value) or (self._rank < Rank.CERTAIN and len(value) < 4):
             return None
         return Found(start, closing(text, opening, len(text)))
 
     def _bare(self, extent: re.Pattern[bytes], at: int) -> Found | None:
         value = _peek(extent, self._text, at).rstrip(_AFTER_VALUE)
-        if _KEYWORD.fullmatch(value) or _EXPRESSION.match(value) or not self._goes(value):
+        if _KEYWORD.fullmatch(value) or _EXPRESSION.match(value) or not self._should_redact(value):
             return None
         whole = self._text[at : _skip(extent, self._text, at)]
         return Found(at, at + len(whole.rstrip(_AFTER_VALUE.encode())))
@@ -275,7 +281,7 @@ class _Site:
         if not strings:
             return None
         values = _STRING.findall(_decode(strings[1]))
-        is_secret = any(self._goes(each) and _has_noise(each) for each in values)
+        is_secret = any(self._should_redact(each) and _has_noise(each) for each in values)
         return Found(*strings.span(1)) if is_secret else None
 
     def _header(self, at: int) -> Found | None:
@@ -307,7 +313,7 @@ class _Site:
             return yaml_block(text, mark.end(), len(indent[1])) if wanted else None
         if indent and rank >= Rank.LIKELY and (item := _FIRST_ITEM.match(text, at)):
             value = _peek(_WORD, text, item.end())
-            if looks_random(value) and self._goes(value):
+            if looks_random(value) and self._should_redact(value):
                 return yaml_block(text, at + text.startswith(b"\r", at), len(indent[1]))
         if sign == b":" and (hint := _TYPE.match(text, at)) and OPENING.match(text, hint.end()):
             return self._quoted(hint.end())

@@ -1,4 +1,4 @@
-"""Judges how surely a name labels a secret, and whether a value looks like one."""
+"""Ranks how likely a name is to label a secret, and whether a value looks like one."""
 
 import enum
 import functools
@@ -53,7 +53,7 @@ _HARMLESS_BEFORE = {
     ),
 }
 # A name that starts or ends with one of these says something about a secret without holding it.
-_ASKING = _set("is has use uses needs require requires no with without")
+_PREDICATE_WORDS = _set("is has use uses needs require requires no with without")
 _DESCRIBING = _set(
     "count counts limit budget usage cost length len size type types kind name names id ids file "
     "filename path dir url uri endpoint host port sock method mode scheme provider backend "
@@ -68,7 +68,7 @@ _STEMS = (
 )
 _LONGEST_NAME = 128
 _WORD = re.compile(r"[A-Z]+(?![a-z])[0-9]*|[A-Z]?[a-z]+[0-9]*|[^\W_A-Za-z]+")
-_RUN_TOGETHER = re.compile(r"(.{2,})(token|secret|passwd|pass|pwd|key)")
+_COMPOUND = re.compile(r"(.{2,})(token|secret|passwd|pass|pwd|key)")
 _PLACEHOLDER = re.compile(
     r"\$\{?[A-Za-z_]\w*\}|\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|\$\(.*|\$?\{\{.*|\{[\w.\[\]'\"]*\}|<[^<>]*>"
     r"|%s|%\(\w+\)s|%\w+%|\W{0,3}|[*.…•xX_ -]{3,}|\[REDACTED\].*|(?i:your[-_ ][a-z_ -]*)"
@@ -111,7 +111,7 @@ class Names:
         words = tuple(word for word in words if word)
         if any(_holds(words_of(name), added) or _holds(words, added) for added in self._added):
             return Rank.CERTAIN
-        if not words or words[0] in _ASKING or words[-1] in _DESCRIBING:
+        if not words or words[0] in _PREDICATE_WORDS or words[-1] in _DESCRIBING:
             return Rank.HARMLESS
         if words == ("key",):
             return Rank.BARE_KEY
@@ -135,12 +135,12 @@ def _rank_word(before: str, word: str) -> Rank:
         return Rank.HARMLESS
     if word in _LIKELY:
         return Rank.LIKELY
-    if word == "key" or (before, word) == ("key", "data") or _is_run_together(word):
+    if word == "key" or (before, word) == ("key", "data") or _is_compound(word):
         return Rank.POSSIBLE
     return Rank.CERTAIN if (before, word) == ("pass", "word") else Rank.HARMLESS
 
 
-def _is_run_together(word: str) -> bool:
+def _is_compound(word: str) -> bool:
     """SSHPASS, jwtsecret: two words that would be sensitive if they stood apart."""
-    parts = _RUN_TOGETHER.fullmatch(word)
+    parts = _COMPOUND.fullmatch(word)
     return parts is not None and _rank_word(parts[1], parts[2]) == Rank.CERTAIN

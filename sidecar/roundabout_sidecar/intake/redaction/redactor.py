@@ -12,7 +12,7 @@ import msgspec
 from roundabout_sidecar.core.policy import Redaction
 from roundabout_sidecar.errors import SetupError
 from roundabout_sidecar.intake import jsontext
-from roundabout_sidecar.intake.redaction.context import is_plain_word, is_unmistakable
+from roundabout_sidecar.intake.redaction.context import is_high_confidence, is_plain_word
 from roundabout_sidecar.intake.redaction.names import MASK, Names, Rank, looks_random, words_of
 from roundabout_sidecar.intake.redaction.shapes import GAP, PROGRAMS
 from roundabout_sidecar.intake.redaction.text import Counts, TextRedactor, matcher
@@ -29,12 +29,12 @@ _NEEDLESS_ESCAPE = re.compile(rb"\\\\|\\/|\\u00([2-7][0-9A-Fa-f])")
 class Mode(enum.Enum):
     ARGUMENTS = enum.auto()
     OUTPUT = enum.auto()
-    # A program will read it, so only unmistakable secrets go.
+    # A program will read it, so only high-confidence secrets are redacted.
     MACHINE_READ = enum.auto()
 
 
 class Redactor:
-    """Each method returns the object it was given if nothing goes, and adds to `counts`."""
+    """Each method adds to `counts`, and returns the same object if nothing is redacted."""
 
     def __init__(self, settings: Redaction, environ: Mapping[str, str]) -> None:
         for index, name in enumerate(settings.names):
@@ -63,7 +63,7 @@ class Redactor:
         return self._text.redact(data, high_confidence_only, counts, {}) if self._enabled else data
 
     def json(self, data: bytes, canonical: bytes, mode: Mode, counts: Counts) -> bytes:
-        """Takes checked JSON that is not sprawling."""
+        """Takes checked JSON that is within the limit on values."""
         if not self._enabled or not (self._always_parse or self._may_hold_secrets(data, canonical)):
             return data
         walk = _Walk(self._names, self._text, mode, counts)
@@ -71,7 +71,7 @@ class Redactor:
         return jsontext.encode(redacted) if walk.changed else data
 
     def _may_hold_secrets(self, data: bytes, canonical: bytes) -> bool:
-        # The canonical form has no needless escapes to hide behind, but it has dropped the earlier
+        # The canonical form has no needless escapes that hide a secret, but it drops the earlier
         # value of any repeated key, and a colon with it. An escaped colon could make up the count.
         whole = (
             data[0] == _QUOTE
@@ -80,7 +80,7 @@ class Redactor:
         )
         return not whole or bool(self._worth_parsing(canonical))
 
-    def sprawling_json(self, data: bytes, counts: Counts) -> bytes:
+    def json_as_text(self, data: bytes, counts: Counts) -> bytes:
         """Treats JSON as text. What comes back need not be JSON."""
         return self.text(_NEEDLESS_ESCAPE.sub(_unescape, data), False, counts)
 
@@ -120,7 +120,7 @@ class _Walk:
 
     def members(self, members: dict[str, Any]) -> dict[str, Any]:
         # The text of a repeated key's earlier value was never examined, so it must not be kept.
-        self.changed |= isinstance(members, jsontext.Repeated)
+        self.changed |= isinstance(members, jsontext.DuplicateKeys)
         label = self._pair_label(members)
         redacted: dict[str, Any] = {}
         for key, value in members.items():
@@ -179,7 +179,7 @@ class _Walk:
         return redacted.decode(errors="replace")
 
     def _named(self, rank: Rank, value: Any, rule: str) -> Any:
-        if not rank or not self._goes(rank, value):
+        if not rank or not self._should_redact(rank, value):
             return self.value(value)
         if isinstance(value, str) and self._text.is_excepted(value.encode()):
             return self.value(value)
@@ -187,12 +187,12 @@ class _Walk:
         self._counts[rule] = self._counts.get(rule, 0) + 1
         return MASK
 
-    def _goes(self, rank: Rank, value: Any) -> bool:
+    def _should_redact(self, rank: Rank, value: Any) -> bool:
         if value is None or isinstance(value, bool) or value in ("", MASK, [], {}):
             return False
         is_text = isinstance(value, str)
         if self._mode is Mode.MACHINE_READ:
-            return is_text and is_unmistakable(rank, value)
+            return is_text and is_high_confidence(rank, value)
         if rank == Rank.BARE_KEY and self._mode is Mode.OUTPUT:
             return is_text and looks_random(value)
         return is_text or rank >= Rank.LIKELY

@@ -1,4 +1,4 @@
-"""Secrets that a pattern alone gives away. In each RE2 pattern, group 1 is the secret.
+"""Secrets that a pattern alone identifies. In each RE2 pattern, group 1 is the secret.
 
 Patterns also match inside JSON text, where white space and quotes are escaped, so that one pass
 over a payload can tell that there is nothing to look for.
@@ -50,7 +50,7 @@ URL_USERINFO = rf"""[A-Za-z0-9]{_SLASHES}([^\s/?#"\\<>,]*:[^\s/"\\<>]+|[^\s/?#"'
 BEARER = rf"{_START}(?i:bearer){SPACE}+([\w.~+/=-]{{8,}})"
 
 PROGRAMS = re.compile(r"\b(?:curl|mysql\w*|mariadb|sshpass|docker|podman|redis-cli)$")
-# Passwords that one program or format takes without a telling name.
+# Passwords that one program or format takes without a sensitive name.
 COMMAND_LINES = [
     rf"""{_CURL_USER}[^\s:"']*:([^\s"'\\]+)""",
     # A key in the user's place, with no password.

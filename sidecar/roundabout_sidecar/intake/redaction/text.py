@@ -17,13 +17,13 @@ from roundabout_sidecar.intake.redaction.extents import Found
 from roundabout_sidecar.intake.redaction.names import MASK, Names, is_placeholder, looks_random
 
 Counts = dict[str, int]
-# Takes the text, and whether only unmistakable secrets may go. A candidate that is no
+# Takes the text, and whether to redact only high-confidence secrets. A candidate that is not a
 # secret comes back empty, so that the work can be counted.
 _Finder = Callable[[bytes, bool], Iterator[Found]]
 
 _MASK = MASK.encode()
 _SHORTEST_VARIABLE = 4
-# For each rule, in one field. So much text is cut anyway, and judging it all would take seconds.
+# For each rule, in one field. Text with more is cut anyway, and checking it all takes seconds.
 MAX_CANDIDATES = 10_000
 # Where no footer follows: base64 lines, with the headers of an encrypted key, however escaped.
 _KEY_BODY = re.compile(
@@ -56,7 +56,7 @@ class TextRedactor:
     def redact(
         self, text: bytes, high_confidence_only: bool, counts: Counts, judged: Counts
     ) -> bytes:
-        """Returns the same object if nothing goes. `sure` takes only unmistakable secrets.
+        """Returns the same object if nothing is redacted.
 
         `judged` counts the candidates in this field so far. Text that a program will read is
         bounded in size, and is always judged to its end.

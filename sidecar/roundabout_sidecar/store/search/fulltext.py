@@ -1,4 +1,4 @@
-"""What search looks at in a record, and what it looks for."""
+"""The searchable text of a record, and the parsing of queries."""
 
 import hashlib
 import json
@@ -81,7 +81,7 @@ def row_of(record: Record) -> tuple[int, str, str]:
 
 
 def phrases_in(text: str) -> list[str]:
-    """What stands between double quotes, and each other word."""
+    """Each phrase in double quotes, and each word outside them."""
     found = (quoted or bare for quoted, bare in re.findall(r'"([^"]*)"|([^\s"]+)', text))
     return [phrase.replace("\0", " ") for phrase in found if _WORD.search(phrase)]
 

@@ -26,7 +26,7 @@ class Damaged(Exception):
 class Progress(NamedTuple):
     # The last position that is indexed.
     through: int = 0
-    # The log's count of removals, as of the last time that the index was rid of what they took.
+    # The log's count of removals, as of when removed records were last purged from the index.
     removals: int = 0
 
 
@@ -71,13 +71,13 @@ class Snapshot:
 
 @contextlib.contextmanager
 def snapshot(folder: DataFolder, log_id: str) -> Iterator[Snapshot]:
-    """Blocks. Raises Damaged, or sqlite3.Error for trouble that may pass."""
+    """Blocks. Raises Damaged, or sqlite3.Error for a failure that may be temporary."""
     if not folder.index.exists():
         yield Snapshot(None, Progress())
         return
     try:
         uri = read_only(folder.index)
-        # A new index is locked through several syncs, which a slow disk draws out.
+        # A new index is locked through several syncs, which take long on a slow disk.
         with contextlib.closing(sqlite3.connect(uri, uri=True, timeout=10)) as db:
             db.execute("BEGIN")
             progress = progress_of(db, log_id)

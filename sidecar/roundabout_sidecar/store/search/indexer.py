@@ -34,14 +34,14 @@ class IndexWriter:
                 raise
             progress = None
         if not progress or progress.through > head:
-            self._start_afresh(removals)
+            self._recreate(removals)
 
     def close(self) -> None:
         self._log.close()
         self._db.close()
 
     def catch_up(self) -> None:
-        """Drop what the log has lost and add what it has gained, while the disk has room."""
+        """Drop removed records and add new ones, while the disk has room."""
         _, removals, head = self._log_state()
         if removals != self._meta("removals") and self._folder.has_room_to_index():
             self._sweep(removals)
@@ -66,7 +66,7 @@ class IndexWriter:
         )
         return self._db
 
-    def _start_afresh(self, removals: int) -> None:
+    def _recreate(self, removals: int) -> None:
         self._db.close()
         self._folder.discard_index()
         db = self._connect()
@@ -119,7 +119,7 @@ class IndexWriter:
         return reached
 
     def _shard_for(self, position: int) -> int:
-        """The shard before this position, unless it is full. So thinned shards come together."""
+        """The shard before this position unless it is full, so that small shards merge."""
         before = "SELECT first, records FROM shards WHERE first < ? ORDER BY first DESC LIMIT 1"
         for first, records in self._db.execute(before, (position,)).fetchall():
             if records < self._shard_records:
