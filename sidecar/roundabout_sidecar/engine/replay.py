@@ -13,6 +13,7 @@ from roundabout_sidecar.core.state import Now
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.errors import Refused
 from roundabout_sidecar.intake.intake import Intake
+from roundabout_sidecar.records import types
 
 
 @dataclass
@@ -77,16 +78,16 @@ class _Run:
         outcome, numbers = self.outcome, self._call_numbers
         for entry in self.world.take_changes().entries:
             record = entry.record
-            if entry.type in ("worker_tool_completed", "worker_tool_failed") and record.cause:
+            if entry.type in types.TOOL_ENDINGS and record.cause:
                 numbers[entry.position] = numbers[record.cause]
-            elif entry.type.startswith("worker_tool_") and entry.type != "worker_tool_selected":
+            elif entry.type in (types.TOOL_STARTED, *types.TOOL_ENDINGS):
                 outcome.calls += 1
                 numbers[entry.position] = outcome.calls
-            elif entry.type == "alert":
+            elif entry.type == types.ALERT:
                 alert, number = record.alert, numbers.get(record.cause, outcome.calls)
                 self._alerts[entry.position] = ReplayedAlert(
                     alert.kind, number, alert.message, alert.rule, record.worker_id, alert.action
                 )
                 outcome.alerts.append(self._alerts[entry.position])
-            elif entry.type == "alert_escalated":
+            elif entry.type == types.ALERT_ESCALATED:
                 self._alerts[record.cause].action = record.alert.action

@@ -18,12 +18,9 @@ from roundabout_sidecar.engine.mutations import Mutation
 from roundabout_sidecar.engine.streams.monitor import Monitors
 from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.records.cost import Totals
-from roundabout_sidecar.records.types import DETAIL_TYPES
+from roundabout_sidecar.records.types import CONSOLE_ONLY_TYPES
 from roundabout_sidecar.store import projections
 from roundabout_sidecar.store.pool import Pool
-
-# Acknowledgements count as control, because the node that issued the command waits for them.
-_NOT_CONTROL = DETAIL_TYPES - {"command_delivered", "command_applied"}
 
 
 @dataclass
@@ -95,7 +92,7 @@ class Replication:
             if entry.record.origin_log:
                 continue
             self._last_own = max(self._last_own, entry.position)
-            if entry.type not in _NOT_CONTROL:
+            if entry.type not in CONSOLE_ONLY_TYPES:
                 self.last_control = entry.position
                 break
         if changes.entries:
@@ -131,7 +128,7 @@ class Replication:
         # What came from a backup may have been sent already, under the id of the log it was in.
         logs = [log for log in self._writer.high_water_marks.items() if log[1] > after]
         origin, upto = min(logs, key=lambda log: log[1])
-        page = await cursor.read(upto=upto, skip_types=_NOT_CONTROL if control else ())
+        page = await cursor.read(upto=upto, skip_types=CONSOLE_ONLY_TYPES if control else ())
         changed: list[WorkerState] = []
         if control:
             async with self._readers.connection() as db:

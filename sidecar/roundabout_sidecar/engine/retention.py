@@ -168,7 +168,7 @@ class Retention:
     async def _remove_runs(self, before: int, target: float, head: int) -> None:
         used = await self._used()
         if target:
-            # Leave detail that arrived during this pass to the next, and remove no run to offset it.
+            # Detail that arrived during this pass is left to the next. Remove no run for it.
             target += await self._arrived_after(head)
         if used <= target:
             return

@@ -20,6 +20,7 @@ from roundabout_sidecar.intake.fields import (
 )
 from roundabout_sidecar.intake.ids import check_id
 from roundabout_sidecar.intake.redaction.redactor import Mode
+from roundabout_sidecar.records.cost import TOKEN_CLASSES
 
 _MAX_GRANTS = 1024
 _MAX_GLOBS = 64
@@ -27,7 +28,6 @@ _MAX_OPTIONS = 64
 _MAX_PREVIEW_FIELDS = 64
 _MAX_MODELS = 1024
 _OPTION_BYTES = 1024
-_TOKEN_CLASSES = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
 
 
 def _description(fields: Fields, worker: pb.Started | pb.Spawned, path: str) -> None:
@@ -153,7 +153,7 @@ def _model_ended(fields: Fields, ended: pb.ModelEnded, path: str) -> None:
 
 def _usage(fields: Fields, usage: pb.Usage, path: str) -> None:
     fields.name(usage, path, "model")
-    check_amounts(usage, path, *_TOKEN_CLASSES, "cost_micro_usd")
+    check_amounts(usage, path, *TOKEN_CLASSES, "cost_micro_usd")
 
 
 def _document_proposal(fields: Fields, proposal: pb.DocumentProposal, path: str) -> None:

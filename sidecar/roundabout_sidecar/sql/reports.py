@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+from roundabout_sidecar.records.cost import TOKEN_CLASSES
+from roundabout_sidecar.records.types import TOOL_ENDINGS, TOOL_STARTED
 from roundabout_sidecar.sql.batches import IDENTITY, Need
-from roundabout_sidecar.sql.views import CHARGES, TOOL_ENDS, TOOL_START
+from roundabout_sidecar.sql.views import CHARGES
 
 
 class Report(NamedTuple):
@@ -17,19 +19,19 @@ def _need(types: tuple[str, ...], columns: str, only: str = "1") -> Need:
 
 
 def _cost_by(column: str, label: str) -> Report:
-    tokens = "input_tokens cache_read_tokens cache_write_tokens output_tokens"
+    tokens = " ".join(TOKEN_CLASSES)
     return Report(
         f"Money and tokens by {column}, dearest first.",
         _need(
             CHARGES,
             f"{column} cost_micro_usd {tokens} omitted_turns omitted_unpriced_turns",
-            f"type NOT IN {TOOL_ENDS} OR cost_micro_usd > 0",
+            f"type NOT IN {TOOL_ENDINGS} OR cost_micro_usd > 0",
         ),
         f"""
         SELECT {label} AS {column}, sum(cost_usd) AS cost_usd,
             round(100 * sum(cost_usd) / nullif(sum(sum(cost_usd)) OVER (), 0), 1) AS percent,
             sum(turns) AS turns, sum(unpriced_turns) AS unpriced_turns,
-            {", ".join(f"sum({name}) AS {name}" for name in tokens.split())}
+            {", ".join(f"sum({name}) AS {name}" for name in TOKEN_CLASSES)}
         FROM spend GROUP BY 1 ORDER BY 2 DESC NULLS LAST, 1""",
     )
 
@@ -46,9 +48,9 @@ def _calls_where(about: str, chosen: str, also: str = "true") -> Report:
     return Report(
         about,
         _need(
-            (TOOL_START, *TOOL_ENDS),
+            (TOOL_STARTED, *TOOL_ENDINGS),
             f"cause origin_cause time_us owner run_id worker_id verification_required {shown}",
-            f"CASE type WHEN '{TOOL_START}' THEN {chosen} ELSE EXISTS"
+            f"CASE type WHEN '{TOOL_STARTED}' THEN {chosen} ELSE EXISTS"
             f" (SELECT 1 FROM facts s WHERE s.position = facts.cause AND {chosen}) END",
         ),
         f"""
@@ -60,7 +62,7 @@ def _calls_where(about: str, chosen: str, also: str = "true") -> Report:
 REPORTS = {
     "failing-tools": Report(
         "Tools by how many of their calls failed.",
-        _need(TOOL_ENDS, "tool error_type"),
+        _need(TOOL_ENDINGS, "tool error_type"),
         """
         SELECT tool, count(*) FILTER (outcome = 'failed') AS failed, count(*) AS calls,
             round(100 * failed / count(*), 1) AS percent, mode(error_type) AS commonest_error
@@ -68,7 +70,7 @@ REPORTS = {
     ),
     "slow-tools": Report(
         "Tools by the 95th percentile of their latency.",
-        _need(TOOL_ENDS, "tool duration_us"),
+        _need(TOOL_ENDINGS, "tool duration_us"),
         """
         SELECT tool, count(*) AS calls, quantile_disc(latency_ms, 0.5) AS p50_ms,
             quantile_disc(latency_ms, 0.95) AS p95_ms, max(latency_ms) AS max_ms,
@@ -77,7 +79,7 @@ REPORTS = {
     ),
     "repeated-inputs": Report(
         "Calls made more than once with the same arguments, and the run that made most of them.",
-        _need((TOOL_START,), "tool fingerprint owner run_id"),
+        _need((TOOL_STARTED,), "tool fingerprint owner run_id"),
         """
         WITH in_run AS (
             SELECT tool, input_hash, owner, run_id, count(*) AS times, min(position) AS position

@@ -3,17 +3,16 @@
 import re
 from typing import NamedTuple
 
+from roundabout_sidecar.records import types
+from roundabout_sidecar.records.cost import TOKEN_CLASSES
 from roundabout_sidecar.sql.batches import FACT_COLUMNS, Need
 
-TOOL_START = "worker_tool_started"
-TOOL_ENDS = ("worker_tool_completed", "worker_tool_failed")
-CHARGES = ("worker_model_ended", "worker_omitted", *TOOL_ENDS)
-_ALERTS = ("alert", "alert_escalated", "alert_cleared")
-_ENDINGS = ("worker_complete", "worker_failed")
+CHARGES = (types.MODEL_ENDED, types.OMITTED, *types.TOOL_ENDINGS)
+_ALERTS = (types.ALERT, types.ALERT_ESCALATED, types.ALERT_CLEARED)
 
 _WHO = "log, position, time, owner, run_id, worker_id"
-_TOKENS = """input_tokens, cache_read_tokens, cache_write_tokens, output_tokens,
-    input_tokens::HUGEINT + cache_read_tokens + cache_write_tokens + output_tokens AS tokens"""
+_TOKEN_SUM = " + ".join(f"{name}::HUGEINT" for name in TOKEN_CLASSES)
+_TOKENS = f"{', '.join(TOKEN_CLASSES)}, {_TOKEN_SUM} AS tokens"
 _REWORKED = (
     *("position", "type", "owner", "run_id", "worker_id", "time_us", "cause"),
     *("origin_log", "origin_position", "origin_cause", "verification_required"),
@@ -57,7 +56,7 @@ VIEWS = {
     ),
     "calls": View(
         "Tool calls, each from its selection to its end.",
-        ("worker_tool_selected", TOOL_START, *TOOL_ENDS),
+        (types.TOOL_SELECTED, types.TOOL_STARTED, *types.TOOL_ENDINGS),
         f"""
         SELECT {_either(*_WHO.split(", "), "call_id", "tool")}, s.turn, s.cause,
             CASE WHEN chosen.position IS NULL THEN s.cause ELSE chosen.cause END AS model_call,
@@ -68,39 +67,39 @@ VIEWS = {
             s.governing_rule, s.verification_required,
             coalesce(s.context_digest, chosen.context_digest) AS context_digest,
             chosen.message AS reason, chosen.policy_version
-        FROM (FROM facts WHERE type = '{TOOL_START}') s
-        LEFT JOIN (FROM facts WHERE type = 'worker_tool_selected') chosen
+        FROM (FROM facts WHERE type = '{types.TOOL_STARTED}') s
+        LEFT JOIN (FROM facts WHERE type = '{types.TOOL_SELECTED}') chosen
             ON chosen.log = s.log AND chosen.position = s.cause
-        FULL JOIN (FROM facts WHERE type IN {TOOL_ENDS}) e
+        FULL JOIN (FROM facts WHERE type IN {types.TOOL_ENDINGS}) e
             ON e.log = s.log AND e.cause = s.position""",
     ),
     "turns": View(
         "Model calls that have ended.",
-        ("worker_model_ended",),
+        (types.MODEL_ENDED,),
         f"""
         SELECT {_WHO}, call_id, model, step, latency_ms, {_TOKENS}, cost_usd, message AS error
-        FROM facts WHERE type = 'worker_model_ended'""",
+        FROM facts WHERE type = '{types.MODEL_ENDED}'""",
     ),
     "spend": View(
         "Whatever used tokens or money: model calls, tools that charge, and shed events.",
         CHARGES,
         f"""
         SELECT {_WHO},
-            CASE type WHEN 'worker_model_ended' THEN 'model' WHEN 'worker_omitted' THEN 'omitted'
-                ELSE 'tool' END AS source,
+            CASE type WHEN '{types.MODEL_ENDED}' THEN 'model'
+                WHEN '{types.OMITTED}' THEN 'omitted' ELSE 'tool' END AS source,
             model, step, tool, {_TOKENS}, cost_usd,
-            coalesce(omitted_turns, (type = 'worker_model_ended')::BIGINT) AS turns,
+            coalesce(omitted_turns, (type = '{types.MODEL_ENDED}')::BIGINT) AS turns,
             coalesce(omitted_unpriced_turns, (cost_usd IS NULL AND tokens > 0)::BIGINT)
                 AS unpriced_turns
         FROM facts
-        WHERE type = 'worker_model_ended'
+        WHERE type = '{types.MODEL_ENDED}'
             OR type IN {CHARGES} AND (cost_micro_usd > 0 OR input_tokens IS NOT NULL)""",
     ),
     "alerts": View(
         "Each time an alert was raised, escalated or cleared.",
         _ALERTS,
         f"""
-        SELECT {_WHO}, CASE type WHEN 'alert' THEN 'raised' ELSE type[7:] END AS change,
+        SELECT {_WHO}, CASE type WHEN '{types.ALERT}' THEN 'raised' ELSE type[7:] END AS change,
             kind, rule, action, tool, message, cause
         FROM facts WHERE type IN {_ALERTS}""",
     ),
@@ -112,19 +111,19 @@ VIEWS = {
             arg_max(if(child_id IS NULL, parent_id, worker_id), position) AS parent_id,
             arg_max(name, position) AS name,
             arg_max(message, position)
-                FILTER (type IN ('worker_started', 'worker_spawned')) AS task,
+                FILTER (type IN {(types.STARTED, types.SPAWNED)}) AS task,
             min(time) AS first_seen, max(time) AS last_seen,
             arg_max_null(outcome, position)
-                FILTER (type IN {("worker_started", "worker_revived", *_ENDINGS)}) AS outcome,
-            count(*) FILTER (type = '{TOOL_START}' OR type IN {TOOL_ENDS} AND cause IS NULL)
+                FILTER (type IN {(types.STARTED, types.REVIVED, *types.ENDINGS)}) AS outcome,
+            count(*) FILTER (type = '{types.TOOL_STARTED}'
+                    OR type IN {types.TOOL_ENDINGS} AND cause IS NULL)
                 + coalesce(sum(omitted_calls), 0) AS calls,
-            count(*) FILTER (type = 'worker_tool_failed')
+            count(*) FILTER (type = '{types.TOOL_FAILED}')
                 + coalesce(sum(omitted_failed_calls), 0) AS failed_calls,
-            count(*) FILTER (type = 'worker_model_ended')
+            count(*) FILTER (type = '{types.MODEL_ENDED}')
                 + coalesce(sum(omitted_turns), 0) AS turns,
-            sum(input_tokens::HUGEINT + cache_read_tokens + cache_write_tokens + output_tokens)
-                AS tokens,
-            sum(cost_usd) AS cost_usd, count(*) FILTER (type = 'alert') AS alerts
+            sum({_TOKEN_SUM}) AS tokens,
+            sum(cost_usd) AS cost_usd, count(*) FILTER (type = '{types.ALERT}') AS alerts
         FROM facts WHERE worker_id IS NOT NULL
         GROUP BY log, owner, run_id, coalesce(child_id, worker_id)""",
     ),
@@ -135,5 +134,5 @@ def need_of(sql: str) -> Need:
     """Matches view names as words, so it may load an unused view, but never misses one."""
     named = VIEWS.keys() & set(re.findall(r"\w+", sql.lower()))
     lists = [VIEWS[name].types for name in named]
-    types = None if None in lists else tuple(sorted({t for each in lists for t in each or ()}))
-    return Need(types, payloads="records" in named)
+    read = None if None in lists else tuple(sorted({t for each in lists for t in each or ()}))
+    return Need(read, payloads="records" in named)
