@@ -86,13 +86,14 @@ async def test_what_is_stored_is_the_same_with_and_without_it(flooded, admitted_
     assert TOKEN not in str(stored[0])
 
 
-async def test_events_that_it_held_when_it_died_are_stored_in_order(flooded, processes):
-    worker = Sender()
+async def test_events_that_it_held_when_it_died_are_stored_in_order(
+    flooded, processes, monkeypatch
+):
+    worker, held, ask = Sender(), asyncio.Event(), flooded.engine.intake_process.ask
+    monkeypatch.setattr(flooded.engine.intake_process, "ask", lambda sent: held.set() or ask(sent))
     os.kill(processes[0].pid, signal.SIGSTOP)
     storing = asyncio.create_task(flooded.store(*(worker.note(str(n)) for n in range(500))))
-    async with asyncio.timeout(PATIENCE):
-        while not flooded.engine.intake_process._pending:
-            await asyncio.sleep(0.01)
+    await asyncio.wait_for(held.wait(), PATIENCE)
     processes[0].kill()
     await storing
     notes = await flooded.records("worker_note")

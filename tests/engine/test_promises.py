@@ -3,13 +3,19 @@
 import asyncio
 import contextlib
 import sqlite3
+from types import SimpleNamespace
 
 import pytest
 
 from roundabout.v1 import record_pb2, service_pb2
 from roundabout.v1.event_pb2 import Event
+from roundabout.v1.record_pb2 import Record
 from roundabout_sidecar.core import events
 from roundabout_sidecar.core.lifecycle import activity
+from roundabout_sidecar.engine.streams.feed import Feed
+from roundabout_sidecar.store.folder import DataFolder
+from roundabout_sidecar.store.log import Log
+from roundabout_sidecar.store.records import Page
 from tests.support.daemon import refusal, statuses
 from tests.support.events import Sender
 
@@ -74,9 +80,15 @@ class TestDurable:
         [receipt] = await daemon.store(Sender().started())
         with contextlib.closing(sqlite3.connect(daemon.folder.database)) as db:
             assert db.execute("SELECT position FROM records").fetchall() == [(receipt.position,)]
-        assert await daemon.engine._writer._store._db.execute_fetchall("PRAGMA synchronous") == [
-            (2,)
-        ]
+
+    async def test_every_commit_is_synced(self, tmp_path):
+        folder, full = DataFolder(tmp_path), 2
+        log = await Log.open(folder)
+        try:
+            assert await log.maintain("SELECT 1", "PRAGMA synchronous") == full
+        finally:
+            await log.close()
+            folder.unlock()
 
     async def test_nobody_sees_what_failed_to_commit(self, daemon):
         w, stream, monitor = Sender(), await daemon.work(), await daemon.monitor()
@@ -193,17 +205,30 @@ class TestResumable:
 
 
 class TestIsolated:
-    async def test_a_stalled_monitor_slows_nobody_holds_little_and_misses_nothing(self, daemon):
+    async def test_a_stalled_monitor_slows_nobody_and_misses_nothing(self, daemon):
         w, stream = Sender(), await daemon.work()
         stalled = await daemon.monitor(filter={"verbosity": "VERBOSITY_FULL"})
         await stream.store(w.started())
         for batch in range(30):
             await stream.store(*(w.note(f"{batch}.{n} " + "x " * 5000) for n in range(100)))
-        [served] = daemon.engine.monitors.all
-        assert served._feed._behind
-        assert not served._feed._queue
         positions = [record.position for record in await stalled.take(3001)]
         assert positions == list(range(1, 3002))
+
+    @pytest.mark.parametrize(("mebibytes", "source"), [(1, "memory"), (3, "log")])
+    async def test_a_reader_over_two_mebibytes_behind_is_served_from_the_log(
+        self, mebibytes, source
+    ):
+        async def backlog(reader, after, upto):
+            positions = range(after + 1, upto + 1)
+            return Page([Record(position=each, actor="log") for each in positions], upto)
+
+        feed = Feed(backlog)
+        feed.follow("reader", 0, 0)
+        body = Record(actor="memory", preview="x" * (1 << 20)).SerializeToString()
+        for position in range(1, mebibytes + 1):
+            feed.offer("reader", SimpleNamespace(position=position, body=body))
+        taken = [(at, Record.FromString(body).actor) for _, at, body in await feed.take()]
+        assert taken == [(position, source) for position in range(1, mebibytes + 1)]
 
     async def test_a_cancel_overtakes_queued_events(self, daemon):
         busy, victim, stream = Sender("busy"), Sender("victim"), await daemon.work()
