@@ -1,4 +1,4 @@
-"""From a Claude Code hook, and how its session stands, to events."""
+"""Converts a Claude Code hook to events, given its worker's current state."""
 
 from collections.abc import Iterable
 from typing import Annotated, Any
@@ -61,8 +61,8 @@ class Hook(_Named):
         return self.hook_event_name in _OPENERS
 
     @property
-    def leaves_no_agents(self) -> bool:
-        """No sub-agent can be running any more, though an interrupted one never says so."""
+    def ends_subagents(self) -> bool:
+        """Whether no sub-agent can still be running. An interrupted one sends no hook."""
         name = self.hook_event_name
         return name == "SessionEnd" or (name == "Stop" and self.background_tasks == [])
 
@@ -87,8 +87,8 @@ def read_hook(body: bytes) -> Hook | None:
     return None if name.startswith("Subagent") and not hook.agent_id else hook
 
 
-def opening(hook: Hook, worker_id: str, worker: Worker | None) -> list[Event]:
-    """What brings the session's main worker or the hook's sub-agent to life, if it is not."""
+def start_events(hook: Hook, worker_id: str, worker: Worker | None) -> list[Event]:
+    """The events that start or restart the worker. Empty if it needs neither."""
     if worker and not (worker.HasField("ending") and hook.opens):
         return []
     if worker_id == MAIN_WORKER:
@@ -102,9 +102,8 @@ def opening(hook: Hook, worker_id: str, worker: Worker | None) -> list[Event]:
     return events
 
 
-def permit(hook: Hook, request_id: str) -> Event:
-    # A hook cannot wait for an approval, so the request lapses and the terminal asks instead.
-    return _event(hook, request={"request_id": request_id, "timeout_ms": 1, "permit": _call(hook)})
+def permit(hook: Hook) -> event_pb2.Permit:
+    return event_pb2.Permit(**_call(hook))
 
 
 def call_start(hook: Hook, *, needs_approval: bool) -> list[Event]:
@@ -119,13 +118,12 @@ def cancelled(hook: Hook, reason: str) -> Event:
     return _event(hook, failed={"cancelled": True, "error_type": "Cancelled", "message": reason})
 
 
-def agents_left(hook: Hook, live: Iterable[Worker]) -> list[Event]:
-    left = [each.ref.worker_id for each in live if each.parent_id == MAIN_WORKER]
-    return [_event(hook, worker_id, result={"partial": True}) for worker_id in left]
+def subagent_endings(hook: Hook, subagents: Iterable[Worker]) -> list[Event]:
+    return [_event(hook, each.ref.worker_id, result={"partial": True}) for each in subagents]
 
 
 def report(hook: Hook, worker: Worker) -> list[Event]:
-    """The events of any hook but PreToolUse, given its worker as it stood before."""
+    """The events of any hook but PreToolUse, given the worker's state before the hook."""
     name = hook.hook_event_name
     if name in CALL_ENDS:
         return _call_end(hook, worker)
@@ -167,7 +165,7 @@ def _call_end(hook: Hook, worker: Worker) -> list[Event]:
     return [ended]
 
 
-def _call(hook: Hook) -> dict[str, str]:
+def _call(hook: Hook) -> dict[str, Any]:
     return {
         "call_id": to_id(hook.tool_use_id or ""),
         "tool": _text(hook.tool_name),

@@ -12,8 +12,9 @@ from google.protobuf.message import DecodeError
 
 from roundabout.v1.event_pb2 import Event
 from roundabout.v1.service_pb2 import PublishRequest, PublishResponse, Receipt
-from roundabout_sidecar.core.events import REJECTED, RETRY_LATER
-from roundabout_sidecar.errors import INVALID, UNAVAILABLE, Refused, needs_extra
+from roundabout_sidecar.core.events import REJECTED
+from roundabout_sidecar.engine.streamless import raise_if_retry_later
+from roundabout_sidecar.errors import INVALID, Refused, needs_extra
 from roundabout_sidecar.intake import parse_limits
 from roundabout_sidecar.sources.json_reader import DECODER
 from roundabout_sidecar.sources.otlp.json_encoding import read_export
@@ -100,9 +101,7 @@ class Receiver:
 
     async def _receipts(self, events: list[Event]) -> list[Receipt]:
         receipts = list((await self._publish(PublishRequest(events=events))).receipts)
-        for receipt in receipts:
-            if receipt.status == RETRY_LATER:
-                raise Refused(UNAVAILABLE, receipt.refusal.message)
+        raise_if_retry_later(receipts)
         return receipts
 
 
