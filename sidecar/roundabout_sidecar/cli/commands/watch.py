@@ -1,21 +1,17 @@
 """`roundabout watch`."""
 
-import time
-from collections.abc import Iterator
 from enum import StrEnum
 from typing import Annotated, Any
 
-import grpc
 import typer
 
 from roundabout.v1 import event_pb2, record_pb2, service_pb2
-from roundabout.v1.service_pb2_grpc import EventServiceStub
 from roundabout_sidecar.cli import format, options
-from roundabout_sidecar.cli.client import connect, is_outage, require_sidecar
+from roundabout_sidecar.cli.client import connect, require_sidecar
+from roundabout_sidecar.cli.monitor import Outage, follow
 from roundabout_sidecar.records.json_codec import flatten, json_line, plain
 from roundabout_sidecar.terminal import complain, say, write_lines
 
-_RECONNECT_SECONDS = 0.2
 _PAYLOADS = ("args", "result", "partial_result", "value", "error", "text", "prompt", "reply")
 
 
@@ -84,7 +80,10 @@ def watch(
     )
     with connect(address) as sidecar:
         require_sidecar(sidecar)
-        for frame in _follow(sidecar, subscription):
+        for frame in follow(sidecar, subscription, resume=True):
+            if isinstance(frame, Outage):
+                complain("lost the sidecar; waiting for it to come back")
+                continue
             if frame.HasField("gap"):
                 complain(f"records were missed: {frame.gap.message}")
             elif frame.picture.complete:
@@ -95,38 +94,11 @@ def watch(
                 say(*(_line(record, verbosity) for record in frame.records.records))
 
 
-def _follow(
-    sidecar: EventServiceStub, subscription: service_pb2.Subscribe
-) -> Iterator[service_pb2.MonitorResponse]:
-    """Frames without end: after an outage it carries on from the last cursor."""
-    while True:
-        opening = service_pb2.MonitorRequest(subscribe=subscription)
-        try:
-            for frame in sidecar.Monitor(iter([opening]), wait_for_ready=True):
-                yield frame
-                subscription.cursor = frame.cursor or subscription.cursor
-        except grpc.RpcError as error:
-            if not is_outage(error):
-                raise
-        complain("lost the sidecar; waiting for it to come back")
-        _await_return(sidecar)
-
-
-def _await_return(sidecar: EventServiceStub) -> None:
-    while True:
-        time.sleep(_RECONNECT_SECONDS)
-        try:
-            return require_sidecar(sidecar)
-        except grpc.RpcError as error:
-            if not is_outage(error):
-                raise
-
-
 def _documents(frame: service_pb2.MonitorResponse) -> list[dict[str, Any]]:
     if frame.HasField("gap"):
         return [{"type": "gap"} | plain(frame.gap)]
     documents = [flatten(record) for record in frame.records.records]
-    # The cursor stands for the whole frame. On an earlier line it would skip the rest.
+    # The cursor marks the frame's end. Resuming from an earlier line would skip records.
     if documents:
         documents[-1]["cursor"] = frame.cursor
     return documents
