@@ -7,6 +7,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
+from roundabout_sidecar.records.format import duration
 from tests.support.events import Sender
 from tests.support.process import eventually
 from tests.web.support import NEVER_STUCK, publish, publish_unseen
@@ -81,8 +82,8 @@ def test_calls_appear_and_finish_and_each_worker_clears_as_it_completes(sidecar,
 
     publish(sidecar, first.tool_completed(duration_us=1_500_000))
     publish(sidecar, second.tool_started(), second.tool_failed(duration_us=20_000))
-    expect(ticker.locator(".done")).to_have_text("✓ssh_exec{}1.5 s")
-    expect(ticker.locator(".failed")).to_have_text("✕searchboom20 ms")
+    expect(ticker.locator(".done")).to_have_text("✓ssh_exec{}1.5s")
+    expect(ticker.locator(".failed")).to_have_text("✕searchboom20ms")
     expect(ticker.locator(".running")).to_have_count(0)
     # It takes the colour of the page's text, in spite of the page's policy.
     expect(ticker.locator(".done")).to_have_css("display", "flex")
@@ -187,3 +188,18 @@ def test_of_many_workers_it_shows_a_few_and_first_those_that_need_someone(sideca
     expect(ticker.locator(".aside")).to_have_text("and 992 more")
     publish(sidecar, workers[-1].request(help={"text": "No disk"}))
     expect(ticker.locator(".title").first).to_have_text("w999")
+
+
+def test_the_ticker_the_console_and_the_command_line_print_a_duration_alike(sidecar, embed, page):
+    forms = {1.5: "1.5s", 59.96: "1m00s", 125: "2m05s", 3700: "1h01m"}
+    assert [duration(round(seconds * 1e6)) for seconds in forms] == list(forms.values())
+    worker = started(sidecar, "Wait")
+    ticker = embed(sidecar)
+    expect(ticker.locator(".title")).to_have_text(["Wait"])
+    for number, seconds in enumerate(forms):
+        call = f"c{number}"
+        publish(sidecar, worker.tool_started(call))
+        publish(sidecar, worker.tool_completed(call, duration_us=round(seconds * 1e6)))
+    expect(ticker.locator(".done .time")).to_have_text(list(forms.values()))
+    page.goto(f"http://{sidecar.web}/")
+    expect(page.locator(".call.ok").last).to_contain_text("1h01m")

@@ -1,5 +1,7 @@
 /** @import { Totals } from "../model/types.js" */
 
+export { duration, stopwatch } from "../ticker/duration.js";
+
 const whole = new Intl.NumberFormat("en-US");
 const short = new Intl.NumberFormat("en-US", { notation: "compact", maximumFractionDigits: 1 });
 const calendar = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
@@ -10,23 +12,6 @@ export const compact = short.format;
 /** @param {number} amount @param {string} noun */
 export function count(amount, noun) {
   return `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
-}
-
-/** @param {number} ms */
-export function duration(ms) {
-  if (ms < 1) return "<1ms";
-  return ms < 999.5 ? `${Math.round(ms)}ms` : stopwatch(ms);
-}
-
-/** @param {number} ms */
-export function stopwatch(ms) {
-  if (ms < 59_950) return `${(Math.max(0, ms) / 1000).toFixed(1)}s`;
-  const seconds = Math.round(ms / 1000);
-  const minutes = Math.floor(seconds / 60);
-  const pad = (/** @type {number} */ amount) => String(amount % 60).padStart(2, "0");
-  return minutes < 60
-    ? `${minutes}m ${pad(seconds)}s`
-    : `${Math.floor(minutes / 60)}h ${pad(minutes)}m`;
 }
 
 /** Small amounts keep the digits that tell them from nothing. @param {number} microUsd */

@@ -1,21 +1,15 @@
-// Lines as elements, changed in place.
+// Draws the ticker's lines, updating existing elements in place.
+
+import { duration, stopwatch } from "./duration.js";
 
 /** @import { Line } from "./activity.js" */
 
 const MARKS = { running: "●", done: "✓", failed: "✕", alert: "!", asking: "?", plain: "" };
 
-/** @param {number} ms */
-function duration(ms) {
-  if (ms < 59_950) return `${(ms / 1000).toFixed(1)} s`;
-  const seconds = Math.round(ms / 1000);
-  return `${Math.floor(seconds / 60)} min ${String(seconds % 60).padStart(2, "0")} s`;
-}
-
 /** @param {Line} line */
 function timeOf({ took, since }) {
-  if (since !== undefined) return duration(Math.max(0, Date.now() - since));
-  if (took === undefined) return "";
-  return took < 999.5 ? `${Math.round(took)} ms` : duration(took);
+  if (since !== undefined) return stopwatch(Date.now() - since);
+  return took === undefined ? "" : duration(took);
 }
 
 /** @param {string} tag @param {string} className @param {(Node | string)[]} children */
