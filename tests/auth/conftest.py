@@ -14,7 +14,7 @@ from tests.support.process import SidecarProcess
 
 
 @pytest.fixture
-async def guarded(daemon):
+async def secured(daemon):
     """Edges with tokens, on the engine that `daemon` reaches without. Bound tokens are acme's."""
     tokens = {(role, owner): new_token() for role in ROLES for owner in ("", "acme")}
     entries = (f"the-{role} {role} {token} {owner}" for (role, owner), token in tokens.items())

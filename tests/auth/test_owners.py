@@ -14,14 +14,14 @@ from tests.support.daemon import ManualClock, WorkStream, refusal, statuses
 from tests.support.events import Sender
 
 
-def as_(guarded, role, owner="acme"):
-    return metadata(guarded.tokens[role, owner])
+def as_(secured, role, owner="acme"):
+    return metadata(secured.tokens[role, owner])
 
 
-async def test_another_owners_things_are_not_found(daemon, guarded):
+async def test_another_owners_things_are_not_found(daemon, secured):
     theirs = Sender(owner="rival")
     [start, _] = await daemon.store(theirs.started(), theirs.request(question={"text": "Which?"}))
-    stub, boss = guarded.stub, as_(guarded, "supervisor")
+    stub, boss = secured.stub, as_(secured, "supervisor")
     for call in (
         stub.Peek(pb.PeekRequest(worker={"worker_id": "w1"}), metadata=boss),
         stub.GetRun(pb.GetRunRequest(run_id="r1"), metadata=boss),
@@ -30,18 +30,18 @@ async def test_another_owners_things_are_not_found(daemon, guarded):
         code, message = await refusal(call)
         assert code == "not_found"
         assert "rival" not in message
-    async with guarded.http.get(f"/api/records/{start.position}", headers=boss) as response:
+    async with secured.http.get(f"/api/records/{start.position}", headers=boss) as response:
         assert response.status == 404
 
 
-async def test_a_stream_cannot_resume_acknowledge_or_publish_for_another_owner(daemon, guarded):
+async def test_a_stream_cannot_resume_acknowledge_or_publish_for_another_owner(daemon, secured):
     theirs, ours = Sender(owner="rival"), Sender(owner="")
     start = theirs.started()
     await daemon.store(start)
     await daemon.cancel(theirs, command_id="stop")
     before = await daemon.records(owner="rival")
     stream = WorkStream(daemon)
-    stream.call = guarded.stub.Work(metadata=as_(guarded, "worker"))
+    stream.call = secured.stub.Work(metadata=as_(secured, "worker"))
     receipts = await stream.send(
         theirs.note(),
         ours.started(),
@@ -54,12 +54,12 @@ async def test_a_stream_cannot_resume_acknowledge_or_publish_for_another_owner(d
 
     # Nor has the other owner used up the command's id.
     stop = pb.CommandRequest(target={"worker_id": "w1"}, cancel={}, command_id="stop", actor="me")
-    await guarded.stub.Command(stop, metadata=as_(guarded, "supervisor"))
+    await secured.stub.Command(stop, metadata=as_(secured, "supervisor"))
     command = await stream.next("commands")
     assert (command.worker.owner, command.actor) == ("acme", "the-supervisor")
 
 
-async def test_one_owner_cannot_probe_or_use_up_the_origins_of_another(daemon, guarded):
+async def test_one_owner_cannot_probe_or_use_up_the_origins_of_another(daemon, secured):
     def restoring(owner, position):
         opened = {"owner": owner, "run_id": "old", "type": "run_opened", "run": {}}
         origin = {"origin_log": "a" * 16, "origin_position": position}
@@ -67,20 +67,20 @@ async def test_one_owner_cannot_probe_or_use_up_the_origins_of_another(daemon, g
 
     await daemon.stub.Restore(restoring("rival", 1))
     for position in (1, 2):
-        call = guarded.stub.Restore(
-            restoring("acme", position), metadata=as_(guarded, "supervisor")
+        call = secured.stub.Restore(
+            restoring("acme", position), metadata=as_(secured, "supervisor")
         )
         assert (await refusal(call))[0] == "forbidden"
     assert statuses((await daemon.stub.Restore(restoring("rival", 2))).receipts) == ["stored"]
 
 
-async def test_a_cancel_with_no_target_does_not_mean_the_whole_owner(daemon, guarded):
+async def test_a_cancel_with_no_target_does_not_mean_the_whole_owner(daemon, secured):
     await daemon.store(Sender(owner="acme").started())
-    call = guarded.stub.Command(pb.CommandRequest(cancel={}), metadata=as_(guarded, "supervisor"))
+    call = secured.stub.Command(pb.CommandRequest(cancel={}), metadata=as_(secured, "supervisor"))
     assert (await refusal(call))[0] == "invalid"
 
 
-async def test_a_worker_token_cannot_approve_as_a_person(daemon, guarded):
+async def test_a_worker_token_cannot_approve_as_a_person(daemon, secured):
     parent, child = Sender("parent", owner="acme"), Sender("child", owner="acme")
     permit = {"call_id": "c1", "tool": "deploy", "approval": "APPROVAL_PERSON"}
     await daemon.store(
@@ -89,21 +89,21 @@ async def test_a_worker_token_cannot_approve_as_a_person(daemon, guarded):
     grant = {"request_id": "q1", "verdict": "VERDICT_GRANTED"}
     for issuer in (None, parent.ref, child.ref):
         request = pb.CommandRequest(answer=grant, issuer=issuer)
-        call = guarded.stub.Command(request, metadata=as_(guarded, "worker"))
+        call = secured.stub.Command(request, metadata=as_(secured, "worker"))
         assert (await refusal(call))[0] == "forbidden"
-    await guarded.stub.Command(pb.CommandRequest(answer=grant), metadata=as_(guarded, "supervisor"))
+    await secured.stub.Command(pb.CommandRequest(answer=grant), metadata=as_(secured, "supervisor"))
 
 
-async def test_health_and_pages_are_open_and_reflection_is_not(guarded):
-    health = await health_pb2_grpc.HealthStub(guarded.channel).Check(
+async def test_health_and_pages_are_open_and_reflection_is_not(secured):
+    health = await health_pb2_grpc.HealthStub(secured.channel).Check(
         health_pb2.HealthCheckRequest()
     )
     assert health.status == health.SERVING
-    async with guarded.http.get("/") as response:
+    async with secured.http.get("/") as response:
         assert response.status == 200
-    reflect = reflection_pb2_grpc.ServerReflectionStub(guarded.channel).ServerReflectionInfo
+    reflect = reflection_pb2_grpc.ServerReflectionStub(secured.channel).ServerReflectionInfo
     asking = [reflection_pb2.ServerReflectionRequest(list_services="")]
-    assert "EventService" in str(await reflect(asking, metadata=as_(guarded, "viewer")).read())
+    assert "EventService" in str(await reflect(asking, metadata=as_(secured, "viewer")).read())
     with pytest.raises(grpc.aio.AioRpcError, match="needs a token"):
         await reflect().read()
 

@@ -12,8 +12,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceS
 from roundabout.v1 import service_pb2 as pb
 from roundabout.v1.service_pb2_grpc import EventServiceStub
 from roundabout_sidecar.core.policy import Web
-from roundabout_sidecar.rpc import auth as rpc_guard
-from roundabout_sidecar.web import auth as web_guard
+from roundabout_sidecar.rpc import auth as rpc_auth
+from roundabout_sidecar.web import auth as web_auth
 from roundabout_sidecar.web import pages, server
 from tests.auth.support import ROLES, metadata, new_token
 from tests.support.events import Sender
@@ -125,10 +125,10 @@ async def two_owners(daemon):
         await daemon.store(parent.started(), child.started(parent_id="parent"))
 
 
-async def call_rpc(guarded, name, request, token):
+async def call_rpc(secured, name, request, token):
     """The outcome, and all that the caller was told."""
     # gRPC's async client can report INTERNAL for a stream that is refused while it writes.
-    with grpc.insecure_channel(guarded.address) as channel:
+    with grpc.insecure_channel(secured.address) as channel:
         method = getattr(EventServiceStub(channel), name)
         return await asyncio.to_thread(_call_rpc, method, name, request, token)
 
@@ -151,11 +151,11 @@ def _call_rpc(method, name, request, token):
     return "OK", told
 
 
-async def call_route(guarded, route, body, owner, token):
+async def call_route(secured, route, body, owner, token):
     method, path = route.split()
     path = path.format(run="r1", worker="child", document="plan", position=2)
     query = {"owner": owner, "text": "task"} if method == "GET" else {}
-    async with guarded.http.request(
+    async with secured.http.request(
         method, path, params=query, json=body and body(owner), headers=metadata(token)
     ) as response:
         endless = response.content_type == "text/event-stream"
@@ -165,11 +165,11 @@ async def call_route(guarded, route, body, owner, token):
     return outcomes.get(response.status, told), told
 
 
-async def check_row(daemon, guarded, call, allowed, *, names_owner=True):
+async def check_row(daemon, secured, call, allowed, *, names_owner=True):
     rivals = await daemon.records(owner="rival")
     for stranger in ("", new_token()):
         assert (await call("acme", stranger))[0] == ("UNAUTHENTICATED" if allowed else "OK")
-    for (role, bound), token in guarded.tokens.items():
+    for (role, bound), token in secured.tokens.items():
         may = allowed is OPEN or role in allowed or (role, bound) in allowed
         expected = "OK" if may else "PERMISSION_DENIED"
         for named in ("acme", "", "rival") if bound else ("acme",):
@@ -181,67 +181,67 @@ async def check_row(daemon, guarded, call, allowed, *, names_owner=True):
 
 
 @pytest.mark.parametrize(("name", "allowed", "build"), RPCS, ids=[row[0] for row in RPCS])
-async def test_an_rpc_by_role_and_owner(daemon, guarded, name, allowed, build):
+async def test_an_rpc_by_role_and_owner(daemon, secured, name, allowed, build):
     def call(owner, token):
-        return call_rpc(guarded, name, build(owner), token)
+        return call_rpc(secured, name, build(owner), token)
 
-    await check_row(daemon, guarded, call, allowed)
+    await check_row(daemon, secured, call, allowed)
 
 
 @pytest.mark.parametrize("row", ROUTES + OWNERLESS_ROUTES, ids=lambda row: row[0])
-async def test_a_route_by_role_and_owner(daemon, guarded, row):
+async def test_a_route_by_role_and_owner(daemon, secured, row):
     route, allowed, body = row
 
     def call(owner, token):
-        return call_route(guarded, route, body, owner, token)
+        return call_route(secured, route, body, owner, token)
 
-    await check_row(daemon, guarded, call, allowed, names_owner=row in ROUTES)
+    await check_row(daemon, secured, call, allowed, names_owner=row in ROUTES)
 
 
-async def export(guarded, token):
+async def export(secured, token):
     request = json_format.ParseDict(traces(""), otlp.ExportTraceServiceRequest())
     span = request.resource_spans[0].scope_spans[0].spans[0]
     # OTLP's JSON has ids in hex, which protobuf has read as base64.
     span.trace_id, span.span_id = span.trace_id[-16:], span.span_id[-8:]
     try:
         return "OK", str(
-            await TraceServiceStub(guarded.channel).Export(request, metadata=metadata(token))
+            await TraceServiceStub(secured.channel).Export(request, metadata=metadata(token))
         )
     except grpc.RpcError as error:
         return error.code().name, error.details()
 
 
-async def test_the_trace_service_by_role(daemon, guarded):
+async def test_the_trace_service_by_role(daemon, secured):
     await check_row(
-        daemon, guarded, lambda _, token: export(guarded, token), WRITERS, names_owner=False
+        daemon, secured, lambda _, token: export(secured, token), WRITERS, names_owner=False
     )
 
 
-async def test_hooks_and_traces_belong_to_the_tokens_owner(daemon, guarded):
-    token = guarded.tokens["worker", "acme"]
+async def test_hooks_and_traces_belong_to_the_tokens_owner(daemon, secured):
+    token = secured.tokens["worker", "acme"]
     known = len(await daemon.records())
-    await export(guarded, token)
-    await call_route(guarded, "POST /v1/traces", traces, "", token)
-    await call_route(guarded, "POST /hooks/claude-code", hook, "", token)
+    await export(secured, token)
+    await call_route(secured, "POST /v1/traces", traces, "", token)
+    await call_route(secured, "POST /hooks/claude-code", hook, "", token)
     runs = {(each.owner, each.run_id) for each in (await daemon.records())[known:]}
     assert [owner for owner, _ in runs] == ["acme"] * 3
     await daemon.command({"owner": "acme", "run_id": "r2"}, extent="EXTENT_RUN", cancel={})
-    _, told = await call_route(guarded, "POST /hooks/claude-code", hook, "", token)
+    _, told = await call_route(secured, "POST /hooks/claude-code", hook, "", token)
     assert "stopReason" in told
 
 
-async def test_every_rpc_and_route_has_a_row(daemon, guarded):
+async def test_every_rpc_and_route_has_a_row(daemon, secured):
     assert {row[0] for row in RPCS} == set(METHODS)
-    router = server.application("", daemon.engine, Web, guarded.keyring).router
+    router = server.application("", daemon.engine, Web, secured.keyring).router
     routes = {f"{each.method} {each.resource.canonical}" for each in router.routes()}
     files = {f"GET {page.path.replace(':.*', '')}" for page in pages.routes()}
     rows = {row[0] for row in ROUTES + OWNERLESS_ROUTES}
     assert {route.replace("HEAD", "GET") for route in routes} - files == rows
 
 
-async def test_what_the_guards_have_no_row_for_is_refused(guarded, monkeypatch):
-    monkeypatch.setattr(rpc_guard, "_OPERATIONS", {})
-    monkeypatch.setattr(web_guard, "_OPERATIONS", {})
-    token = guarded.tokens["supervisor", ""]
-    assert (await call_rpc(guarded, "ListRuns", {}, token))[0] == "PERMISSION_DENIED"
-    assert (await call_route(guarded, "GET /api/runs", None, "", token))[0] == "PERMISSION_DENIED"
+async def test_an_rpc_or_route_that_is_not_in_the_table_is_refused(secured, monkeypatch):
+    monkeypatch.setattr(rpc_auth, "_OPERATIONS", {})
+    monkeypatch.setattr(web_auth, "_OPERATIONS", {})
+    token = secured.tokens["supervisor", ""]
+    assert (await call_rpc(secured, "ListRuns", {}, token))[0] == "PERMISSION_DENIED"
+    assert (await call_route(secured, "GET /api/runs", None, "", token))[0] == "PERMISSION_DENIED"

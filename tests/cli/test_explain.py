@@ -4,7 +4,7 @@ import pytest
 
 from roundabout.v1 import event_pb2, service_pb2
 from roundabout_sidecar.cli.explain import causes, render
-from roundabout_sidecar.cli.explain.analysis import tell
+from roundabout_sidecar.cli.explain.analysis import analyse
 from roundabout_sidecar.cli.history import find_run, read_records
 from roundabout_sidecar.errors import SetupError
 from roundabout_sidecar.records.types import DETAIL_TYPES
@@ -106,11 +106,11 @@ def test_trimmed_detail_is_said_and_totals_stay_right(sidecar):
     last = causes.find_call(records, "9")
     kept = [r for r in records if r.type not in DETAIL_TYPES or r.position >= last.position]
 
-    told = tell(run, workers, kept)
+    told = analyse(run, workers, kept)
     assert [(s.name, s.cost_micro_usd) for s in told.by_step] == [
         ("(detail not kept)", 63 * DOLLAR)
     ]
-    assert "The detail of 8 calls is not kept" in "".join(render.story(run, workers, told))
+    assert "The detail of 8 calls is not kept" in "".join(render.summary(run, workers, told))
     links = causes.trace(kept, last)
     roles = [link.role for link in links]
     assert roles == ["call", "outcome", "gone", "worker", "spawn", "gone", "worker"]

@@ -29,7 +29,9 @@ async def test_events_are_stored_under_the_owner(daemon):
 
 
 async def test_each_permit_gets_its_own_verdict(start_daemon):
-    daemon = await start_daemon('[tools.read]\n[tools.erase]\n[tools.deploy]\napproval = "person"\n')
+    daemon = await start_daemon(
+        '[tools.read]\n[tools.erase]\n[tools.deploy]\napproval = "person"\n'
+    )
     sender = Sender()
     worker = streamless(daemon, sender)
     start = sender.started(grants={"names": ["read", "deploy"]})

@@ -11,7 +11,7 @@ from roundabout_sidecar.intake.records import admit_record
 from roundabout_sidecar.sources.claude_code import hooks
 from roundabout_sidecar.sources.json_reader import DECODER
 from roundabout_sidecar.sources.otlp.json_encoding import read_export
-from roundabout_sidecar.sources.otlp.span_buffer import WaitingRoom
+from roundabout_sidecar.sources.otlp.span_buffer import SpanBuffer
 from roundabout_sidecar.sources.recording import FormatError
 from roundabout_sidecar.sources.transcripts.files import Problem, read_contents
 from tests.intake.helpers import INTAKE, call, event, kept_args_json, kept_text, strict_loads
@@ -54,21 +54,21 @@ def export(body):
     except (ValueError, RecursionError, FormatError, Refused):
         return
     assert all(fault.encode() for fault in faults)
-    room, keys = WaitingRoom(), []
+    buffer, keys = SpanBuffer(), []
 
     def store(trace_id, everything):
-        release = room.release(trace_id, everything=everything)
+        release = buffer.release(trace_id, everything=everything)
         keys.extend((trace_id, each.idempotency_key) for each in release.events)
         _converted(release.events)
-        room.stored(release)
+        buffer.stored(release)
 
     for span in spans:
-        room.add([span], 0)
+        buffer.add([span], 0)
         store(span.trace_id, False)
-    for trace_id in room.overdue(1e9):
+    for trace_id in buffer.overdue(1e9):
         store(trace_id, True)
-    room.tidy(1e9)
-    assert not room
+    buffer.evict(1e9)
+    assert not buffer
     keys = [key for key in keys if ":main:" not in key[1]]
     assert len(keys) == len(set(keys))
 

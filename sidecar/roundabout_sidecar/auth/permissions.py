@@ -47,7 +47,7 @@ class Principal:
     owner: str = ""
 
 
-# Whoever can reach a sidecar that has no tokens.
+# Every caller of a sidecar that has no tokens.
 ANYONE = Principal("", Role.SUPERVISOR)
 
 
@@ -64,13 +64,13 @@ class Caller:
         self._runs_called_default: set[str] = set()
 
     def require(self, operation: Operation | None) -> None:
-        """None stands for something that has no row, which nobody may do."""
+        """None is for an RPC or route that is not in its table. No role may call one."""
         if operation is None:
             raise Refused(FORBIDDEN, "no role may do this")
         if self.principal.role not in _ALLOWED[operation]:
             raise Refused(FORBIDDEN, f"a {self.principal.role} token may not {operation.value}")
 
-    def owner_meant_by(self, named: str) -> str:
+    def resolve_owner(self, named: str) -> str:
         if self.owner and named not in ("", DEFAULT_OWNER, self.owner):
             raise other_owner(self.owner)
         return self.owner or named
@@ -114,7 +114,7 @@ class Caller:
                     self._keep_own(request.resume.workers)
                 for resumed in request.resume.workers:
                     for event in resumed.standing:
-                        self._claim(event)
+                        self._set_owner(event)
             case pb.PublishRequest():
                 self._confine_batch(request)
             case pb.MonitorRequest():
@@ -128,7 +128,7 @@ class Caller:
             case pb.CommandRequest():
                 self._confine_command(request)
             case pb.RestoreRequest():
-                # A record's origin is taken on trust and stored once, whoever owns it.
+                # Origins are unchecked and deduplicated across owners, so this could affect others.
                 raise Refused(FORBIDDEN, "restoring records needs a token that has no owner")
             case _ if "owner" in request.DESCRIPTOR.fields_by_name:
                 self._bind(request)
@@ -138,38 +138,38 @@ class Caller:
     def _confine_batch(self, batch: pb.WorkRequest | pb.PublishRequest) -> None:
         # Another owner's event is left for ingest to reject, so that it gets a receipt.
         for event in batch.events:
-            self._claim(event)
+            self._set_owner(event)
         self._keep_own(batch.acks)
 
     def _confine_command(self, request: pb.CommandRequest) -> None:
         self._bind(request.target)
         if request.HasField("issuer"):
             self._bind(request.issuer)
-        # Repeats are recognised across the whole log, and one owner must not use up another's id.
+        # Command ids are deduplicated across owners, so give each owner its own prefix.
         if request.command_id:
             request.command_id = f"{self.owner}:{request.command_id}"
 
     def _keep_own(self, items: Any) -> None:
         for index in reversed(range(len(items))):
-            if not self._claim(items[index].worker):
+            if not self._set_owner(items[index].worker):
                 del items[index]
 
-    def _bind(self, *places: Message) -> None:
-        if not all(map(self._claim, places)):
+    def _bind(self, *messages: Message) -> None:
+        if not all(map(self._set_owner, messages)):
             raise other_owner(self.owner)
 
-    def _claim(self, place: Any) -> bool:
+    def _set_owner(self, message: Any) -> bool:
         """Fill in an owner that was left to the sidecar. False if it names another."""
-        named = place.owner
+        named = message.owner
         if named == self.owner:
             return True
         if named == DEFAULT_OWNER:
-            self._runs_called_default.add(getattr(place, "run_id", ""))
+            self._runs_called_default.add(getattr(message, "run_id", ""))
         elif named:
             return False
-        place.owner = self.owner
+        message.owner = self.owner
         return True
 
 
-# Set by each edge's guard. It has no default, so a handler that no guard ran for fails.
+# Set by rpc/auth.py and web/auth.py. With no default, an unauthenticated handler fails.
 current_caller: ContextVar[Caller] = ContextVar("current_caller")

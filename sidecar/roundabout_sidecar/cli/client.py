@@ -1,4 +1,4 @@
-"""Reaching a sidecar, and saying plainly why when that fails."""
+"""Connects to a sidecar, and turns failed calls into readable errors."""
 
 import getpass
 import os
@@ -20,7 +20,7 @@ CALL_SECONDS = 30
 
 @contextmanager
 def connect(address: str) -> Iterator[EventServiceStub]:
-    """A call that fails inside the block leaves it as a SetupError."""
+    """A gRPC error inside the block is raised as a SetupError."""
     address = address or default_address()
     try:
         channel = open_channel(address)
@@ -30,7 +30,7 @@ def connect(address: str) -> Iterator[EventServiceStub]:
         try:
             yield EventServiceStub(channel)
         except grpc.RpcError as error:
-            raise SetupError(_explain(error, address)) from None
+            raise SetupError(_error_message(error, address)) from None
 
 
 def require_sidecar(sidecar: EventServiceStub) -> None:
@@ -60,7 +60,7 @@ def _pages(method: Callable[..., Any], request: Any) -> Iterator[Any]:
 def send_command(
     sidecar: EventServiceStub, request: service_pb2.CommandRequest
 ) -> service_pb2.CommandResponse:
-    """Issue it in the name of the operating system's user."""
+    """The actor is the operating system's user."""
     request.actor = user_name()
     return sidecar.Command(request, timeout=CALL_SECONDS)
 
@@ -74,11 +74,11 @@ def user_name() -> str:
 
 
 def is_outage(error: grpc.RpcError) -> bool:
-    """A server that stops cancels the calls still open."""
+    """CANCELLED counts, since a stopping server cancels its open calls."""
     return error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
-def _explain(error: grpc.RpcError, address: str) -> str:
+def _error_message(error: grpc.RpcError, address: str) -> str:
     code = error.code()
     if any(trailer.key == "roundabout-refusal" for trailer in error.trailing_metadata() or ()):
         return error.details() or code.name

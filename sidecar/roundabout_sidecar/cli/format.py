@@ -1,4 +1,4 @@
-"""How the verbs put workers and records into words. Nothing here is safe to print yet."""
+"""Workers and records as text for the verbs. Pass the results through `printable`."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -40,7 +40,7 @@ def worker_name(of: record_pb2.WorkerRef | record_pb2.Record) -> str:
 
 
 def tree(workers: Sequence[state_pb2.Worker]) -> Iterator[tuple[str, state_pb2.Worker]]:
-    """Parents first, each with the lines that lead to it. One with no parent listed is a root."""
+    """Parents first, each with its tree-drawing prefix. One with no parent listed is a root."""
     listed = {(w.ref.owner, w.ref.run_id, w.ref.worker_id) for w in workers}
     children = defaultdict(list)
     for worker in workers:
@@ -66,7 +66,7 @@ def outcome(worker: state_pb2.Worker) -> str:
 
 
 def state(worker: state_pb2.Worker) -> str:
-    """An outcome such as partial or timed out says more than the state that it leads to."""
+    """The outcome where it is more specific, such as partial or timed out; else the state."""
     if worker.ending.outcome and worker.ending.outcome != record_pb2.OUTCOME_SUCCESS:
         return outcome(worker)
     return state_pb2.WorkerState.Name(worker.state).removeprefix("WORKER_STATE_").lower()

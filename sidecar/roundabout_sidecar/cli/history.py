@@ -1,4 +1,4 @@
-"""Reading one run's past from a sidecar."""
+"""Finds a run and reads its stored records."""
 
 from collections.abc import Iterator
 
@@ -26,7 +26,7 @@ def find_run(sidecar: EventServiceStub, owner: str, run_id: str) -> Run:
 
 
 def find_scope(sidecar: EventServiceStub, owner: str, run_id: str) -> service_pb2.Scope:
-    """Like find_run, but a run that cannot be summed up may still have records to read."""
+    """Like find_run, but tolerates a failed GetRun: the run's records may still be readable."""
     try:
         run = find_run(sidecar, owner, run_id)
     except grpc.RpcError as error:

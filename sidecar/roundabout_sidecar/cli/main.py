@@ -41,7 +41,7 @@ _INTERRUPTED = 130
 
 
 def main() -> None:
-    # Load only the verb that was asked for: the daemon should not pay for the others' imports.
+    # Load only the requested verb: the others' imports would add to the daemon's memory.
     first = sys.argv[1] if len(sys.argv) > 1 else ""
     try:
         _app([first] if first in _VERBS else _VERBS)(prog_name="roundabout")

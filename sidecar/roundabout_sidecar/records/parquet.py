@@ -96,7 +96,7 @@ def _record(cells: Iterable[tuple[str, Any]]) -> Record | Problem:
 
 @contextmanager
 def _workspace(duckdb: ModuleType) -> Iterator[tuple[Any, Path]]:
-    """DuckDB sees only paths of ours, since it would read a user's as a glob or an address."""
+    """Give DuckDB only temporary paths: it would treat a user's path as a glob or a URL."""
     with TemporaryDirectory(prefix="roundabout-") as folder:
         config = {"temp_directory": folder, "autoinstall_known_extensions": False}
         with duckdb.connect(config=config) as database:

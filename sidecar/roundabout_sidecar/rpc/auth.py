@@ -1,4 +1,4 @@
-"""Every call passes here first. An RPC that has no row is refused."""
+"""Authenticates and authorises every call. An RPC that is not in the table is refused."""
 
 import asyncio
 import contextlib
@@ -15,15 +15,15 @@ from roundabout_sidecar.auth.permissions import Caller, Operation, current_calle
 from roundabout_sidecar.errors import INVALID, Refused
 from roundabout_sidecar.intake import parse_limits
 from roundabout_sidecar.intake.fields import check_count
-from roundabout_sidecar.rpc.statuses import Context, refusing
+from roundabout_sidecar.rpc.statuses import Context, refusals_as_statuses
 
 # Each gets a receipt, which takes far more memory than a small event does.
-_MOST_IN_A_BATCH = 20_000
+_MAX_BATCH_ITEMS = 20_000
 _EVENTS = "/roundabout.v1.EventService/"
 _REFLECTION = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
 _TRACES = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 _OPEN = {"/grpc.health.v1.Health/Check", "/grpc.health.v1.Health/Watch"}
-# The least that each needs. Caller.admit asks for more where a request's contents call for it.
+# The minimum for each RPC. Caller.admit may require more, depending on the request.
 _OPERATIONS = {
     _EVENTS + "Work": Operation.PUBLISH,
     _EVENTS + "Publish": Operation.PUBLISH,
@@ -44,7 +44,7 @@ _OPERATIONS = {
 }
 
 
-class Guard(grpc.aio.ServerInterceptor):
+class AuthInterceptor(grpc.aio.ServerInterceptor):
     def __init__(self, keyring: Keyring) -> None:
         self._keyring = keyring
 
@@ -59,8 +59,8 @@ class Guard(grpc.aio.ServerInterceptor):
         serve, is_ours = getattr(handler, shape), details.method.startswith(_EVENTS)
         digest = bearer(dict(details.invocation_metadata or ()).get("authorization", ""))
 
-        async def guarded(request: Any, context: Context) -> Any:
-            async with refusing(context), self._until_revoked(digest):
+        async def authorised(request: Any, context: Context) -> Any:
+            async with refusals_as_statuses(context), self._until_revoked(digest):
                 caller = Caller(self._keyring.identify(digest))
                 caller.require(_OPERATIONS.get(details.method))
                 current_caller.set(caller)
@@ -74,7 +74,7 @@ class Guard(grpc.aio.ServerInterceptor):
                 return await _answer(caller, serve(request, context), context)
 
         parse = None if is_ours else handler.request_deserializer
-        return handler._replace(request_deserializer=parse, **{shape: guarded})
+        return handler._replace(request_deserializer=parse, **{shape: authorised})
 
     @contextlib.asynccontextmanager
     async def _until_revoked(self, digest: bytes) -> AsyncIterator[None]:
@@ -96,7 +96,7 @@ async def _admit(caller: Caller, kind: type[Message], data: bytes) -> Message:
     except (ValueError, DecodeError):
         raise Refused(INVALID, f"not a {kind.DESCRIPTOR.name}") from None
     for name in ("events", "records", "acks"):
-        check_count(len(getattr(request, name, ())), _MOST_IN_A_BATCH, name)
+        check_count(len(getattr(request, name, ())), _MAX_BATCH_ITEMS, name)
     caller.admit(request)
     return request
 

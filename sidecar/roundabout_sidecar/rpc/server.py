@@ -7,7 +7,7 @@ from grpc_reflection.v1alpha import reflection
 from roundabout.v1 import service_pb2, service_pb2_grpc
 from roundabout_sidecar.auth.keyring import Keyring
 from roundabout_sidecar.engine.engine import Engine
-from roundabout_sidecar.rpc.auth import Guard
+from roundabout_sidecar.rpc.auth import AuthInterceptor
 from roundabout_sidecar.rpc.service import EventService
 from roundabout_sidecar.sources.otlp.rpc import TraceService
 
@@ -15,7 +15,7 @@ MAX_MESSAGE_BYTES = 16 << 20
 _SERVICE = service_pb2.DESCRIPTOR.services_by_name["EventService"].full_name
 _OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    # Otherwise two sidecars would share one port in silence.
+    # Otherwise two sidecars could share one port without an error.
     ("grpc.so_reuseport", 0),
     # By default a quiet stream that pings more often than every five minutes is cut off.
     ("grpc.keepalive_permit_without_calls", 1),
@@ -27,7 +27,9 @@ _OPTIONS = (
 class RpcServer:
     def __init__(self, engine: Engine, keyring: Keyring | None = None) -> None:
         self._engine = engine
-        self._server = grpc.aio.server(options=_OPTIONS, interceptors=[Guard(keyring or Keyring())])
+        self._server = grpc.aio.server(
+            options=_OPTIONS, interceptors=[AuthInterceptor(keyring or Keyring())]
+        )
         self._health = health.aio.HealthServicer()
         service_pb2_grpc.add_EventServiceServicer_to_server(EventService(engine), self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)

@@ -1,4 +1,4 @@
-"""EventService: each RPC hands over to the engine, once the guard has admitted its request."""
+"""EventService: each RPC calls the engine, after the interceptor has authorised it."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -21,7 +21,7 @@ async def _duplex(
     downwards: AsyncIterator[Any],
     fail: Callable[[Refused], None],
 ) -> None:
-    """Read and write at once. A refusal on the way up ends the way down."""
+    """Read and write at once. If reading is refused, writing stops too."""
 
     def stop_if_failed(task: asyncio.Task[None]) -> None:
         error = None if task.cancelled() else task.exception()

@@ -28,7 +28,7 @@ _STATUSES = {
 
 
 @contextlib.asynccontextmanager
-async def refusing(context: Context) -> AsyncIterator[None]:
+async def refusals_as_statuses(context: Context) -> AsyncIterator[None]:
     try:
         yield
     except Unauthenticated as refused:

@@ -13,7 +13,7 @@ from pathlib import Path
 from roundabout_sidecar.errors import SetupError
 from roundabout_sidecar.store.folder import private
 
-# The room for a path in sockaddr_un, on the least generous system.
+# The longest path that sockaddr_un holds on every supported system.
 _SOCKET_PATH_BYTES = 103
 
 
@@ -52,7 +52,7 @@ class Address:
     def with_port(self, port: int) -> "Address":
         return replace(self, port=port)
 
-    def dialled(self) -> "Address":
+    def for_clients(self) -> "Address":
         """How a client on this machine reaches a listener here."""
         return replace(self, host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host))
 

@@ -130,7 +130,7 @@ async def _serve(settings: Settings) -> None:
 
 
 def _claim(settings: Settings, stack: contextlib.AsyncExitStack) -> DataFolder:
-    """Find out that everything is free before creating anything."""
+    """Check that the folder and the addresses are free before creating anything."""
     folder = DataFolder(settings.data_dir)
     if folder.path.exists():
         folder.lock()
@@ -164,7 +164,7 @@ async def _start_rpc(rpc: RpcServer, address: Address, tls: Tls | None) -> int:
 
 
 async def _drain(engine: Engine, signals: asyncio.Queue[None], seconds: float) -> None:
-    """Keep serving until the connected workers have finished, time is up, or told again."""
+    """Keep serving until the connected workers have finished, time is up, or a second signal."""
     waits = map(asyncio.create_task, (engine.stream_registry.nobody_working(), signals.get()))
     _, pending = await asyncio.wait([*waits], timeout=seconds, return_when="FIRST_COMPLETED")
     for task in pending:

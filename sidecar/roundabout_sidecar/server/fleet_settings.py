@@ -30,7 +30,7 @@ class Membership:
             return None
         if not importlib.util.find_spec("nats"):
             raise SetupError(needs_extra("--nats", "fleet"))
-        # A URL may hold a password, so it is never repeated.
+        # A URL may hold a password, so errors never quote it.
         if not all(map(_is_nats_url, urls)):
             raise SetupError("--nats: expected URLs such as nats://HOST:4222 or tls://HOST:4222")
         try:

@@ -31,7 +31,7 @@ _UNDECODED = re.compile(r"[\ud800-\udfff]")
 
 class Document(NamedTuple):
     line: int
-    # A Problem stands for a document that could not be read.
+    # A Problem if the document could not be read.
     value: object
     text: str = ""
     # Numbers the top-level array that this is an item of, from 1. Outside one it is 0.

@@ -34,19 +34,19 @@ def checked(document: object, shape: type[_T], name: str) -> _T:
         raise FormatError(f"not {name}: {error}") from None
 
 
-def whole(text: str) -> str:
-    """Replace halves of characters, which a recorder that cuts text leaves behind."""
+def valid_text(text: str) -> str:
+    """Replace lone surrogates, which are left when a recorder truncates text."""
     return text if text.isascii() else _SURROGATES.sub("\ufffd", text)
 
 
 def json_text(value: Any) -> str:
     if value is None:
         return ""
-    return whole(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+    return valid_text(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
 
 
 def unquoted(value: Any) -> Any:
-    """The object or array that a string spells out. Anything else, or a vast one, stays text."""
+    """Parse a string that holds a JSON object or array, unless it is too large."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             if not exceeds_value_limit(value.encode(errors="replace")):
@@ -117,7 +117,7 @@ def disjoint_usage(
     """From counts in which the prompt includes its cached tokens."""
     prompt, cached = prompt or 0, (cache_read or 0) + (cache_write or 0)
     return Usage(
-        model=whole(model or ""),
+        model=valid_text(model or ""),
         # A prompt smaller than its cached part was counted without it.
         input_tokens=prompt - cached if prompt >= cached else prompt,
         cache_read_tokens=cache_read or 0,

@@ -1,4 +1,4 @@
-"""Every request passes here. A route that has no row is refused."""
+"""Authenticates and authorises every request. A route that is not in the table is refused."""
 
 import asyncio
 import secrets
@@ -15,7 +15,7 @@ from roundabout_sidecar.web.csrf import EVENTS_PATH
 from roundabout_sidecar.web.replies import reply
 
 _SESSION_PATH = "/api/session"
-_MOST_SESSIONS = 10_000
+_MAX_SESSIONS = 10_000
 _OPEN = {("OPTIONS", EVENTS_PATH), ("DELETE", _SESSION_PATH)}
 _OPERATIONS = {
     ("GET", _SESSION_PATH): Operation.READ,
@@ -35,7 +35,7 @@ _OPERATIONS = {
 }
 
 
-class Guard:
+class Authenticator:
     def __init__(self, keyring: Keyring, pages: Iterable[web.RouteDef]) -> None:
         self._keyring = keyring
         self._pages = {page.handler for page in pages}
@@ -65,14 +65,14 @@ class Guard:
         serving = asyncio.current_task()
         assert serving
 
-        def hang_up() -> None:
+        def disconnect() -> None:
             serving.cancel()
 
-        with self._keyring.watching(digest, hang_up):
+        with self._keyring.watching(digest, disconnect):
             return await handler(request)
 
     def _digest(self, request: web.Request) -> bytes:
-        # Only the API is fenced off from other sites, so only there does a cookie count.
+        # Only the API has CSRF checks, so only there is a cookie accepted.
         if "Authorization" in request.headers or not request.path.startswith("/api/"):
             return bearer(request.headers.get("Authorization", ""))
         return self._sessions.get(request.cookies.get(_cookie(request), ""), b"")
@@ -86,7 +86,7 @@ class Guard:
             raise Unauthenticated("signing in needs a token")
         session = secrets.token_urlsafe(32)
         self._sessions[session] = self._digest(request)
-        if len(self._sessions) > _MOST_SESSIONS:
+        if len(self._sessions) > _MAX_SESSIONS:
             del self._sessions[next(iter(self._sessions))]
         response = await self._describe(request)
         # Behind a proxy that ends TLS, only the origin shows that the browser is on HTTPS.

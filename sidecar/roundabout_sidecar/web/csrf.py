@@ -1,4 +1,4 @@
-"""Keeps other sites out. A page anywhere on the web can make a browser call a local port."""
+"""Blocks cross-site requests: any web page can make a browser call a local port."""
 
 from collections.abc import Callable
 
@@ -26,7 +26,7 @@ _HEADERS = {
 }
 
 
-class Fence:
+class CsrfCheck:
     def __init__(self, bound_host: str, rules: Callable[[], Web], *, any_host: bool) -> None:
         self._bound_host = bound_host
         self._rules = rules
@@ -34,7 +34,7 @@ class Fence:
 
     @web.middleware
     async def check(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        # A name that an attacker controls can be pointed at loopback, and is then "same origin".
+        # DNS rebinding: another site's name can be pointed at loopback, and is then same-origin.
         host = request.headers.get("Host", "").lower()
         name = (host if host.endswith("]") else host.rsplit(":", 1)[0]).strip("[]")
         known = (*_LOCAL_NAMES, self._bound_host, *self._rules().hosts)

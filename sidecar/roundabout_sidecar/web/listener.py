@@ -1,6 +1,6 @@
 """Holds the web port, and loads the web server only once someone connects.
 
-Most sidecars are never looked at, and aiohttp would add a fifth to their memory and start-up time.
+Most sidecars never get a web request, and aiohttp adds a fifth to memory and start-up time.
 """
 
 import asyncio
@@ -33,10 +33,10 @@ class WebListener:
         self._waiting = asyncio.create_task(self._serve_on_demand(host, engine, rules))
 
     async def _serve_on_demand(self, host: str, engine: Engine, rules: Callable[[], Web]) -> None:
-        loop, knocked = asyncio.get_running_loop(), asyncio.Event()
-        loop.add_reader(self._socket, knocked.set)
+        loop, connected = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(self._socket, connected.set)
         try:
-            await knocked.wait()
+            await connected.wait()
         finally:
             loop.remove_reader(self._socket)
         # On a thread, so that workers are served meanwhile.

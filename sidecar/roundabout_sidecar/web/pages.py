@@ -8,7 +8,7 @@ from aiohttp.typedefs import Handler
 from roundabout_sidecar.web.csrf import TICKER_PATH
 
 _STATIC = Path(__file__).with_name("static")
-# The system's own table is not to be trusted with these, and browsers are told not to guess.
+# The system's MIME table may be wrong, and `nosniff` stops browsers from correcting it.
 _TYPES = {
     ".html": "text/html; charset=utf-8",
     ".js": "text/javascript; charset=utf-8",

@@ -18,7 +18,7 @@ class Parameters:
 
     def owner(self) -> str:
         """The one asked for, which for a bound token can only be its own."""
-        return self._caller.owner_meant_by(self.text("owner"))
+        return self._caller.resolve_owner(self.text("owner"))
 
     def text(self, name: str) -> str:
         value = self._path.get(name) or self._query.get(name, "")

@@ -1,4 +1,4 @@
-"""Puts the routes together."""
+"""Builds and starts the web application."""
 
 import logging
 import socket
@@ -14,34 +14,37 @@ from roundabout_sidecar.engine.engine import Engine
 from roundabout_sidecar.sources.claude_code import http as claude_code
 from roundabout_sidecar.sources.otlp import http as otlp
 from roundabout_sidecar.web import api, events, pages
-from roundabout_sidecar.web.auth import Guard
-from roundabout_sidecar.web.csrf import Fence
+from roundabout_sidecar.web.auth import Authenticator
+from roundabout_sidecar.web.csrf import CsrfCheck
 from roundabout_sidecar.web.replies import refusals_as_json
 
-_LARGEST_BODY = 1 << 20
+_MAX_BODY_BYTES = 1 << 20
 
 
-def _is_our_fault(record: logging.LogRecord) -> bool:
+def _is_server_error(record: logging.LogRecord) -> bool:
     """A malformed request gets its 400. Logging it too would quote its text, unredacted."""
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
 log = logging.getLogger(__name__)
-log.addFilter(_is_our_fault)
+log.addFilter(_is_server_error)
 
 
 def application(
     host: str, engine: Engine, rules: Callable[[], Web], keyring: Keyring
 ) -> web.Application:
-    # A page under a name that was pointed here has no token, so with tokens any name is safe.
-    fence = Fence(host, rules, any_host=keyring.required)
+    # A DNS-rebinding page has no token, so with tokens any host name is safe.
+    csrf = CsrfCheck(host, rules, any_host=keyring.required)
     files = pages.routes()
-    guard = Guard(keyring, files)
+    authenticator = Authenticator(keyring, files)
     app = web.Application(
-        middlewares=[refusals_as_json, fence.check, guard.check], client_max_size=_LARGEST_BODY
+        middlewares=[refusals_as_json, csrf.check, authenticator.check],
+        client_max_size=_MAX_BODY_BYTES,
     )
-    app.on_response_prepare.append(fence.add_headers)
-    app.add_routes([*api.Api(engine).routes(), *events.routes(engine), *guard.routes(), *files])
+    app.on_response_prepare.append(csrf.add_headers)
+    app.add_routes(
+        [*api.Api(engine).routes(), *events.routes(engine), *authenticator.routes(), *files]
+    )
     app.add_routes(claude_code.routes(engine))
     otlp.add_to(app, engine)
     return app

@@ -1,4 +1,4 @@
-"""A command in a process group of its own, which gets our signals and can be ended whole."""
+"""A command in a process group of its own, so that signals reach all its processes."""
 
 import contextlib
 import math
@@ -27,7 +27,7 @@ class CannotStart(Exception):
     def __init__(self, program: str, error: OSError) -> None:
         missing = isinstance(error, FileNotFoundError)
         super().__init__(f"{program}: {'command not found' if missing else error.strerror}")
-        # As a shell has them.
+        # The statuses that a shell uses.
         self.status = 127 if missing else 126
 
 
@@ -47,7 +47,7 @@ class ProcessGroup:
         self._grace = grace
         self._term_at = self._kill_at = math.inf
         self._status: int | None = None
-        # Signals to pass on, and None to wake the wait. A handler may safely put to this kind.
+        # Signals to pass on, and None to wake the wait. SimpleQueue is signal-safe.
         self._signals: queue.SimpleQueue[int | None] = queue.SimpleQueue()
         # What was ignored, as under nohup, stays ignored for the command.
         self._caught = [each for each in _FORWARDED if signal.getsignal(each) != signal.SIG_IGN]
@@ -85,7 +85,7 @@ class ProcessGroup:
 
         `on_wake` is called several times a second, and with each signal before it is passed on.
         """
-        # Once told to stop, the group is over only when its last member is.
+        # After a stop, wait for every process in the group to exit.
         while self._status is None or (self._kill_at < math.inf and self._send(0)):
             number = None
             with contextlib.suppress(queue.Empty):
@@ -138,7 +138,7 @@ def in_background(function: Callable[..., object], *arguments: object) -> thread
 
 
 def write_all(descriptor: int, data: bytes) -> bool:
-    """Returns False if the other end takes no more."""
+    """Returns False if the other end is closed."""
     left = memoryview(data)
     while left:
         try:

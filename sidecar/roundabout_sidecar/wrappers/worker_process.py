@@ -13,11 +13,11 @@ from roundabout_sidecar.terminal import complain
 from roundabout_sidecar.wrappers.process_group import CannotStart
 
 # How long to wait for the sidecar's deadline cancel, which makes the outcome "timed out".
-VERDICT_SECONDS = 1.5
+DEADLINE_CANCEL_SECONDS = 1.5
 
 
 class ExitStatus(Exception):
-    """The process ended badly. The name is the ending's error type."""
+    """The process failed. The class's name is recorded as the error type."""
 
 
 def environment_under(worker: roundabout.Worker) -> dict[str, str]:
@@ -87,7 +87,7 @@ def run_as_worker(worker: roundabout.Worker, work: Callable[[], int], *, quiet: 
 
 
 def _fill_closed_streams() -> None:
-    """gRPC would be given a closed stream's number, and the command's output would go to it."""
+    """Open /dev/null on closed descriptors 0 to 2, or gRPC's sockets could take them."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)

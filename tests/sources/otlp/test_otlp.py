@@ -11,8 +11,8 @@ import pytest
 from roundabout.v1 import service_pb2 as pb
 from roundabout_sidecar.core.policy import Web
 from roundabout_sidecar.errors import UNAVAILABLE, Refused
-from roundabout_sidecar.sources.otlp.receiver import Receiver
-from roundabout_sidecar.sources.otlp.span_buffer import QUIET_SECONDS, WaitingRoom
+from roundabout_sidecar.sources.otlp.receiver import OtlpReceiver
+from roundabout_sidecar.sources.otlp.span_buffer import QUIET_SECONDS, SpanBuffer
 from roundabout_sidecar.sources.otlp.spans import Span
 from roundabout_sidecar.web import server
 
@@ -118,14 +118,14 @@ async def test_stopping_stores_spans_that_still_wait(daemon):
 
 
 def test_waiting_is_bounded_in_time_and_size():
-    room = WaitingRoom(most_bytes=50_000)
+    buffer = SpanBuffer(max_bytes=50_000)
     tool = {"openinference.span.kind": "TOOL", "output.value": "x" * 30_000}
-    room.add([Span("a", "1", "2", "t", 1, 2, tool)], now=0)
-    assert (room.overdue(1), room.overdue(QUIET_SECONDS)) == ([], ["a"])
-    room.add([Span("b", "1", "2", "t", 1, 2, tool)], now=1)
-    assert room.overdue(1) == ["a"]
-    room.stored(room.release("a", everything=True))
-    assert not room.crowded
+    buffer.add([Span("a", "1", "2", "t", 1, 2, tool)], now=0)
+    assert (buffer.overdue(1), buffer.overdue(QUIET_SECONDS)) == ([], ["a"])
+    buffer.add([Span("b", "1", "2", "t", 1, 2, tool)], now=1)
+    assert buffer.overdue(1) == ["a"]
+    buffer.stored(buffer.release("a", everything=True))
+    assert not buffer.is_full
 
 
 async def test_an_export_that_storage_turns_away_can_be_sent_again(daemon):
@@ -134,7 +134,7 @@ async def test_an_export_that_storage_turns_away_can_be_sent_again(daemon):
         return pb.PublishResponse(receipts=later)
 
     publish = full
-    receiver = Receiver(lambda request: publish(request))
+    receiver = OtlpReceiver(lambda request: publish(request))
     with pytest.raises(Refused) as refused:
         await receiver.export(tool_export("b1"), as_json=True)
     assert refused.value.code == UNAVAILABLE

@@ -9,7 +9,7 @@ from roundabout_sidecar.cli.history import read_records
 from roundabout_sidecar.errors import SetupError
 
 DECISIONS, ACTIVITY = "decisions", "activity"
-# Every other type is a lifecycle change or a decision, so that no record falls between the two.
+# Every other type is a lifecycle change or a decision, so each record is in one channel.
 ACTIVITY_TYPES = (
     "worker_tool_started",
     "worker_tool_completed",
@@ -33,7 +33,7 @@ def channel_of(record: Record) -> str:
 
 
 def read_channels(address: str, scope: service_pb2.Scope, channels: list[str]) -> AuditResult:
-    """A channel that fails keeps what it had read, and leaves the other alone."""
+    """If a channel fails, its records so far are kept and the other is still read."""
     found = AuditResult()
     for channel in channels:
         chosen = event_pb2.Filter(verbosity=event_pb2.VERBOSITY_DETAILED)

@@ -54,7 +54,7 @@ def export(
         if form is Format.PARQUET:
             parquet.write(records, file)
         elif suffix == ".gz":
-            # With no name given, the header would hold that of the unfinished file.
+            # With no name given, the header would hold the temporary file's name.
             with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file) as packed:
                 packed.writelines(_lines(records))
         else:
@@ -79,7 +79,7 @@ def _records(address: str, owner: str, run: str) -> Iterator[Record]:
 
 @contextmanager
 def _opened(path: Path | None) -> Iterator[IO[bytes]]:
-    """An earlier file is replaced only by a whole export."""
+    """An existing file is replaced only once the export is complete."""
     if path is None:
         yield sys.stdout.buffer
         return

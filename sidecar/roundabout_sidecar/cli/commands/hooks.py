@@ -34,7 +34,7 @@ def hooks(
     ] = False,
 ) -> None:
     """Print the settings that make Claude Code report to the sidecar."""
-    url = f"http://{Address.parse('--web', web).dialled()}/hooks/claude-code"
+    url = f"http://{Address.parse('--web', web).for_clients()}/hooks/claude-code"
     hook: dict[str, object] = {"type": "http", "url": url, "timeout": _TIMEOUT_SECONDS}
     if token:
         hook["headers"] = {"Authorization": "Bearer $ROUNDABOUT_TOKEN"}

@@ -76,7 +76,7 @@ def query(
     if limit is None and show is _print_table:
         limit = _TABLE_ROWS
     with answer(_source(data_dir, exports), sql, need, scope) as (columns, pages):
-        show(_distinct(columns), _first(limit, pages) if limit else pages)
+        show(_distinct(columns), _limited(limit, pages) if limit else pages)
 
 
 def _source(data_dir: Path, exports: list[str] | None) -> Source:
@@ -95,7 +95,7 @@ def _time_before(span: str) -> int:
     return max(0, time.time_ns() // 1000 - options.milliseconds(span) * 1000)
 
 
-def _first(limit: int, pages: Iterable[_Page]) -> Iterator[_Page]:
+def _limited(limit: int, pages: Iterable[_Page]) -> Iterator[_Page]:
     left = limit
     for page in pages:
         yield page[:left]

@@ -90,12 +90,12 @@ def serve(
     from roundabout_sidecar.server.token_file import TOKENS_VARIABLE, TokenFile
 
     token_file = TokenFile(tokens_file, os.environ.get(TOKENS_VARIABLE, ""))
-    unguarded = not token_file.keyring.required
+    no_tokens = not token_file.keyring.required
     daemon.run(
         daemon.Settings(
             data_dir,
-            Address.parse("--grpc", grpc, unix=True, loopback_only=unguarded),
-            Address.parse("--web", web, loopback_only=unguarded),
+            Address.parse("--grpc", grpc, unix=True, loopback_only=no_tokens),
+            Address.parse("--web", web, loopback_only=no_tokens),
             Address.parse("--ops", ops),
             config,
             drain_seconds,

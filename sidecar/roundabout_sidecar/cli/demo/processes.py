@@ -55,7 +55,7 @@ def _ready_addresses(folder: Path) -> Addresses | None:
 def start_process(
     folder: Path, name: str, module_and_arguments: list[str], settings: dict[str, str]
 ) -> Iterator[subprocess.Popen[bytes]]:
-    # The user's own settings are about another sidecar.
+    # The user's ROUNDABOUT_ variables are meant for another sidecar.
     environment = {k: v for k, v in os.environ.items() if not k.startswith("ROUNDABOUT_")}
     with (folder / f"{name}.log").open("wb") as log:
         process = subprocess.Popen(
@@ -81,7 +81,7 @@ def start_process(
 
 
 def _die_with_parent() -> None:
-    """Covers the one exit that leaves no chance to clean up: SIGKILL."""
+    """Ends the child even if the demo gets SIGKILL and cannot clean up."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 

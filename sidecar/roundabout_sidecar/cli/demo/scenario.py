@@ -20,7 +20,7 @@ from roundabout_sidecar.errors import SetupError
 from roundabout_sidecar.terminal import say
 
 _STUCK_SECONDS = 4
-# For someone who is watching.
+# On a terminal the demo runs this many times slower, so that it can be followed.
 _SLOWNESS = 3
 _LEAD_IN_SECONDS = 8
 LINGER_SECONDS = 120
@@ -98,7 +98,7 @@ def _mismatch(name: str, observed: Observed) -> str:
 
 
 def _metrics(ops: str) -> list[str]:
-    """The demo's series that have moved."""
+    """The demo's series that are not zero."""
     with closing(http.client.HTTPConnection(ops, timeout=CALL_SECONDS)) as connection:
         connection.request("GET", "/metrics")
         lines = connection.getresponse().read().decode().splitlines()

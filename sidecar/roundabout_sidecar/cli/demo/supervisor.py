@@ -1,4 +1,4 @@
-"""The demo's supervisor: one Monitor stream, with records coming down and cancels going up."""
+"""The demo's supervisor: it reads records and sends cancels on one Monitor stream."""
 
 import queue
 import time
@@ -29,7 +29,7 @@ class Observed:
 def supervise(
     sidecar: EventServiceStub, run_id: str, workers: Collection[str], console: Console
 ) -> dict[str, Observed]:
-    """Narrates the run until every worker has ended, or patience has."""
+    """Prints the run's records until every worker has ended, or the timeout passes."""
     observations = {worker: Observed() for worker in workers}
     began = time.monotonic()
 
@@ -80,7 +80,7 @@ def _cancel(alert: record_pb2.Record) -> service_pb2.MonitorRequest:
 
 
 def _describe(record: record_pb2.Record) -> tuple[str, str] | None:
-    """The words and style for a record that is worth telling."""
+    """The text and style for a record, or None to skip it."""
     gist = format.gist(record)
     match record.type:
         case "worker_started":

@@ -31,7 +31,7 @@ class Repeat:
     preview: str
     polling: bool
     first_call: int
-    # The first time that it came again.
+    # The call's second occurrence.
     repeated_call: int = 0
     repeated_position: int = 0
     times: int = 0
@@ -40,7 +40,7 @@ class Repeat:
 
 
 @dataclass
-class Alarm:
+class AlertSummary:
     """A worker's alerts under one rule. The message and the spend are those of the first."""
 
     worker_id: str
@@ -58,7 +58,7 @@ class Alarm:
 class Intervention:
     # refused, warned, cancel, revoke or steer.
     action: str
-    # The guard's rule, or whoever issued the command.
+    # The rule that refused or warned, or whoever issued the command.
     by: str
     reason: str
     times: int = 0
@@ -67,34 +67,34 @@ class Intervention:
 
 
 @dataclass
-class Story:
+class Analysis:
     by_step: list[Share]
     by_worker: list[Share]
     by_model: list[Share]
     first_repeat: Repeat | None
     most_repeated: Repeat | None
-    alerts: list[Alarm]
+    alerts: list[AlertSummary]
     interventions: list[Intervention]
     had_cost_limit: bool
     calls_not_kept: int
 
 
-def tell(run: Run, workers: Sequence[Worker], records: Sequence[Record]) -> Story:
-    """The records are the run's, in order. Totals outlive them, so what is missing is known."""
+def analyse(run: Run, workers: Sequence[Worker], records: Sequence[Record]) -> Analysis:
+    """`records` are in log order. Totals survive retention, so they show what was removed."""
     by_step, by_model = _spend(run, records)
-    marks = _marks(records)
-    repeats = _repeats(records, marks)
+    running = _running_totals(records)
+    repeats = _repeats(records, running)
     by_worker = [
         Share(w.ref.worker_id, w.totals.cost_micro_usd, w.totals.turns, w.totals.unpriced_turns)
         for w in workers
     ]
-    return Story(
+    return Analysis(
         by_step=by_step,
         by_worker=_ranked(by_worker),
         by_model=by_model,
         first_repeat=min(repeats, key=lambda repeat: repeat.repeated_call, default=None),
         most_repeated=max(repeats, key=lambda repeat: repeat.times, default=None),
-        alerts=_alarms(records, marks),
+        alerts=_alert_summaries(records, running),
         interventions=_interventions(records),
         had_cost_limit=any(worker.limits.HasField("cost_micro_usd") for worker in workers),
         calls_not_kept=max(0, run.totals.calls - sum(map(is_call, records))),
@@ -116,19 +116,19 @@ def _cost(record: Record) -> int:
 
 
 @dataclass(frozen=True, slots=True)
-class _Mark:
+class _RunningTotals:
     calls_so_far: int
     spent_after: int
 
 
-def _marks(records: Sequence[Record]) -> dict[int, _Mark]:
-    """How far the run had got at each position."""
-    marks, calls, to_spend = {}, 0, sum(map(_cost, records))
+def _running_totals(records: Sequence[Record]) -> dict[int, _RunningTotals]:
+    """At each position: the calls made so far, and the cost that came after."""
+    running, calls, to_spend = {}, 0, sum(map(_cost, records))
     for record in records:
         calls += is_call(record)
         to_spend -= _cost(record)
-        marks[record.position] = _Mark(calls, to_spend)
-    return marks
+        running[record.position] = _RunningTotals(calls, to_spend)
+    return running
 
 
 def _charges(records: Sequence[Record]) -> Iterator[tuple[str, str, Share]]:
@@ -170,7 +170,7 @@ def _ranked(shares: list[Share]) -> list[Share]:
     return sorted(used, key=lambda share: (-share.cost_micro_usd, -share.turns))
 
 
-def _repeats(records: Sequence[Record], marks: dict[int, _Mark]) -> list[Repeat]:
+def _repeats(records: Sequence[Record], running: dict[int, _RunningTotals]) -> list[Repeat]:
     alike: defaultdict[tuple[str, int, int], list[Record]] = defaultdict(list)
     for record in records:
         if record.type == "worker_tool_started" and record.fingerprint:
@@ -182,40 +182,44 @@ def _repeats(records: Sequence[Record], marks: dict[int, _Mark]) -> list[Repeat]
             tool_name=calls[0].tool,
             preview=preview(calls[0]),
             polling=calls[0].event.progress.tool_started.traits.polling,
-            first_call=marks[calls[0].position].calls_so_far,
-            repeated_call=marks[calls[1].position].calls_so_far,
+            first_call=running[calls[0].position].calls_so_far,
+            repeated_call=running[calls[1].position].calls_so_far,
             repeated_position=calls[1].position,
             times=len(calls),
             failures=sum(call.position in failed for call in calls),
-            spent_after_micro_usd=marks[calls[1].position].spent_after,
+            spent_after_micro_usd=running[calls[1].position].spent_after,
         )
         for calls in alike.values()
         if len(calls) > 1
     ]
 
 
-def _alarms(records: Sequence[Record], marks: dict[int, _Mark]) -> list[Alarm]:
-    alarms: dict[tuple[str, str, str], Alarm] = {}
-    # An alert may change its rule as it climbs, so a step belongs to the record that raised it.
-    raised: dict[int, Alarm] = {}
+def _alert_summaries(
+    records: Sequence[Record], running: dict[int, _RunningTotals]
+) -> list[AlertSummary]:
+    summaries: dict[tuple[str, str, str], AlertSummary] = {}
+    # An alert's rule can change as it escalates, so match escalations by their cause.
+    raised: dict[int, AlertSummary] = {}
     for record in records:
         if record.type not in ("alert", "alert_escalated"):
             continue
-        alert, mark = record.alert, marks[record.position]
-        alarm = raised.get(record.cause) if record.type == "alert_escalated" else None
-        if alarm is None:
+        alert, so_far = record.alert, running[record.position]
+        summary = raised.get(record.cause) if record.type == "alert_escalated" else None
+        if summary is None:
             key = record.worker_id, alert.kind, alert.rule
-            new = Alarm(*key, alert.message, record.position, mark.calls_so_far, mark.spent_after)
-            alarm = raised[record.position] = alarms.setdefault(key, new)
-            alarm.times += 1
-        if alert.action not in alarm.actions:
-            alarm.actions.append(alert.action)
-    return list(alarms.values())
+            new = AlertSummary(
+                *key, alert.message, record.position, so_far.calls_so_far, so_far.spent_after
+            )
+            summary = raised[record.position] = summaries.setdefault(key, new)
+            summary.times += 1
+        if alert.action not in summary.actions:
+            summary.actions.append(alert.action)
+    return list(summaries.values())
 
 
 def _interventions(records: Sequence[Record]) -> list[Intervention]:
     applied: set[tuple[str, str]] = set()
-    # A cancel is applied by the worker's own ending, which outlives the detail.
+    # A cancel is applied by the worker's own ending, which retention keeps longer than detail.
     last_ending: dict[str, int] = {}
     for record in records:
         if record.type == "command_applied":

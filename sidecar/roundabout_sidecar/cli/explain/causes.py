@@ -21,7 +21,7 @@ _ROLES: dict[str, Role] = {
 _CHOICES_SHOWN = 5
 
 
-class Link(NamedTuple):
+class ChainEntry(NamedTuple):
     role: Role
     position: int
     # None where the record is no longer kept.
@@ -68,7 +68,7 @@ def _number(text: str) -> int:
 
 
 def _call_at(records: Sequence[Record], position: int) -> Record:
-    """Any record of a call stands for the call."""
+    """The call that the record at this position belongs to."""
     by_position = {record.position: record for record in records}
     if not (record := by_position.get(position)):
         raise SetupError(f"no record of this run is kept at @{position}")
@@ -81,24 +81,24 @@ def _call_at(records: Sequence[Record], position: int) -> Record:
     return record
 
 
-def trace(records: Sequence[Record], call: Record) -> list[Link]:
+def trace(records: Sequence[Record], call: Record) -> list[ChainEntry]:
     """The call and its outcome, then each cause, nearest first."""
     by_position = {record.position: record for record in records}
 
-    def causes_of(record: Record) -> Iterator[Link]:
-        # A cause comes before its effect, which also keeps a damaged log from going in circles.
+    def causes_of(record: Record) -> Iterator[ChainEntry]:
+        # A cause precedes its effect. Checking that prevents an endless loop on a damaged log.
         while 0 < record.cause < record.position:
             if not (cause := by_position.get(record.cause)):
-                yield Link("gone", record.cause, None)
+                yield ChainEntry("gone", record.cause, None)
                 return
             if role := _ROLES.get(cause.type):
-                yield Link(role, cause.position, cause)
+                yield ChainEntry(role, cause.position, cause)
             record = cause
 
-    links = [Link("call", call.position, call)]
+    chain = [ChainEntry("call", call.position, call)]
     ends = (r for r in records if r.cause == call.position and r.type in _TOOL_ENDS)
-    links += (Link("outcome", end.position, end) for end in ends)
-    links += causes_of(call)
+    chain += (ChainEntry("outcome", end.position, end) for end in ends)
+    chain += causes_of(call)
 
     # Each worker's start is that of the attempt which the call, or the child below, belongs to.
     starts = [record for record in records if record.type == "worker_started"]
@@ -106,20 +106,20 @@ def trace(records: Sequence[Record], call: Record) -> list[Link]:
     while worker_id not in seen and (own := [s for s in starts if s.worker_id == worker_id]):
         seen.add(worker_id)
         start = next((s for s in reversed(own) if s.position < before), own[0])
-        links += [Link("worker", start.position, start), *causes_of(start)]
+        chain += [ChainEntry("worker", start.position, start), *causes_of(start)]
         parents = [*start.ancestors, start.event.progress.started.parent_id]
         worker_id, before = parents[0], start.cause or start.position
-    return links
+    return chain
 
 
 def with_payloads(
-    sidecar: EventServiceStub, run: service_pb2.Scope, links: list[Link]
-) -> list[Link]:
-    """Reads the chain again in full, so that a large run's other payloads are never held."""
-    positions = {link.position for link in links}
-    kept = [link.record for link in links if link.record]
+    sidecar: EventServiceStub, run: service_pb2.Scope, chain: list[ChainEntry]
+) -> list[ChainEntry]:
+    """Fetch payloads for the chain's records only, since a large run's may not fit in memory."""
+    positions = {entry.position for entry in chain}
+    kept = [entry.record for entry in chain if entry.record]
     workers = [record_pb2.WorkerRef(worker_id=name) for name in {r.worker_id for r in kept}]
     scope = service_pb2.Scope(owner=run.owner, run_id=run.run_id, workers=workers)
     chosen = event_pb2.Filter(depth=0, include_types={record.type for record in kept})
     whole = {r.position: r for r in read_records(sidecar, scope, chosen) if r.position in positions}
-    return [link._replace(record=whole.get(link.position, link.record)) for link in links]
+    return [entry._replace(record=whole.get(entry.position, entry.record)) for entry in chain]

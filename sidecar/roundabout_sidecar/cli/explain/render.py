@@ -1,4 +1,4 @@
-"""A run's story and a call's causes in words, at a length that does not grow with the run."""
+"""A run's analysis and a call's causes as text, whose length does not grow with the run."""
 
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,8 +10,14 @@ from roundabout.v1 import event_pb2
 from roundabout.v1.record_pb2 import Record
 from roundabout.v1.state_pb2 import Run, Worker
 from roundabout_sidecar.cli import format
-from roundabout_sidecar.cli.explain.analysis import Alarm, Intervention, Repeat, Share, Story
-from roundabout_sidecar.cli.explain.causes import Link, call_id
+from roundabout_sidecar.cli.explain.analysis import (
+    AlertSummary,
+    Analysis,
+    Intervention,
+    Repeat,
+    Share,
+)
+from roundabout_sidecar.cli.explain.causes import ChainEntry, call_id
 from roundabout_sidecar.core.tree import DEFAULT_OWNER
 from roundabout_sidecar.records.format import count, dollars, shorten
 from roundabout_sidecar.records.json_codec import plain
@@ -25,25 +31,27 @@ _ROWS_SHOWN = 5
 _TASK_CHARACTERS = 60
 
 
-def story(run: Run, workers: Sequence[Worker], told: Story) -> Iterator[str]:
+def summary(run: Run, workers: Sequence[Worker], analysis: Analysis) -> Iterator[str]:
     yield f"{run.run_id}: {format.usage(run.totals)}"
-    if told.calls_not_kept:
-        missing = count(told.calls_not_kept, "call")
+    if analysis.calls_not_kept:
+        missing = count(analysis.calls_not_kept, "call")
         yield f"The detail of {missing} is not kept. Call numbers and repeats cover the rest."
     # A live run's totals, workers and records were read at slightly different moments.
-    total = max(sum(s.cost_micro_usd for s in shares) for shares in (told.by_step, told.by_worker))
+    total = max(
+        sum(s.cost_micro_usd for s in shares) for shares in (analysis.by_step, analysis.by_worker)
+    )
     sections = {
         "Workers": _tree(workers),
-        "Cost by step": _shares(told.by_step, total),
-        "Cost by worker": _shares(told.by_worker if len(workers) > 1 else [], total),
-        "Cost by model": _shares(told.by_model, total),
-        "Repeats": _repeats(told, total),
-        "Guard": _guard(told, total),
+        "Cost by step": _shares(analysis.by_step, total),
+        "Cost by worker": _shares(analysis.by_worker if len(workers) > 1 else [], total),
+        "Cost by model": _shares(analysis.by_model, total),
+        "Repeats": _repeats(analysis, total),
+        "Guard": _supervision(analysis, total),
     }
     for heading, section in sections.items():
         if lines := [f"  {line}" for line in section]:
             yield from ("", heading, *lines)
-    if repeat := told.most_repeated:
+    if repeat := analysis.most_repeated:
         owner = [] if run.owner == DEFAULT_OWNER else ["--owner", run.owner]
         command = ["roundabout", "explain", run.run_id, *owner, "--call", str(repeat.repeated_call)]
         yield from ("", f"Next: {shlex.join(command)}")
@@ -57,7 +65,7 @@ def _aligned(rows: Iterable[Sequence[str]]) -> Iterator[str]:
         yield "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in cells).rstrip()
 
 
-def _some(
+def _first_few(
     items: Sequence[_Item], lines: Callable[[_Item], Iterable[str]], noun: str
 ) -> Iterator[str]:
     for item in items[:_ROWS_SHOWN]:
@@ -67,12 +75,12 @@ def _some(
 
 
 def _money(micro_usd: int) -> str:
-    """To the cent, where that leaves something to see."""
+    """Rounded to the cent, unless that would give zero."""
     return dollars(round(micro_usd, -4) or micro_usd)
 
 
 def _percent(part: int, total: int) -> str:
-    """Never rounded to all or to nothing."""
+    """Never rounded to 0% or 100%."""
     text = f"{part / total:.0%}"
     return {"0%": "<1%", "100%": ">99%"}.get(text, text) if 0 < part < total else text
 
@@ -129,10 +137,12 @@ def _shares(shares: list[Share], total: int) -> Iterator[str]:
     )
 
 
-def _repeats(told: Story, total: int) -> Iterator[str]:
-    first, most = told.first_repeat, told.most_repeated
+def _repeats(analysis: Analysis, total: int) -> Iterator[str]:
+    first, most = analysis.first_repeat, analysis.most_repeated
     if not (first and most):
-        yield "No call that is kept came twice." if told.calls_not_kept else "No call came twice."
+        yield (
+            "No call that is kept came twice." if analysis.calls_not_kept else "No call came twice."
+        )
         return
     yield from _repeat("First", first, total)
     if most.times > first.times:
@@ -151,23 +161,27 @@ def _repeat(label: str, repeat: Repeat, total: int) -> Iterator[str]:
         yield f"  The run spent {_part(repeat.spent_after_micro_usd, total)} after that repeat."
 
 
-def _guard(told: Story, total: int) -> Iterator[str]:
-    if not told.alerts:
+def _supervision(analysis: Analysis, total: int) -> Iterator[str]:
+    if not analysis.alerts:
         yield "No alert was raised."
-    yield from _some(told.alerts, lambda alarm: _alarm(alarm, total), "alert")
-    yield from _some(told.interventions, _intervention, "action")
-    if told.alerts and all(entry.action == "warned" for entry in told.interventions):
+    yield from _first_few(analysis.alerts, lambda alerts: _alert(alerts, total), "alert")
+    yield from _first_few(analysis.interventions, _intervention, "action")
+    if analysis.alerts and all(entry.action == "warned" for entry in analysis.interventions):
         yield "Nothing was steered, refused or cancelled."
-    if total and not told.had_cost_limit:
+    if total and not analysis.had_cost_limit:
         yield "No worker had a cost limit."
 
 
-def _alarm(alarm: Alarm, total: int) -> Iterator[str]:
-    when = f", after call {alarm.after_call}" if alarm.after_call else ""
-    again = f" ({alarm.times:,} times in all)" if alarm.times > 1 else ""
-    yield f"{alarm.kind} alert on {alarm.worker_id}{when}{again}: {shorten(alarm.message)}"
-    steps = "only notified" if alarm.actions == ["notify"] else f"took: {', '.join(alarm.actions)}"
-    spent = f" The run spent {_part(alarm.spent_after_micro_usd, total)} after it." if total else ""
+def _alert(alerts: AlertSummary, total: int) -> Iterator[str]:
+    when = f", after call {alerts.after_call}" if alerts.after_call else ""
+    again = f" ({alerts.times:,} times in all)" if alerts.times > 1 else ""
+    yield f"{alerts.kind} alert on {alerts.worker_id}{when}{again}: {shorten(alerts.message)}"
+    steps = (
+        "only notified" if alerts.actions == ["notify"] else f"took: {', '.join(alerts.actions)}"
+    )
+    spent = (
+        f" The run spent {_part(alerts.spent_after_micro_usd, total)} after it." if total else ""
+    )
     yield f"  Its ladder {steps}.{spent}"
 
 
@@ -180,28 +194,28 @@ def _intervention(entry: Intervention) -> Iterator[str]:
     yield f"{what}: {shorten(entry.reason)}" if entry.reason else what
 
 
-def causes(links: Sequence[Link], number: int | None) -> Iterator[str]:
-    call = links[0].record
+def causes(chain: Sequence[ChainEntry], number: int | None) -> Iterator[str]:
+    call = chain[0].record
     assert call
     name = f"Call {number}" if number else "Call" if call.tool else "Model call"
     known_as = f" (id {call_id(call)})" if call_id(call) else ""
     yield f"{name}{known_as} of {format.worker_name(call)}, at {format.calendar_time(call)}"
     yield ""
-    # The worker's own reasons come first, then its authority, then how the worker came to be.
-    own = next((i for i, link in enumerate(links) if link.role == "worker"), len(links))
-    rows = [row for link in links[:own] for row in _link_rows(link)]
+    # The worker's own reasons come first, then its authority, then who spawned it.
+    own = next((i for i, entry in enumerate(chain) if entry.role == "worker"), len(chain))
+    rows = [row for entry in chain[:own] for row in _entry_rows(entry)]
     if call.tool:
-        if not {"selection", "gone"} & {link.role for link in links[:own]}:
+        if not {"selection", "gone"} & {entry.role for entry in chain[:own]}:
             rows.append(("selection", "", "not reported"))
         rows.append(("authority", "", _authority(call.event.progress.tool_started.authority)))
-    rows += (row for link in links[own:] for row in _link_rows(link))
+    rows += (row for entry in chain[own:] for row in _entry_rows(entry))
     yield from _aligned(rows)
 
 
-def _link_rows(link: Link) -> Iterator[tuple[str, str, str]]:
-    lines = _describe(link.record) if link.record else ["this cause is no longer kept"]
+def _entry_rows(entry: ChainEntry) -> Iterator[tuple[str, str, str]]:
+    lines = _describe(entry.record) if entry.record else ["this cause is no longer kept"]
     for index, line in enumerate(filter(None, lines)):
-        yield ("", "", line) if index else (link.role, f"@{link.position}", line)
+        yield ("", "", line) if index else (entry.role, f"@{entry.position}", line)
 
 
 def _facts(facts: dict[str, object]) -> str:

@@ -18,7 +18,7 @@ _BATCH_EVENTS = 500
 _BATCH_BYTES = 1 << 20
 # Leaves room for the request's own framing.
 _MAX_EVENT_BYTES = MAX_MESSAGE_BYTES - 16
-# About a minute in all, for a sidecar that takes nothing.
+# Retry delays while no event is accepted: about a minute in all.
 _PAUSES = (0.05, 0.1, 0.2, 0.5, *[1.0] * 60)
 
 

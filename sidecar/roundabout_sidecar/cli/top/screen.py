@@ -1,4 +1,4 @@
-"""Lays a board out as lines. Only the rows in view are put into words."""
+"""Lays a board out as lines. Only the rows in view are formatted."""
 
 import re
 from collections import Counter
@@ -18,9 +18,9 @@ from roundabout_sidecar.terminal import printable
 _GAP = 2
 _WIDEST_CELL = 36
 _NARROWEST_TASK = 12
-# What a narrow terminal does without, in this order.
-_SPARE_COLUMNS = ("ELAPSED", "TASK", "OWNER", "ALERTS", "COST", "OPEN CALL")
-_CLOCK = re.compile(r" \S+( \+\d+)?$")
+# A narrow terminal drops these columns, in this order.
+_OPTIONAL_COLUMNS = ("ELAPSED", "TASK", "OWNER", "ALERTS", "COST", "OPEN CALL")
+_DURATION = re.compile(r" \S+( \+\d+)?$")
 _OFFLINE = " Lost the sidecar; waiting for it to come back "
 
 
@@ -29,11 +29,11 @@ class Screen:
         self._board = board
         self._first = 0
         self._page = 1
-        # Columns only grow, so that the table holds still.
+        # Columns only grow, so that the table does not shift.
         self._widths: dict[str, int] = {}
-        self._summed_up: object = None
+        self._summarised_tree: object = None
         self._states: Counter[str] = Counter()
-        self._troubled: list[Worker] = []
+        self._needing_attention: list[Worker] = []
         self._several_owners = False
 
     def scroll(self, lines: int, pages: int) -> None:
@@ -41,7 +41,7 @@ class Screen:
         self._first = max(0, min(self._first + lines + pages * self._page, last))
 
     def lines(self, width: int, height: int) -> list[Text]:
-        self._sum_up()
+        self._summarise()
         lines = [self._headline(), Text(), *self._attention(height // 3)]
         self._page = max(1, height - len(lines) - 2)
         self.scroll(0, 0)
@@ -52,11 +52,11 @@ class Screen:
             line.no_wrap = True
         return lines
 
-    def _sum_up(self) -> None:
-        if self._summed_up is not (tree := self._board.tree):
-            self._summed_up = tree
+    def _summarise(self) -> None:
+        if self._summarised_tree is not (tree := self._board.tree):
+            self._summarised_tree = tree
             self._states = Counter(format.state(w) for _, w in tree if not w.ended_at_us)
-            self._troubled = [worker for _, worker in tree if needs_attention(worker)]
+            self._needing_attention = [worker for _, worker in tree if needs_attention(worker)]
             self._several_owners = len({worker.ref.owner for _, worker in tree}) > 1
 
     def _headline(self) -> Text:
@@ -69,22 +69,22 @@ class Screen:
             (count(self._states.total(), "live worker"), "bold"), "  ", (states, "dim")
         )
 
-    def _attention(self, room: int) -> list[Text]:
-        """Includes its heading and a blank line, and is left out where those leave no room."""
-        if not self._troubled or room < 3:
+    def _attention(self, space: int) -> list[Text]:
+        """Includes its heading and a blank line, and is left out where those leave no space."""
+        if not self._needing_attention or space < 3:
             return []
-        total = sum(len(w.alerts) + len(w.open_requests) for w in self._troubled)
-        shown = list(islice(self._concerns(), room - 2))
+        total = sum(len(w.alerts) + len(w.open_requests) for w in self._needing_attention)
+        shown = list(islice(self._attention_rows(), space - 2))
         part = f" ({len(shown)} of {total:,})" if len(shown) < total else ""
         indent = min(_WIDEST_CELL, max(len(name) for name, _, _ in shown))
         lines = [
             Text.assemble(f"{name:<{indent}}  ", (f"{kind:<8}", "bold yellow"), "  ", text)
-            for name, kind, text in (map(printable, concern) for concern in shown)
+            for name, kind, text in (map(printable, row) for row in shown)
         ]
         return [Text.assemble((f"NEEDS ATTENTION{part}", "bold yellow")), *lines, Text()]
 
-    def _concerns(self) -> Iterator[tuple[str, str, str]]:
-        for worker in self._troubled:
+    def _attention_rows(self) -> Iterator[tuple[str, str, str]]:
+        for worker in self._needing_attention:
             name = format.worker_name(worker.ref)
             for alert in worker.alerts:
                 yield name, alert.kind, alert.message
@@ -121,14 +121,14 @@ class Screen:
         return Text.assemble(("q quits" + (scrolling if total > self._page else ""), "dim"))
 
 
-def _fitted(widths: dict[str, int], room: int) -> dict[str, int]:
+def _fitted(widths: dict[str, int], space: int) -> dict[str, int]:
     """The task, which comes last, takes whatever is left."""
 
     def spare() -> int:
-        return room + _GAP - sum(width + _GAP for width in widths.values())
+        return space + _GAP - sum(width + _GAP for width in widths.values())
 
     widths["TASK"] = _NARROWEST_TASK
-    for column in _SPARE_COLUMNS:
+    for column in _OPTIONAL_COLUMNS:
         if spare() < 0:
             widths.pop(column, None)
     if "TASK" in widths:
@@ -144,12 +144,12 @@ def _styles(row: dict[str, str]) -> dict[str, str]:
 def _line(row: dict[str, str], widths: dict[str, int], styles: dict[str, str]) -> Text:
     line = Text()
     for column, width in widths.items():
-        text, clock = row[column], ""
-        # A long name gives way to the clock after it.
-        if column == "OPEN CALL" and cell_len(text) > width and (found := _CLOCK.search(text)):
-            text, clock = text[: found.start()], found[0]
+        text, suffix = row[column], ""
+        # Truncate a long name, but keep the duration after it.
+        if column == "OPEN CALL" and cell_len(text) > width and (found := _DURATION.search(text)):
+            text, suffix = text[: found.start()], found[0]
         cell = Text(text, styles.get(column, ""))
-        cell.truncate(width - cell_len(clock), overflow="ellipsis", pad=True)
-        line.append_text(cell).append(clock + " " * _GAP)
+        cell.truncate(width - cell_len(suffix), overflow="ellipsis", pad=True)
+        line.append_text(cell).append(suffix + " " * _GAP)
     line.rstrip()
     return line

@@ -189,4 +189,4 @@ def _event(hook: Hook, worker_id: str = "", key: str = "", **kind: Any) -> Event
 
 
 def _text(value: object) -> str:
-    return values.whole(value) if isinstance(value, str) else values.json_text(value)
+    return values.valid_text(value) if isinstance(value, str) else values.json_text(value)

@@ -7,7 +7,7 @@ from roundabout_sidecar import errors
 from roundabout_sidecar.auth.permissions import current_caller
 from roundabout_sidecar.engine.engine import Engine
 from roundabout_sidecar.records.json_codec import json_line
-from roundabout_sidecar.sources.otlp.receiver import MissingExtra, Receivers
+from roundabout_sidecar.sources.otlp.receiver import MissingExtra, OtlpReceivers
 from roundabout_sidecar.sources.request_body import body_of
 
 TRACES_PATH = "/v1/traces"
@@ -16,7 +16,7 @@ _STATUSES = {errors.FORBIDDEN: 403, errors.LIMIT: 413, errors.UNAVAILABLE: 503}
 
 
 def add_to(app: web.Application, engine: Engine) -> None:
-    receivers = Receivers(engine.publish)
+    receivers = OtlpReceivers(engine.publish)
 
     async def export(request: web.Request) -> web.Response:
         kind = request.content_type

@@ -1,4 +1,4 @@
-"""OTLP's export call, whatever carries it."""
+"""OTLP's export call, shared by the gRPC and HTTP handlers."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ from roundabout_sidecar.errors import INVALID, Refused, needs_extra
 from roundabout_sidecar.intake import parse_limits
 from roundabout_sidecar.sources.json_reader import DECODER
 from roundabout_sidecar.sources.otlp.json_encoding import read_export
-from roundabout_sidecar.sources.otlp.span_buffer import WaitingRoom
+from roundabout_sidecar.sources.otlp.span_buffer import SpanBuffer
 from roundabout_sidecar.sources.otlp.spans import Span, span_id_of
 from roundabout_sidecar.sources.recording import FormatError
 
@@ -30,21 +30,21 @@ class MissingExtra(Exception):
         super().__init__(needs_extra("OTLP in protobuf", "otlp"))
 
 
-class Receiver:
+class OtlpReceiver:
     def __init__(self, publish: Callable[[PublishRequest], Awaitable[PublishResponse]]) -> None:
         self._publish = publish
-        self._room = WaitingRoom()
-        self._turn = asyncio.Lock()
+        self._buffer = SpanBuffer()
+        self._lock = asyncio.Lock()
         self._sweeping: asyncio.Task[None] | None = None
 
     async def export(self, body: bytes, *, as_json: bool) -> bytes:
         """The response, encoded as the request is. Raises Refused or MissingExtra."""
-        async with self._turn:
-            # In turn, since an export takes many times its size once it is read.
+        async with self._lock:
+            # One at a time, since a parsed export takes many times its size in memory.
             spans, faults = await asyncio.to_thread(_read, body, as_json)
-            if self._room.crowded:
+            if self._buffer.is_full:
                 await self._sweep(time.monotonic())
-            self._room.add(spans, time.monotonic())
+            self._buffer.add(spans, time.monotonic())
             self._sweeping = self._sweeping or asyncio.create_task(self._keep_sweeping())
             faults += await self._store({span.trace_id for span in spans}, everything=False)
         if not faults:
@@ -59,30 +59,30 @@ class Receiver:
         return response.SerializeToString()
 
     async def close(self) -> None:
-        """Store what still waits."""
-        async with self._turn:
+        """Store the spans that are still buffered."""
+        async with self._lock:
             if self._sweeping:
                 self._sweeping.cancel()
             with contextlib.suppress(Refused):
                 await self._sweep(math.inf)
 
     async def _keep_sweeping(self) -> None:
-        while self._room:
+        while self._buffer:
             await asyncio.sleep(_SWEEP_SECONDS)
-            async with self._turn:
+            async with self._lock:
                 with contextlib.suppress(Refused):
                     await self._sweep(time.monotonic())
         self._sweeping = None
 
     async def _sweep(self, now: float) -> None:
-        self._room.tidy(now)
-        await self._store(self._room.overdue(now), everything=True)
-        self._room.tidy(now)
+        self._buffer.evict(now)
+        await self._store(self._buffer.overdue(now), everything=True)
+        self._buffer.evict(now)
 
     async def _store(self, trace_ids: Iterable[str], *, everything: bool) -> list[str]:
-        """Returns a reason for each span that was turned down."""
+        """Returns a reason for each rejected span."""
         releases = await asyncio.to_thread(
-            lambda: [self._room.release(each, everything=everything) for each in trace_ids]
+            lambda: [self._buffer.release(each, everything=everything) for each in trace_ids]
         )
         events = [event for release in releases for event in release.events]
         rejected = [
@@ -90,13 +90,13 @@ class Receiver:
             for event, receipt in zip(events, await self._receipts(events), strict=True)
             if receipt.status == REJECTED
         ]
-        # A worker whose result was turned down must end all the same, or it would seem stuck.
+        # A worker whose result was rejected must still end, or it would seem stuck.
         endings = [event for event, _ in rejected if event.HasField("result")]
         for ending in endings:
             ending.result.value_json = ""
         await self._receipts(endings)
         for release in releases:
-            self._room.stored(release)
+            self._buffer.stored(release)
         return list({(event.run_id, span_id_of(event)): why for event, why in rejected}.values())
 
     async def _receipts(self, events: list[Event]) -> list[Receipt]:
@@ -105,18 +105,18 @@ class Receiver:
         return receipts
 
 
-class Receivers:
-    """One for each owner, since spans wait to be stored until after their caller has gone."""
+class OtlpReceivers:
+    """One for each owner, since buffered spans are stored after their request has ended."""
 
     def __init__(
         self, publish: Callable[[PublishRequest, str], Awaitable[PublishResponse]]
     ) -> None:
         self._publish = publish
-        self._by_owner: dict[str, Receiver] = {}
+        self._by_owner: dict[str, OtlpReceiver] = {}
 
-    def of(self, owner: str) -> Receiver:
+    def of(self, owner: str) -> OtlpReceiver:
         if owner not in self._by_owner:
-            self._by_owner[owner] = Receiver(lambda request: self._publish(request, owner))
+            self._by_owner[owner] = OtlpReceiver(lambda request: self._publish(request, owner))
         return self._by_owner[owner]
 
     async def close(self) -> None:

@@ -1,4 +1,4 @@
-"""OTLP's TraceService. It deals in bytes, so that nothing is loaded until spans come."""
+"""OTLP's TraceService. It takes raw bytes, so that the receiver loads on the first export."""
 
 from typing import TYPE_CHECKING
 
@@ -8,7 +8,7 @@ from roundabout_sidecar.auth.permissions import current_caller
 from roundabout_sidecar.engine.engine import Engine
 
 if TYPE_CHECKING:
-    from roundabout_sidecar.sources.otlp.receiver import Receivers
+    from roundabout_sidecar.sources.otlp.receiver import OtlpReceivers
 
 _SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
 
@@ -16,7 +16,7 @@ _SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
 class TraceService:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._receivers: Receivers | None = None
+        self._receivers: OtlpReceivers | None = None
 
     def handler(self) -> grpc.GenericRpcHandler:
         return grpc.method_handlers_generic_handler(
@@ -28,9 +28,9 @@ class TraceService:
             await self._receivers.close()
 
     async def _export(self, body: bytes, context: grpc.aio.ServicerContext[bytes, bytes]) -> bytes:
-        from roundabout_sidecar.sources.otlp.receiver import MissingExtra, Receivers
+        from roundabout_sidecar.sources.otlp.receiver import MissingExtra, OtlpReceivers
 
-        self._receivers = self._receivers or Receivers(self._engine.publish)
+        self._receivers = self._receivers or OtlpReceivers(self._engine.publish)
         try:
             return await self._receivers.of(current_caller.get().owner).export(body, as_json=False)
         except MissingExtra as missing:

@@ -1,4 +1,4 @@
-"""Spans wait here for their ancestors, which end later and say whose work they were."""
+"""Buffers spans until their ancestors arrive, since those end later and name the worker."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -8,17 +8,17 @@ from roundabout_sidecar.sources.otlp.spans import Span, span_id_of, trace_events
 from roundabout_sidecar.sources.recording import MAIN_WORKER
 
 QUIET_SECONDS = 300
-LONGEST_WAIT_SECONDS = 3600
-MOST_BYTES = 32 << 20
+MAX_WAIT_SECONDS = 3600
+MAX_BYTES = 32 << 20
 _BYTES_A_SPAN = 1024
 
 
 @dataclass
 class _Trace:
-    heard: float = 0
+    last_span_at: float = 0
     waiting_since: float = 0
     size: int = 0
-    # Spans that have left stay in outline, to place late ones and to recognise retries.
+    # Stored spans are kept without details, to place late ones and to recognise retries.
     spans: dict[str, Span] = field(default_factory=dict)
     waiting: set[str] = field(default_factory=set)
     counted: set[str] = field(default_factory=set)
@@ -51,13 +51,13 @@ class Release:
     events: list[Event]
 
 
-class WaitingRoom:
+class SpanBuffer:
     """Spans leave in two steps, `release` and `stored`, so that a failed write loses none."""
 
-    def __init__(self, most_bytes: int = MOST_BYTES) -> None:
-        self._most_bytes = most_bytes
+    def __init__(self, max_bytes: int = MAX_BYTES) -> None:
+        self._max_bytes = max_bytes
         self._size = 0
-        # The longest unheard first.
+        # Least recently updated first.
         self._traces: dict[str, _Trace] = {}
 
     def __len__(self) -> int:
@@ -66,7 +66,7 @@ class WaitingRoom:
     def add(self, spans: Iterable[Span], now: float) -> None:
         for span in spans:
             trace = self._traces.pop(span.trace_id, None) or _Trace()
-            self._traces[span.trace_id], trace.heard = trace, now
+            self._traces[span.trace_id], trace.last_span_at = trace, now
             if span.span_id not in trace.spans:
                 if not trace.waiting:
                     trace.waiting_since = now
@@ -75,18 +75,18 @@ class WaitingRoom:
                 self._size += trace.keep(span.trimmed(details=details))
 
     def overdue(self, now: float) -> list[str]:
-        """The traces that can wait no longer, for time or for room."""
-        found, excess = [], self._size - self._most_bytes
+        """The traces to store now, because they have waited too long or the buffer is full."""
+        found, excess = [], self._size - self._max_bytes
         for trace_id, trace in self._traces.items():
-            too_long = trace.waiting and now - trace.waiting_since >= LONGEST_WAIT_SECONDS
-            if excess > 0 or too_long or now - trace.heard >= QUIET_SECONDS:
+            too_long = trace.waiting and now - trace.waiting_since >= MAX_WAIT_SECONDS
+            if excess > 0 or too_long or now - trace.last_span_at >= QUIET_SECONDS:
                 found.append(trace_id)
                 excess -= trace.size
         return found
 
     @property
-    def crowded(self) -> bool:
-        return self._size > self._most_bytes
+    def is_full(self) -> bool:
+        return self._size > self._max_bytes
 
     def release(self, trace_id: str, *, everything: bool) -> Release:
         trace = self._traces[trace_id]
@@ -96,7 +96,7 @@ class WaitingRoom:
         staying = trace.waiting - ready
         spans = [span for span in trace.spans.values() if span.span_id not in staying]
         events = trace_events(spans, trace.counted)
-        # The stand-in for a missing agent has no span, so it is sent again with its work.
+        # The `main` worker has no span, so its events are resent with each of its calls.
         has_loose = any(e.worker_id == MAIN_WORKER and span_id_of(e) in ready for e in events)
         wanted = ready | {MAIN_WORKER} if has_loose else ready
         return Release(trace_id, ready, [each for each in events if span_id_of(each) in wanted])
@@ -108,12 +108,12 @@ class WaitingRoom:
         for span_id in release.span_ids:
             self._size += trace.keep(trace.spans[span_id].trimmed(details=False))
 
-    def tidy(self, now: float) -> None:
-        """Forget traces that have nothing waiting, once they are old or room is short."""
+    def evict(self, now: float) -> None:
+        """Forget fully stored traces, once they are old or the buffer is nearly full."""
         for trace_id, trace in list(self._traces.items()):
-            old = now - trace.heard >= LONGEST_WAIT_SECONDS
-            # Making more room than is needed spares the next requests this work.
-            if not trace.waiting and (old or self._size > self._most_bytes * 0.75):
+            old = now - trace.last_span_at >= MAX_WAIT_SECONDS
+            # Evict down to 75%, so that the next requests need not evict again.
+            if not trace.waiting and (old or self._size > self._max_bytes * 0.75):
                 self._size -= self._traces.pop(trace_id).size
 
 

@@ -27,7 +27,7 @@ _KINDS: dict[str, Kind] = {
 }
 # Google's ADK sums up parallel calls in one more span.
 _MERGED_TOOLS = ("(merged tools)", "(merged)")
-# Room for the deepest tree of workers, with a call between each two. It keeps the work linear.
+# Enough for the deepest tree of workers with a call between levels. It bounds the search.
 _FARTHEST_ANCESTOR = 2 * MAX_DEPTH
 
 # Attributes that mean the same, with the preferred one first.
@@ -83,7 +83,7 @@ class Span:
 
     @property
     def tool(self) -> str:
-        name = self.text(*_TOOL) or values.whole(self.name).removeprefix("execute_tool ")
+        name = self.text(*_TOOL) or values.valid_text(self.name).removeprefix("execute_tool ")
         return name or values.UNKNOWN_TOOL
 
     @property
@@ -102,7 +102,7 @@ class Span:
 
     def text(self, *keys: str) -> str:
         value = self.first(*keys)
-        return "" if value is None else values.whole(str(value))
+        return "" if value is None else values.valid_text(str(value))
 
     def count(self, *keys: str) -> int:
         digits = self.text(*keys).removesuffix(".0")
@@ -136,11 +136,11 @@ def span_id_of(event: Event) -> str:
 def trace_events(spans: Iterable[Span], counted: Container[str] = ()) -> list[Event]:
     """One trace's events in order of time. Work that is under no agent goes to `main`.
 
-    Of two spans for one call, one that has been `counted` already is the one that stands.
+    Of two spans for one call, one that has been `counted` already is the one that is kept.
     """
     by_id = {span.span_id: span for span in sorted(spans, key=lambda s: (s.start_us, s.span_id))}
-    above = _known_above(by_id)
-    repeats = _repeats(by_id, above, counted)
+    above = _known_ancestors(by_id)
+    repeats = _duplicates(by_id, above, counted)
     agents = {
         span_id: [span.span_id for span in chain if span.kind == "agent"]
         for span_id, chain in above.items()
@@ -150,7 +150,7 @@ def trace_events(spans: Iterable[Span], counted: Container[str] = ()) -> list[Ev
     if loose or not agents:
         by_id[MAIN_WORKER] = _whole_trace(list(by_id.values()))
         agents |= {key: [MAIN_WORKER] for key in loose} | {MAIN_WORKER: []}
-    # A worker must outlast what it holds, though clocks differ and calls are left running.
+    # End a worker after its calls, even if clocks differ or a call was left running.
     for span_id, chain in agents.items():
         for agent_id in chain:
             agent, span = by_id[agent_id], by_id[span_id]
@@ -171,8 +171,8 @@ def trace_events(spans: Iterable[Span], counted: Container[str] = ()) -> list[Ev
     return [event for _, event in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def _known_above(by_id: Mapping[str, Span]) -> dict[str, list[Span]]:
-    """For each span of a known kind, such ancestors, nearest first. In a ring there are none."""
+def _known_ancestors(by_id: Mapping[str, Span]) -> dict[str, list[Span]]:
+    """For each span of a known kind, such ancestors, nearest first. A cycle has none."""
     children = defaultdict(list)
     for span in by_id.values():
         children[span.parent_id].append(span)
@@ -187,7 +187,7 @@ def _known_above(by_id: Mapping[str, Span]) -> dict[str, list[Span]]:
     return {span_id: chain for span_id, chain in above.items() if by_id[span_id].kind}
 
 
-def _repeats(
+def _duplicates(
     by_id: Mapping[str, Span], above: Mapping[str, list[Span]], counted: Container[str]
 ) -> set[str]:
     """A framework and the client beneath it may each report the same call."""
@@ -218,7 +218,7 @@ def _whole_trace(spans: list[Span]) -> Span:
 
 def _agent_events(span: Span, parent_id: str) -> tuple[Event, Event]:
     started = event_pb2.Started(
-        task=span.text("input.value") or values.whole(span.name),
+        task=span.text("input.value") or values.valid_text(span.name),
         name=span.text(*_AGENT)[:64],
         parent_id=parent_id,
     )
@@ -275,7 +275,7 @@ def _failure(span: Span) -> tuple[str, str] | None:
     error_type = span.text("error.type")[:64]
     if span.error is None and not error_type:
         return None
-    return error_type or "error", values.whole(span.error or "")
+    return error_type or "error", values.valid_text(span.error or "")
 
 
 def _payload(span: Span, *keys: str) -> str:

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from roundabout.v1 import event_pb2
-from roundabout_sidecar.sources.transcripts.event_builder import Actor
-from roundabout_sidecar.sources.values import Tokens, checked, result_value, whole
+from roundabout_sidecar.sources.transcripts.event_builder import WorkerBuilder
+from roundabout_sidecar.sources.values import Tokens, checked, result_value, valid_text
 
 
 class Usage(msgspec.Struct):
@@ -19,7 +19,7 @@ class Usage(msgspec.Struct):
 
     def counted(self, model: str | None) -> event_pb2.Usage:
         return event_pb2.Usage(
-            model=whole(model or ""),
+            model=valid_text(model or ""),
             input_tokens=self.input_tokens or 0,
             cache_read_tokens=self.cache_read_input_tokens or 0,
             cache_write_tokens=self.cache_creation_input_tokens or 0,
@@ -52,29 +52,29 @@ class _Transcript(msgspec.Struct):
     usage: Usage | None = None
 
 
-def tell(actor: Actor, document: object) -> None:
+def add_transcript(worker: WorkerBuilder, document: object) -> None:
     """Raises FormatError."""
     transcript = checked(document, _Transcript, "an Anthropic-style transcript")
     for message in transcript.messages:
-        actor.turn += message.role == "assistant"
+        worker.turn += message.role == "assistant"
         if message.usage:
-            actor.use_model(message.usage.counted(message.model or transcript.model))
-        tell_content(actor, message)
+            worker.use_model(message.usage.counted(message.model or transcript.model))
+        add_content(worker, message)
     if transcript.usage and not any(message.usage for message in transcript.messages):
-        actor.use_model(transcript.usage.counted(transcript.model))
+        worker.use_model(transcript.usage.counted(transcript.model))
 
 
-def tell_content(actor: Actor, message: Message) -> list[tuple[Block, str]]:
+def add_content(worker: WorkerBuilder, message: Message) -> list[tuple[Block, str]]:
     """Returns the calls that the message starts, each with the id it was given."""
     calls = []
     for block in _blocks(message):
         # The suffixes also take in server and MCP tools, such as web_search_tool_result.
         if block.type.endswith("tool_use"):
-            calls.append((block, actor.call(block.id or "", block.name or "", block.input)))
+            calls.append((block, worker.call(block.id or "", block.name or "", block.input)))
         elif block.type.endswith("tool_result"):
-            actor.end_call(block.tool_use_id or "", result_value(block.content), block.is_error)
+            worker.end_call(block.tool_use_id or "", result_value(block.content), block.is_error)
         elif block.type == "text":
-            actor.say(message.role, block.text or "")
+            worker.say(message.role, block.text or "")
     return calls
 
 

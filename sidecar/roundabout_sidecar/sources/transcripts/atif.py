@@ -6,7 +6,7 @@ import msgspec
 
 from roundabout_sidecar.sources import values
 from roundabout_sidecar.sources.recording import Recording
-from roundabout_sidecar.sources.transcripts.event_builder import Actor, Script
+from roundabout_sidecar.sources.transcripts.event_builder import RunBuilder, WorkerBuilder
 from roundabout_sidecar.sources.values import Dollars, Tokens
 
 
@@ -73,11 +73,11 @@ def convert(document: object) -> Recording:
     """One run of one worker. Raises FormatError."""
     trajectory = values.checked(document, _Trajectory, "an ATIF trajectory")
     agent = trajectory.agent or _Agent()
-    script = Script(document, trajectory.session_id or trajectory.trajectory_id)
-    actor = script.main(name=agent.name or "")
+    builder = RunBuilder(document, trajectory.session_id or trajectory.trajectory_id)
+    worker = builder.main(name=agent.name or "")
     for step in trajectory.steps:
-        script.time_us = values.microseconds(step.timestamp) or script.time_us
-        _tell(actor, step, step.model_name or agent.model_name)
+        builder.time_us = values.microseconds(step.timestamp) or builder.time_us
+        _add_step(worker, step, step.model_name or agent.model_name)
     totals = trajectory.final_metrics
     if totals and totals != _Totals() and not any(step.metrics for step in trajectory.steps):
         usage = values.disjoint_usage(
@@ -87,13 +87,13 @@ def convert(document: object) -> Recording:
             totals.total_cached_tokens,
             dollars=totals.total_cost_usd,
         )
-        actor.use_model(usage)
-    actor.finish()
-    return script.recording()
+        worker.use_model(usage)
+    worker.finish()
+    return builder.recording()
 
 
-def _tell(actor: Actor, step: _Step, model: str | None) -> None:
-    actor.turn += step.source == "agent"
+def _add_step(worker: WorkerBuilder, step: _Step, model: str | None) -> None:
+    worker.turn += step.source == "agent"
     if metrics := step.metrics:
         usage = values.disjoint_usage(
             model,
@@ -103,11 +103,11 @@ def _tell(actor: Actor, step: _Step, model: str | None) -> None:
             (metrics.extra or _Extra()).cache_creation_input_tokens,
             metrics.cost_usd,
         )
-        actor.use_model(usage)
-    actor.say("assistant" if step.source == "agent" else step.source, values.text_of(step.message))
+        worker.use_model(usage)
+    worker.say("assistant" if step.source == "agent" else step.source, values.text_of(step.message))
     calls = step.tool_calls or []
     for call in calls:
-        actor.call(call.tool_call_id or "", call.function_name, values.unquoted(call.arguments))
+        worker.call(call.tool_call_id or "", call.function_name, values.unquoted(call.arguments))
     results = (step.observation or _Observation()).results or []
     named = {result.source_call_id for result in results} - {None}
     unanswered = [call.tool_call_id or "" for call in calls if call.tool_call_id not in named]
@@ -115,6 +115,6 @@ def _tell(actor: Actor, step: _Step, model: str | None) -> None:
     for result in results:
         if result.source_call_id or unanswered:
             call_id = result.source_call_id or unanswered.pop(0)
-            actor.end_call(call_id, values.result_value(result.content), is_error)
+            worker.end_call(call_id, values.result_value(result.content), is_error)
         else:
-            actor.say("observation", values.text_of(result.content))
+            worker.say("observation", values.text_of(result.content))

@@ -4,7 +4,7 @@ from typing import Any
 
 from roundabout_sidecar.sources.recording import FormatError, Recording
 from roundabout_sidecar.sources.transcripts import anthropic, openai
-from roundabout_sidecar.sources.transcripts.event_builder import Script
+from roundabout_sidecar.sources.transcripts.event_builder import RunBuilder
 
 _ID_KEYS = ("id", "run_id", "session_id", "conversation_id", "instance_id", "task_id")
 
@@ -16,23 +16,25 @@ def convert(document: list[Any] | dict[str, Any]) -> Recording:
     messages = document.get("messages", document.get("traj"))
     parts = [document, *messages] if isinstance(messages, list) else []
     is_openai = any(map(openai.recognises, parts))
-    # Either reader would store such a run without some of its calls.
+    # With both styles mixed, either converter would drop some of the calls.
     if is_openai and any(map(_has_tool_use_block, parts)):
         raise FormatError("mixes Anthropic's `tool_use` blocks with OpenAI-style messages")
-    script = _script(document)
-    actor = script.main()
-    (openai.tell if is_openai else anthropic.tell)(actor, document | {"messages": messages})
-    actor.finish()
-    return script.recording()
+    builder = _builder(document)
+    worker = builder.main()
+    (openai.add_transcript if is_openai else anthropic.add_transcript)(
+        worker, document | {"messages": messages}
+    )
+    worker.finish()
+    return builder.recording()
 
 
-def _script(document: dict[str, Any]) -> Script:
+def _builder(document: dict[str, Any]) -> RunBuilder:
     for key in _ID_KEYS:
         if isinstance(given := _integral(document.get(key)), str | int) and given != "":
             # A benchmark runs each task several times.
             trial = _integral(document.get("trial")) if key == "task_id" else None
-            return Script(document, given, trial)
-    return Script(document, None)
+            return RunBuilder(document, given, trial)
+    return RunBuilder(document, None)
 
 
 def _integral(value: object) -> object:

@@ -9,7 +9,7 @@ from roundabout_sidecar.intake.ids import to_id
 from roundabout_sidecar.sources import values
 from roundabout_sidecar.sources.recording import Recording
 from roundabout_sidecar.sources.transcripts import anthropic
-from roundabout_sidecar.sources.transcripts.event_builder import Actor, Script
+from roundabout_sidecar.sources.transcripts.event_builder import RunBuilder, WorkerBuilder
 
 # A saved session has these among its messages, and they name no session.
 _BOOKKEEPING = ("summary", "file-history-snapshot")
@@ -45,7 +45,7 @@ def session_of(document: object) -> str | None:
     return None
 
 
-def matters(document: dict[str, Any]) -> bool:
+def is_relevant(document: dict[str, Any]) -> bool:
     """Whether a line adds to its run. Raises FormatError if it would, but is malformed."""
     if document["type"] not in ("user", "assistant", "result"):
         return document.get("subtype") == "init"
@@ -54,18 +54,18 @@ def matters(document: dict[str, Any]) -> bool:
 
 
 def convert(session_id: str, documents: list[dict[str, Any]]) -> Recording:
-    """From the lines that matter."""
+    """From the lines for which `is_relevant` is true."""
     lines = [_checked(document) for document in documents if document["type"] != "system"]
     # Where only results have times, every call would seem to start when the one before it ended.
     timed = all(line.timestamp for line in lines if line.message)
-    session = _Session(Script(documents, session_id))
+    session = _Session(RunBuilder(documents, session_id))
     seen = set()
     for line in lines:
         if line.uuid and line.uuid in seen:
             continue
         seen.add(line.uuid)
         if timed and line.timestamp:
-            session.script.time_us = values.microseconds(line.timestamp)
+            session.builder.time_us = values.microseconds(line.timestamp)
         session.add(line)
     return session.close()
 
@@ -75,13 +75,13 @@ def _checked(document: object) -> _Line:
 
 
 class _Session:
-    def __init__(self, script: Script) -> None:
-        self.script = script
-        self._main = script.main(name="claude-code")
-        # By the id of the call that each runs under, as made unique.
-        self._children: dict[str, Actor] = {}
+    def __init__(self, builder: RunBuilder) -> None:
+        self.builder = builder
+        self._main = builder.main(name="claude-code")
+        # By the id of the call that each runs under, after ids are made unique.
+        self._children: dict[str, WorkerBuilder] = {}
         # The latest call under each id that the stream gives.
-        self._calls: dict[str, tuple[Actor, anthropic.Block, str]] = {}
+        self._calls: dict[str, tuple[WorkerBuilder, anthropic.Block, str]] = {}
         self._messages: set[tuple[str, object]] = set()
         self._usages: dict[tuple[str, object], Usage] = {}
         self._result: _Line | None = None
@@ -93,12 +93,12 @@ class _Session:
             self._result = line
             self._add_cost(values.micro_usd(line.total_cost_usd))
         elif message := line.message:
-            actor = self._child(line.parent_tool_use_id) if line.parent_tool_use_id else self._main
+            worker = self._child(line.parent_tool_use_id) if line.parent_tool_use_id else self._main
             if message.role == "assistant":
                 self._result = None
-                self._count(actor, message)
-            for block, call_id in anthropic.tell_content(actor, message):
-                self._calls[block.id or ""] = actor, block, call_id
+                self._count(worker, message)
+            for block, call_id in anthropic.add_content(worker, message):
+                self._calls[block.id or ""] = worker, block, call_id
 
     def close(self) -> Recording:
         result = self._result
@@ -106,7 +106,7 @@ class _Session:
             usage = (result.usage or anthropic.Usage()).counted(None)
             self._usages["", None] = self._main.use_model(usage)
         if self._cost is not None:
-            _share_out(self._cost, list(self._usages.values()))
+            _allocate_cost(self._cost, list(self._usages.values()))
         for child in reversed(self._children.values()):
             child.finish(partial=not result)
         if result and (result.is_error or (result.subtype or "").startswith("error")):
@@ -114,7 +114,7 @@ class _Session:
             self._main.fail(kind or "error", values.text_of(result.result))
         else:
             self._main.finish(result and result.result, partial=not result)
-        return self.script.recording()
+        return self.builder.recording()
 
     def _add_cost(self, total: int | None) -> None:
         """Results give a running total, which falls only when a new process resumes the session."""
@@ -122,32 +122,32 @@ class _Session:
             counted = self._running_total if total >= self._running_total else 0
             self._cost, self._running_total = (self._cost or 0) + total - counted, total
 
-    def _count(self, actor: Actor, message: anthropic.Message) -> None:
+    def _count(self, worker: WorkerBuilder, message: anthropic.Message) -> None:
         """Every line of a message repeats its usage, as far as it was known by then."""
-        key = actor.id, message.id or len(self._messages)
-        actor.turn += key not in self._messages
+        key = worker.id, message.id or len(self._messages)
+        worker.turn += key not in self._messages
         self._messages.add(key)
         if not message.usage:
             return
         usage = message.usage.counted(message.model)
         if key not in self._usages:
-            self._usages[key] = actor.use_model(usage)
+            self._usages[key] = worker.use_model(usage)
         for name in _TOKEN_CLASSES:
             highest = max(getattr(self._usages[key], name), getattr(usage, name))
             setattr(self._usages[key], name, highest)
 
-    def _child(self, given_id: str) -> Actor:
+    def _child(self, given_id: str) -> WorkerBuilder:
         unseen = self._main, anthropic.Block("tool_use"), to_id(given_id)
         parent, block, call_id = self._calls.get(given_id, unseen)
         if call_id not in self._children:
             brief = block.input if isinstance(block.input, dict) else {}
             task, name = (values.text_of(brief.get(key)) for key in ("prompt", "subagent_type"))
             worker_id = to_id(f"agent-{call_id}")
-            self._children[call_id] = Actor(self.script, worker_id, task, name, parent.id)
+            self._children[call_id] = WorkerBuilder(self.builder, worker_id, task, name, parent.id)
         return self._children[call_id]
 
 
-def _share_out(cost: int, usages: list[Usage]) -> None:
+def _allocate_cost(cost: int, usages: list[Usage]) -> None:
     """The stream prices only the whole, so each call gets a share, and the shares add up to it."""
     classes = list(zip(_TOKEN_CLASSES, _TOKEN_WEIGHTS, strict=True))
     weights = [sum(getattr(usage, name) * weight for name, weight in classes) for usage in usages]

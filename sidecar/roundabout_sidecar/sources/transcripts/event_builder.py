@@ -1,4 +1,4 @@
-"""Builds a run's events in the order that a transcript tells them."""
+"""Builds a run's events in a transcript's order."""
 
 import hashlib
 import json
@@ -9,10 +9,10 @@ from roundabout.v1 import event_pb2
 from roundabout.v1.event_pb2 import Event, Progress
 from roundabout_sidecar.intake.ids import to_id
 from roundabout_sidecar.sources.recording import MAIN_WORKER, Recording
-from roundabout_sidecar.sources.values import UNKNOWN_TOOL, json_text, named_file, whole
+from roundabout_sidecar.sources.values import UNKNOWN_TOOL, json_text, named_file, valid_text
 
 
-class Script:
+class RunBuilder:
     """One run. Its attempt is a digest of the content, so the same content is a duplicate."""
 
     def __init__(self, content: object, given_id: str | int | None, trial: object = None) -> None:
@@ -27,18 +27,18 @@ class Script:
         # Stamped on the events that follow.
         self.time_us = 0
 
-    def main(self, task: str = "", name: str = "") -> "Actor":
-        actor = Actor(self, MAIN_WORKER, task, name)
+    def main(self, task: str = "", name: str = "") -> "WorkerBuilder":
+        worker = WorkerBuilder(self, MAIN_WORKER, task, name)
         if self.run_id != self._source_id:
-            actor.started.labels["source_id"] = whole(self._source_id)
-        return actor
+            worker.started.labels["source_id"] = valid_text(self._source_id)
+        return worker
 
     def recording(self) -> Recording:
         first_time = next((event.time_us for event in self.events if event.time_us), 0)
         for seq, event in enumerate(self.events, 1):
             event.run_id, event.attempt, event.seq = self.run_id, self._digest, seq
             event.time_us = event.time_us or first_time
-        return Recording(whole(self._source_id), self.events)
+        return Recording(valid_text(self._source_id), self.events)
 
 
 class _OpenCall(NamedTuple):
@@ -47,18 +47,25 @@ class _OpenCall(NamedTuple):
     turn: int
 
 
-class Actor:
-    """One worker of a script."""
+class WorkerBuilder:
+    """Adds one worker's events to a run."""
 
     def __init__(
-        self, script: Script, worker_id: str, task: str = "", name: str = "", parent_id: str = ""
+        self,
+        builder: RunBuilder,
+        worker_id: str,
+        task: str = "",
+        name: str = "",
+        parent_id: str = "",
     ) -> None:
         self.id, self.turn = worker_id, 0
-        self._script = script
+        self._builder = builder
         self._open: defaultdict[str, list[_OpenCall]] = defaultdict(list)
         self._closing_text = ""
-        started = event_pb2.Started(task=whole(task), name=whole(name)[:64], parent_id=parent_id)
-        self.started = self._tell(Progress(started=started)).started
+        started = event_pb2.Started(
+            task=valid_text(task), name=valid_text(name)[:64], parent_id=parent_id
+        )
+        self.started = self._add_progress(Progress(started=started)).started
 
     def say(self, role: str, text: str) -> None:
         """The first thing that the user says is the task, and the rest are notes."""
@@ -66,18 +73,20 @@ class Actor:
             return
         self._closing_text = text if role == "assistant" else ""
         if role == "user" and self.started.task in ("", text) and not self.turn:
-            self.started.task = whole(text)
+            self.started.task = valid_text(text)
         else:
             speaker = "" if role == "assistant" else f"{role}: "
-            self._tell(Progress(note=event_pb2.Note(text=whole(speaker + text))))
+            self._add_progress(Progress(note=event_pb2.Note(text=valid_text(speaker + text))))
 
     def use_model(self, usage: event_pb2.Usage) -> event_pb2.Usage:
-        """Returns the event's own copy, for figures that come later."""
-        return self._tell(Progress(model_ended=event_pb2.ModelEnded(usage=usage))).model_ended.usage
+        """Returns the event's own copy, so that the caller can update it later."""
+        return self._add_progress(
+            Progress(model_ended=event_pb2.ModelEnded(usage=usage))
+        ).model_ended.usage
 
     def call(self, given_id: str, tool: str, arguments: Any) -> str:
         """Returns the call's id, which is unique in the run even if the given one is not."""
-        call = _OpenCall(self._new_id(given_id), whole(tool) or UNKNOWN_TOOL, self.turn)
+        call = _OpenCall(self._new_id(given_id), valid_text(tool) or UNKNOWN_TOOL, self.turn)
         self._open[given_id].append(call)
         started = event_pb2.ToolStarted(
             call_id=call.call_id,
@@ -86,30 +95,32 @@ class Actor:
             turn=self.turn,
             path=named_file(arguments),
         )
-        self._tell(Progress(tool_started=started))
+        self._add_progress(Progress(tool_started=started))
         return call.call_id
 
     def end_call(self, given_id: str, value: Any, is_error: bool | None = None) -> None:
         call, result = self._take(given_id), json_text(value)
         self._closing_text = ""
         if is_error:
-            message = whole(value) if isinstance(value, str) else ""
+            message = valid_text(value) if isinstance(value, str) else ""
             failed = event_pb2.ToolFailed(
                 call_id=call.call_id, tool=call.tool, result_json=result, message=message
             )
-            self._tell(Progress(tool_failed=failed))
+            self._add_progress(Progress(tool_failed=failed))
         else:
             completed = event_pb2.ToolCompleted(
                 call_id=call.call_id, tool=call.tool, result_json=result, is_error=is_error
             )
-            self._tell(Progress(tool_completed=completed))
+            self._add_progress(Progress(tool_completed=completed))
 
     def finish(self, answer: Any = None, partial: bool = False) -> None:
         value = json_text(answer or self._closing_text or None)
         self._add(Event(result=event_pb2.Result(value_json=value, partial=partial)))
 
     def fail(self, error_type: str, message: str) -> None:
-        failed = event_pb2.Failed(error_type=whole(error_type)[:64], message=whole(message))
+        failed = event_pb2.Failed(
+            error_type=valid_text(error_type)[:64], message=valid_text(message)
+        )
         self._add(Event(failed=failed))
 
     def _take(self, given_id: str) -> _OpenCall:
@@ -118,23 +129,23 @@ class Actor:
             waiting = next((calls for calls in reversed(self._open.values()) if calls), [])
         if not waiting:
             return _OpenCall(self._new_id(given_id), UNKNOWN_TOOL, self.turn)
-        # An id that a later turn uses again was given up on. Within a turn, calls pair in order.
+        # If a later turn reuses an id, the earlier call is abandoned. In a turn, pair in order.
         call = next(call for call in waiting if call.turn == waiting[-1].turn)
         waiting.remove(call)
         return call
 
     def _new_id(self, given: str) -> str:
-        used = self._script.call_ids
+        used = self._builder.call_ids
         call_id = to_id(given)
         if not given or call_id in used:
             call_id = to_id(f"{given}#{len(used) + 1}")
         used.add(call_id)
         return call_id
 
-    def _tell(self, progress: Progress) -> Progress:
+    def _add_progress(self, progress: Progress) -> Progress:
         return self._add(Event(progress=progress)).progress
 
     def _add(self, event: Event) -> Event:
-        event.worker_id, event.time_us = self.id, self._script.time_us
-        self._script.events.append(event)
+        event.worker_id, event.time_us = self.id, self._builder.time_us
+        self._builder.events.append(event)
         return event

@@ -10,7 +10,7 @@ from roundabout_sidecar.errors import Problem
 from roundabout_sidecar.records import parquet
 from roundabout_sidecar.sources.json_reader import read_documents
 from roundabout_sidecar.sources.recording import Recording
-from roundabout_sidecar.sources.transcripts.disk_grouper import Piles
+from roundabout_sidecar.sources.transcripts.disk_grouper import DiskGrouper
 from roundabout_sidecar.sources.transcripts.recognise import recognise
 
 __all__ = ["Problem", "Recording", "read_contents", "read_recordings"]
@@ -28,13 +28,13 @@ def read_contents(file: BufferedReader) -> Iterator[tuple[int, Recording | Recor
 
 def read_recordings(file: BufferedReader) -> Iterator[tuple[int, Recording | Problem]]:
     """As `read_contents`, with an export's records turned back into what its workers sent."""
-    with closing(Piles()) as piles:
+    with closing(DiskGrouper()) as groups:
         for line, found in read_contents(file):
             if isinstance(found, Record):
-                piles.add((found.owner, found.run_id), line, _as_sent(found))
+                groups.add((found.owner, found.run_id), line, _as_sent(found))
             else:
                 yield line, found
-        for (_, run_id), line, parts in piles:
+        for (_, run_id), line, parts in groups:
             yield line, Recording(run_id, [Event.FromString(part) for part in parts if part])
 
 

@@ -6,7 +6,7 @@ import msgspec
 
 from roundabout.v1 import event_pb2
 from roundabout_sidecar.sources import values
-from roundabout_sidecar.sources.transcripts.event_builder import Actor
+from roundabout_sidecar.sources.transcripts.event_builder import WorkerBuilder
 from roundabout_sidecar.sources.values import Tokens
 
 
@@ -62,22 +62,22 @@ def recognises(part: object) -> bool:
     return isinstance(part, dict) and bool(part.get("tool_calls") or part.get("function_call"))
 
 
-def tell(actor: Actor, document: object) -> None:
+def add_transcript(worker: WorkerBuilder, document: object) -> None:
     """Raises FormatError."""
     transcript = values.checked(document, _Transcript, "an OpenAI-style transcript")
     for message in transcript.messages:
-        actor.turn += message.role == "assistant"
+        worker.turn += message.role == "assistant"
         if message.usage:
-            actor.use_model(message.usage.counted(message.model or transcript.model))
+            worker.use_model(message.usage.counted(message.model or transcript.model))
         if message.role in ("tool", "function"):
             result = values.result_value(message.content)
-            actor.end_call(str(message.tool_call_id or ""), result, message.is_error)
+            worker.end_call(str(message.tool_call_id or ""), result, message.is_error)
             continue
-        actor.say(message.role, values.text_of(message.content))
+        worker.say(message.role, values.text_of(message.content))
         legacy = [_Call(function=message.function_call)] if message.function_call else []
         for call in message.tool_calls or legacy:
             function = call.function or call.custom or _Function()
             arguments = function.input or values.unquoted(function.arguments)
-            actor.call(str(call.id or ""), function.name or "", arguments)
+            worker.call(str(call.id or ""), function.name or "", arguments)
     if transcript.usage and not any(message.usage for message in transcript.messages):
-        actor.use_model(transcript.usage.counted(transcript.model))
+        worker.use_model(transcript.usage.counted(transcript.model))

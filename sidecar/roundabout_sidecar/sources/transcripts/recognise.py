@@ -12,7 +12,7 @@ from roundabout_sidecar.sources.json_reader import Document
 from roundabout_sidecar.sources.otlp import json_encoding, spans
 from roundabout_sidecar.sources.recording import FormatError, Recording
 from roundabout_sidecar.sources.transcripts import atif, chat, claude_code
-from roundabout_sidecar.sources.transcripts.disk_grouper import Piles
+from roundabout_sidecar.sources.transcripts.disk_grouper import DiskGrouper
 
 Found = Recording | Record | Problem
 
@@ -25,17 +25,17 @@ _UNKNOWN = (
 
 def recognise(documents: Iterable[Document]) -> Iterator[tuple[int, Found]]:
     """Streams and traces come last, because any later line may add to them."""
-    with closing(Piles()) as piles:
-        sorter = _Sorter(piles)
+    with closing(DiskGrouper()) as groups:
+        sorter = _Sorter(groups)
         for document in _with_messages_gathered(documents):
-            if (found := _guarded(partial(sorter.take, document))) is not None:
+            if (found := _or_problem(partial(sorter.take, document))) is not None:
                 yield document.line, found
-        for (kind, run_id), line, parts in piles:
+        for (kind, run_id), line, parts in groups:
             convert = claude_code.convert if kind == "stream" else _convert_trace
-            yield line, _guarded(partial(convert, run_id, parts))
+            yield line, _or_problem(partial(convert, run_id, parts))
 
 
-def _guarded(convert: Callable[[], _T]) -> _T | Problem:
+def _or_problem(convert: Callable[[], _T]) -> _T | Problem:
     try:
         return convert()
     except FormatError as error:
@@ -68,8 +68,8 @@ def _with_messages_gathered(documents: Iterable[Document]) -> Iterator[Document]
 
 
 class _Sorter:
-    def __init__(self, piles: Piles) -> None:
-        self._piles = piles
+    def __init__(self, groups: DiskGrouper) -> None:
+        self._groups = groups
         self._session = ""
 
     def take(self, document: Document) -> Found | None:
@@ -97,12 +97,12 @@ class _Sorter:
                 raise FormatError("a hook's payload, not a run: import its `transcript_path`")
             case _ if (session := claude_code.session_of(value)) is not None:
                 self._session = session or self._session
-                if claude_code.matters(value):
-                    self._piles.add(("stream", self._session), document.line, value)
+                if claude_code.is_relevant(value):
+                    self._groups.add(("stream", self._session), document.line, value)
             case _:
                 raise FormatError(_UNKNOWN)
         return None
 
     def _add_spans(self, export: object, line: int) -> None:
         for span in json_encoding.read_spans(export):
-            self._piles.add(("trace", span.trace_id), line, span)
+            self._groups.add(("trace", span.trace_id), line, span)

@@ -14,7 +14,7 @@ RequestId: TypeAlias = str | int | float
 # Queues a line at once. Awaiting the result waits until it has been written.
 Send: TypeAlias = Callable[[bytes], Awaitable[object]]
 
-_MOST_CONTINUATIONS = 1024
+_MAX_CONTINUATIONS = 1024
 _INTERNAL_ERROR = -32603
 
 
@@ -43,16 +43,16 @@ class Calls:
         self._to_client = to_client
         self._open: list[_Call] = []
         self._tasks: set[asyncio.Task[None]] = set()
-        # Answered by us while the server had them. Its own answer would be a second one.
+        # Forwarded calls that we have answered ourselves. The server's answers are dropped.
         self._preempted: set[RequestId] = set()
         self._rounds: dict[int, int] = {}
         self._refusal = ""
         self._closed = False
-        self._rest()
+        self._report_if_idle()
 
     async def from_client(self, line: Line) -> None:
         message, fault = line.read()
-        # The server might be able to read it, and it might be a call.
+        # Do not forward what we cannot parse: it might be a call that the server can.
         if line.too_long or (fault and message):
             if _is_id(message.get("id")):
                 send = self._to_client if "method" in message else self._to_server
@@ -61,7 +61,7 @@ class Calls:
         method, params = message.get("method"), as_object(message.get("params"))
         if method == "tools/call" and _is_id(message.get("id")):
             self._begin(message["id"], params, line.data)
-            # A call that needs no permit is on its way before the next line is looked at.
+            # Yield, so that a call that needs no permit is forwarded before the next line.
             await asyncio.sleep(0)
             return
         if method == "notifications/cancelled" and (call := self._find(params.get("requestId"))):
@@ -84,7 +84,7 @@ class Calls:
         await self._to_client(line.data)
 
     async def _drop_from_server(self, message: Message, fault: str) -> None:
-        """Whoever would wait for an answer gets an error."""
+        """Send an error to the side that would otherwise wait for an answer."""
         if _is_id(message.get("id")):
             if "method" in message:
                 self._to_server(_error_for(message, fault))
@@ -116,7 +116,7 @@ class Calls:
         if self._refusal:
             self._answer(request_id, self._refusal)
             return
-        # Counted here, since the sidecar would hear of one too many only once it was made.
+        # Enforced here, since the sidecar learns of a call only after it has been made.
         begun = self._forwarded + sum(not call.forwarded for call in self._open)
         if self._max_calls is not None and begun >= self._max_calls:
             self._decline(request_id, f"the limit of {self._max_calls:,} calls is used up")
@@ -153,7 +153,7 @@ class Calls:
         elif result.get("resultType") == "input_required":
             record.result({"resultType": "input_required", "tool": call.tool, "round": call.round})
             self._rounds[_continuation(call, result)] = call.round
-            if len(self._rounds) > _MOST_CONTINUATIONS:
+            if len(self._rounds) > _MAX_CONTINUATIONS:
                 del self._rounds[next(iter(self._rounds))]
         else:
             record.result(result)
@@ -180,9 +180,9 @@ class Calls:
 
     def _forget(self, task: "asyncio.Task[None]") -> None:
         self._tasks.remove(task)
-        self._rest()
+        self._report_if_idle()
 
-    def _rest(self) -> None:
+    def _report_if_idle(self) -> None:
         if not (self._tasks or self._closed):
             with contextlib.suppress(roundabout.Cancelled):
                 self._worker.suspend("waiting for the next call")

@@ -20,7 +20,7 @@ class Line(NamedTuple):
     too_long: bool = False
 
     def read(self) -> tuple[Message, str]:
-        """Its message and no fault, or what its ends tell of one that cannot be read, and why."""
+        """The message and an empty error; or, if unreadable, its outer members and why."""
         if self.too_long:
             return self._edges(), f"it is longer than {_LONGEST_LINE_MIB} MiB"
         try:
@@ -58,7 +58,7 @@ def as_object(value: object) -> Message:
 
 
 def _parse(data: bytes) -> Message:
-    """As lenient as servers are, so that a stray byte does not carry a call past its guard."""
+    """As lenient as servers are, so that a stray byte cannot hide a call from the checks."""
     try:
         text = data.decode("utf-8-sig", "replace")
         return as_object(json.loads(text, strict=False, parse_int=_integer))

@@ -49,7 +49,7 @@ class _LineWriter:
 
 
 class Proxy:
-    """The main thread minds the server, a thread reads each side, and a loop follows the calls."""
+    """The main thread waits for the server, a thread reads each side, and a loop tracks calls."""
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class Proxy:
         in_background(self._serve_client)
         reader = in_background(self._relay, self._responses, self._calls.from_server)
         status = self._server.wait(self._on_signal)
-        # Wait out a slow client, but not something that the server left holding its stdout.
+        # Wait for a slow client, but not for a leftover process that holds the server's stdout.
         sent = None
         while reader.is_alive() and sent != self._to_client.sent:
             sent = self._to_client.sent
@@ -119,7 +119,7 @@ class Proxy:
     async def _expire(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
         await self._calls.refuse_all(f"its deadline of {seconds:g} s has passed")
-        await asyncio.sleep(worker_process.VERDICT_SECONDS)
+        await asyncio.sleep(worker_process.DEADLINE_CANCEL_SECONDS)
         self._end(lambda: worker_process.report_timeout(self._worker, seconds))
 
     async def _finish(self, status: int) -> None:

@@ -1,4 +1,4 @@
-"""Samples a command's output into notes, and never cuts where the sidecar would miss a secret."""
+"""Samples a command's output into notes. It keeps whole lines, so that redaction still works."""
 
 import re
 import threading
@@ -7,7 +7,7 @@ from roundabout_sidecar.intake.redaction.shapes import PRIVATE_KEY_FOOTER, PRIVA
 
 NOTE_BYTES = 2048
 _LINE_BYTES = 16384
-# Longer than the line that opens or closes a key.
+# Longer than the line that opens or closes a private key.
 _OVERLAP_BYTES = 128
 _KEY_EDGE = re.compile(f"({PRIVATE_KEY_HEADER})|{PRIVATE_KEY_FOOTER}".encode())
 _ESCAPE = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
@@ -42,12 +42,12 @@ class Sample:
                 self._overlong = self._skipped = True
 
     def finish(self) -> None:
-        """The last line is whole, with or without its newline."""
+        """At the end of the stream, keep a last line that has no newline."""
         if self._unfinished:
             self.feed(b"\n")
 
     def take(self) -> str:
-        """What to say of the output since the last time. Empty if there was none."""
+        """A note on the output since the last call. Empty if there was none."""
         with self._lock:
             lines, fed_bytes, skipped = self._lines, self._fed_bytes, self._skipped
             self._lines, self._fed_bytes, self._skipped = b"", 0, False
@@ -63,7 +63,7 @@ class Sample:
             self._skipped = True
 
     def _without_keys(self, text: bytes) -> bytes:
-        """A key goes here, since a note could hold its body without the line that marks it."""
+        """Remove private keys here: a note could hold a key's body without its header."""
         text = _ESCAPE.sub(b"", text) if b"\x1b" in text else text
         kept, at = [], 0
         for edge in _KEY_EDGE.finditer(text) if b"PRIVATE KEY" in text else ():

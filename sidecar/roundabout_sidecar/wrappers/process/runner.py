@@ -19,7 +19,7 @@ _DRAIN_SECONDS = 2
 
 
 class _Notes:
-    """Reports output at a pace that slackens, so that a long flood does not fill the log."""
+    """Reports output less often after a while, so that a long flood does not fill the log."""
 
     def __init__(self, worker: roundabout.Worker, streams: Streams) -> None:
         self._worker = worker
@@ -32,7 +32,7 @@ class _Notes:
             self.send()
 
     def send(self) -> None:
-        if text := self._streams.activity():
+        if text := self._streams.take_sample():
             self._sent += 1
             pause = (
                 _EARLY_INTERVAL_SECONDS if self._sent < _EARLY_NOTES else _LATER_INTERVAL_SECONDS
@@ -66,7 +66,7 @@ def run_command(
     notes.send()
     if not group.stopped:
         worker_process.report_status(worker, status)
-    elif cancelled.wait(worker_process.VERDICT_SECONDS):
+    elif cancelled.wait(worker_process.DEADLINE_CANCEL_SECONDS):
         _say_why_stopped(worker_process.cancel_reason(worker))
         worker_process.report_status(worker, status)
     else:

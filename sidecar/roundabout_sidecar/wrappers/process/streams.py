@@ -1,4 +1,4 @@
-"""Stands between a command and our standard streams: a terminal for a terminal, else a pipe."""
+"""Relays a command's standard streams: through a pseudo-terminal for a terminal, else a pipe."""
 
 import contextlib
 import math
@@ -36,7 +36,7 @@ class _Output:
             with contextlib.suppress(termios.error):
                 termios.tcsetwinsize(self.source, termios.tcgetwinsize(self.target))
 
-    def leave_newlines_alone(self) -> None:
+    def disable_newline_translation(self) -> None:
         """For when our own terminal still translates them."""
         modes = termios.tcgetattr(self.commands_end)
         modes[tty.OFLAG] &= ~termios.OPOST
@@ -47,7 +47,7 @@ class _Output:
         while left > 0 and self.source in (ready := select.select([self.source, ended], [], [])[0]):
             try:
                 chunk = os.read(self.source, _CHUNK_BYTES)
-            except OSError:  # A terminal's way of saying that nobody has it open.
+            except OSError:  # A pseudo-terminal raises EIO once its other end is closed.
                 chunk = b""
             if not chunk:
                 self.sample.finish()
@@ -57,10 +57,10 @@ class _Output:
                 os.close(self.source)  # The command gets the SIGPIPE that it would have.
                 return
             left -= len(chunk) if ended in ready else 0
-        self._hand_over()
+        self._relay_with_cat()
 
-    def _hand_over(self) -> None:
-        """What the command left running in the background keeps its output after we go."""
+    def _relay_with_cat(self) -> None:
+        """Start `cat`, so that the command's background processes keep their output."""
         if not self.is_terminal:
             actions = [
                 (os.POSIX_SPAWN_DUP2, self.source, 0),
@@ -74,18 +74,18 @@ class _Output:
 class Streams:
     def __init__(self) -> None:
         out = _Output(1)
-        # Where both go to one place, one channel keeps their order.
+        # Where both go to one place, one relay keeps their order.
         err = out if os.path.sameopenfile(1, 2) else _Output(2)
         self._outputs = [out] if err is out else [out, err]
         self._copiers: list[threading.Thread] = []
         self._ended, self._announce_end = os.pipe()
         self.for_command = {1: out.commands_end, 2: err.commands_end}
-        # In a pipeline or in the background, the keyboard is not ours alone to take.
+        # In a pipeline or in the background, other processes may be reading the keyboard.
         interactive = out.is_terminal and os.isatty(0) and _in_foreground()
         self.controlling_terminal = os.ttyname(out.commands_end) if interactive else ""
         for output in self._outputs:
             if output.is_terminal and not (interactive and output is out):
-                output.leave_newlines_alone()
+                output.disable_newline_translation()
 
     @contextlib.contextmanager
     def relayed(self) -> Iterator[None]:
@@ -114,7 +114,7 @@ class Streams:
             for output in self._outputs:
                 output.resize()
 
-    def activity(self) -> str:
+    def take_sample(self) -> str:
         return "\n".join(filter(None, (output.sample.take() for output in self._outputs)))
 
     def _copy_keys(self) -> None:

@@ -3,7 +3,7 @@ import { address } from "./router.js";
 /** @import { Ref, Report } from "../model/types.js" */
 /** @import { Parameters } from "./router.js" */
 
-/** Throws an error fit to show. @param {string} url @param {RequestInit} options */
+/** Throws an error whose message can be shown to the user. @param {string} url @param {RequestInit} options */
 async function send(url, options) {
   const response = await fetch(url, options).catch(() => {
     throw new Error("The sidecar cannot be reached.");

@@ -99,7 +99,7 @@ export function byId(id) {
 
 const REDRAW_MS = 80;
 
-/** Turns any number of calls into one draw in a coming frame. @param {() => void} draw @param {AbortSignal} signal */
+/** Batches any number of calls into one draw in a later animation frame. @param {() => void} draw @param {AbortSignal} signal */
 export function batched(draw, signal) {
   let due = false;
   const run = () => {

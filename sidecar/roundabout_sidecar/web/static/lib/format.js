@@ -14,7 +14,7 @@ export function count(amount, noun) {
   return `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 }
 
-/** Small amounts keep the digits that tell them from nothing. @param {number} microUsd */
+/** Small amounts get more digits, so that they never show as zero. @param {number} microUsd */
 export function dollars(microUsd) {
   const digits = microUsd < 100 ? 6 : microUsd < 100_000 ? 4 : 2;
   const options = { minimumFractionDigits: 2, maximumFractionDigits: digits };

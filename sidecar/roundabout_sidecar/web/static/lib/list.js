@@ -5,7 +5,7 @@
  * @typedef {object} Row
  * @property {HTMLElement} element
  * @property {(item: Item) => void} [update]
- * @property {() => boolean} [linger] Asked once its item has gone: should it stay for now?
+ * @property {() => boolean} [linger] Whether to keep the row for now, after its item has gone.
  */
 
 /**
@@ -47,7 +47,7 @@ function arrange(parent, wanted, lingering) {
   let next = parent.firstElementChild;
   for (const element of wanted) {
     while (next && lingering.has(next)) next = next.nextElementSibling;
-    // Moving an element takes its focus away, so the others move around that one.
+    // Moving an element takes its focus away, so the focused one stays and the others move.
     if (element === next || element.contains(document.activeElement)) {
       next = element.nextElementSibling;
     } else {

@@ -1,4 +1,4 @@
-// The address is the only record of what is being looked at, so every view can be linked to.
+// All view state is in the URL, so every view can be linked to.
 
 /** @import { Ref } from "../model/types.js" */
 /** @typedef {{[name: string]: string | number | undefined}} Parameters */

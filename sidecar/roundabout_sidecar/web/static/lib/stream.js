@@ -26,7 +26,7 @@ const RECORD_TYPES = `
   .split(/\s+/);
 const CHECK_IN_MS = 500;
 const RETRY_MS = 1000;
-// Check-ins never stop, so this much silence is a connection that died without saying so.
+// Check-ins are periodic, so this much silence means that the connection is dead.
 const SILENCE_MS = 15_000;
 // After longer in the background, a new picture is cheaper than all that was missed.
 const CATCH_UP_MS = 60_000;
@@ -86,7 +86,7 @@ export function follow(scope, listener, signal) {
     for (const type of RECORD_TYPES) on(type, listener.record);
   }
 
-  // A browser allows six connections to a host, so tabs in the background give theirs up.
+  // A browser allows six connections to a host, so background tabs close theirs.
   function followVisibility() {
     if (document.hidden) return close();
     if (Date.now() - heardAt > CATCH_UP_MS) cursor = "";

@@ -21,7 +21,7 @@ import { get } from "../lib/api.js";
  * @property {Point} [to]
  */
 
-/** How an ending record leaves its call, or nothing for other records. @param {LogRecord} record */
+/** The outcome of the call that this record ends, if it ends one. @param {LogRecord} record */
 export function callOutcome({ type, error }) {
   if (type === "worker_tool_completed") return "ok";
   if (type === "worker_tool_failed") return "failed";
@@ -51,7 +51,7 @@ export class History {
   position = 0;
   /** @type {unknown} */
   error;
-  /** Live records wait here until the stored ones are in. @type {LogRecord[] | undefined} */
+  /** Live records wait here until the stored ones have loaded. @type {LogRecord[] | undefined} */
   #waiting = [];
   /** By worker, then by position. @type {Map<string, Map<number, Call>>} */
   #open = new Map();
@@ -61,7 +61,7 @@ export class History {
     return !this.#waiting;
   }
 
-  /** Imported calls often come without times, and so seem to take none. */
+  /** Imported calls often come without times, so their durations are all zero. */
   get timed() {
     return this.#timedCalls * 10 >= this.calls.length;
   }

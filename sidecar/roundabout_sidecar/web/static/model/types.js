@@ -7,7 +7,7 @@
  */
 
 /**
- * Past these keys, a record has only those of its type that are not empty.
+ * Besides these keys, a record has the non-empty keys of its type.
  * @typedef {Ref & {position: number, type: string, time: string, [key: string]: any}} LogRecord
  */
 

@@ -30,7 +30,7 @@ export class Workers {
   #records = new Map();
   /** @type {Map<string, string>} */
   #commands = new Map();
-  /** Workers that a record says have ended, and no report yet. @type {Map<string, Ref>} */
+  /** Workers whose ending record has arrived, but not their final report. @type {Map<string, Ref>} */
   #ending = new Map();
   #peeks = 0;
   #stale = false;
@@ -76,12 +76,12 @@ export class Workers {
     this.#changed();
   };
 
-  // Check-ins tell only of changes since the stream opened, so the rest has to be asked for.
+  // Check-ins cover only changes since the stream opened, so fetch the rest.
   resumed = () => {
     this.#stale = true;
   };
 
-  /** The latest that a row may show, oldest first. @param {Tracked} tracked */
+  /** The latest records that a row may show, oldest first. @param {Tracked} tracked */
   recordsOf(tracked) {
     if (!tracked.peeked) void this.#peek(tracked.worker);
     return this.#records.get(tracked.key) ?? [];
@@ -105,7 +105,7 @@ export class Workers {
     for (const known of [this.all, this.#records, this.#ending]) known.delete(key);
   }
 
-  /** @param {Worker} worker @param {number} [askedAt] A report that came since then is newer. */
+  /** @param {Worker} worker @param {number} [askedAt] A report that arrived after this time is kept. */
   #report(worker, askedAt = Infinity) {
     const key = keyOf(worker);
     const before = this.all.get(key);
@@ -124,7 +124,7 @@ export class Workers {
     if (kept.length > RECORDS_KEPT) kept.shift();
   }
 
-  /** Does nothing while others are under way: the next draw or check-in asks again. @param {Ref} ref */
+  /** Does nothing while other requests are in flight: the next draw or check-in asks again. @param {Ref} ref */
   async #peek(ref) {
     if (this.#peeks >= PEEKS_AT_ONCE) return;
     const [tracked, askedAt] = [this.all.get(keyOf(ref)), performance.now()];
@@ -136,7 +136,7 @@ export class Workers {
       this.#report(worker, askedAt);
       for (const record of activity) this.#keep(record);
     } catch {
-      // The row does without earlier calls. If the sidecar is away, resuming asks again.
+      // Show the row without earlier calls. After an outage, resuming fetches them again.
     } finally {
       this.#peeks--;
       this.#changed();

@@ -1,4 +1,4 @@
-// Running clocks. They stand still while disconnected, when nobody knows what is still running.
+// Running clocks. They stop while disconnected, since the calls may have ended.
 
 import { byId, h, setText } from "../lib/dom.js";
 import { stopwatch } from "../lib/format.js";

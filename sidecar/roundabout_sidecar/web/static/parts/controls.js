@@ -1,4 +1,4 @@
-// Commands to one worker: the buttons, the line to type in, and how far the command has got.
+// Commands to one worker: the buttons, the text input, and the command's status.
 
 import { command } from "../lib/api.js";
 import { button, form, h, setText } from "../lib/dom.js";
@@ -7,7 +7,7 @@ import { count } from "../lib/format.js";
 /** @import { Worker } from "../model/types.js" */
 /** @import { Workers } from "../model/workers.js" */
 
-// Long enough to read the outcome on a row that would otherwise be gone.
+// Keeps a row on the page long enough to read the command's outcome.
 const OUTCOME_MS = 4000;
 /** @type {{[command: string]: string}} */
 const NOUNS = {
@@ -68,7 +68,7 @@ export function controls(worker, workers) {
   }
 
   /**
-   * A line to type in. What was typed stays until the sidecar has taken it.
+   * A text input that keeps its text until the sidecar has accepted it.
    * @param {string} label @param {HTMLElement[]} buttons
    * @param {(text: string) => Promise<boolean> | false} submit
    */
@@ -84,7 +84,7 @@ export function controls(worker, workers) {
   }
 
   /**
-   * A button that opens a line.
+   * A button that opens a text input.
    * @param {string} name @param {string} label @param {HTMLElement} confirm
    * @param {(text: string) => Promise<boolean> | false} submit
    */
@@ -135,7 +135,7 @@ export function controls(worker, workers) {
         h("button", "danger", "Cancel worker"),
         (reason) => send({ command: "cancel", reason }),
       ),
-    /** Whether taking it off the page would lose something. */
+    /** Whether it is in use, and so must stay on the page. */
     inUse: () =>
       busy ||
       performance.now() - settledAt < OUTCOME_MS ||

@@ -6,7 +6,7 @@ const SESSION = "/api/session";
 
 let commanding = true;
 
-/** Whether the sidecar would take this token's commands. */
+/** Whether the sidecar would accept this token's commands. */
 export const mayCommand = () => commanding;
 
 /** Whether the console may start. If not, the sign-in form has taken its place. */
@@ -56,7 +56,7 @@ function askForToken() {
   token.focus();
 }
 
-/** Returns what went wrong. @param {string} token */
+/** Returns the error message, if any. @param {string} token */
 async function signIn(token) {
   const unknown = "The sidecar does not know that token.";
   if (!/^[!-~]+$/.test(token)) return unknown;

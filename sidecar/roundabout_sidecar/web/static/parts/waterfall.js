@@ -1,4 +1,4 @@
-// A run's calls as bars. Only the rows in sight exist.
+// A run's calls as bars. Only the visible rows are rendered.
 
 import { h, redraw, setText } from "../lib/dom.js";
 import { duration, number } from "../lib/format.js";

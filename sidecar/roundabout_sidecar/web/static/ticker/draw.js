@@ -19,7 +19,7 @@ export function element(tag, className, ...children) {
   return made;
 }
 
-/** Leaves what is unchanged alone, for the sake of selections and screen readers.
+/** Skips unchanged text, so that selections and screen readers are not disturbed.
  * @param {Element} node @param {string} text */
 export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;

@@ -28,7 +28,7 @@ class Ticker extends HTMLElement {
   #url = "";
   #cursor = "";
   #retryMs = RETRY_MS.first;
-  // The least that a record has seemed to lag: how far our clock is ahead of the sidecar's.
+  // How far our clock is ahead of the sidecar's, estimated as the smallest lag of any record.
   #skew = Infinity;
   #timers = { retry: 0, draw: 0, announce: 0 };
   /** @type {string[]} */
@@ -158,7 +158,7 @@ class Ticker extends HTMLElement {
     if (news) this.#announce(`${worker.title.slice(0, 80)}: ${news}.`);
   }
 
-  /** Calls and clocks are never read out, and the rest in short batches. @param {string} news */
+  /** For screen readers: announces in short batches, and never calls or clocks. @param {string} news */
   #announce(news) {
     this.#news = [...this.#news.slice(-2), news];
     this.#timers.announce ||= setTimeout(() => {
@@ -187,7 +187,7 @@ class Ticker extends HTMLElement {
     shown.forEach((worker, index) => drawLines(this.#list.children[index], worker.lines()));
     this.#list.hidden = !shown.length;
     setText(this.#more, unseen > 0 ? `and ${unseen.toLocaleString()} more` : "");
-    // Clocks stand still while disconnected: the calls may have ended.
+    // Clocks stop while disconnected: the calls may have ended.
     const ticking = this.#offline.hidden && shown.some((worker) => worker.open.size);
     if (ticking || workers.some((worker) => worker.ending)) this.#drawSoon();
   }

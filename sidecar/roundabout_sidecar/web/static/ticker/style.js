@@ -1,4 +1,4 @@
-// A constructed sheet needs no leave from the page's content security policy. Colours are
+// A constructed sheet is allowed by any content security policy. Colours are
 // mixed with the page's text colour, so they suit a light page and a dark one.
 export const STYLE = new CSSStyleSheet();
 STYLE.replaceSync(`
