@@ -19,7 +19,7 @@ async def started(daemon, **fields):
 
 
 async def test_events_are_stored_under_the_owner(daemon):
-    sender = Sender()
+    sender = Sender(owner="")
     worker = streamless(daemon, sender, "ann")
     assert await worker.read_state() is None
     await worker.publish([sender.started(task="dig")])
