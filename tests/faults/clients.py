@@ -106,7 +106,7 @@ class Producer(Client):
         return self._start(worker, parent_id=self.lead.id)
 
     def say_farewell(self):
-        """A last child comes and goes, for the lead to hear of."""
+        """Starts and ends a last child, whose ending the lead must receive."""
         if not self.lead.ended:
             child = self.hire(0)
             self._finish(child)

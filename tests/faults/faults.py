@@ -1,4 +1,4 @@
-"""Each fault strikes a running trial, lasts until bystanders have made progress, and heals."""
+"""Each fault is injected into a running trial, and ends once other clients have made progress."""
 
 import asyncio
 import contextlib
@@ -184,7 +184,7 @@ async def _full_disk(trial):
     filler, reserve = trial.disk / "filler", trial.disk / "reserve"
 
     def fill():
-        """Takes what is free, until the sidecar gives up its reserve; that is not taken."""
+        """Fills the disk until the sidecar releases its reserve, and leaves that space free."""
         free = shutil.disk_usage(trial.disk).free
         if held := reserve.exists():
             with contextlib.suppress(OSError), filler.open("ab") as file:

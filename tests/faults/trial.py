@@ -1,4 +1,4 @@
-"""One trial: a real sidecar under load, a series of faults, and then calm, to settle accounts."""
+"""One trial: a real sidecar under load, a series of faults, and then time for clients to finish."""
 
 import asyncio
 import contextlib
@@ -90,7 +90,7 @@ class Trial:
         await self._read_log()
         return self.history
 
-    # What faults are made of
+    # Steps that faults use
 
     async def start(self):
         script = Path(__file__).with_name("tampered.py")
@@ -129,7 +129,7 @@ class Trial:
     def bugs_logged(self):
         return [line for line in self.sidecar.log.read_text().splitlines() if _BUG.search(line)]
 
-    # Its course
+    # Running it
 
     def _write_policy(self, max_bytes):
         retention = f"[retention]\nmax_bytes = {max_bytes}" if max_bytes else ""

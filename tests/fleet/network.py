@@ -73,7 +73,7 @@ def cluster(folder):
 
 
 class Link:
-    """A TCP proxy to the first server that answers. Cut, it drops bytes and tells nobody."""
+    """A TCP proxy to the first server that answers. When cut, it silently drops bytes."""
 
     def __init__(self, *servers):
         self._targets = [_endpoint(server.address) for server in servers]

@@ -101,7 +101,7 @@ def test_a_node_cut_off_past_the_grace_period_corrects_what_was_inferred(link, n
         inferred = next(r for r in records(each, "worker_failed") if r.worker_id == "done")
         assert inferred.ending.inferred
         assert real.ending.corrects == inferred.position
-    # Its own cut is not taken for the others' death.
+    # A node that is cut off does not mark the others' workers as lost.
     assert "parent" not in {record.worker_id for record in records(far, "worker_failed")}
     publish(far, busy.result())
     everywhere((near, far, console), "succeeded", "succeeded")
