@@ -5,17 +5,20 @@ import itertools
 
 import grpc
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestClient, TestServer
 from google.protobuf import json_format
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceServiceStub
 
 from roundabout.v1 import service_pb2 as pb
 from roundabout.v1.service_pb2_grpc import EventServiceStub
+from roundabout_sidecar.auth.keyring import Keyring
 from roundabout_sidecar.core.policy import Web
-from roundabout_sidecar.rpc import auth as rpc_auth
-from roundabout_sidecar.web import auth as web_auth
+from roundabout_sidecar.rpc.auth import AuthInterceptor
 from roundabout_sidecar.web import pages, server
 from tests.auth.support import ROLES, metadata, new_token
+from tests.support.daemon import refusal
 from tests.support.events import Sender
 
 READERS, WRITERS, SUPERVISORS = set(ROLES), {"worker", "supervisor"}, {"supervisor"}
@@ -239,9 +242,29 @@ async def test_every_rpc_and_route_has_a_row(daemon, secured):
     assert {route.replace("HEAD", "GET") for route in routes} - files == rows
 
 
-async def test_an_rpc_or_route_that_is_not_in_the_table_is_refused(secured, monkeypatch):
-    monkeypatch.setattr(rpc_auth, "_OPERATIONS", {})
-    monkeypatch.setattr(web_auth, "_OPERATIONS", {})
-    token = secured.tokens["supervisor", ""]
-    assert (await call_rpc(secured, "ListRuns", {}, token))[0] == "PERMISSION_DENIED"
-    assert (await call_route(secured, "GET /api/runs", None, "", token))[0] == "PERMISSION_DENIED"
+async def test_a_route_that_is_not_in_the_table_is_refused(daemon):
+    async def unlisted(request):
+        return web.Response()
+
+    app = server.application("127.0.0.1", daemon.engine, Web, Keyring())
+    app.add_routes([web.get("/api/unlisted", unlisted)])
+    async with TestClient(TestServer(app)) as client:
+        assert (await client.get("/api/runs")).status == 200
+        assert (await client.get("/api/unlisted")).status == 403
+
+
+async def test_an_rpc_that_is_not_in_the_table_is_refused():
+    async def unlisted(request, context):
+        return b""
+
+    rpc = grpc.aio.server(interceptors=[AuthInterceptor(Keyring())])
+    methods = {"Call": grpc.unary_unary_rpc_method_handler(unlisted)}
+    rpc.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("test.Unlisted", methods)])
+    port = rpc.add_insecure_port("127.0.0.1:0")
+    await rpc.start()
+    try:
+        async with grpc.aio.insecure_channel(f"127.0.0.1:{port}") as channel:
+            call = channel.unary_unary("/test.Unlisted/Call")(b"")
+            assert await refusal(call) == ("forbidden", "no role may do this")
+    finally:
+        await rpc.stop(None)
