@@ -40,7 +40,7 @@ def hook(body):
         assert refused.to_proto().message
         return
     if given:
-        _converted(hooks.opening(given, given.worker_id, None))
+        _converted(hooks.start_events(given, given.worker_id, None))
         if given.hook_event_name == "PreToolUse":
             _converted([hooks.permit(given, "q"), *hooks.call_start(given, needs_approval=True)])
         else:
