@@ -3,6 +3,7 @@
 import io
 import json
 
+from roundabout.v1.event_pb2 import Event
 from roundabout.v1.record_pb2 import Record
 from roundabout.v1.state_pb2 import Worker
 from roundabout_sidecar.errors import Refused
@@ -42,7 +43,9 @@ def hook(body):
     if given:
         _converted(hooks.start_events(given, given.worker_id, None))
         if given.hook_event_name == "PreToolUse":
-            _converted([hooks.permit(given, "q"), *hooks.call_start(given, needs_approval=True)])
+            request = {"request_id": "q", "permit": hooks.permit(given)}
+            asking = Event(run_id=given.run_id, worker_id=given.worker_id, request=request)
+            _converted([asking, *hooks.call_start(given, needs_approval=True)])
         else:
             _converted(hooks.report(given, Worker(open_calls=[{"call_id": "c", "tool": "t"}])))
 

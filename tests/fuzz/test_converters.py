@@ -39,6 +39,12 @@ def test_a_file_with_the_wrong_bytes(data, name, packing):
     checks.imports(data.draw(scratched(packed)))
 
 
+@pytest.mark.parametrize("name", samples.HOOK_NAMES)
+def test_a_valid_hook(name):
+    """A short fuzz run may not draw a readable hook of every name."""
+    checks.hook(encoded(samples.HOOK | {"hook_event_name": name}))
+
+
 @fuzz(st.data(), st.sampled_from(samples.HOOK_NAMES))
 def test_a_hook(data, name):
     checks.hook(data.draw(spoiled(samples.HOOK | {"hook_event_name": name})))
