@@ -18,8 +18,8 @@ from statistics import mean
 from typing import Any, NamedTuple
 from unittest import mock
 
-from roundabout_sidecar.core.detectors import loop_score
-from roundabout_sidecar.core.detectors.loop_score import Step, Weights
+from roundabout_sidecar.core import loop_score
+from roundabout_sidecar.core.loop_score import Step, Weights
 from roundabout_sidecar.core.policy import LOOP_THRESHOLDS, Policy
 from roundabout_sidecar.core.state import LoopState
 from roundabout_sidecar.engine.replay import Replayer

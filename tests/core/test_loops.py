@@ -3,8 +3,8 @@ import uuid
 
 import pytest
 
+from roundabout_sidecar.core import loop_score
 from roundabout_sidecar.core.admitted import ResultClass
-from roundabout_sidecar.core.detectors import loop_score
 from roundabout_sidecar.core.state import LoopState
 from tests.support.daemon import RARE_HEARTBEATS
 from tests.support.events import Sender

@@ -8,6 +8,8 @@ from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.metrics import Metrics
 from roundabout_sidecar.metrics.tally import MAX_LABEL_LENGTH, MAX_TOOLS
 from tests.metrics.support import quiet_vitals, samples
+from tests.support.events import Sender
+from tests.support.permits import permit
 
 
 def entry(kind, tool="", actor="worker", **fields):
@@ -147,3 +149,10 @@ def test_tool_names_become_short_plain_labels():
     calls = next(family for family in families if family.name == "roundabout_tool_calls")
     counts = {sample.labels["tool"]: sample.value for sample in calls.samples if sample.value}
     assert counts == {"a____b": 2, "x" * MAX_LABEL_LENGTH: 1}
+
+
+async def test_permits_are_counted_as_requests(daemon):
+    metrics, worker = Metrics(daemon.engine.stats), Sender()
+    daemon.engine.observe(lambda entries, seconds: metrics.observe(entries))
+    await daemon.store(*(permit(worker, f"c{number}", "search") for number in range(170)))
+    assert samples(metrics.render().decode())["events_total request"] == 170

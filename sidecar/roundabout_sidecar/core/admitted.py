@@ -10,7 +10,7 @@ from roundabout.v1 import event_pb2, record_pb2
 
 
 class ResultClass(enum.IntEnum):
-    """What kind of answer a call got."""
+    """What kind of result a call gave."""
 
     # Short, and quite possibly just an acknowledgement.
     PLAIN = 0

@@ -1,16 +1,17 @@
 """Everything that one commit must store, and what must be sent once it has."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 
 from roundabout.v1 import event_pb2, record_pb2, state_pb2
-from roundabout_sidecar.core.state import DocumentState
+from roundabout_sidecar.core.state import Call, DocumentState, Now
 from roundabout_sidecar.core.tree import Owner, Run, Worker
 
 
 class Entry(msgspec.Struct, gc=False):
-    """A new record, with the fields that are read most kept out of protobuf's slower reach."""
+    """A new record. Its most used fields are copied here, since protobuf is slow to read."""
 
     position: int
     type: str
@@ -18,8 +19,18 @@ class Entry(msgspec.Struct, gc=False):
     run: Run
     worker: Worker | None
     previous: int = 0
-    # Set if the record is a worker's own word.
+    time_us: int = 0
+    preview: str = ""
+    # The message that its type carries, such as a ToolStarted.
+    message: Any = None
+    # Set if the worker itself sent it.
     event: event_pb2.Event | None = None
+    # The log that first stored it, if another did; and the same again if that is a live node's.
+    origin: str = ""
+    home: str = ""
+    # For the detectors: the call that it opened or closed, and the rule that denied its permit.
+    call: Call | None = None
+    denied_by: str = ""
     # The record has one form or both. Until it is sealed, `parsed` may change and so comes first.
     body: bytes = b""
     parsed: record_pb2.Record | None = None
@@ -29,6 +40,12 @@ class Entry(msgspec.Struct, gc=False):
         if self.parsed is None:
             self.parsed = record_pb2.Record.FromString(self.body)
         return self.parsed
+
+    def arrival(self, now: Now) -> int:
+        """When its first log stored it, on this sidecar's monotonic clock."""
+        if not self.origin:
+            return now.monotonic
+        return now.monotonic - now.wall + self.record.received_at_us
 
     def seal(self) -> bytes:
         if self.parsed is not None:
@@ -50,7 +67,7 @@ class Changes:
     origins: list[tuple[str, int, int]] = field(default_factory=list)
     deliveries: list[tuple[Worker, Entry]] = field(default_factory=list)
 
-    # Sent, not stored. The number is the stream's.
+    # Sent, not stored: workers that changed stream, then messages by stream id.
     moved: dict[Worker, None] = field(default_factory=dict)
     commands: list[tuple[int, record_pb2.Command]] = field(default_factory=list)
     terms: list[tuple[int, state_pb2.Terms]] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""The way in for workers' events: each is fenced, counted once, applied and receipted."""
+"""Workers' events: each is fenced, deduplicated, checked, recorded and receipted."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,10 +7,14 @@ from roundabout.v1.service_pb2 import Receipt
 from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.core.control import requests, terms
+from roundabout_sidecar.core.detectors import triggers
 from roundabout_sidecar.core.lifecycle import activity, documents, endings, presence, starts
+from roundabout_sidecar.core.projector.workers import is_new_attempt
+from roundabout_sidecar.core.recording import record_event
 from roundabout_sidecar.core.tree import Identity, Worker
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.errors import Refused
+from roundabout_sidecar.records import types
 
 STORED = service_pb2.RECEIPT_STATUS_STORED
 DUPLICATE = service_pb2.RECEIPT_STATUS_DUPLICATE
@@ -21,23 +25,41 @@ REJECTED = service_pb2.RECEIPT_STATUS_REJECTED
 # How long a reconnected worker has to send its backlog before it can be called stuck or late.
 _CATCH_UP = 1_000_000
 
-_HANDLERS: dict[str, Callable[[World, Worker, Admitted], Entry]] = {
-    "note": activity.note,
+_Handler = Callable[[World, Worker, Admitted], Entry]
+
+
+def _recorded_as(record_type: str) -> _Handler:
+    return lambda world, worker, admitted: record_event(world, worker, admitted, record_type)
+
+
+# By detail. A check raises Refused before anything has changed; a handler never does.
+# A check is told whether the event opens a new attempt.
+_CHECKS: dict[str, Callable[[World, Worker, Admitted, bool], None]] = {
+    "started": starts.check_start,
+    "spawned": starts.check_spawn,
+    "document_proposal": documents.check_proposal,
+    "request": requests.check_request,
+    "result": endings.check_report,
+    "failed": endings.check_report,
+}
+_HANDLERS: dict[str, _Handler] = {
+    "started": starts.start,
     "spawned": starts.spawn,
-    "idle": activity.idle,
+    "note": _recorded_as(types.NOTE),
+    "idle": _recorded_as(types.IDLE),
+    "waiting": _recorded_as(types.WAITING),
     "tool_selected": activity.tool_selected,
     "tool_started": activity.tool_started,
     "tool_completed": activity.tool_ended,
     "tool_failed": activity.tool_ended,
-    "model_started": activity.model_started,
+    "model_started": _recorded_as(types.MODEL_STARTED),
     "model_ended": activity.model_ended,
-    "document_proposal": documents.propose,
     "omitted": activity.omitted,
-    "waiting": activity.waiting,
+    "document_proposal": _recorded_as(types.DOCUMENT_PROPOSED),
+    "request": requests.ask,
     "withdrawn": requests.withdraw,
     "result": endings.report,
     "failed": endings.report,
-    "request": activity.request,
 }
 
 
@@ -50,15 +72,15 @@ def rejection(refused: Refused) -> Receipt:
 
 
 def apply(world: World, admitted: Admitted, stream_id: int = 0) -> Receipt | int:
-    """Apply one event, heard on the stream numbered `link` or on none.
+    """Apply one event, which came on that stream or on none.
 
-    Most are stored with no more to be said. For those it returns the position, which costs less.
+    For a plain "stored" it returns the position, which is cheaper to make than a Receipt.
     """
     detail, attempt, seq, key = admitted.detail, admitted.attempt, admitted.seq, admitted.key
     worker = world.worker(admitted.sender)
     state = worker.state
     repeated = bool(key) and (event_key(key), state.key) in world.keys
-    # An attempt that was at home on another node begins anew here.
+    # An attempt that was at home on another node counts as new here.
     other_attempt = bool(attempt) and (attempt != state.attempt or state.remote)
     if state.attempt and not attempt:
         # A helper process is reporting; the worker stays with the stream of its own attempt.
@@ -73,29 +95,34 @@ def apply(world: World, admitted: Admitted, stream_id: int = 0) -> Receipt | int
             presence.attach(world, worker, stream_id)
         return _with_terms(Receipt(status=DUPLICATE), world, worker, admitted)
 
+    if detail == "started":
+        new_attempt = is_new_attempt(state, attempt, remote=False, home="")
+    else:
+        new_attempt = other_attempt or not state.attempts
     try:
-        if detail == "started":
-            anew = other_attempt or not state.attempts or (not attempt and state.finished)
-            if not anew:
-                starts.revive(world, worker)
-            entry = starts.start(world, worker, admitted, new_attempt=anew)
-            presence.attach(world, worker, stream_id)
-        else:
-            if other_attempt or not state.attempts:
-                starts.start_unannounced(world, worker, admitted)
-            elif state.ending and detail not in ("result", "failed"):
-                starts.revive(world, worker)
-            if stream_id > worker.stream_id:
-                presence.attach(world, worker, stream_id)
-            if state.idle:
-                state.idle = False
-                worker.lost_from = world.now.monotonic
-                requests.restart_stuck_clocks(world, state, every_call=True)
-            entry = _HANDLERS[detail](world, worker, admitted)
+        if check := _CHECKS.get(detail):
+            check(world, worker, admitted, new_attempt)
+        if new_attempt and not state.live:
+            starts.check_capacity(world, 1)
     except Refused as refused:
         return rejection(refused)
 
-    state.active = world.now.monotonic
+    if new_attempt:
+        starts.prepare_attempt(world, worker, attempt)
+        if detail != "started":
+            start = starts.start_unannounced(world, worker, admitted)
+            triggers.after_event(world, worker, admitted, start)
+    elif state.ending and detail not in ("result", "failed"):
+        starts.revive(world, worker)
+    if stream_id > worker.stream_id and detail != "started":
+        presence.attach(world, worker, stream_id)
+    if state.idle:
+        worker.lost_from = world.now.monotonic
+    entry = _HANDLERS[detail](world, worker, admitted)
+    triggers.after_event(world, worker, admitted, entry)
+    if detail == "started":
+        presence.attach(world, worker, stream_id)
+
     if seq:
         state.seq = seq
     if key:
@@ -110,7 +137,7 @@ def _with_terms(receipt: Receipt, world: World, worker: Worker, admitted: Admitt
         receipt.terms.CopyFrom(terms.terms_of(worker))
     elif admitted.detail == "spawned":
         child_id = admitted.event.progress.spawned.child_id
-        receipt.terms.CopyFrom(terms.terms_of(world.worker((*worker.identity[:2], child_id))))
+        receipt.terms.CopyFrom(terms.terms_of(world.relative(worker, child_id)))
         receipt.terms.attempt = ""
     return receipt
 
@@ -123,7 +150,7 @@ def resume(
     earlier: event_pb2.Omitted,
     stream_id: int,
 ) -> None:
-    """Take up a worker that a new stream says it carries."""
+    """Put a worker on the new stream that lists it."""
     worker = world.worker(identity)
     state = worker.state
     if attempt in state.past_attempts:
@@ -135,7 +162,7 @@ def resume(
             _CATCH_UP, presence.silence_allowed(world.policy)
         )
     elif standing:
-        # This log has never heard of the attempt, so rebuild it from what still stands.
+        # This log does not have the attempt, so rebuild it from its standing events.
         first, *rest = standing
         receipt = apply(world, first, stream_id)
         if isinstance(receipt, Receipt) and receipt.status == REJECTED:

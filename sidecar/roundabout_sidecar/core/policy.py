@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, get_args, get_type_hints
 import msgspec
 from msgspec import Meta, field
 
+from roundabout.v1 import event_pb2
 from roundabout_sidecar.errors import SetupError
 
 # The upper bounds also keep out inf and nan, and keep microseconds and micro-USD within 64 bits.
@@ -20,6 +21,7 @@ Action = Literal["notify", "steer", "block", "cancel"]
 Ladder = Annotated[tuple[Action, ...], Meta(min_length=1)]
 
 LOOP_THRESHOLDS = {"default": 12, "strict": 18}
+_APPROVALS = {"supervisor": event_pb2.APPROVAL_SUPERVISOR, "person": event_pb2.APPROVAL_PERSON}
 
 
 def micros(amount: float) -> int:
@@ -167,6 +169,11 @@ class Policy(Rules, frozen=True):
         if found is None or found.daily_cost_usd is None:
             return None
         return micros(found.daily_cost_usd)
+
+    def approval_for(self, permit: event_pb2.Permit) -> int:
+        """The stricter of what the permit asks for and what its tool's entry does."""
+        tool = self.tools.get(permit.tool)
+        return max(permit.approval, _APPROVALS[tool.approval] if tool and tool.approval else 0)
 
     def tools_granted_by(self, names: Iterable[str]) -> set[str]:
         """Expand grant sets. The baseline set comes with any grant."""

@@ -1,233 +1,139 @@
 """Records that other nodes of a fleet are making now, and what they mean for this one.
 
 A worker's home is the node that its current attempt reports to. Only the home runs its detectors,
-delivers its commands and settles its requests. Every other node keeps a foreign copy.
+delivers its commands and settles its requests. Every other node keeps a remote copy.
 """
-
-import contextlib
 
 import msgspec
 
 from roundabout.v1 import record_pb2
-from roundabout_sidecar.core import mirror
+from roundabout_sidecar.core import projector
 from roundabout_sidecar.core.changes import Entry
-from roundabout_sidecar.core.control import commands, inbox, requests, terms
-from roundabout_sidecar.core.detectors import alerts, budget
+from roundabout_sidecar.core.control import alerts, cancels, commands, inbox, requests, terms
+from roundabout_sidecar.core.detectors import budget
 from roundabout_sidecar.core.lifecycle import presence, starts
-from roundabout_sidecar.core.state import Alert, Reservation
+from roundabout_sidecar.core.projector import totals
+from roundabout_sidecar.core.recording import record, route, store_remote
+from roundabout_sidecar.core.state import WorkerState
 from roundabout_sidecar.core.tree import NEVER, Worker
-from roundabout_sidecar.core.world import WORKER, World
-from roundabout_sidecar.errors import Refused
+from roundabout_sidecar.core.world import World
+from roundabout_sidecar.records import types
 from roundabout_sidecar.records.cost import Totals
 
 
-def follow(world: World, record: record_pb2.Record) -> None:
-    if (record.origin_log, record.origin_position) in world.origins:
+def follow(world: World, remote: record_pb2.Record) -> None:
+    if (remote.origin_log, remote.origin_position) in world.origins:
         return
-    run = world.run(record.owner, record.run_id)
-    place = record.owner, record.run_id
-    worker = world.worker((*place, record.worker_id)) if record.worker_id else None
-    relative = world.worker((*place, name)) if (name := mirror.relative_of(record)) else None
-    try:
-        mirror.check_kinship(record, worker, relative)
-    except Refused:
-        relative = None
-    entry = mirror.append(world, run, worker, record)
-    with contextlib.suppress(Refused):
-        mirror.project_run(world, run, entry.record)
+    run = world.run(remote.owner, remote.run_id)
+    place = remote.owner, remote.run_id
+    worker = world.worker((*place, remote.worker_id)) if remote.worker_id else None
+    entry = store_remote(world, run, worker, remote)
+    entry.home = entry.origin
     if worker is None:
+        projector.apply(world, entry)
         return
-    if _is_takeover(worker, record):
-        state = worker.state
-        starts.retire_attempt(world, worker)
-        state.past_attempts.pop(record.event.attempt, None)
-        state.alerts, state.requests, state.reservations, state.remote = {}, {}, {}, True
-    ours = worker.state.known and not worker.state.remote
-    if _about_ours(world, worker, entry) if ours else _about_theirs(world, worker, relative, entry):
-        world.route(worker, entry, news=record.actor != WORKER and not _is_command(record))
+    if entry.type == types.COMMAND:
+        commands.follow(world, worker, entry)
+    elif _is_current(worker, entry):
+        _follow_current(world, worker, entry)
+    else:
+        projector.apply_shared(world, entry)
+        _follow_outdated(world, worker, entry)
+        if not remote.HasField("revision"):
+            return
+    route(world, worker, entry)
 
 
-def _is_command(record: record_pb2.Record) -> bool:
-    return record.WhichOneof("body") in ("command", "status")
-
-
-def _is_takeover(worker: Worker, record: record_pb2.Record) -> bool:
+def _is_takeover(state: WorkerState, remote: record_pb2.Record) -> bool:
     """No one node sees attempts arrive in order, so between nodes their clocks decide."""
-    state, attempt = worker.state, record.event.attempt
-    if record.type != "worker_started" or not state.known or attempt in state.past_attempts:
+    attempt = remote.event.attempt
+    if remote.type != types.STARTED or not state.known or attempt in state.past_attempts:
         return False
     if state.attempts and attempt == state.attempt:
-        return state.home != record.origin_log
-    return not state.attempts or record.received_at_us > state.homed_at
+        return state.home != remote.origin_log
+    return not state.attempts or remote.received_at_us >= state.homed_at
 
 
-def _about_ours(world: World, worker: Worker, entry: Entry) -> bool:
-    """Act on what another node says of a worker at home here. Returns whether it is news."""
-    record, state = entry.record, worker.state
-    if record.type == "command":
-        _obey(world, worker, entry)
-    elif record.type == "command_applied":
-        # By an earlier attempt, on another node.
-        if applied := state.inbox.pop(record.status.command_id, None):
-            _hold_back(world, worker, applied.id)
-    elif record.ending.inferred and record.event.attempt == state.attempt and state.live:
-        # It took our silence for death.
-        world.append(worker, "worker_revived", cause=entry.position)
-    elif record.actor == WORKER:
-        _count(world, worker, record)
-    return record.type == "command" or record.HasField("revision")
-
-
-def _obey(world: World, worker: Worker, entry: Entry) -> None:
-    command, state = entry.record.command, worker.state
-    match command.WhichOneof("kind"):
-        case "answer" if command.answer.request_id in state.requests:
-            requests.settle(
-                world, worker, record_pb2.Command.FromString(command.SerializeToString())
-            )
-        case "cancel" if not state.cancel:
-            inbox.keep(world, worker, entry)
-            commands.cancel(world, worker, command, entry.position)
-        case "revoke" if state.cancel:
-            _revoke(world, worker, entry)
-            inbox.keep(world, worker, entry)
-        case "steer":
-            inbox.keep(world, worker, entry)
-
-
-def _revoke(world: World, top: Worker, entry: Entry) -> None:
-    """Its issuer may not have known of the workers here that the cancel reached."""
-    if not (revoked := top.state.cancel):
-        return
-    for worker in top.subtree():
-        if worker.state.cancel and worker.state.cancel.id == revoked.id:
-            worker.state.cancel = None
-            world.touch(worker)
-            _hold_back(world, worker, revoked.id)
-            if worker is not top and not worker.state.remote:
-                inbox.issue(world, worker, entry.record.command, cause=entry.position)
-
-
-def _hold_back(world: World, worker: Worker, command_id: str) -> None:
-    """A node that is catching up does not push a command that is already a thing of the past."""
-    past = command_id, worker.ref()
-    world.changes.commands[:] = [
-        (stream_id, command)
-        for stream_id, command in world.changes.commands
-        if (command.command_id, command.worker) != past
-    ]
-
-
-def _about_theirs(world: World, worker: Worker, relative: Worker | None, entry: Entry) -> bool:
-    """Bring a foreign copy up to date. Returns whether the record is news."""
-    record, state = entry.record, worker.state
-    attempt = record.event.attempt
-    is_start = record.type == "worker_started" and attempt not in state.past_attempts
-    is_start = is_start and record.received_at_us >= state.homed_at
-    if state.attempts and attempt not in ("", state.attempt) and not is_start:
-        _count(world, worker, record)
+def _is_current(worker: Worker, entry: Entry) -> bool:
+    """Whether the record is about the worker's current attempt, and that is on another node."""
+    state, remote = worker.state, entry.record
+    if _is_takeover(state, remote):
+        return True
+    if state.known and not state.remote:
         return False
-    if record.HasField("ending"):
+    attempt = remote.event.attempt
+    if state.attempts and attempt not in ("", state.attempt):
+        return False
+    if remote.ending.inferred:
         # A node may die having sent a start by one lane and not by the other.
-        is_current = attempt == state.attempt or (state.known and not state.attempts)
-        if record.ending.inferred and (state.ending or not is_current):
-            # Marked so that it is not counted as a second ending.
-            record.ending.corrects = state.ending.position if state.ending else record.position
-            return False
-        record.ending.corrects = state.inferred_ending
-        state.inferred_ending = record.position if record.ending.inferred else 0
-        record.cause = record.cause or state.spawn
-    if record.HasField("event") or record.type == "worker_revived":
-        _follow_life(world, worker, relative, entry)
-    elif record.HasField("alert"):
-        _follow_alert(world, worker, record)
-    elif _is_command(record):
-        _follow_command(world, worker, entry)
-    elif record.type == "request_forwarded" and (
-        request := state.requests.get(record.request.request_id)
-    ):
-        requests.hand_up(world, worker, request, entry)
-    return True
+        same_attempt = attempt == state.attempt or (state.known and not state.attempts)
+        return same_attempt and not state.ending
+    return not (entry.type == types.REVIVED and state.finished)
 
 
-def _follow_life(world: World, worker: Worker, relative: Worker | None, entry: Entry) -> None:
-    record, state = entry.record, worker.state
-    if record.type == "worker_revived" and state.finished:
-        return
-    if record.type == "worker_started" or not state.known:
-        state.home, state.homed_at = record.origin_log, record.received_at_us
-    if record.type == "worker_revived":
-        worker.lost_from = NEVER
-    mirror.project_life(world, worker, relative, record)
-    mirror.project_work(world, worker, record)
-    if record.type == "worker_request":
-        _follow_request(world, worker, entry)
-    elif record.HasField("ending"):
-        state.alerts, state.requests, state.inbox = {}, {}, {}
-        requests.forward_from(world, worker)
-    elif placed := (worker if record.type == "worker_started" else relative):
-        terms.push(world, placed)
-        commands.inherit_cancel(world, placed)
-    budget.check(world, worker, entry.position)
+def _follow_outdated(world: World, worker: Worker, entry: Entry) -> None:
+    """The record is about an earlier attempt, or another node has misjudged the current one."""
+    state, remote = worker.state, entry.record
+    is_local = state.known and not state.remote
+    if is_local and entry.type == types.COMMAND_APPLIED:
+        # An earlier attempt applied it, on another node.
+        if remote.status.command_id in state.inbox:
+            projector.apply(world, entry)
+            inbox.unpush(world, worker, remote.status.command_id)
+    elif is_local and remote.ending.inferred:
+        if remote.event.attempt == state.attempt and state.live:
+            # Another node inferred that this worker was lost.
+            record(world, worker, types.REVIVED, cause=entry.position)
+    elif remote.ending.inferred:
+        # Marked so that it is not counted as a second ending.
+        remote.ending.corrects = state.ending.position if state.ending else entry.position
 
 
-def _follow_request(world: World, worker: Worker, entry: Entry) -> None:
-    asked = entry.record.event.request
-    request = requests.describe(world, worker, asked)
-    if asked.HasField("permit"):
-        request.reservation = Reservation()
-    requests.hold_open(world, worker, asked.request_id, request, entry)
+def _follow_current(world: World, worker: Worker, entry: Entry) -> None:
+    """Update the remote copy, then act on what that means for the workers here."""
+    state, remote = worker.state, entry.record
+    if _is_takeover(state, remote):
+        starts.supersede(world, worker, remote.event.attempt)
+    if entry.type in types.ENDINGS:
+        remote.ending.corrects = state.inferred_ending
+        remote.cause = remote.cause or state.spawn
+    request_id = entry.message.answer.request_id if entry.type == types.ANSWER else ""
+    answered, blocked_by = state.requests.get(request_id), _blocking_alerts(state)
+
+    projector.apply(world, entry)
+
+    match entry.type:
+        case types.STARTED | types.SPAWNED:
+            is_start = entry.type == types.STARTED
+            placed = worker if is_start else world.relative(worker, entry.message.child_id)
+            terms.push_subtree(world, placed)
+            cancels.inherit(world, placed)
+        case types.REVIVED:
+            worker.lost_from = NEVER
+        case types.COMPLETE | types.FAILED:
+            requests.forward_from(world, worker)
+        case types.REQUEST | types.REQUEST_FORWARDED:
+            if request := state.requests.get(entry.message.request_id):
+                requests.tell_holder(world, worker, request, entry)
+        case types.ANSWER if answered:
+            requests.tell_holder(world, worker, answered, entry)
+    if _blocking_alerts(state) != blocked_by:
+        terms.push_subtree(world, worker)
+    if remote.HasField("event") or entry.type == types.REVIVED:
+        budget.check(world, worker, entry.position)
 
 
-def _follow_alert(world: World, worker: Worker, record: record_pb2.Record) -> None:
-    said, standing = record.alert, worker.state.alerts
-    raised = record.position if record.type == "alert" else record.cause
-    key = "lost" if said.kind == "lost" else f"{said.kind}:{raised}"
-    if record.type == "alert":
-        standing[key] = Alert(
-            said.kind, said.rule, "", said.raised_at_us, record.position, said.tool
-        )
-    if alert := standing.get(key):
-        alert.message = said.message
-        if record.type == "alert_cleared":
-            del standing[key]
-        else:
-            alert.actions.append(said.action)
-        if "block" in alert.actions:
-            alerts.announce_block(world, worker, alert)
+def _blocking_alerts(state: WorkerState) -> list[str]:
+    return [key for key, alert in state.alerts.items() if "block" in alert.actions]
 
 
-def _follow_command(world: World, worker: Worker, entry: Entry) -> None:
-    record, state = entry.record, worker.state
-    command, status = record.command, record.status
-    if record.type == "answer":
-        if request := requests.take(worker, command.answer):
-            requests.tell_holder(world, worker, request, entry)
-    elif command.HasField("cancel") and not state.cancel:
-        inbox.keep(world, worker, entry)
-        commands.cancel(world, worker, command, entry.position)
-    elif command.HasField("revoke"):
-        _revoke(world, worker, entry)
-    elif state.cancel and status.command_id == state.cancel.id:
-        state.cancel.state, state.cancel.overdue = status.state, status.overdue
-    elif kept := state.inbox.get(status.command_id):
-        kept.state = status.state
-        if kept.state == inbox.APPLIED:
-            del state.inbox[kept.id]
-
-
-def _count(world: World, worker: Worker, record: record_pb2.Record) -> None:
-    """An attempt that has been superseded still spent what it spent."""
-    mirror.add_spend(world, worker, record.origin_log, mirror.spend_of(record, announced=True))
-
-
-def take_totals(world: World, worker: Worker, origin: str, totals: Totals) -> None:
+def take_totals(world: World, worker: Worker, origin: str, reported: Totals) -> None:
     """What a worker has spent on another node so far, for a node that does not follow detail."""
     before = worker.state.spent_elsewhere.get(origin) or Totals()
-    pairs = zip(*map(msgspec.structs.astuple, (totals, before)), strict=True)
+    pairs = zip(*map(msgspec.structs.astuple, (reported, before)), strict=True)
     more = Totals(*(max(0, now - then) for now, then in pairs))
     if more != Totals():
-        mirror.add_spend(world, worker, origin, more)
+        totals.charge(world, worker, more, origin)
         budget.check(world, worker)
 
 
@@ -235,11 +141,13 @@ def node_silent(world: World, node: str) -> None:
     """Its lease has lapsed, so its workers are lost."""
     for worker in _homed_at(world, node):
         if worker.lost_from == NEVER:
-            # The parent's node speaks first. The others will usually hear it, and keep quiet.
-            is_judge = worker.parent and worker.parent.state.live and not worker.parent.state.remote
-            delay = 0 if is_judge else presence.silence_allowed(world.policy)
+            # The parent's node records this first. The others wait, and usually get its record.
+            has_local_parent = (
+                worker.parent and worker.parent.state.live and not worker.parent.state.remote
+            )
+            delay = 0 if has_local_parent else presence.silence_allowed(world.policy)
             worker.lost_from = world.now.monotonic + delay
-            world.unreviewed[worker] = None
+            world.unchecked[worker] = None
 
 
 def node_heard(world: World, node: str) -> None:

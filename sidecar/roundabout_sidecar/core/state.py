@@ -1,7 +1,7 @@
 """Projections: what is stored about workers, runs, owners and documents.
 
-These are written to SQLite as JSON, so a field's name and default are part of the data format.
-Times named *_at are on the wall clock and for showing. All others are on the steady clock.
+These are written to SQLite as JSON, so a field's stored name and default are part of the data
+format. Times named *_at are on the wall clock and for showing. All others are monotonic.
 """
 
 from typing import Literal, NamedTuple
@@ -14,15 +14,24 @@ from roundabout_sidecar.records.cost import Totals
 Measure = Literal["cost", "tokens", "turns", "calls"]
 MEASURES: tuple[Measure, ...] = ("cost", "tokens", "turns", "calls")
 LIVE_STATES = ("pending", "running", "waiting", "idle", "lost")
+ALERT_KINDS = ("stuck", "loop", "budget", "deadline", "lost")
+# The alerts that are about a worker's descendants too, and so block them too.
+SUBTREE_ALERTS = ("budget", "deadline")
+MAX_OPEN_REQUESTS = 256
 # Some sources never end some calls. Past this many, the oldest is no longer tracked.
 MAX_OPEN_CALLS = 256
 
 
 class Now(NamedTuple):
-    """Microseconds. The steady clock never jumps, and across a restart counts the time down."""
+    """Microseconds. The monotonic clock never jumps, and counts the sidecar's downtime."""
 
     monotonic: int
     wall: int
+
+    @property
+    def day(self) -> int:
+        """Days since the epoch, in UTC."""
+        return self.wall // 86_400_000_000
 
 
 class Stored(msgspec.Struct, omit_defaults=True, gc=False):
@@ -56,7 +65,7 @@ class Call(Stored):
     timeout: int = 0
     # A child or a wait began while it was open, so the call is taken to be waiting on that.
     delegating: bool = False
-    # For the meter: short hashes of the call and its context, and how many had ended before it.
+    # For the loop detector: hashes of the call and its context, and how many had ended before it.
     fingerprint: int = 0
     context: int = 0
     calls_before: int = 0
@@ -64,7 +73,7 @@ class Call(Stored):
 
 
 class LoopState(Stored):
-    """The loop detector's memory. See `progress`."""
+    """The loop detector's memory. See `loop_score`."""
 
     # Eight bytes for each of the last calls: a hash of the call, then one of its result.
     history: bytes = b""
@@ -75,10 +84,11 @@ class LoopState(Stored):
     repeats: float = 0
     stall: float = 0
     hits: float = 0
-    # A tool whose varied calls keep getting nowhere. A block turns down its next call.
+    # A tool whose different calls keep giving known results. A block denies its next call.
     refuse_next: str = ""
-    # By alert key, a polled call's last result and when that first came.
+    # By polled call: its last result and when that first came, and the key of its alert.
     polls: dict[str, tuple[int, int]] = {}
+    poll_alerts: dict[str, str] = {}
 
 
 class Reservation(Stored):
@@ -132,8 +142,11 @@ class Command(Stored):
     overdue: bool = False
     # A cancel that this worker's own deadline caused.
     timeout: bool = False
-    # Acknowledgements of routine permits are not worth a record each.
+    # The answer to a routine permit. Its acknowledgements get no records.
     quiet: bool = False
+    sent: bool = False
+    # From an import, so it is shown but never obeyed.
+    imported: bool = False
 
     def message(self) -> record_pb2.Command:
         return record_pb2.Command.FromString(self.wire)
@@ -145,6 +158,11 @@ class Ending(Stored):
     ended: int
     ended_at: int
     inferred: bool = False
+
+    @property
+    def revivable(self) -> bool:
+        """It was inferred from silence, so any later event undoes it."""
+        return self.outcome in (record_pb2.OUTCOME_LOST, record_pb2.OUTCOME_ABANDONED)
 
 
 class WorkerState(
@@ -163,7 +181,7 @@ class WorkerState(
     task: str = ""
     labels: dict[str, str] = {}
     subscription: bytes = b""
-    # What its parent's spawn and its own start asked for, and what holds once policy has spoken.
+    # What its parent's spawn and its own start asked for, and the strictest of those and policy.
     spawn_limits: Limits = NO_LIMITS
     start_limits: Limits = NO_LIMITS
     limits: Limits = NO_LIMITS
@@ -175,9 +193,9 @@ class WorkerState(
     seq: int = 0
     past_attempts: dict[str, int] = {}
     streamed: bool = False
-    # Its records come from another log, so it is not this sidecar's to judge.
+    # Its records come from another log, so no detector here acts on it.
     remote: bool = False
-    # In a fleet, the log id of the node that a foreign attempt reports to; and when the current
+    # In a fleet, the log id of the node that a remote attempt reports to; and when the current
     # attempt reached its home, wherever that is.
     home: str = ""
     homed_at: int = 0
@@ -216,19 +234,9 @@ class WorkerState(
     totals: Totals = msgspec.field(default_factory=Totals)
     subtree: Totals = msgspec.field(default_factory=Totals)
 
-    def open_call(self, call_id: str, call: Call) -> None:
-        if not self.ending:
-            self.calls[call_id] = call
-            if len(self.calls) > MAX_OPEN_CALLS:
-                self.untracked_calls += bool(self.calls.pop(next(iter(self.calls))).tool)
-
-    def end_untracked_call(self) -> bool:
-        """A tool call that is not open has ended. Returns whether its start was counted."""
-        if self.untracked_calls:
-            self.untracked_calls -= 1
-            return True
-        # Once a worker has ended, its open calls are forgotten.
-        return bool(self.ending or self.inferred_ending)
+    def command(self, command_id: str) -> Command | None:
+        is_cancel = self.cancel and self.cancel.id == command_id
+        return self.cancel if is_cancel else self.inbox.get(command_id)
 
     @property
     def known(self) -> bool:
@@ -236,12 +244,16 @@ class WorkerState(
         return bool(self.attempts or self.spawn)
 
     @property
+    def imported(self) -> bool:
+        return self.remote and not self.home
+
+    @property
     def live(self) -> bool:
         return self.ending is None and self.known
 
     @property
     def finished(self) -> bool:
-        """The worker itself has said that it ended, so its process has nothing more to hear."""
+        """The worker itself has said that it ended, so nothing more is sent to it."""
         return self.ending is not None and not self.ending.inferred
 
     @property
@@ -273,7 +285,7 @@ class RunState(Stored):
     owner: str
     id: str
     opened_at: int = 0
-    # "open", "closed" or "abandoned" once someone has said so. Until then its workers decide.
+    # "open", "closed" or "abandoned" once set by UpdateRun. Until then it follows its workers.
     declared: str = ""
     labels: dict[str, str] = {}
     # Each value is JSON text.
@@ -284,9 +296,12 @@ class RunState(Stored):
 
 class OwnerState(Stored):
     id: str
-    # Days since the epoch, in UTC, and what was spent on that day.
+    # The last day on which it spent anything, and how much.
     day: int = 0
     cost: int = 0
+
+    def cost_on(self, now: Now) -> int:
+        return self.cost if self.day == now.day else 0
 
 
 class DocumentState(Stored):

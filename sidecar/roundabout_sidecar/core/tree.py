@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from roundabout.v1 import record_pb2
 from roundabout_sidecar.core.policy import Rules
 from roundabout_sidecar.core.state import OwnerState, RunState, WorkerState
+from roundabout_sidecar.errors import CYCLE, INVALID, LIMIT, Refused
 from roundabout_sidecar.records.selection import worker_selection
 
 Identity = tuple[str, str, str]
@@ -16,6 +17,7 @@ Identity = tuple[str, str, str]
 
 DEFAULT_OWNER = "default"
 NEVER = 1 << 62
+MAX_DEPTH = 64
 
 
 class Owner:
@@ -63,13 +65,13 @@ class Worker:
         self.ancestors: tuple[Worker, ...] = ()
         self.ancestor_ids: tuple[str, ...] = ()
         self.children: dict[str, Worker] = {}
-        # The fields that are the same in the records of all its events, serialised when needed.
+        # The fields that all its events' records share, serialised on first use.
         self.encoded_header = b""
         self.grants: frozenset[str] | None = None
-        # The number of the stream that carries it, or 0; and when being without one makes it lost.
+        # Its stream, or 0; and the time from which it counts as lost without one.
         self.stream_id = 0
         self.lost_from = NEVER
-        # A worker that is catching up after an outage is not judged by its silence.
+        # No stuck or deadline alert before this time, while it catches up after an outage.
         self.grace_until = 0
         self.wake = NEVER
 
@@ -89,13 +91,24 @@ class Worker:
         for child in self.children.values():
             yield from child.subtree()
 
-    def hang_from(self, parent: "Worker") -> None:
+    def attach_to(self, parent: "Worker") -> None:
         parent.children[self.state.id] = self
         self.ancestors = (parent, *parent.ancestors)
         self.ancestor_ids = (parent.state.id, *parent.ancestor_ids)
         self.encoded_header = b""
         for child in list(self.children.values()):
-            child.hang_from(self)
+            child.attach_to(self)
+
+
+def parent_refusal(child: Worker, parent: Worker, field: str) -> Refused | None:
+    """Why the one cannot be the other's child, if it cannot."""
+    if child is parent or child in parent.ancestors:
+        return Refused(CYCLE, f"{child} would be its own ancestor", field)
+    if child.state.parent_id not in ("", parent.state.id):
+        return Refused(INVALID, f"{child} is already a child of {child.state.parent_id}", field)
+    if len(parent.ancestors) + 2 + child.state.height > MAX_DEPTH:
+        return Refused(LIMIT, f"a tree may be {MAX_DEPTH} workers deep", field)
+    return None
 
 
 def ref_of(identity: Identity) -> record_pb2.WorkerRef:

@@ -10,6 +10,7 @@ _INT64_MAX = (1 << 63) - 1
 
 
 def worker_view(state: WorkerState, now: Now) -> state_pb2.Worker:
+    commands = state.cancel, *state.inbox.values()
     view = state_pb2.Worker(
         ref=record_pb2.WorkerRef(owner=state.owner, run_id=state.run_id, worker_id=state.id),
         parent_id=state.parent_id,
@@ -22,7 +23,7 @@ def worker_view(state: WorkerState, now: Now) -> state_pb2.Worker:
         elapsed_us=max(0, (state.ending.ended if state.ending else now.monotonic) - state.started),
         open_requests=[request_view(*item, now) for item in state.requests.items()],
         alerts=map(alert_view, state.alerts.values()),
-        commands=[command_view(each) for each in (state.cancel, *state.inbox.values()) if each],
+        commands=[command_view(each) for each in commands if each and not each.quiet],
         totals=totals_view(state.totals),
         subtree_totals=totals_view(state.subtree),
         limits=limits_view(state.limits),

@@ -1,17 +1,12 @@
-"""The state that the core's functions act on, and the one place where records are made."""
+"""The state that the core's functions act on."""
 
 import heapq
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-from roundabout.v1.record_pb2 import Record
 from roundabout_sidecar.core.changes import Changes, Entry
 from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.core.state import DocumentState, Now, OwnerState, RunState, WorkerState
 from roundabout_sidecar.core.tree import NEVER, Identity, Owner, Run, Worker
-
-SIDECAR = "sidecar"
-WORKER = "worker"
 
 
 class World:
@@ -27,10 +22,10 @@ class World:
         self.owners: dict[str, Owner] = {}
         self.workers: dict[Identity, Worker] = {}
         self.live_workers = 0
-        # While the sidecar is turning events away, silence says nothing about a worker.
+        # No stuck or deadline alerts before this time, since the sidecar refused events.
         self.grace_until = 0
         self.changes = Changes()
-        self.unreviewed: dict[Worker, None] = {}
+        self.unchecked: dict[Worker, None] = {}
         # Loaded for one commit and dropped after it.
         self.documents: dict[tuple[int, str], DocumentState] = {}
         self.keys: set[tuple[str, int]] = set()
@@ -54,7 +49,7 @@ class World:
         return self._add_run(RunState(self._last_run, owner_id, run_id))
 
     def worker(self, identity: Identity) -> Worker:
-        """The worker, or a blank one that is forgotten unless something is made of it."""
+        """The worker, or a blank one that is dropped unless a record changes it."""
         if found := self.workers.get(identity):
             return found
         self._last_worker += 1
@@ -80,8 +75,16 @@ class World:
         for worker in added:
             self.live_workers += worker.state.live
             if worker.state.parent_id:
-                worker.hang_from(worker.run.workers[worker.state.parent_id])
+                worker.attach_to(worker.run.workers[worker.state.parent_id])
         return added
+
+    def relative(self, worker: Worker, worker_id: str) -> Worker:
+        """Another worker of the same run."""
+        return self.worker((*worker.identity[:2], worker_id))
+
+    def document(self, run: Run, name: str) -> DocumentState:
+        key = run.state.key
+        return self.documents.setdefault((key, name), DocumentState(key, name))
 
     def _add_run(self, state: RunState) -> Run:
         owner = self.owners.get(state.owner) or Owner(OwnerState(state.owner))
@@ -100,58 +103,12 @@ class World:
     # Changing
 
     def touch(self, worker: Worker) -> None:
-        """Have a changed worker reviewed, then stored."""
-        self.changes.workers[worker] = self.unreviewed[worker] = None
+        """Have a changed worker's timers checked, and its state stored."""
+        self.changes.workers[worker] = self.unchecked[worker] = None
 
     def remember(self, key: str, worker_key: int) -> None:
         self.keys.add((key, worker_key))
         self.changes.keys.append((key, worker_key))
-
-    def append(
-        self, worker: Worker, kind: str, *, tool: str = "", actor: str = SIDECAR, **fields: Any
-    ) -> Entry:
-        """Add a record about a worker, and deliver it to those in its line who subscribe to it."""
-        entry = self._entry(worker.run, worker, kind, tool, actor, fields)
-        self.touch(worker)
-        self.route(worker, entry, news="command" not in fields and "status" not in fields)
-        return entry
-
-    def route(self, worker: Worker, entry: Entry, *, news: bool) -> None:
-        """A worker's own events, and commands to it, are no `news` to the worker itself."""
-        kind, tool = entry.type, entry.tool
-        if news and worker.selection.wants(kind, tool):
-            self.deliver(worker, entry)
-        for depth, ancestor in enumerate(worker.ancestors, 1):
-            if ancestor.selection.wants(kind, tool) and ancestor.selection.reaches(depth):
-                self.deliver(ancestor, entry)
-
-    def append_to_run(self, run: Run, kind: str, /, *, actor: str, **fields: Any) -> Entry:
-        """Add a record about a whole run, and deliver a revision to the workers at its top."""
-        entry = self._entry(run, None, kind, "", actor, fields)
-        for worker in run.workers.values() if "revision" in fields else ():
-            if not worker.ancestors and worker.state.live and worker.selection.wants(kind, ""):
-                self.deliver(worker, entry)
-        return entry
-
-    def _entry(
-        self,
-        run: Run,
-        worker: Worker | None,
-        kind: str,
-        tool: str,
-        actor: str,
-        fields: dict[str, Any],
-    ) -> Entry:
-        entry = self.next_entry(run, worker, kind, tool)
-        record = entry.parsed = Record(**fields)
-        record.position, record.type, record.actor, record.tool = self.position, kind, actor, tool
-        record.owner, record.run_id = run.state.owner, run.state.id
-        record.received_at_us = self.now.wall
-        record.time_us = record.time_us or self.now.wall
-        if worker:
-            record.worker_id = worker.state.id
-            record.ancestors.extend(worker.ancestor_ids)
-        return entry
 
     def next_entry(self, run: Run, worker: Worker | None, kind: str, tool: str) -> Entry:
         """Take the next place in the log. The caller gives the entry its record."""
@@ -163,6 +120,7 @@ class World:
         if worker:
             state = worker.state
             entry.previous, state.last_record = state.last_record, position
+            self.touch(worker)
         self.changes.entries.append(entry)
         return entry
 
@@ -171,19 +129,6 @@ class World:
             recipient.state.last_delivery = entry.position
             self.changes.deliveries.append((recipient, entry))
             self.changes.workers[recipient] = None
-
-    def append_foreign(self, run: Run, worker: Worker | None, record: Record) -> Entry:
-        """Add a record that another log made, as it is but for its position."""
-        entry = self.next_entry(run, worker, record.type, record.tool)
-        kept = entry.record
-        kept.CopyFrom(record)
-        kept.position = entry.position
-        # Whoever issues a command chooses its actor, so the actor alone does not tell.
-        if kept.actor == WORKER and kept.HasField("event"):
-            entry.event = kept.event
-        if worker:
-            self.touch(worker)
-        return entry
 
     def take_changes(self) -> Changes:
         changes, self.changes = self.changes, Changes()
@@ -213,7 +158,7 @@ class World:
     # Timers
 
     def wake_by(self, worker: Worker, when: int) -> None:
-        """Review the worker at that time or sooner. Waking early is harmless."""
+        """Check the worker at that time or sooner. Waking early is harmless."""
         if when >= worker.wake:
             return
         worker.wake = when

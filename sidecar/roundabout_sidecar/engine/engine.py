@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from roundabout.v1 import service_pb2
 from roundabout_sidecar.auth.permissions import Caller
+from roundabout_sidecar.core import limits
 from roundabout_sidecar.core.changes import Changes, Entry
 from roundabout_sidecar.core.control import commands, inbox, terms
 from roundabout_sidecar.core.detectors import budget
@@ -148,7 +149,7 @@ class Engine:
             del response.commands[:]
             for identity in sorted(workers):
                 if worker := world.workers.get(identity):
-                    response.commands.extend(inbox.pending(worker))
+                    response.commands.extend(inbox.to_send(worker))
 
         if workers:
             # The receipts must go back even if this fails; the commands come with the next reply.
@@ -233,11 +234,11 @@ class Engine:
             world.policy = policy
             workers = sorted(world.workers.values(), key=lambda worker: len(worker.ancestors))
             for worker in workers:
-                terms.derive(world, worker)
+                limits.derive(world, worker)
             for worker in workers:
                 budget.check(world, worker)
                 terms.push(world, worker)
-                world.unreviewed[worker] = None
+                world.unchecked[worker] = None
 
         # A failed commit reloads the world, under the new policy.
         with contextlib.suppress(Refused):

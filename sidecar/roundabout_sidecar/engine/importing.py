@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from roundabout.v1 import service_pb2
 from roundabout.v1.record_pb2 import Record
 from roundabout.v1.service_pb2 import Receipt
-from roundabout_sidecar.core import events, mirror
+from roundabout_sidecar.core import events, importing
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.engine.mutations import Mutation, ReadSet
 from roundabout_sidecar.engine.writer import Writer
@@ -50,9 +50,9 @@ def read_set_of(records: Iterable[Record]) -> ReadSet:
     read_set = ReadSet()
     for record in records:
         place = record.owner, record.run_id
-        read_set.workers |= {(*place, record.worker_id), (*place, mirror.relative_of(record))}
-        read_set.origins.update(mirror.origins_named_by(record))
-        if name := mirror.document_of(record):
+        read_set.workers |= {(*place, record.worker_id), (*place, importing.relative_of(record))}
+        read_set.origins.update(importing.origins_named_by(record))
+        if name := importing.document_of(record):
             read_set.documents.add((*place, name))
     return read_set
 
@@ -64,7 +64,7 @@ def _mutation(items: list[Record | Refused], writer: Writer) -> Mutation[list[Re
         if item.origin_position <= writer.high_water_marks.get(item.origin_log, -1):
             return Receipt(status=events.DUPLICATE)
         try:
-            return mirror.restore(world, item)
+            return importing.import_record(world, item)
         except Refused as refused:
             return events.rejection(refused)
 

@@ -1,7 +1,7 @@
 """Resolves a partial reference to exactly one worker, run or request."""
 
 from roundabout.v1 import record_pb2
-from roundabout_sidecar.core.control.requests import request_key
+from roundabout_sidecar.core.projector.requests import request_key
 from roundabout_sidecar.core.state import RunState, WorkerState
 from roundabout_sidecar.core.tree import Identity, identity_of
 from roundabout_sidecar.errors import AMBIGUOUS, INVALID, NOT_FOUND, Refused

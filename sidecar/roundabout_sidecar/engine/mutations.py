@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from roundabout_sidecar.core.control import terms
+from roundabout_sidecar.core import limits
 from roundabout_sidecar.core.tree import Identity
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.errors import Refused
@@ -56,7 +56,7 @@ class RetryBatch(Exception):
 
 def add_loaded(world: World, loaded: projections.Loaded) -> None:
     for worker in sorted(world.load(*loaded), key=lambda each: len(each.ancestors)):
-        terms.derive(world, worker)
+        limits.derive(world, worker)
 
 
 async def load_missing(db: Connection, world: World, read_sets: Iterable[ReadSet]) -> None:

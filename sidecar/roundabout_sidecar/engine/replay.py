@@ -74,7 +74,7 @@ class _Run:
             self.collect()
 
     def collect(self) -> None:
-        timers.settle(self.world)
+        timers.run_due_checks(self.world)
         outcome, numbers = self.outcome, self._call_numbers
         for entry in self.world.take_changes().entries:
             record = entry.record

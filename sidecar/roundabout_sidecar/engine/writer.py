@@ -242,7 +242,7 @@ class Writer:
                 outcomes.append(mutation.apply(world))
             except Refused as refused:
                 outcomes.append(refused)
-        timers.settle(world)
+        timers.run_due_checks(world)
 
         changes = world.take_changes()
         began = time.perf_counter()

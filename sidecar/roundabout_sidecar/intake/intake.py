@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from roundabout.v1 import event_pb2, record_pb2, service_pb2
 from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.bounds import MACHINE_READ_BYTES
+from roundabout_sidecar.core.control import commands
 from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.core.tree import DEFAULT_OWNER
 from roundabout_sidecar.errors import INVALID, Refused
@@ -109,8 +110,6 @@ class Intake:
                 )
             case "answer":
                 _admit_answer(fields, request.answer)
-            case None:
-                raise Refused(INVALID, "needs cancel, revoke, steer or answer", "kind")
         _check_extent(request)
         # Cut rather than refused: a wordy reason must not stop a cancel.
         fields.text(request, "", "actor", NAME_BYTES)
@@ -197,12 +196,12 @@ def _check_optional_ids(message: object, path: str, *names: str) -> None:
 
 def _check_extent(request: service_pb2.CommandRequest) -> None:
     check_enum(request, "", "extent")
-    target, kind = request.target, request.WhichOneof("kind")
+    target, kind = request.target, commands.kind_of(request)
     if not request.extent:
-        if not target.worker_id and kind != "answer":
+        if not target.worker_id and not request.HasField("answer"):
             how = "name a worker; a cancel or revoke of a whole run or owner needs an extent"
             raise Refused(INVALID, how, "target.worker_id")
-    elif kind not in ("cancel", "revoke"):
+    elif not kind.wide:
         raise Refused(INVALID, "is only for a cancel or revoke", "extent")
     elif request.extent == service_pb2.EXTENT_RUN:
         if target.worker_id or not target.run_id:

@@ -1,6 +1,6 @@
 """Serialised messages put together without being parsed.
 
-Protobuf reads two messages laid end to end as one, so bytes that exist already can be used again.
+Protobuf reads two concatenated messages as one, so bytes that exist already can be used again.
 That is several times cheaper than copying a message into another.
 """
 
@@ -10,7 +10,7 @@ _LENGTH_DELIMITED = 2
 
 
 @functools.lru_cache(maxsize=4096)
-def opening(field_number: int, size: int) -> bytes:
+def field_prefix(field_number: int, size: int) -> bytes:
     """What goes before `size` bytes to make them a message's field."""
     return _varint(field_number << 3 | _LENGTH_DELIMITED) + _varint(size)
 

@@ -89,6 +89,7 @@ RUN_REOPENED = _summary("run_reopened", "run")
 ENDINGS = (COMPLETE, FAILED)
 TOOL_ENDINGS = (TOOL_COMPLETED, TOOL_FAILED)
 DETAIL_TYPES = frozenset(name for name, row in TYPES.items() if row.detail)
+COMMAND_TYPES = frozenset(name for name, row in TYPES.items() if row.body in ("command", "status"))
 CONSOLE_ONLY_TYPES = frozenset(name for name, row in TYPES.items() if not row.control)
 ANY_DEPTH_TYPES = frozenset(name for name, row in TYPES.items() if row.any_depth)
 

@@ -1,68 +1,77 @@
-"""What supervisors can do to workers: cancel, revoke, steer and answer."""
+"""The one table of commands: what each kind does when a supervisor or another node issues it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
+from typing import NamedTuple
 
-from roundabout.v1 import event_pb2, record_pb2, service_pb2
-from roundabout_sidecar.core.control import inbox, requests
+from roundabout.v1 import record_pb2, service_pb2
+from roundabout_sidecar.core import projector
+from roundabout_sidecar.core.changes import Entry
+from roundabout_sidecar.core.control import cancels, inbox, requests
 from roundabout_sidecar.core.tree import Identity, Worker, identity_of
 from roundabout_sidecar.core.world import World
-from roundabout_sidecar.errors import (
-    FINISHED,
-    FORBIDDEN,
-    INVALID,
-    LIMIT,
-    NOT_FOUND,
-    SETTLED,
-    Refused,
-)
-from roundabout_sidecar.records.previews import verdict_name
+from roundabout_sidecar.errors import FINISHED, FORBIDDEN, INVALID, LIMIT, NOT_FOUND, Refused
 
-MAX_UNREAD_STEERS = 100
 # Command ids are remembered under no worker, since one command may reach many.
 NO_WORKER = 0
+
+
+class Order(NamedTuple):
+    """A command with its target resolved."""
+
+    command: record_pb2.Command
+    # A run's or an owner's has empty trailing parts.
+    target: Identity
+    # The worker that it names, or the roots of the runs that it does.
+    tops: list[Worker]
+    by_worker: bool
+
+
+class Kind(NamedTuple):
+    # Checks the order and records it. Returns the workers that it reached, or raises Refused.
+    execute: Callable[[World, Order], list[Worker]]
+    # Projects another node's record of it, and acts on the workers at home here.
+    follow: Callable[[World, Worker, Entry], None]
+    # It may name a whole run or owner.
+    wide: bool = False
 
 
 def command_key(command_id: str) -> str:
     return f"command:{command_id}"
 
 
+def kind_of(request: service_pb2.CommandRequest) -> Kind:
+    if kind := KINDS.get(request.WhichOneof("kind") or ""):
+        return kind
+    *others, last = KINDS
+    raise Refused(INVALID, f"needs {', '.join(others)} or {last}", "kind")
+
+
 def execute(
     world: World, request: service_pb2.CommandRequest, target: Identity
 ) -> service_pb2.CommandResponse:
-    """Carry out a command. `target` is resolved; a run's or an owner's has empty trailing parts."""
+    kind, name = kind_of(request), request.WhichOneof("kind") or ""
     response = service_pb2.CommandResponse(command_id=request.command_id)
     if (command_key(request.command_id), NO_WORKER) in world.keys:
         return response
-    kind = request.WhichOneof("kind") or ""
     command = record_pb2.Command(
         command_id=request.command_id,
         actor=request.actor or request.issuer.worker_id or "supervisor",
         reason=request.reason,
-        **{kind: getattr(request, kind)},
+        **{name: getattr(request, name)},
     )
-    tops = _tops(world, target)
-    by_worker = request.HasField("issuer")
-    if by_worker:
-        _check_authority(identity_of(request.issuer), target, tops)
-
-    if kind == "cancel":
-        if not any(each.state.live for top in tops for each in top.subtree()):
-            raise _nothing_live(target, tops)
-        command.cancel.Clear()
-        reached = [each for top in tops for each in cancel(world, top, command)]
-    elif kind == "revoke":
-        standing = tops[0].state.cancel if by_worker else None
-        if standing and standing.message().cancel.alert_kind == "budget":
-            raise Refused(FORBIDDEN, "a worker may not revoke a budget's cancel")
-        reached = _revoke(world, tops, command, every_cancel=not target[2])
-    elif kind == "steer":
-        reached = [_steer(world, tops[0], command)]
-    else:
-        reached = [_answer(world, tops[0], command, by_worker=by_worker)]
-        response.verdict = command.answer.verdict
+    order = Order(command, target, _tops(world, target), request.HasField("issuer"))
+    if order.by_worker:
+        _check_authority(identity_of(request.issuer), order)
+    response.workers.extend(worker.ref() for worker in kind.execute(world, order))
+    response.verdict = command.answer.verdict
     world.remember(command_key(request.command_id), NO_WORKER)
-    response.workers.extend(worker.ref() for worker in reached)
     return response
+
+
+def follow(world: World, worker: Worker, entry: Entry) -> None:
+    """A kind that only a later release knows is stored, and does nothing here."""
+    if kind := KINDS.get(entry.message.WhichOneof("kind")):
+        kind.follow(world, worker, entry)
 
 
 def _tops(world: World, target: Identity) -> list[Worker]:
@@ -74,104 +83,99 @@ def _tops(world: World, target: Identity) -> list[Worker]:
     return [worker for run in runs for worker in run.workers.values() if not worker.ancestors]
 
 
-def _check_authority(issuer: Identity, target: Identity, tops: list[Worker]) -> None:
+def _check_authority(issuer: Identity, order: Order) -> None:
     owner, run_id, worker_id = issuer
-    same_run = owner in ("", target[0]) and run_id in ("", target[1])
-    if not (target[2] and same_run and worker_id in tops[0].ancestor_ids):
+    same_run = owner in ("", order.target[0]) and run_id in ("", order.target[1])
+    if not (order.target[2] and same_run and worker_id in order.tops[0].ancestor_ids):
         raise Refused(FORBIDDEN, f"{worker_id} may direct only its own descendants")
 
 
-def _nothing_live(target: Identity, tops: list[Worker]) -> Refused:
-    owner, run_id, worker_id = target
-    if worker_id:
-        return _ended(tops[0])
-    return Refused(FINISHED, f"{f'run {run_id}' if run_id else owner} has no live workers")
-
-
-def _ended(worker: Worker) -> Refused:
+def _not_live(order: Order) -> Refused:
+    owner, run_id, worker_id = order.target
+    if not worker_id:
+        return Refused(FINISHED, f"{f'run {run_id}' if run_id else owner} has no live workers")
+    worker = order.tops[0]
     if not worker.state.known:
         return Refused(NOT_FOUND, f"{worker} has not started")
-    return Refused(FINISHED, f"{worker} has already finished: it {_past(worker.state.status)}")
+    how = worker.state.status.replace("cancelled", "was cancelled")
+    return Refused(FINISHED, f"{worker} has already finished: it {how}")
 
 
-def _past(status: str) -> str:
-    return "was cancelled" if status == "cancelled" else status
+def _cancel(world: World, order: Order) -> list[Worker]:
+    if not any(each.state.live for top in order.tops for each in top.subtree()):
+        raise _not_live(order)
+    # Only the sidecar may say that an alert issued it.
+    order.command.cancel.Clear()
+    return [each for top in order.tops for each in cancels.cancel(world, top, order.command)]
 
 
-def cancel(world: World, top: Worker, command: record_pb2.Command, cause: int = 0) -> list[Worker]:
-    """Cancel a worker and its live descendants. It stands on `top` even if that has ended."""
-    reached = []
-    for worker in top.subtree():
-        if not worker.state.cancel and (worker.state.live or worker is top):
-            # Each node cancels its own workers, once it sees the record of the first.
-            if not (worker.state.remote and (cause or worker is not top)):
-                entry = inbox.issue(world, worker, command, cause=cause)
-                cause = cause or entry.position
-            reached.append(worker)
-    return reached
+def _follow_cancel(world: World, worker: Worker, entry: Entry) -> None:
+    if not worker.state.cancel:
+        _follow(world, worker, entry)
+        cancels.cancel(world, worker, entry.message, entry.position)
 
 
-def inherit_cancel(world: World, worker: Worker) -> None:
-    """Put a newcomer under any cancel that stands above it."""
-    for ancestor in worker.ancestors:
-        if standing := ancestor.state.cancel:
-            cancel(world, worker, standing.message(), standing.position)
-            return
-
-
-def _revoke(
-    world: World, tops: Iterable[Worker], command: record_pb2.Command, *, every_cancel: bool
-) -> list[Worker]:
-    reached = []
-    for top in tops:
+def _revoke(world: World, order: Order) -> list[Worker]:
+    revoked = []
+    for top in order.tops:
+        if (
+            order.by_worker
+            and top.state.cancel
+            and top.state.cancel.message().cancel.alert_kind == "budget"
+        ):
+            raise Refused(FORBIDDEN, "a worker may not revoke a budget's cancel")
         if above := next((each for each in top.ancestors if each.state.cancel), None):
             raise Refused(FORBIDDEN, f"the cancel stands on {above}; revoke it there")
-        revoked_id = top.state.cancel.id if top.state.cancel else None
-        for worker in top.subtree():
-            standing = worker.state.cancel
-            if standing and (every_cancel or standing.id == revoked_id):
-                worker.state.cancel = None
-                inbox.issue(world, worker, command, cause=standing.position)
-                reached.append(worker)
-    if not reached:
+        revoked += cancels.standing_under(top, every_cancel=not order.target[2])
+    if not revoked:
         raise Refused(NOT_FOUND, "there is no cancel to revoke")
-    return reached
+    for worker, standing in revoked:
+        inbox.issue(world, worker, order.command, cause=standing.position)
+    return [worker for worker, _ in revoked]
 
 
-def _steer(world: World, worker: Worker, command: record_pb2.Command) -> Worker:
+def _follow_revoke(world: World, top: Worker, entry: Entry) -> None:
+    """Its issuer may not have known of the workers here that the cancel reached."""
+    revoked = cancels.standing_under(top)
+    if revoked or top.state.remote:
+        _follow(world, top, entry)
+    for worker, standing in revoked:
+        inbox.unpush(world, worker, standing.id)
+        if worker is not top and not worker.state.remote:
+            inbox.issue(world, worker, entry.message, cause=entry.position)
+
+
+def _steer(world: World, order: Order) -> list[Worker]:
+    [worker] = order.tops
     if not worker.state.live:
-        raise _ended(worker)
-    if len(worker.state.inbox) >= MAX_UNREAD_STEERS:
-        raise Refused(LIMIT, f"{worker} has {MAX_UNREAD_STEERS} unread messages already")
-    inbox.issue(world, worker, command)
-    return worker
+        raise _not_live(order)
+    if inbox.unread_steers(worker) >= inbox.MAX_UNREAD_STEERS:
+        raise Refused(LIMIT, f"{worker} has {inbox.MAX_UNREAD_STEERS} unread messages already")
+    inbox.issue(world, worker, order.command)
+    return order.tops
 
 
-def _answer(
-    world: World, worker: Worker, command: record_pb2.Command, *, by_worker: bool
-) -> Worker:
-    answer = command.answer
-    request = worker.state.requests.get(answer.request_id)
-    if request is None:
-        verdict = worker.state.settled.get(answer.request_id)
-        how = verdict_name(verdict) if verdict else "settled"
-        raise Refused(SETTLED, f"request {answer.request_id} is already {how}")
-    yes = record_pb2.VERDICT_GRANTED if request.reservation else record_pb2.VERDICT_ANSWERED
-    if not answer.verdict and not request.reservation:
-        answer.verdict = yes
-    if answer.verdict not in (yes, record_pb2.VERDICT_DENIED):
-        how = f"a {request.kind} is {verdict_name(yes)} or denied"
-        raise Refused(INVALID, how, "answer.verdict")
-    if by_worker and answer.verdict == yes and request.approval == event_pb2.APPROVAL_PERSON:
-        raise Refused(FORBIDDEN, f"only a person may approve this call of {request.tool}")
-    answer.rule, answer.expires_at_us = "", 0
-    if worker.state.remote:
-        # Only its home can settle it, and there another answer may have come first.
-        requests.take(worker, answer)
-        command.worker.CopyFrom(worker.ref())
-        world.append(
-            worker, "command", actor=command.actor, cause=request.position, command=command
-        )
-    else:
+def _answer(world: World, order: Order) -> list[Worker]:
+    requests.answer(world, order.tops[0], order.command, by_worker=order.by_worker)
+    return order.tops
+
+
+def _follow_answer(world: World, worker: Worker, entry: Entry) -> None:
+    if not worker.state.remote and entry.message.answer.request_id in worker.state.requests:
+        # Settling may change the verdict, and the other node's record must stay as it is.
+        command = record_pb2.Command()
+        command.CopyFrom(entry.message)
         requests.settle(world, worker, command)
-    return worker
+
+
+def _follow(world: World, worker: Worker, entry: Entry) -> None:
+    projector.apply(world, entry)
+    inbox.push(world, worker, entry)
+
+
+KINDS = {
+    "cancel": Kind(_cancel, _follow_cancel, wide=True),
+    "revoke": Kind(_revoke, _follow_revoke, wide=True),
+    "steer": Kind(_steer, _follow),
+    "answer": Kind(_answer, _follow_answer),
+}

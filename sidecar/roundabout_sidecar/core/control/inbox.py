@@ -2,18 +2,25 @@
 
 from roundabout.v1 import record_pb2
 from roundabout_sidecar.core.changes import Entry
+from roundabout_sidecar.core.projector.commands import stored_command
+from roundabout_sidecar.core.recording import SIDECAR, record
 from roundabout_sidecar.core.state import Command
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.views import command_view
-from roundabout_sidecar.core.world import SIDECAR, World
+from roundabout_sidecar.core.world import World
+from roundabout_sidecar.records import types
 
-ISSUED = record_pb2.COMMAND_STATE_ISSUED
 DELIVERED = record_pb2.COMMAND_STATE_DELIVERED
 APPLIED = record_pb2.COMMAND_STATE_APPLIED
 
+MAX_UNREAD_STEERS = 100
+MAX_PERMIT_ANSWERS = 1024
+# A source with no stream gets its whole inbox in every reply.
+_PERMIT_ANSWERS_REPEATED = 32
+
 
 def own_command(world: World, reason: str = "") -> record_pb2.Command:
-    """The start of a command from the sidecar itself."""
+    """A command from the sidecar itself. The caller sets its kind."""
     # With the time in it, the id is unique in a fleet too.
     command_id = f"sidecar-{world.position + 1}-{world.now.wall:x}"
     return record_pb2.Command(command_id=command_id, actor=SIDECAR, reason=reason)
@@ -25,69 +32,89 @@ def issue(
     command: record_pb2.Command,
     *,
     cause: int = 0,
-    record_type: str = "command",
+    record_type: str = types.COMMAND,
     tool: str = "",
 ) -> Entry:
-    """Record a command, keep it until it is applied, and push it if the worker is connected."""
-    entry = world.append(
-        worker, record_type, actor=command.actor, cause=cause, tool=tool, command=command
+    """Record a command, and push it if the worker is connected."""
+    addressed = record_pb2.Command()
+    addressed.CopyFrom(command)
+    addressed.worker.CopyFrom(worker.ref())
+    entry = record(
+        world, worker, record_type, actor=command.actor, cause=cause, tool=tool, command=addressed
     )
-    entry.record.command.worker.CopyFrom(worker.ref())
-    keep(world, worker, entry)
+    if record_type == types.PERMIT_ANSWER:
+        _keep_permit_answer(world, worker, entry)
+    push(world, worker, entry)
     return entry
 
 
-def keep(world: World, worker: Worker, entry: Entry) -> None:
-    addressed = entry.record.command
-    kind = addressed.WhichOneof("kind") or ""
-    kept = Command(
-        addressed.command_id,
-        kind,
-        entry.position,
-        addressed.SerializeToString(),
-        issued=world.now.monotonic,
-        quiet=entry.type == "permit",
-    )
+def _keep_permit_answer(world: World, worker: Worker, entry: Entry) -> None:
+    """Its acknowledgements get no records, so only the worker's own node keeps it."""
     state = worker.state
-    if kind == "cancel":
-        state.cancel = kept
-        # An older revoke, sent again after this cancel, would undo it.
-        drop(worker, "revoke")
-    elif state.live and addressed.answer.verdict != record_pb2.VERDICT_WITHDRAWN:
-        state.inbox[kept.id] = kept
-    else:
-        return
-    if worker.stream_id:
-        world.changes.commands.append((worker.stream_id, addressed))
+    most = MAX_PERMIT_ANSWERS if state.streamed else _PERMIT_ANSWERS_REPEATED
+    if len(state.inbox) >= most:
+        for kept in [kept for kept in state.inbox.values() if kept.quiet][: 1 - most]:
+            if kept.sent:
+                del state.inbox[kept.id]
+    answer = stored_command(world, entry)
+    answer.quiet = True
+    state.inbox[answer.id] = answer
 
 
-def drop(worker: Worker, *kinds: str) -> None:
+def unsent_permit_answers(worker: Worker) -> int:
+    return sum(kept.quiet and not kept.sent for kept in worker.state.inbox.values())
+
+
+def unread_steers(worker: Worker) -> int:
+    return sum(kept.kind == "steer" for kept in worker.state.inbox.values())
+
+
+def push(world: World, worker: Worker, entry: Entry) -> None:
+    if worker.stream_id and (kept := worker.state.command(entry.message.command_id)):
+        kept.sent = True
+        world.changes.commands.append((worker.stream_id, entry.message))
+
+
+def unpush(world: World, worker: Worker, command_id: str) -> None:
+    """Take a command out of those that this commit will send."""
+    obsolete = command_id, worker.ref()
+    world.changes.commands[:] = [
+        (stream_id, command)
+        for stream_id, command in world.changes.commands
+        if (command.command_id, command.worker) != obsolete
+    ]
+
+
+def pending(worker: Worker) -> list[Command]:
     state = worker.state
-    state.inbox = {key: kept for key, kept in state.inbox.items() if kept.kind not in kinds}
+    commands = () if state.finished else (state.cancel, *state.inbox.values())
+    return [kept for kept in commands if kept and not kept.imported]
 
 
-def pending(worker: Worker) -> list[record_pb2.Command]:
-    state = worker.state
-    if state.finished:
-        return []
-    return [kept.message() for kept in (state.cancel, *state.inbox.values()) if kept]
+def to_send(worker: Worker) -> list[record_pb2.Command]:
+    """The pending commands, which the caller sends."""
+    commands = pending(worker)
+    for kept in commands:
+        kept.sent = True
+    return [kept.message() for kept in commands]
 
 
 def acknowledge(world: World, worker: Worker, command_id: str, reached: int) -> None:
     state = worker.state
-    if state.cancel and state.cancel.id == command_id:
+    if not (kept := state.command(command_id)):
+        return
+    if not kept.quiet:
         # Only the worker's ending applies a cancel.
-        advance(world, worker, state.cancel, min(reached, DELIVERED))
-    elif kept := state.inbox.get(command_id):
-        advance(world, worker, kept, reached)
-        if kept.state == APPLIED:
-            del state.inbox[command_id]
+        advance(world, worker, kept, min(reached, DELIVERED) if kept is state.cancel else reached)
+    elif reached >= APPLIED:
+        del state.inbox[command_id]
+        world.touch(worker)
 
 
 def advance(world: World, worker: Worker, kept: Command, reached: int) -> None:
-    for step, record_type in ((DELIVERED, "command_delivered"), (APPLIED, "command_applied")):
+    steps = (DELIVERED, types.COMMAND_DELIVERED), (APPLIED, types.COMMAND_APPLIED)
+    for step, record_type in steps:
         if kept.state < step <= reached:
-            kept.state = step
-            world.touch(worker)
-            if not kept.quiet:
-                world.append(worker, record_type, cause=kept.position, status=command_view(kept))
+            status = command_view(kept)
+            status.state = step
+            record(world, worker, record_type, cause=kept.position, status=status)

@@ -1,74 +1,65 @@
-"""The checks that stand between a permit and its call."""
+"""The guards: the checks that a permit must pass."""
 
-from roundabout.v1 import event_pb2, record_pb2
+from typing import NamedTuple
+
+from roundabout.v1 import record_pb2
+from roundabout_sidecar.core import loop_score
 from roundabout_sidecar.core.control import spend
-from roundabout_sidecar.core.control.terms import SUBTREE_ALERTS
-from roundabout_sidecar.core.detectors import loop_score
-from roundabout_sidecar.core.policy import micros
-from roundabout_sidecar.core.state import MEASURES, Alert, Request, Reservation
+from roundabout_sidecar.core.state import MEASURES, SUBTREE_ALERTS, Alert, Reservation
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import World
 
-_APPROVALS = {"supervisor": event_pb2.APPROVAL_SUPERVISOR, "person": event_pb2.APPROVAL_PERSON}
+
+class ProposedCall(NamedTuple):
+    # Empty for a model call.
+    tool: str
+    call_id: str
+    fingerprint: int
+    wanted: Reservation
 
 
-def approval_for(world: World, permit: event_pb2.Permit) -> int:
-    tool = world.policy.tools.get(permit.tool)
-    return max(permit.approval, _APPROVALS[tool.approval] if tool and tool.approval else 0)
-
-
-def hold_for(world: World, permit: event_pb2.Permit) -> Reservation:
-    tool = world.policy.tools.get(permit.tool)
-    return Reservation(
-        cost=max(permit.reserve_micro_usd, micros(tool.cost_usd or 0) if tool else 0),
-        tokens=permit.reserve_tokens,
-        turns=int(not permit.tool),
-        calls=int(bool(permit.tool)),
-    )
-
-
-def objection(world: World, worker: Worker, permit: Request) -> record_pb2.Guard | None:
-    """The first reason to refuse a call. The permit names no tool for a model call."""
-    tool, reservation = permit.tool, permit.reservation
+def denial(world: World, worker: Worker, call: ProposedCall) -> record_pb2.Guard | None:
+    """The first reason to deny a permit, if there is one."""
+    tool, reservation = call.tool, call.wanted
     if worker.state.cancel:
-        return _refusal("cancelled", f"{worker} has been cancelled")
+        return _denied_by("cancelled", f"{worker} has been cancelled")
     if tool and worker.grants is not None and tool not in worker.grants:
-        return _refusal("grant", outside_grant(worker, tool))
+        return _denied_by("grant", outside_grant(worker, tool))
     for node in (worker, *worker.ancestors):
         for alert in node.state.alerts.values():
             applies = node is worker or alert.kind in SUBTREE_ALERTS
-            if applies and "block" in alert.actions and _blocks(world, worker, alert, permit):
-                return _refusal(f"alert.{alert.kind}", alert.message)
+            if applies and "block" in alert.actions and _blocks(world, worker, alert, call):
+                return _denied_by(f"alert.{alert.kind}", alert.message)
     for measure in MEASURES:
         wanted = getattr(reservation, measure)
         # A model call spends something, even when it reserves nothing.
         needed = max(wanted, 1) if not tool and measure != "calls" else wanted
-        room = spend.room_for(world, worker, measure) if needed else None
-        if room and needed > room.left:
-            left = spend.amount_text(measure, max(0, room.left))
+        headroom = spend.headroom(world, worker, measure) if needed else None
+        if headroom and needed > headroom.left:
+            left = spend.amount_text(measure, max(0, headroom.left))
             asked = f"this call needs {spend.amount_text(measure, wanted)}, but " if wanted else ""
-            return _refusal(room.rule, f"{asked}{room.whose} leaves {left}")
+            return _denied_by(headroom.rule, f"{asked}{headroom.limit} leaves {left}")
     return None
 
 
-def _blocks(world: World, worker: Worker, alert: Alert, permit: Request) -> bool:
+def _blocks(world: World, worker: Worker, alert: Alert, call: ProposedCall) -> bool:
     if alert.rule == "daily_cost":
         # Only a call clears the day's alert, so yesterday's must let one through.
         return spend.over_for_day(world, worker.run.owner)
     if alert.kind in SUBTREE_ALERTS:
         return True
     # The others block only what they are about, so that the agent can try another way.
-    if not permit.tool:
+    if not call.tool:
         return False
     if alert.kind == "loop" and alert.rule != "polling":
-        loop_state, call = worker.state.loop_state, loop_score.short(permit.fingerprint)
-        return permit.tool == loop_state.refuse_next or loop_score.is_part_of_loop(loop_state, call)
-    return alert.tool in ("", permit.tool)
+        loop_state, mark = worker.state.loop_state, loop_score.short(call.fingerprint)
+        return call.tool == loop_state.refuse_next or loop_score.is_part_of_loop(loop_state, mark)
+    return alert.tool in ("", call.tool)
 
 
 def outside_grant(worker: Worker, tool: str) -> str:
     return f"{tool} is not among the tools granted to {worker}"
 
 
-def _refusal(rule: str, message: str) -> record_pb2.Guard:
+def _denied_by(rule: str, message: str) -> record_pb2.Guard:
     return record_pb2.Guard(rule=rule, refused=True, message=message)

@@ -3,138 +3,127 @@
 from roundabout.v1 import event_pb2, record_pb2
 from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.changes import Entry
-from roundabout_sidecar.core.control import inbox, permits
+from roundabout_sidecar.core.control import inbox, permits, reservations
 from roundabout_sidecar.core.policy import micros
-from roundabout_sidecar.core.records import record_event
-from roundabout_sidecar.core.state import Request, WorkerState
+from roundabout_sidecar.core.recording import record, record_event
+from roundabout_sidecar.core.state import MAX_OPEN_REQUESTS, Request, Reservation
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.views import request_view
 from roundabout_sidecar.core.world import World
-from roundabout_sidecar.errors import FINISHED, INVALID, LIMIT, Refused
-from roundabout_sidecar.records.format import shorten
-from roundabout_sidecar.records.previews import preview
-
-MAX_OPEN_REQUESTS = 256
-_TEXT_CHARS = 4000
-_VERDICTS_KEPT = 16
+from roundabout_sidecar.errors import FINISHED, FORBIDDEN, INVALID, LIMIT, SETTLED, Refused
+from roundabout_sidecar.records import types
+from roundabout_sidecar.records.previews import verdict_name
 
 
-def request_key(request_id: str) -> str:
-    return f"request:{request_id}"
-
-
-def ask(world: World, worker: Worker, admitted: Admitted) -> tuple[Entry, str]:
-    """Returns the request's record, and the rule that refused it on the spot, if one did."""
-    state, asked = worker.state, admitted.event.request
-    if state.ending:
+def check_request(world: World, worker: Worker, admitted: Admitted, new_attempt: bool) -> None:
+    state, request_id = worker.state, admitted.body.request_id
+    if state.ending and not (new_attempt or state.ending.revivable):
         raise Refused(FINISHED, f"{worker} has ended, so nobody would answer it")
-    if asked.request_id in state.requests or asked.request_id in state.settled:
+    if request_id in state.requests or request_id in state.settled:
         raise Refused(INVALID, "this id has been used", "request.request_id")
+    if new_attempt:
+        return
     if len(state.requests) >= MAX_OPEN_REQUESTS:
         raise Refused(LIMIT, f"a worker may have {MAX_OPEN_REQUESTS} open requests")
-
-    request = describe(world, worker, asked)
-    waits, objection = True, None
-    if request.kind == "permit":
-        request.fingerprint = admitted.fingerprint
-        request.reservation = permits.hold_for(world, asked.permit)
-        # Nobody is troubled for an approval that the guards would overrule.
-        objection = permits.objection(world, worker, request)
-        waits = bool(request.approval) and not objection
-
-    record_type = "worker_request" if waits else "worker_permit"
-    entry = record_event(world, worker, admitted, record_type, tool=request.tool)
-    request.position = entry.position
-    if waits:
-        hold_open(world, worker, asked.request_id, request, entry)
-    else:
-        command = inbox.own_command(world)
-        command.answer.request_id = asked.request_id
-        _grant_or_deny(world, worker, request, command, objection)
-        inbox.issue(
-            world, worker, command, cause=entry.position, record_type="permit", tool=request.tool
-        )
-    return entry, objection.rule if objection else ""
+    most = inbox.MAX_PERMIT_ANSWERS
+    if len(state.inbox) >= most and inbox.unsent_permit_answers(worker) >= most:
+        raise Refused(LIMIT, f"a worker may ask for {most:,} permits before it reads the answers")
 
 
-def describe(world: World, worker: Worker, asked: event_pb2.Request) -> Request:
-    timeout = asked.timeout_ms * 1000 or micros(worker.rules.control.request_seconds)
-    request = Request(
-        kind=asked.WhichOneof("kind") or "",
-        position=0,
-        text=shorten(asked.question.text or asked.help.text, _TEXT_CHARS),
-        options=list(asked.question.options),
-        asked_at=world.now.wall,
-        expires=world.now.monotonic + timeout,
+def ask(world: World, worker: Worker, admitted: Admitted) -> Entry:
+    asked: event_pb2.Request = admitted.body
+    if not asked.HasField("permit"):
+        return _open(world, worker, admitted, None)
+    permit = asked.permit
+    wanted = reservations.wanted_by(world.policy, permit)
+    call = permits.ProposedCall(permit.tool, permit.call_id, admitted.fingerprint, wanted)
+    denial = permits.denial(world, worker, call)
+    # Skip approval if the permit would be denied anyway.
+    if not denial and world.policy.approval_for(permit):
+        return _open(world, worker, admitted, wanted)
+
+    entry = record_event(world, worker, admitted, types.PERMIT_REQUEST, call.tool)
+    entry.denied_by = denial.rule if denial else ""
+    command = inbox.own_command(world)
+    command.answer.request_id = asked.request_id
+    _grant_or_deny(world, worker, call, entry.position, command, denial)
+    inbox.issue(
+        world,
+        worker,
+        command,
+        cause=entry.position,
+        record_type=types.PERMIT_ANSWER,
+        tool=call.tool,
     )
-    if request.kind == "permit":
-        request.tool, request.call_id = asked.permit.tool, asked.permit.call_id
-        request.approval = permits.approval_for(world, asked.permit)
-    return request
+    return entry
 
 
-def hold_open(
-    world: World, worker: Worker, request_id: str, request: Request, entry: Entry
-) -> None:
-    request.position = entry.position
-    request.text = request.text or preview(entry.record)
-    worker.state.requests[request_id] = request
-    world.remember(request_key(request_id), worker.state.key)
-    hand_up(world, worker, request, entry)
-
-
-def hand_up(world: World, worker: Worker, request: Request, entry: Entry) -> None:
-    holder = next((each for each in worker.ancestors if not each.state.ending), None)
-    request.holder = holder.state.id if holder else ""
-    if holder:
-        world.deliver(holder, entry)
+def _open(world: World, worker: Worker, admitted: Admitted, wanted: Reservation | None) -> Entry:
+    entry = record_event(world, worker, admitted, types.REQUEST, admitted.body.permit.tool)
+    request = worker.state.requests[admitted.body.request_id]
+    request.reservation = wanted
+    tell_holder(world, worker, request, entry)
+    return entry
 
 
 def _grant_or_deny(
     world: World,
     worker: Worker,
-    request: Request,
+    call: permits.ProposedCall,
+    cause: int,
     command: record_pb2.Command,
-    objection: record_pb2.Guard | None,
+    denial: record_pb2.Guard | None,
 ) -> None:
     answer = command.answer
-    if objection:
-        objection.call_id = request.call_id
-        world.append(worker, "guard", tool=request.tool, cause=request.position, guard=objection)
-        answer.verdict, answer.rule = record_pb2.VERDICT_DENIED, objection.rule
-        command.reason = objection.message
-    elif request.reservation:
-        lasts = micros(worker.rules.control.permit_seconds)
-        answer.verdict, answer.expires_at_us = record_pb2.VERDICT_GRANTED, world.now.wall + lasts
-        request.reservation.request_id, request.reservation.expires = (
-            answer.request_id,
-            world.now.monotonic + lasts,
-        )
-        worker.state.reservations[request.call_id] = request.reservation
+    if denial:
+        denial.call_id = call.call_id
+        record(world, worker, types.GUARD, tool=call.tool, cause=cause, guard=denial)
+        answer.verdict, answer.rule = record_pb2.VERDICT_DENIED, denial.rule
+        command.reason = denial.message
+        return
+    lasts = micros(worker.rules.control.permit_seconds)
+    answer.verdict, answer.expires_at_us = record_pb2.VERDICT_GRANTED, world.now.wall + lasts
+    call.wanted.request_id, call.wanted.expires = answer.request_id, world.now.monotonic + lasts
+    reservations.add(worker, call.call_id, call.wanted)
+
+
+def answer(world: World, worker: Worker, command: record_pb2.Command, *, by_worker: bool) -> None:
+    """A supervisor's answer. Raises Refused unless it fits an open request."""
+    state, given = worker.state, command.answer
+    request = state.requests.get(given.request_id)
+    if request is None:
+        verdict = state.settled.get(given.request_id)
+        how = verdict_name(verdict) if verdict else "settled"
+        raise Refused(SETTLED, f"request {given.request_id} is already {how}")
+    if state.imported:
+        raise Refused(FINISHED, f"{worker} was imported, so no answer can reach it")
+    is_permit = request.kind == "permit"
+    yes = record_pb2.VERDICT_GRANTED if is_permit else record_pb2.VERDICT_ANSWERED
+    if not given.verdict and not is_permit:
+        given.verdict = yes
+    if given.verdict not in (yes, record_pb2.VERDICT_DENIED):
+        how = f"a {request.kind} is {verdict_name(yes)} or denied"
+        raise Refused(INVALID, how, "answer.verdict")
+    if by_worker and given.verdict == yes and request.approval == event_pb2.APPROVAL_PERSON:
+        raise Refused(FORBIDDEN, f"only a person may approve this call of {request.tool}")
+    given.rule, given.expires_at_us = "", 0
+    if state.remote:
+        # Only its home can settle it, and there another answer may have come first.
+        inbox.issue(world, worker, command, cause=request.position)
+    else:
+        settle(world, worker, command)
 
 
 def settle(world: World, worker: Worker, command: record_pb2.Command) -> None:
-    """Answer an open request."""
-    state, answer = worker.state, command.answer
-    request = state.requests[answer.request_id]
-    if request.reservation and answer.verdict == record_pb2.VERDICT_GRANTED:
-        # The budget may have gone while the approval was awaited.
-        objection = permits.objection(world, worker, request)
-        _grant_or_deny(world, worker, request, command, objection)
-    take(worker, answer)
-    entry = inbox.issue(
-        world, worker, command, cause=request.position, record_type="answer", tool=request.tool
-    )
+    """Record the one answer to an open request."""
+    request = worker.state.requests[command.answer.request_id]
+    tool, cause = request.tool, request.position
+    if request.reservation and command.answer.verdict == record_pb2.VERDICT_GRANTED:
+        # The budget may have been spent while the approval was awaited.
+        call = permits.ProposedCall(tool, request.call_id, request.fingerprint, request.reservation)
+        _grant_or_deny(world, worker, call, cause, command, permits.denial(world, worker, call))
+    entry = inbox.issue(world, worker, command, cause=cause, record_type=types.ANSWER, tool=tool)
     tell_holder(world, worker, request, entry)
-    restart_stuck_clocks(world, state, every_call=True)
-
-
-def take(worker: Worker, answer: record_pb2.Answer) -> Request | None:
-    state = worker.state
-    state.settled[answer.request_id] = answer.verdict
-    if len(state.settled) > _VERDICTS_KEPT:
-        del state.settled[next(iter(state.settled))]
-    return state.requests.pop(answer.request_id, None)
 
 
 def tell_holder(world: World, worker: Worker, request: Request, entry: Entry) -> None:
@@ -152,17 +141,13 @@ def close(
 
 
 def withdraw(world: World, worker: Worker, admitted: Admitted) -> Entry:
-    state, request_id = worker.state, admitted.event.progress.withdrawn.request_id
-    request = state.requests.get(request_id)
+    request_id = admitted.body.request_id
+    request = worker.state.requests.get(request_id)
     cause = request.position if request else 0
-    entry = record_event(world, worker, admitted, "worker_withdrawn", cause=cause)
+    entry = record_event(world, worker, admitted, types.WITHDRAWN, cause=cause)
     if request:
         close(world, worker, request_id, record_pb2.VERDICT_WITHDRAWN, "the worker gave up on it")
-    state.reservations = {
-        key: reservation
-        for key, reservation in state.reservations.items()
-        if reservation.request_id != request_id
-    }
+    reservations.withdraw(worker, request_id)
     return entry
 
 
@@ -176,27 +161,12 @@ def forward_from(world: World, ended: Worker) -> None:
     for worker in ended.subtree():
         for request_id, request in worker.state.requests.items():
             if request.holder == ended.state.id and not worker.state.remote:
-                entry = world.append(
+                entry = record(
+                    world,
                     worker,
-                    "request_forwarded",
+                    types.REQUEST_FORWARDED,
                     tool=request.tool,
                     cause=request.position,
                     request=request_view(request_id, request, world.now),
                 )
-                hand_up(world, worker, request, entry)
-
-
-def excuse_calls(world: World, state: WorkerState, *, wait_began: bool) -> None:
-    """A call that is open when a child or a wait begins is not stuck until all of those end."""
-    if not state.awaits_others:
-        restart_stuck_clocks(world, state, every_call=False)
-    for call in state.calls.values():
-        call.delegating = wait_began or (call.delegating and state.awaits_others)
-
-
-def restart_stuck_clocks(world: World, state: WorkerState, *, every_call: bool) -> None:
-    """A wait is over, and the time that it took does not count towards being stuck."""
-    state.active = world.now.monotonic
-    for call in state.calls.values():
-        if every_call or call.delegating:
-            call.since = world.now.monotonic
+                tell_holder(world, worker, request, entry)

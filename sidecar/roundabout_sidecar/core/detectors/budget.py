@@ -1,7 +1,8 @@
 """The budget alert: a subtree, or an owner's day, has passed a limit."""
 
-from roundabout_sidecar.core.control import spend
-from roundabout_sidecar.core.detectors import alerts, escalation
+from roundabout_sidecar.core.control import alerts, spend
+from roundabout_sidecar.core.detectors import escalation
+from roundabout_sidecar.core.projector.alerts import alert_key
 from roundabout_sidecar.core.state import MEASURES, NO_LIMITS
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import World
@@ -27,7 +28,7 @@ def check(world: World, worker: Worker, cause: int = 0) -> None:
 
 def _check_day(world: World, root: Worker, limit: int | None, cause: int) -> None:
     owner = root.run.owner
-    spent = spend.spent_today(world, owner)
+    spent = owner.state.cost_on(world.now)
     message = ""
     if limit is not None and spent > limit:
         message = (
@@ -63,6 +64,6 @@ def _check_priced(world: World, node: Worker, limited: bool, cause: int) -> None
 
 def _set(world: World, node: Worker, rule: str, message: str, cause: int) -> None:
     if not message:
-        alerts.clear(world, node, f"budget:{rule}")
+        alerts.clear(world, node, alert_key("budget", rule))
     elif not node.state.cancel:
-        escalation.raise_alert(world, node, f"budget:{rule}", rule, message, cause=cause)
+        escalation.raise_alert(world, node, "budget", rule, message, cause=cause)

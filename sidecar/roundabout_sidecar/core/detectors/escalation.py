@@ -1,63 +1,80 @@
-"""Raising alerts, and taking the steps that policy maps them to."""
+"""Raising alerts, and taking the steps of their ladders in policy."""
 
-from roundabout_sidecar.core.control import commands, inbox
-from roundabout_sidecar.core.detectors import alerts
+from roundabout.v1 import record_pb2
+from roundabout_sidecar.core.control import alerts, cancels, inbox
 from roundabout_sidecar.core.policy import AlertRules, Ladder, Loop, micros
+from roundabout_sidecar.core.projector.alerts import alert_key
+from roundabout_sidecar.core.recording import record
 from roundabout_sidecar.core.state import Alert
 from roundabout_sidecar.core.tree import Worker
+from roundabout_sidecar.core.views import alert_view
 from roundabout_sidecar.core.world import World
+from roundabout_sidecar.records import types
 
-# Nothing is known to be wrong yet, so this one never goes past a notice.
+# No limit is known to be passed, so this rule only notifies.
 UNKNOWN_COST = "unknown_cost"
 
 
 def raise_alert(
     world: World,
     worker: Worker,
-    key: str,
+    kind: str,
     rule: str,
     message: str,
     *,
     tool: str = "",
     cause: int = 0,
-) -> None:
-    """Raise an alert unless it stands already. Its key is its kind, then any ":subject"."""
+) -> str:
+    """Raise an alert unless it stands already. Returns its key."""
+    key = alert_key(kind, rule, cause)
     if key not in worker.state.alerts:
-        alert = Alert(key.partition(":")[0], rule, message, world.now.wall, tool=tool)
-        worker.state.alerts[key] = alert
-        climb(world, worker, alert, cause)
+        ladder = _ladder(world, worker, kind, rule, tool)
+        view = record_pb2.Alert(
+            kind=kind,
+            rule=rule,
+            message=message,
+            action=ladder[0],
+            tool=tool,
+            raised_at_us=world.now.wall,
+        )
+        entry = record(world, worker, types.ALERT, tool=tool, cause=cause, alert=view)
+        _take_step(world, worker, worker.state.alerts[key], ladder, entry.position)
+    return key
 
 
-def climb(world: World, worker: Worker, alert: Alert, cause: int = 0) -> None:
+def escalate(world: World, worker: Worker, alert: Alert) -> None:
     """Take the alert's next step, if its ladder has one."""
-    rules: AlertRules | Loop = getattr(worker.rules, alert.kind)
-    remaining = _ladder(world, rules, alert)[len(alert.actions) :]
+    ladder = _ladder(world, worker, alert.kind, alert.rule, alert.tool)
     alert.next_step = None
-    if not remaining:
-        return
-    if len(remaining) > 1 and isinstance(rules, AlertRules):
+    if len(alert.actions) < len(ladder):
+        view, cause = alert_view(alert), alert.position
+        view.action = ladder[len(alert.actions)]
+        entry = record(
+            world, worker, types.ALERT_ESCALATED, tool=alert.tool, cause=cause, alert=view
+        )
+        _take_step(world, worker, alert, ladder, entry.position)
+
+
+def _take_step(world: World, worker: Worker, alert: Alert, ladder: Ladder, cause: int) -> None:
+    rules: AlertRules | Loop = getattr(worker.rules, alert.kind)
+    if len(alert.actions) < len(ladder) and isinstance(rules, AlertRules):
         alert.next_step = world.now.monotonic + micros(rules.step_seconds)
-    action = remaining[0]
-    alert.actions.append(action)
-    record_type = "alert_escalated" if alert.position else "alert"
-    position = alerts.record(world, worker, record_type, alert, alert.position or cause)
-    alert.position = alert.position or position
-
     command = inbox.own_command(world, alert.message)
-    if action == "steer" and len(worker.state.inbox) < commands.MAX_UNREAD_STEERS:
-        command.steer.text = f"Supervisor's notice ({alert.kind}): {alert.message}"
-        inbox.issue(world, worker, command, cause=position)
-    elif action == "block":
-        alerts.announce_block(world, worker, alert)
-    elif action == "cancel":
-        command.cancel.alert_kind = alert.kind
-        commands.cancel(world, worker, command, position)
-        if alert.kind == "deadline" and (standing := worker.state.cancel):
-            standing.timeout = standing.id == command.command_id
+    match alert.actions[-1]:
+        case "steer" if inbox.unread_steers(worker) < inbox.MAX_UNREAD_STEERS:
+            command.steer.text = f"Supervisor's notice ({alert.kind}): {alert.message}"
+            inbox.issue(world, worker, command, cause=cause)
+        case "block":
+            alerts.announce_block(world, worker, alert)
+        case "cancel":
+            command.cancel.alert_kind = alert.kind
+            cancels.cancel(world, worker, command, cause)
+            if alert.kind == "deadline" and (standing := worker.state.cancel):
+                standing.timeout = standing.id == command.command_id
 
 
-def _ladder(world: World, rules: AlertRules | Loop, alert: Alert) -> Ladder:
-    if alert.rule == UNKNOWN_COST:
+def _ladder(world: World, worker: Worker, kind: str, rule: str, tool: str) -> Ladder:
+    if rule == UNKNOWN_COST:
         return ("notify",)
-    tool = world.policy.tools.get(alert.tool)
-    return getattr(tool, f"{alert.kind}_ladder", None) or rules.ladder
+    rules: AlertRules | Loop = getattr(worker.rules, kind)
+    return getattr(world.policy.tools.get(tool), f"{kind}_ladder", None) or rules.ladder

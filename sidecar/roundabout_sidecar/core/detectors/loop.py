@@ -1,11 +1,13 @@
-"""The loop alert: raised on the meter's score, explained in a sentence, cleared by progress."""
+"""The loop alert: raised on the loop score, explained in a sentence, cleared by progress."""
 
 import zlib
 
+from roundabout_sidecar.core import loop_score
 from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.changes import Entry
-from roundabout_sidecar.core.detectors import alerts, escalation, loop_score
-from roundabout_sidecar.core.detectors.loop_score import Seen, Step
+from roundabout_sidecar.core.control import alerts
+from roundabout_sidecar.core.detectors import escalation
+from roundabout_sidecar.core.loop_score import Seen, Step
 from roundabout_sidecar.core.policy import micros
 from roundabout_sidecar.core.state import Alert, Call, LoopState
 from roundabout_sidecar.core.tree import Worker
@@ -21,16 +23,22 @@ _CALLS_TO_CLEAR = 3
 _QUOTED_CHARS = 100
 
 
-def call_started(worker: Worker, call: Call, admitted: Admitted, context_digest: str) -> None:
+def call_started(world: World, worker: Worker, admitted: Admitted, entry: Entry) -> None:
+    call = entry.call
+    assert call
     call.fingerprint = admitted.fingerprint & 0xFFFFFFFF
     call.calls_before = worker.state.loop_state.calls
-    if context_digest:
+    if context_digest := entry.message.context_digest:
         call.context = zlib.crc32(context_digest.encode())
+    if (declared := world.policy.tools.get(call.tool)) and declared.polling is not None:
+        call.polling = declared.polling
 
 
-def call_ended(world: World, worker: Worker, call: Call, admitted: Admitted, entry: Entry) -> None:
+def call_ended(world: World, worker: Worker, admitted: Admitted, entry: Entry) -> None:
+    if not (call := entry.call) or not call.tool:
+        return
     loop_state = worker.state.loop_state
-    # Under a new context, even the same result is news.
+    # Under a new context, the same result counts as new.
     result = (admitted.fingerprint ^ call.context) & 0xFFFFFFFF
     if call.polling:
         _poll_ended(world, worker, call, result, entry)
@@ -50,7 +58,7 @@ def call_ended(world: World, worker: Worker, call: Call, admitted: Admitted, ent
             rule, message = _evidence(loop_state, seen, call, marks, entry)
             if alert:
                 alert.message = message
-                _persist(world, worker, alert)
+                _count_repeat(world, worker, alert)
             else:
                 tool = "" if rule == "cycle" else call.tool
                 escalation.raise_alert(
@@ -70,14 +78,14 @@ def call_blocked(world: World, worker: Worker) -> None:
     worker.state.loop_state.refuse_next = ""
     for alert in list(worker.state.alerts.values()):
         if alert.kind == _LOOP:
-            _persist(world, worker, alert)
+            _count_repeat(world, worker, alert)
 
 
-def _persist(world: World, worker: Worker, alert: Alert) -> None:
-    # A loop climbs its ladder by repeating, not by time: a fast one would outrun any timer.
+def _count_repeat(world: World, worker: Worker, alert: Alert) -> None:
+    # Repeats escalate a loop, not time: a fast loop makes many calls before a timer fires.
     alert.repeats += 1
     if alert.repeats % worker.rules.loop.step_repeats == 0:
-        escalation.climb(world, worker, alert)
+        escalation.escalate(world, worker, alert)
 
 
 def _threshold(world: World, worker: Worker, tool: str) -> float:
@@ -116,29 +124,34 @@ def _evidence(
 
 
 def _poll_ended(world: World, worker: Worker, call: Call, result: int, entry: Entry) -> None:
-    """Polling is meant to repeat. It is a loop only once its answer has stood still too long."""
+    """Polling is meant to repeat. It is a loop only when its result stays the same for too long."""
     loop_state, now = worker.state.loop_state, world.now.monotonic
     key = f"{_LOOP}:{call.fingerprint}"
     last_result, since = loop_state.polls.pop(key, (None, now))
     if result != last_result:
         since = now
         loop_score.weigh(loop_state, Step.PROGRESS)
-        alerts.clear(world, worker, key)
+        _clear_poll(world, worker, key)
     loop_state.polls[key] = result, since
     if len(loop_state.polls) > _POLLS_KEPT:
         oldest = next(iter(loop_state.polls))
         del loop_state.polls[oldest]
-        alerts.clear(world, worker, oldest)
+        _clear_poll(world, worker, oldest)
 
     declared = world.policy.tools.get(call.tool)
     limit = micros(declared.timeout_seconds or 0) if declared else 0
-    if alert := worker.state.alerts.get(key):
-        _persist(world, worker, alert)
+    if alert := worker.state.alerts.get(loop_state.poll_alerts.get(key, key)):
+        _count_repeat(world, worker, alert)
     elif now - since >= (limit or call.timeout or micros(worker.rules.loop.polling_seconds)):
         outcome = shorten(preview(entry.record), _QUOTED_CHARS) or "nothing"
         message = (
             f"polling {call.tool} has given the same result for {duration(now - since)}: {outcome}"
         )
-        escalation.raise_alert(
-            world, worker, key, "polling", message, tool=call.tool, cause=entry.position
+        loop_state.poll_alerts[key] = escalation.raise_alert(
+            world, worker, _LOOP, "polling", message, tool=call.tool, cause=entry.position
         )
+
+
+def _clear_poll(world: World, worker: Worker, key: str) -> None:
+    # Format version 1 stored the alert under the poll's own key.
+    alerts.clear(world, worker, worker.state.loop_state.poll_alerts.pop(key, key))

@@ -1,12 +1,10 @@
 """Live documents: any worker proposes, and one writer turns proposals into revisions."""
 
-from collections.abc import Iterable
-
-from roundabout.v1 import event_pb2, record_pb2, service_pb2
+from roundabout.v1 import record_pb2, service_pb2
 from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.bounds import MACHINE_READ_BYTES
-from roundabout_sidecar.core.changes import Entry
-from roundabout_sidecar.core.records import record_event
+from roundabout_sidecar.core.projector.runs import edited
+from roundabout_sidecar.core.recording import record, record_on_run
 from roundabout_sidecar.core.state import DocumentState
 from roundabout_sidecar.core.tree import Run, Worker
 from roundabout_sidecar.core.world import World
@@ -18,58 +16,42 @@ from roundabout_sidecar.errors import (
     STALE_REVISION,
     Refused,
 )
+from roundabout_sidecar.records import types
 
 MAX_OPEN_PROPOSALS = 10_000
 
 
-def propose(world: World, worker: Worker, admitted: Admitted) -> Entry:
-    document = find(world, worker.run, admitted.event.progress.document_proposal.document)
+def check_proposal(world: World, worker: Worker, admitted: Admitted, new_attempt: bool) -> None:
+    document = world.document(worker.run, admitted.body.document)
     if len(document.proposals) >= MAX_OPEN_PROPOSALS:
         raise Refused(LIMIT, f"{document.name} has {MAX_OPEN_PROPOSALS:,} proposals waiting")
-    entry = record_event(world, worker, admitted, "document_proposed")
-    document.proposals.append(entry.position)
-    world.changes.documents[document.run, document.name] = document
-    return entry
 
 
 def revise(
     world: World, run: Run, request: service_pb2.ReviseDocumentRequest, proposer: Worker | None
 ) -> service_pb2.ReviseDocumentResponse:
-    document = find(world, run, request.document)
+    document = world.document(run, request.document)
     _check(document, request)
     sections = edited(document, request.edits)
     if sum(len(text.encode()) for pair in sections.items() for text in pair) > MACHINE_READ_BYTES:
         raise Refused(LIMIT, f"a document may hold {MACHINE_READ_BYTES // 1024} KiB", "edits")
 
-    document.sections, document.writer = sections, request.writer
-    document.revision += bool(request.edits)
-    if request.proposal:
-        document.proposals.remove(request.proposal)
-    world.changes.documents[document.run, document.name] = document
-
-    kind = "document_revised" if request.edits else "document_rejected"
+    record_type = types.DOCUMENT_REVISED if request.edits else types.DOCUMENT_REJECTED
     revision = record_pb2.Revision(
         document=document.name,
-        number=document.revision,
+        number=document.revision + bool(request.edits),
         edits=request.edits,
         proposal=request.proposal,
         reason=request.reason,
     )
     actor = f"writer {request.writer}"
     if proposer:
-        world.append(proposer, kind, actor=actor, cause=request.proposal, revision=revision)
+        record(world, proposer, record_type, actor=actor, cause=request.proposal, revision=revision)
     else:
-        world.append_to_run(run, kind, actor=actor, revision=revision)
+        record_on_run(
+            world, run, record_type, actor=actor, cause=request.proposal, revision=revision
+        )
     return service_pb2.ReviseDocumentResponse(revision=document.revision)
-
-
-def edited(document: DocumentState, edits: Iterable[event_pb2.Edit]) -> dict[str, str]:
-    sections = dict(document.sections)
-    for edit in edits:
-        before = "" if edit.replace else sections.get(edit.section, "")
-        joint = "\n" if before and not before.endswith("\n") else ""
-        sections[edit.section] = before + joint + edit.text
-    return sections
 
 
 def _check(document: DocumentState, request: service_pb2.ReviseDocumentRequest) -> None:
@@ -82,7 +64,3 @@ def _check(document: DocumentState, request: service_pb2.ReviseDocumentRequest) 
         raise Refused(STALE_REVISION, message, "base_revision")
     if request.proposal and request.proposal not in document.proposals:
         raise Refused(SETTLED, f"no such proposal for {document.name} is waiting", "proposal")
-
-
-def find(world: World, run: Run, name: str) -> DocumentState:
-    return world.documents.setdefault((run.state.key, name), DocumentState(run.state.key, name))

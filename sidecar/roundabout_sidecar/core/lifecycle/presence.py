@@ -1,7 +1,6 @@
-"""Which stream carries which worker. Streams are known here only by their rising numbers."""
+"""Which stream each worker is on. A later stream has a higher id."""
 
-from roundabout_sidecar.core.control import inbox
-from roundabout_sidecar.core.detectors import alerts
+from roundabout_sidecar.core.control import alerts, inbox
 from roundabout_sidecar.core.policy import Policy, micros
 from roundabout_sidecar.core.tree import NEVER, Worker
 from roundabout_sidecar.core.world import World
@@ -20,7 +19,7 @@ def move(world: World, worker: Worker, stream_id: int) -> None:
 
 
 def attach(world: World, worker: Worker, stream_id: int) -> None:
-    """The worker was heard on this stream. Late events of an older stream do not win it back."""
+    """Put the worker on this stream, unless it is on a later one."""
     if stream_id <= worker.stream_id or worker.state.finished:
         return
     move(world, worker, stream_id)
@@ -28,19 +27,19 @@ def attach(world: World, worker: Worker, stream_id: int) -> None:
     worker.state.streamed = True
     world.touch(worker)
     alerts.clear(world, worker, "lost")
-    world.changes.commands.extend((stream_id, command) for command in inbox.pending(worker))
+    world.changes.commands.extend((stream_id, command) for command in inbox.to_send(worker))
 
 
 def detach(world: World, worker: Worker, stream_id: int) -> None:
     if worker.stream_id == stream_id:
         move(world, worker, 0)
         worker.lost_from = world.now.monotonic
-        world.unreviewed[worker] = None
+        world.unchecked[worker] = None
 
 
 def await_return(world: World, worker: Worker) -> None:
-    """After the sidecar's own outage, give a worker time to come back before judging it."""
+    """After the sidecar's own outage, give a worker time to come back before any alert."""
     worker.grace_until = world.now.monotonic + silence_allowed(world.policy)
     if not (worker.stream_id or worker.state.remote):
         worker.lost_from = worker.grace_until
-    world.unreviewed[worker] = None
+    world.unchecked[worker] = None

@@ -113,7 +113,9 @@ class Monitor:
             return [MonitorResponse(gap=_TRIMMED), *await self._opening("")]
         frame = MonitorResponse(cursor=self._cursor())
         frame.records.MergeFromString(
-            b"".join([framing.opening(_RECORDS_FIELD, len(body)) + body for _, _, body in taken])
+            b"".join(
+                [framing.field_prefix(_RECORDS_FIELD, len(body)) + body for _, _, body in taken]
+            )
         )
         self.view.selection.shape(frame.records.records)
         return [frame] if taken else []

@@ -113,7 +113,7 @@ class StreamRegistry:
         """A failed commit may have lost acknowledgements. Resending makes workers repeat them."""
         for identity, stream in self._streams_by_worker.items():
             if worker := self._writer.world.workers.get(identity):
-                for command in inbox.pending(worker):
+                for command in inbox.to_send(worker):
                     stream.send_command(command)
 
     def _update_no_workers(self) -> None:

@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from roundabout.v1 import event_pb2
 from roundabout.v1.event_pb2 import Event, Progress
-from roundabout_sidecar.core.lifecycle.starts import MAX_DEPTH
+from roundabout_sidecar.core.tree import MAX_DEPTH
 from roundabout_sidecar.sources import values
 from roundabout_sidecar.sources.recording import MAIN_WORKER
 

@@ -1,4 +1,4 @@
-"""Judges whether a worker's calls are getting anywhere, from their fingerprints alone.
+"""Scores how much a worker's calls repeat without progress, from their fingerprints alone.
 
 Two sums are kept. `repeats` grows when a call brings back what the worker had already seen.
 `stall` grows on weaker signs, such as a new error, and is capped, so that it can hasten an alert
@@ -13,7 +13,7 @@ import msgspec
 from roundabout_sidecar.core.admitted import ResultClass
 from roundabout_sidecar.core.state import LoopState
 
-# A call is compared with this many before it; an exact repeat amid nothing new reaches further.
+# A call is compared with this many before it; with more, if none since then was new.
 RECENT_CALLS = 12
 REMEMBERED_CALLS = 48
 LONGEST_NAMED_CYCLE = 8
@@ -25,7 +25,7 @@ _ENTRY_BYTES = 2 * _HASH_BYTES
 
 
 class Step(enum.IntEnum):
-    """What a finished call amounted to."""
+    """How a finished call compares with the earlier ones."""
 
     PROGRESS = enum.auto()
     NEW_FAILURE = enum.auto()
@@ -79,7 +79,7 @@ def short(fingerprint: int) -> bytes:
 def observe(
     loop_state: LoopState, call: bytes, result: bytes, result_class: ResultClass, began: int
 ) -> Seen | None:
-    """Classify a finished call, which started when `meter.calls` was `began`, and remember it."""
+    """Classify and remember a finished call. `began` is `loop_state.calls` at its start."""
     history, pair = loop_state.history, call + result
     # What came back while the call was open was not known when it was made.
     known = max(0, len(history) - (loop_state.calls - began) * _ENTRY_BYTES)

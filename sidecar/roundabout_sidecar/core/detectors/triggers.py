@@ -1,0 +1,24 @@
+"""Runs the detectors that depend on events, once an event's record has been projected."""
+
+from roundabout_sidecar.core.admitted import Admitted
+from roundabout_sidecar.core.changes import Entry
+from roundabout_sidecar.core.detectors import budget, loop
+from roundabout_sidecar.core.tree import Worker
+from roundabout_sidecar.core.world import World
+from roundabout_sidecar.records import types
+
+
+def after_event(world: World, worker: Worker, admitted: Admitted, entry: Entry) -> None:
+    match entry.type:
+        case types.TOOL_STARTED:
+            loop.call_started(world, worker, admitted, entry)
+            budget.check(world, worker, entry.position)
+        case types.TOOL_COMPLETED | types.TOOL_FAILED:
+            budget.check(world, worker, entry.position)
+            loop.call_ended(world, worker, admitted, entry)
+        case types.STARTED | types.MODEL_ENDED | types.OMITTED:
+            budget.check(world, worker, entry.position)
+        case types.SPAWNED:
+            budget.check(world, world.relative(worker, entry.message.child_id), entry.position)
+        case types.PERMIT_REQUEST if entry.denied_by == "alert.loop":
+            loop.call_blocked(world, worker)

@@ -1,0 +1,73 @@
+"""A worker's standing cancel, and the inbox of commands that it has yet to apply."""
+
+from roundabout.v1 import record_pb2
+from roundabout_sidecar.core.changes import Entry
+from roundabout_sidecar.core.projector import calls, requests
+from roundabout_sidecar.core.state import MAX_OPEN_REQUESTS, Command
+from roundabout_sidecar.core.tree import Worker
+from roundabout_sidecar.core.world import World
+
+
+def stored_command(world: World, entry: Entry) -> Command:
+    command: record_pb2.Command = entry.message
+    return Command(
+        command.command_id,
+        command.WhichOneof("kind") or "",
+        entry.position,
+        command.SerializeToString(),
+        issued=world.now.monotonic,
+        imported=bool(entry.origin and not entry.home),
+    )
+
+
+def issued(world: World, worker: Worker, entry: Entry) -> None:
+    state, command = worker.state, stored_command(world, entry)
+    match command.kind:
+        case "cancel":
+            state.cancel = command
+            # An older revoke, sent again after this cancel, would undo it.
+            state.inbox = {key: kept for key, kept in state.inbox.items() if kept.kind != "revoke"}
+        case "revoke":
+            _clear_cancel(world, worker)
+            _add_to_inbox(worker, command)
+        case "steer":
+            _add_to_inbox(worker, command)
+        case "answer" if not entry.origin:
+            # On its way to the worker's home, which settles it. Here it is not offered again.
+            requests.settled(worker, entry.message.answer)
+
+
+def _clear_cancel(world: World, top: Worker) -> None:
+    if revoked := top.state.cancel:
+        for worker in top.subtree():
+            if worker.state.cancel and worker.state.cancel.id == revoked.id:
+                worker.state.cancel = None
+                world.touch(worker)
+
+
+def answered(world: World, worker: Worker, entry: Entry) -> None:
+    state, answer = worker.state, entry.message.answer
+    requests.settled(worker, answer)
+    calls.restart_stuck_clocks(world, state, every_call=True)
+    if answer.verdict != record_pb2.VERDICT_WITHDRAWN:
+        _add_to_inbox(worker, stored_command(world, entry))
+        # A worker that never acknowledges has had the older ones with its later receipts.
+        answers = [
+            key for key, kept in state.inbox.items() if kept.kind == "answer" and not kept.quiet
+        ]
+        for key in answers[:-MAX_OPEN_REQUESTS]:
+            del state.inbox[key]
+
+
+def _add_to_inbox(worker: Worker, command: Command) -> None:
+    if worker.state.live:
+        worker.state.inbox[command.id] = command
+
+
+def advanced(world: World, worker: Worker, entry: Entry) -> None:
+    state = worker.state
+    status: record_pb2.CommandStatus = entry.message
+    if kept := state.command(status.command_id):
+        kept.state, kept.overdue = status.state, status.overdue
+        if kept is not state.cancel and kept.state == record_pb2.COMMAND_STATE_APPLIED:
+            del state.inbox[kept.id]

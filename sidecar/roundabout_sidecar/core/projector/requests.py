@@ -1,0 +1,54 @@
+"""Open requests, and the ancestor that holds each."""
+
+from roundabout.v1 import event_pb2, record_pb2
+from roundabout_sidecar.core.changes import Entry
+from roundabout_sidecar.core.policy import micros
+from roundabout_sidecar.core.state import Request
+from roundabout_sidecar.core.tree import Worker
+from roundabout_sidecar.core.world import World
+from roundabout_sidecar.records.format import shorten
+from roundabout_sidecar.records.previews import preview
+
+_TEXT_CHARS = 4000
+_VERDICTS_KEPT = 16
+
+
+def request_key(request_id: str) -> str:
+    return f"request:{request_id}"
+
+
+def asked(world: World, worker: Worker, entry: Entry) -> None:
+    given: event_pb2.Request = entry.message
+    timeout = given.timeout_ms * 1000 or micros(worker.rules.control.request_seconds)
+    request = Request(
+        kind=given.WhichOneof("kind") or "",
+        position=entry.position,
+        text=shorten(given.question.text or given.help.text, _TEXT_CHARS) or preview(entry.record),
+        options=list(given.question.options),
+        asked_at=entry.record.received_at_us,
+        expires=entry.arrival(world.now) + timeout,
+        holder=_holder_of(worker),
+    )
+    if request.kind == "permit":
+        request.tool, request.call_id = given.permit.tool, given.permit.call_id
+        request.approval = world.policy.approval_for(given.permit)
+        request.fingerprint = entry.record.fingerprint
+    worker.state.requests[given.request_id] = request
+    world.remember(request_key(given.request_id), worker.state.key)
+
+
+def forwarded(world: World, worker: Worker, entry: Entry) -> None:
+    if request := worker.state.requests.get(entry.message.request_id):
+        request.holder = _holder_of(worker)
+
+
+def _holder_of(worker: Worker) -> str:
+    return next((each.state.id for each in worker.ancestors if not each.state.ending), "")
+
+
+def settled(worker: Worker, answer: record_pb2.Answer) -> None:
+    state = worker.state
+    state.requests.pop(answer.request_id, None)
+    state.settled[answer.request_id] = answer.verdict
+    if len(state.settled) > _VERDICTS_KEPT:
+        del state.settled[next(iter(state.settled))]

@@ -1,0 +1,27 @@
+"""Adds spend to a worker, its ancestors and its owner's day."""
+
+from collections.abc import Iterable
+
+from roundabout_sidecar.core.tree import Worker
+from roundabout_sidecar.core.world import World
+from roundabout_sidecar.records.cost import Totals
+
+
+def charge(world: World, worker: Worker, amount: Totals, origin: str) -> None:
+    state = worker.state
+    state.totals.add(amount)
+    add_to_subtrees(world, (worker, *worker.ancestors), amount)
+    if origin:
+        # The owner's day is left alone: this money was not spent today, or not here.
+        state.spent_elsewhere.setdefault(origin, Totals()).add(amount)
+    elif amount.cost:
+        owner = worker.run.owner
+        owner.state.cost = owner.state.cost_on(world.now) + amount.cost
+        owner.state.day = world.now.day
+        world.changes.owners[owner] = None
+
+
+def add_to_subtrees(world: World, workers: Iterable[Worker], amount: Totals) -> None:
+    for worker in workers:
+        worker.state.subtree.add(amount)
+        world.changes.workers[worker] = None

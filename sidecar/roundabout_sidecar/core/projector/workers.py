@@ -1,0 +1,170 @@
+"""Workers' attempts, places in the tree, notes and endings."""
+
+from roundabout.v1 import event_pb2, record_pb2
+from roundabout_sidecar.core import limits
+from roundabout_sidecar.core.bounds import MAX_LABELS
+from roundabout_sidecar.core.changes import Entry
+from roundabout_sidecar.core.projector import calls, totals
+from roundabout_sidecar.core.state import Ending, LoopState, WorkerState
+from roundabout_sidecar.core.tree import Worker, parent_refusal
+from roundabout_sidecar.core.world import World
+from roundabout_sidecar.records import types
+from roundabout_sidecar.records.format import shorten
+from roundabout_sidecar.records.selection import worker_selection
+
+_TASK_CHARS = 1000
+
+
+def is_new_attempt(state: WorkerState, attempt: str, *, remote: bool, home: str) -> bool:
+    """Whether a start opens an attempt. One that moves to another node counts as new."""
+    moved = state.remote != remote or state.home != home
+    if not state.attempts:
+        return True
+    if attempt:
+        return attempt != state.attempt or moved
+    return state.finished or (moved and bool(home))
+
+
+def started(world: World, worker: Worker, entry: Entry) -> None:
+    state, attempt = worker.state, entry.record.event.attempt
+    given: event_pb2.Started = entry.message
+    if is_new_attempt(state, attempt, remote=bool(entry.origin), home=entry.home):
+        _open_attempt(world, worker, entry)
+    # The sidecar records an empty start for an attempt that sent none. Earlier terms then stay.
+    if entry.event is not None:
+        state.start_limits = limits.limits_from(given.limits)
+        state.start_grants = limits.grants_from(given)
+        state.subscription = given.subscription.SerializeToString()
+        worker.selection = worker_selection(state.subscription)
+        # Policy goes by name, so a child keeps the name that it was spawned under.
+        state.name = (state.name or given.name) if state.spawn else (given.name or state.name)
+        _describe(state, given)
+    _place(world, worker, world.relative(worker, given.parent_id) if given.parent_id else None)
+
+
+def start_if_unseen(world: World, worker: Worker, entry: Entry) -> None:
+    """Another log's records may begin part-way through a worker's life."""
+    state = worker.state
+    if state.attempts or entry.type == types.STARTED:
+        return
+    if entry.event is not None or (entry.type in types.ENDINGS and not state.known):
+        _open_attempt(world, worker, entry)
+
+
+def _open_attempt(world: World, worker: Worker, entry: Entry) -> None:
+    state, now = worker.state, world.now
+    if not state.live:
+        _count_live(world, worker, +1)
+    _close_attempt(state)
+    if state.attempts:
+        state.inferred_ending = 0
+    state.attempts += 1
+    state.attempt, state.ending = entry.record.event.attempt, None
+    state.remote, state.home = bool(entry.origin), entry.home
+    state.homed_at = entry.record.received_at_us
+    state.started, state.started_at = entry.arrival(now), entry.time_us
+    state.active = now.monotonic
+    if not state.imported:
+        state.inbox = {key: kept for key, kept in state.inbox.items() if not kept.imported}
+        if state.cancel and state.cancel.imported:
+            state.cancel = None
+    for kept in (state.cancel, *state.inbox.values()):
+        if kept:
+            kept.state, kept.overdue = record_pb2.COMMAND_STATE_ISSUED, False
+            kept.issued = now.monotonic
+
+
+def _close_attempt(state: WorkerState) -> None:
+    """Only a standing cancel and unread steers pass to the next attempt."""
+    state.inbox = {key: kept for key, kept in state.inbox.items() if kept.kind == "steer"}
+    state.calls, state.selections, state.untracked_calls = {}, {}, 0
+    state.alerts, state.requests, state.reservations = {}, {}, {}
+    state.loop_state, state.waits, state.idle = LoopState(), 0, False
+
+
+def spawned(world: World, parent: Worker, entry: Entry) -> None:
+    given: event_pb2.Spawned = entry.message
+    child = world.relative(parent, given.child_id)
+    if parent_refusal(child, parent, ""):
+        return
+    state, asked = child.state, limits.limits_from(given.limits)
+    if not state.known:
+        state.started, state.started_at = entry.arrival(world.now), entry.time_us
+        state.remote, state.home = bool(entry.origin), entry.home
+        state.active = world.now.monotonic
+        _count_live(world, child, +1)
+    # A parent's later attempt may spawn the same child, and cannot raise its limits.
+    state.spawn_limits = asked.stricter(state.spawn_limits)
+    state.spawn, state.spawn_grants = entry.position, limits.grants_from(given)
+    state.name = given.name or state.name
+    _describe(state, given)
+    _place(world, child, parent)
+
+
+def _describe(state: WorkerState, given: event_pb2.Started | event_pb2.Spawned) -> None:
+    state.task = given.task[:_TASK_CHARS] or state.task
+    if given.labels:
+        older = [label for label in state.labels.items() if label[0] not in given.labels]
+        state.labels = dict((older + sorted(given.labels.items()))[-MAX_LABELS:])
+
+
+def _place(world: World, worker: Worker, parent: Worker | None) -> None:
+    """Join the worker, with any descendants that arrived before it, to its parent's tree."""
+    state = worker.state
+    world.touch(worker)
+    if parent and not state.parent_id and not parent_refusal(worker, parent, ""):
+        state.parent_id = parent.state.id
+        worker.attach_to(parent)
+        totals.add_to_subtrees(world, worker.ancestors, state.subtree)
+        for distance, ancestor in enumerate(worker.ancestors, 1):
+            ancestor.state.height = max(ancestor.state.height, state.height + distance)
+        if state.live:
+            _count_child(world, parent, +1)
+    for each in worker.subtree():
+        limits.derive(world, each)
+
+
+def idle(world: World, worker: Worker, entry: Entry) -> None:
+    worker.state.idle = True
+
+
+def note(world: World, worker: Worker, entry: Entry) -> None:
+    state = worker.state
+    given: event_pb2.Note = entry.message
+    state.note = shorten(given.text) or state.note
+    if given.HasField("fraction"):
+        state.fraction = given.fraction
+    if given.checkpoint_json:
+        state.checkpoint = entry.position
+
+
+def ended(world: World, worker: Worker, entry: Entry) -> None:
+    state, ending = worker.state, entry.record.ending
+    _close_attempt(state)
+    if state.live:
+        _count_live(world, worker, -1)
+    state.inferred_ending = entry.position if ending.inferred else 0
+    state.ending = Ending(
+        ending.outcome, entry.position, entry.arrival(world.now), entry.time_us, ending.inferred
+    )
+
+
+def revived(world: World, worker: Worker, entry: Entry) -> None:
+    state = worker.state
+    state.active = world.now.monotonic
+    if state.ending and state.ending.inferred:
+        state.ending = None
+        _count_live(world, worker, +1)
+        limits.derive(world, worker)
+
+
+def _count_live(world: World, worker: Worker, change: int) -> None:
+    world.live_workers += change
+    if parent := worker.parent:
+        _count_child(world, parent, change)
+
+
+def _count_child(world: World, parent: Worker, change: int) -> None:
+    parent.state.live_children += change
+    calls.mark_delegating(world, parent.state, wait_began=change > 0)
+    world.touch(parent)
