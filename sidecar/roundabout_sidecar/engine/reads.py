@@ -7,7 +7,7 @@ from roundabout_sidecar.core.state import WorkerState
 from roundabout_sidecar.core.views import worker_view
 from roundabout_sidecar.engine import cursors, lookup
 from roundabout_sidecar.engine.clock import Clock
-from roundabout_sidecar.engine.streams.feed import framed
+from roundabout_sidecar.engine.frames import framed
 from roundabout_sidecar.errors import INVALID, NOT_FOUND, Refused
 from roundabout_sidecar.records.previews import abridge
 from roundabout_sidecar.records.selection import ALL_DEPTHS, FULL, SUMMARY, Selection, Viewpoint

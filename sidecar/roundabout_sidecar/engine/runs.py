@@ -11,10 +11,10 @@ from roundabout_sidecar.core.views import totals_view
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.engine import lookup
 from roundabout_sidecar.engine.clock import Clock
+from roundabout_sidecar.engine.frames import framed
 from roundabout_sidecar.engine.ingest import Ingest
 from roundabout_sidecar.engine.mutations import Mutation, ReadSet
 from roundabout_sidecar.engine.reads import Reads, page_number
-from roundabout_sidecar.engine.streams.feed import framed
 from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.errors import INVALID, NOT_FOUND, Refused
 from roundabout_sidecar.intake.records import admit_run_update

@@ -7,9 +7,9 @@ from roundabout.v1 import service_pb2
 from roundabout.v1.record_pb2 import Record
 from roundabout_sidecar.core.tree import NEVER
 from roundabout_sidecar.engine import lookup
+from roundabout_sidecar.engine.frames import framed
 from roundabout_sidecar.engine.indexing import TAIL_RECORDS, Indexing
 from roundabout_sidecar.engine.reads import page_number
-from roundabout_sidecar.engine.streams.feed import framed
 from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.errors import INVALID, UNAVAILABLE, Refused
 from roundabout_sidecar.records.previews import abridge

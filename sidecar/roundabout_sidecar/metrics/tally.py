@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from roundabout.v1 import event_pb2, record_pb2
 from roundabout_sidecar.core.changes import Entry
+from roundabout_sidecar.core.state import ALERT_KINDS
 from roundabout_sidecar.records import types
 from roundabout_sidecar.records.cost import Totals, cost_of
 
@@ -17,7 +18,6 @@ _MAX_INFERRED_ENDINGS = 20_000
 _NOT_FOR_LABELS = re.compile(r"[^A-Za-z0-9_.:/-]")
 _TOOL_SECONDS = (0.001, 0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
 _COMMIT_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
-_ALERT_KINDS = ("stuck", "loop", "budget", "deadline", "lost")
 _EVENT_KINDS = {name: row.event_kind for name, row in types.TYPES.items()}
 _OUTCOMES = {
     record_pb2.OUTCOME_SUCCESS: "succeeded",
@@ -48,7 +48,7 @@ class Tally:
         self.events = dict.fromkeys(("progress", "result", "failed", "request"), 0)
         self.omitted_events = 0
         self.finished = dict.fromkeys(("succeeded", "failed", "cancelled"), 0)
-        self.alerts = dict.fromkeys(_ALERT_KINDS, 0)
+        self.alerts = dict.fromkeys(ALERT_KINDS, 0)
         self.calls = {OTHER: Calls()}
         self.tool_seconds = Histogram(_TOOL_SECONDS)
         self.commit_seconds = Histogram(_COMMIT_SECONDS)
@@ -127,5 +127,5 @@ class Tally:
 
     def _alerted(self, entry: Entry, event: event_pb2.Event) -> None:
         kind = entry.record.alert.kind
-        label = kind if kind in _ALERT_KINDS else OTHER
+        label = kind if kind in ALERT_KINDS else OTHER
         self.alerts[label] = self.alerts.get(label, 0) + 1

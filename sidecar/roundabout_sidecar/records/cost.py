@@ -30,6 +30,10 @@ class Totals(msgspec.Struct, omit_defaults=True, gc=False):
         return self.input_tokens + cached + self.output_tokens
 
     def add(self, other: "Totals") -> None:
+        if other is ONE_CALL:
+            # By far the most common amount.
+            self.calls += 1
+            return
         self.cost += other.cost
         self.unpriced_turns += other.unpriced_turns
         self.input_tokens += other.input_tokens
@@ -39,6 +43,9 @@ class Totals(msgspec.Struct, omit_defaults=True, gc=False):
         self.turns += other.turns
         self.calls += other.calls
         self.failed_calls += other.failed_calls
+
+
+ONE_CALL = Totals(calls=1)
 
 
 def cost_of(record_type: str, body: Any) -> Totals | None:
@@ -74,7 +81,7 @@ def _omitted(omitted: event_pb2.Omitted) -> Totals:
 
 
 _COSTS: dict[str, Callable[[Any], Totals | None]] = {
-    types.TOOL_STARTED: lambda _: Totals(calls=1),
+    types.TOOL_STARTED: lambda _: ONE_CALL,
     types.TOOL_COMPLETED: lambda end: Totals(cost) if (cost := end.cost_micro_usd) else None,
     types.TOOL_FAILED: lambda end: Totals(end.cost_micro_usd, failed_calls=1),
     types.MODEL_ENDED: _model_ended,

@@ -14,7 +14,9 @@ def after_event(world: World, worker: Worker, admitted: Admitted, entry: Entry) 
             loop.call_started(world, worker, admitted, entry)
             budget.check(world, worker, entry.position)
         case types.TOOL_COMPLETED | types.TOOL_FAILED:
-            budget.check(world, worker, entry.position)
+            # A call that was open has been counted already.
+            if not entry.call or entry.message.cost_micro_usd:
+                budget.check(world, worker, entry.position)
             loop.call_ended(world, worker, admitted, entry)
         case types.STARTED | types.MODEL_ENDED | types.OMITTED:
             budget.check(world, worker, entry.position)

@@ -6,7 +6,7 @@ from roundabout_sidecar.core.projector import totals
 from roundabout_sidecar.core.state import MAX_OPEN_CALLS, Call, WorkerState
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import World
-from roundabout_sidecar.records.cost import Totals
+from roundabout_sidecar.records.cost import ONE_CALL
 from roundabout_sidecar.records.format import shorten
 
 
@@ -31,7 +31,7 @@ def tool_ended(world: World, worker: Worker, entry: Entry) -> None:
     state = worker.state
     entry.call = state.calls.pop(entry.message.call_id, None)
     if not entry.call and not _had_start(state, entry):
-        totals.charge(world, worker, Totals(calls=1), entry.origin)
+        totals.charge(world, worker, ONE_CALL, entry.origin)
 
 
 def _had_start(state: WorkerState, entry: Entry) -> bool:

@@ -1,16 +1,14 @@
 """Records queued for one reader: from memory while it keeps up, and from the log when not."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
-
-from google.protobuf.message import Message
 
 from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.store.records import PAGE_BYTES, Page
 
 K = TypeVar("K", bound=Hashable)
-M = TypeVar("M", bound=Message)
+
 
 _QUEUE_BYTES = 2 * PAGE_BYTES
 # What a queued record costs in memory beyond its bytes.
@@ -75,17 +73,3 @@ class Feed(Generic[K]):
         self._queue.clear()
         self._queued_bytes = 0
         return taken
-
-
-def framed(messages: Iterable[M]) -> Iterator[list[M]]:
-    """Groups small enough for one gRPC message each."""
-    frame: list[M] = []
-    size = 0
-    for message in messages:
-        frame.append(message)
-        size += message.ByteSize()
-        if size >= PAGE_BYTES:
-            yield frame
-            frame, size = [], 0
-    if frame:
-        yield frame

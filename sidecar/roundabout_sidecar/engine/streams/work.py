@@ -19,9 +19,10 @@ from roundabout_sidecar.core.tree import DEFAULT_OWNER, Identity, Worker, ref_of
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.engine import cursors
 from roundabout_sidecar.engine.clock import Clock
+from roundabout_sidecar.engine.frames import framed
 from roundabout_sidecar.engine.ingest import Batch, Ingest, Source, read_set_of
 from roundabout_sidecar.engine.mutations import Mutation, ReadSet
-from roundabout_sidecar.engine.streams.feed import Feed, framed
+from roundabout_sidecar.engine.streams.feed import Feed
 from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.errors import INVALID, UNAVAILABLE, Refused
 from roundabout_sidecar.records.selection import Selection

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Collection
 from roundabout.v1.state_pb2 import Report
 from roundabout_sidecar.core.state import WorkerState
 from roundabout_sidecar.engine import lookup
+from roundabout_sidecar.engine.frames import framed
 from roundabout_sidecar.engine.reads import Reads
-from roundabout_sidecar.engine.streams.feed import framed
 from roundabout_sidecar.records.selection import Viewpoint
 from roundabout_sidecar.store import projections
 from roundabout_sidecar.store.pool import Connection
