@@ -134,10 +134,10 @@ def apply(world: World, admitted: Admitted, stream_id: int = 0) -> Receipt | int
 
 def _with_terms(receipt: Receipt, world: World, worker: Worker, admitted: Admitted) -> Receipt:
     if admitted.detail == "started":
-        receipt.terms.CopyFrom(terms.terms_of(worker))
+        receipt.terms.CopyFrom(terms.terms_of(world, worker))
     elif admitted.detail == "spawned":
         child_id = admitted.event.progress.spawned.child_id
-        receipt.terms.CopyFrom(terms.terms_of(world.relative(worker, child_id)))
+        receipt.terms.CopyFrom(terms.terms_of(world, world.relative(worker, child_id)))
         receipt.terms.attempt = ""
     return receipt
 

@@ -1945,7 +1945,8 @@ func (x *ModelEnded) GetStep() string {
 	return ""
 }
 
-// The four token classes are disjoint.
+// The four token classes are disjoint. With no tokens and no cost, a call that did not fail counts
+// as unmeasured, not as free.
 type Usage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Model string                 `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
@@ -1954,11 +1955,19 @@ type Usage struct {
 	CacheReadTokens  int64 `protobuf:"varint,3,opt,name=cache_read_tokens,json=cacheReadTokens,proto3" json:"cache_read_tokens,omitempty"`
 	CacheWriteTokens int64 `protobuf:"varint,4,opt,name=cache_write_tokens,json=cacheWriteTokens,proto3" json:"cache_write_tokens,omitempty"`
 	OutputTokens     int64 `protobuf:"varint,5,opt,name=output_tokens,json=outputTokens,proto3" json:"output_tokens,omitempty"`
-	// Absent: the sidecar fills it from policy's prices, or leaves it unknown.
+	// Absent: the sidecar fills it from policy's prices or the built-in ones, or leaves it unknown.
 	CostMicroUsd *int64 `protobuf:"varint,6,opt,name=cost_micro_usd,json=costMicroUsd,proto3,oneof" json:"cost_micro_usd,omitempty"`
 	// Only in Omitted: how many model calls used these tokens. If their cost stays unknown, so many
 	// turns are unpriced.
-	Turns         int64 `protobuf:"varint,7,opt,name=turns,proto3" json:"turns,omitempty"`
+	Turns int64 `protobuf:"varint,7,opt,name=turns,proto3" json:"turns,omitempty"`
+	// The part of cache_write_tokens that is kept for an hour. The rest is kept for five minutes.
+	CacheWrite_1HTokens int64 `protobuf:"varint,8,opt,name=cache_write_1h_tokens,json=cacheWrite1hTokens,proto3" json:"cache_write_1h_tokens,omitempty"`
+	// As the provider names it, such as "flex", "priority" or "batch". Empty means standard.
+	ServiceTier string `protobuf:"bytes,9,opt,name=service_tier,json=serviceTier,proto3" json:"service_tier,omitempty"`
+	// Who served the call, such as "openai", "aws" or "openrouter". Empty: the model's name decides.
+	Provider string `protobuf:"bytes,10,opt,name=provider,proto3" json:"provider,omitempty"`
+	// The tokens or the cost are an estimate. The sidecar sets it too, when it estimates a price.
+	Estimated     bool `protobuf:"varint,11,opt,name=estimated,proto3" json:"estimated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2040,6 +2049,34 @@ func (x *Usage) GetTurns() int64 {
 		return x.Turns
 	}
 	return 0
+}
+
+func (x *Usage) GetCacheWrite_1HTokens() int64 {
+	if x != nil {
+		return x.CacheWrite_1HTokens
+	}
+	return 0
+}
+
+func (x *Usage) GetServiceTier() string {
+	if x != nil {
+		return x.ServiceTier
+	}
+	return ""
+}
+
+func (x *Usage) GetProvider() string {
+	if x != nil {
+		return x.Provider
+	}
+	return ""
+}
+
+func (x *Usage) GetEstimated() bool {
+	if x != nil {
+		return x.Estimated
+	}
+	return false
 }
 
 // Suggests a change to one of the run's documents. The document's writer decides.
@@ -2167,7 +2204,8 @@ type Omitted struct {
 	Calls       int64                  `protobuf:"varint,2,opt,name=calls,proto3" json:"calls,omitempty"`
 	FailedCalls int64                  `protobuf:"varint,3,opt,name=failed_calls,json=failedCalls,proto3" json:"failed_calls,omitempty"`
 	Turns       int64                  `protobuf:"varint,4,opt,name=turns,proto3" json:"turns,omitempty"`
-	// Summed by model, with priced and unpriced usage apart. Tools' costs go under an empty model.
+	// Summed by model, provider and service tier, with priced, estimated and unpriced usage apart.
+	// Calls that had no usage are summed apart too. Tools' costs go under an empty model.
 	Usage         []*Usage `protobuf:"bytes,5,rep,name=usage,proto3" json:"usage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2905,7 +2943,7 @@ const file_roundabout_v1_event_proto_rawDesc = "" +
 	"durationUs\x12\x14\n" +
 	"\x05reply\x18\x04 \x01(\tR\x05reply\x12\x14\n" +
 	"\x05error\x18\x05 \x01(\tR\x05error\x12\x12\n" +
-	"\x04step\x18\x06 \x01(\tR\x04step\"\x93\x02\n" +
+	"\x04step\x18\x06 \x01(\tR\x04step\"\xa3\x03\n" +
 	"\x05Usage\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12!\n" +
 	"\finput_tokens\x18\x02 \x01(\x03R\vinputTokens\x12*\n" +
@@ -2913,7 +2951,12 @@ const file_roundabout_v1_event_proto_rawDesc = "" +
 	"\x12cache_write_tokens\x18\x04 \x01(\x03R\x10cacheWriteTokens\x12#\n" +
 	"\routput_tokens\x18\x05 \x01(\x03R\foutputTokens\x12)\n" +
 	"\x0ecost_micro_usd\x18\x06 \x01(\x03H\x00R\fcostMicroUsd\x88\x01\x01\x12\x14\n" +
-	"\x05turns\x18\a \x01(\x03R\x05turnsB\x11\n" +
+	"\x05turns\x18\a \x01(\x03R\x05turns\x121\n" +
+	"\x15cache_write_1h_tokens\x18\b \x01(\x03R\x12cacheWrite1hTokens\x12!\n" +
+	"\fservice_tier\x18\t \x01(\tR\vserviceTier\x12\x1a\n" +
+	"\bprovider\x18\n" +
+	" \x01(\tR\bprovider\x12\x1c\n" +
+	"\testimated\x18\v \x01(\bR\testimatedB\x11\n" +
 	"\x0f_cost_micro_usd\"W\n" +
 	"\x10DocumentProposal\x12\x1a\n" +
 	"\bdocument\x18\x01 \x01(\tR\bdocument\x12'\n" +

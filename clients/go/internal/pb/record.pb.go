@@ -283,7 +283,7 @@ type Record struct {
 	//	guard:    guard
 	//	command:  command answer permit (the answer to a worker_permit)
 	//	status:   command_delivered command_applied command_overdue
-	//	request:  request_forwarded (the ancestor that held it has ended)
+	//	request:  request_forwarded (the ancestor that held it has ended, or its worker is revived)
 	//	revision: document_revised document_rejected
 	//	run:      run_opened run_updated run_closed run_abandoned run_reopened
 	Type string `protobuf:"bytes,2,opt,name=type,proto3" json:"type,omitempty"`
@@ -935,6 +935,8 @@ type Command struct {
 	Worker    *WorkerRef             `protobuf:"bytes,2,opt,name=worker,proto3" json:"worker,omitempty"`
 	Actor     string                 `protobuf:"bytes,3,opt,name=actor,proto3" json:"actor,omitempty"`
 	Reason    string                 `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The id of the worker that issued it, if one did.
+	IssuerId string `protobuf:"bytes,9,opt,name=issuer_id,json=issuerId,proto3" json:"issuer_id,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*Command_Cancel
@@ -1000,6 +1002,13 @@ func (x *Command) GetActor() string {
 func (x *Command) GetReason() string {
 	if x != nil {
 		return x.Reason
+	}
+	return ""
+}
+
+func (x *Command) GetIssuerId() string {
+	if x != nil {
+		return x.IssuerId
 	}
 	return ""
 }
@@ -1748,8 +1757,12 @@ type Totals struct {
 	Turns            int64 `protobuf:"varint,7,opt,name=turns,proto3" json:"turns,omitempty"`
 	Calls            int64 `protobuf:"varint,8,opt,name=calls,proto3" json:"calls,omitempty"`
 	FailedCalls      int64 `protobuf:"varint,9,opt,name=failed_calls,json=failedCalls,proto3" json:"failed_calls,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Model calls whose cost is an estimate. While above 0, so is cost_micro_usd.
+	EstimatedTurns int64 `protobuf:"varint,10,opt,name=estimated_turns,json=estimatedTurns,proto3" json:"estimated_turns,omitempty"`
+	// Those of unpriced_turns that reported no usage. While above 0, the tokens are lower bounds.
+	UnmeasuredTurns int64 `protobuf:"varint,11,opt,name=unmeasured_turns,json=unmeasuredTurns,proto3" json:"unmeasured_turns,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Totals) Reset() {
@@ -1841,6 +1854,20 @@ func (x *Totals) GetCalls() int64 {
 func (x *Totals) GetFailedCalls() int64 {
 	if x != nil {
 		return x.FailedCalls
+	}
+	return 0
+}
+
+func (x *Totals) GetEstimatedTurns() int64 {
+	if x != nil {
+		return x.EstimatedTurns
+	}
+	return 0
+}
+
+func (x *Totals) GetUnmeasuredTurns() int64 {
+	if x != nil {
+		return x.UnmeasuredTurns
 	}
 	return 0
 }
@@ -2057,13 +2084,14 @@ const file_roundabout_v1_record_proto_rawDesc = "" +
 	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x18\n" +
 	"\arefused\x18\x02 \x01(\bR\arefused\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x17\n" +
-	"\acall_id\x18\x04 \x01(\tR\x06callId\"\xd1\x02\n" +
+	"\acall_id\x18\x04 \x01(\tR\x06callId\"\xee\x02\n" +
 	"\aCommand\x12\x1d\n" +
 	"\n" +
 	"command_id\x18\x01 \x01(\tR\tcommandId\x120\n" +
 	"\x06worker\x18\x02 \x01(\v2\x18.roundabout.v1.WorkerRefR\x06worker\x12\x14\n" +
 	"\x05actor\x18\x03 \x01(\tR\x05actor\x12\x16\n" +
-	"\x06reason\x18\x04 \x01(\tR\x06reason\x12/\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x1b\n" +
+	"\tissuer_id\x18\t \x01(\tR\bissuerId\x12/\n" +
 	"\x06cancel\x18\x05 \x01(\v2\x15.roundabout.v1.CancelH\x00R\x06cancel\x12/\n" +
 	"\x06revoke\x18\x06 \x01(\v2\x15.roundabout.v1.RevokeH\x00R\x06revoke\x12,\n" +
 	"\x05steer\x18\a \x01(\v2\x14.roundabout.v1.SteerH\x00R\x05steer\x12/\n" +
@@ -2131,7 +2159,7 @@ const file_roundabout_v1_record_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a9\n" +
 	"\vAlertsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xc6\x02\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x9a\x03\n" +
 	"\x06Totals\x12$\n" +
 	"\x0ecost_micro_usd\x18\x01 \x01(\x03R\fcostMicroUsd\x12%\n" +
 	"\x0eunpriced_turns\x18\x02 \x01(\x03R\runpricedTurns\x12!\n" +
@@ -2141,7 +2169,10 @@ const file_roundabout_v1_record_proto_rawDesc = "" +
 	"\routput_tokens\x18\x06 \x01(\x03R\foutputTokens\x12\x14\n" +
 	"\x05turns\x18\a \x01(\x03R\x05turns\x12\x14\n" +
 	"\x05calls\x18\b \x01(\x03R\x05calls\x12!\n" +
-	"\ffailed_calls\x18\t \x01(\x03R\vfailedCalls\"\xd3\x01\n" +
+	"\ffailed_calls\x18\t \x01(\x03R\vfailedCalls\x12'\n" +
+	"\x0festimated_turns\x18\n" +
+	" \x01(\x03R\x0eestimatedTurns\x12)\n" +
+	"\x10unmeasured_turns\x18\v \x01(\x03R\x0funmeasuredTurns\"\xd3\x01\n" +
 	"\vToolSummary\x12\x12\n" +
 	"\x04tool\x18\x01 \x01(\tR\x04tool\x12\x1c\n" +
 	"\tcompleted\x18\x02 \x01(\x03R\tcompleted\x12\x16\n" +

@@ -429,8 +429,8 @@ type ResumedWorker struct {
 	Worker  *WorkerRef             `protobuf:"bytes,1,opt,name=worker,proto3" json:"worker,omitempty"`
 	Attempt string                 `protobuf:"bytes,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// The events that still stand, as first sent and in order: Started, the starts of open calls,
-	// unanswered requests, the last Waiting if a wait is open, and Idle if it came last. They get no
-	// receipts.
+	// unanswered requests, the spawns of live children, the last Waiting if a wait is open, and
+	// Idle if it came last. They get no receipts.
 	Standing []*Event `protobuf:"bytes,3,rep,name=standing,proto3" json:"standing,omitempty"`
 	// Totals of the attempt's other events. Counted only by a sidecar that does not know the attempt.
 	Earlier *Omitted `protobuf:"bytes,4,opt,name=earlier,proto3" json:"earlier,omitempty"`
@@ -752,7 +752,9 @@ type Receipt struct {
 	// When rejected or told to retry.
 	Refusal *Refusal `protobuf:"bytes,3,opt,name=refusal,proto3" json:"refusal,omitempty"`
 	// For Started and Spawned, when stored or duplicate.
-	Terms         *Terms `protobuf:"bytes,4,opt,name=terms,proto3" json:"terms,omitempty"`
+	Terms *Terms `protobuf:"bytes,4,opt,name=terms,proto3" json:"terms,omitempty"`
+	// Why a limit on this worker cannot be enforced, with the remedy. Show each text once, on stderr.
+	Warning       string `protobuf:"bytes,5,opt,name=warning,proto3" json:"warning,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -813,6 +815,13 @@ func (x *Receipt) GetTerms() *Terms {
 		return x.Terms
 	}
 	return nil
+}
+
+func (x *Receipt) GetWarning() string {
+	if x != nil {
+		return x.Warning
+	}
+	return ""
 }
 
 // A record for a worker: one that its subscription chose, or a descendant's request. A worker is
@@ -1747,7 +1756,7 @@ type CommandRequest struct {
 	Actor  string `protobuf:"bytes,3,opt,name=actor,proto3" json:"actor,omitempty"`
 	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
 	// Set when a worker is acting. It may direct only its descendants, cannot grant a permit that
-	// needs a person, and cannot revoke a cancel that a budget issued.
+	// needs a person, and cannot revoke the cancel of a budget, an operator or a worker above it.
 	Issuer *WorkerRef `protobuf:"bytes,5,opt,name=issuer,proto3" json:"issuer,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
@@ -3229,12 +3238,13 @@ const file_roundabout_v1_service_proto_rawDesc = "" +
 	"\fheartbeat_ms\x18\x01 \x01(\x03R\vheartbeatMs\x12-\n" +
 	"\x05tools\x18\x02 \x03(\v2\x17.roundabout.v1.ToolSpecR\x05tools\">\n" +
 	"\bReceipts\x122\n" +
-	"\breceipts\x18\x01 \x03(\v2\x16.roundabout.v1.ReceiptR\breceipts\"\xb9\x01\n" +
+	"\breceipts\x18\x01 \x03(\v2\x16.roundabout.v1.ReceiptR\breceipts\"\xd3\x01\n" +
 	"\aReceipt\x124\n" +
 	"\x06status\x18\x01 \x01(\x0e2\x1c.roundabout.v1.ReceiptStatusR\x06status\x12\x1a\n" +
 	"\bposition\x18\x02 \x01(\x04R\bposition\x120\n" +
 	"\arefusal\x18\x03 \x01(\v2\x16.roundabout.v1.RefusalR\arefusal\x12*\n" +
-	"\x05terms\x18\x04 \x01(\v2\x14.roundabout.v1.TermsR\x05terms\"\x89\x01\n" +
+	"\x05terms\x18\x04 \x01(\v2\x14.roundabout.v1.TermsR\x05terms\x12\x18\n" +
+	"\awarning\x18\x05 \x01(\tR\awarning\"\x89\x01\n" +
 	"\bDelivery\x126\n" +
 	"\trecipient\x18\x01 \x01(\v2\x18.roundabout.v1.WorkerRefR\trecipient\x12-\n" +
 	"\x06record\x18\x02 \x01(\v2\x15.roundabout.v1.RecordR\x06record\x12\x16\n" +

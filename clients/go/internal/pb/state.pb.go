@@ -728,8 +728,11 @@ type Terms struct {
 	PermitAll bool `protobuf:"varint,6,opt,name=permit_all,json=permitAll,proto3" json:"permit_all,omitempty"`
 	// The last checkpoint. Set only in the receipt of Started.
 	CheckpointJson string `protobuf:"bytes,7,opt,name=checkpoint_json,json=checkpointJson,proto3" json:"checkpoint_json,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Its spend counts against a limit: its own, an ancestor's or its owner's. Before a call, wait for
+	// the receipts of what it has spent so far. A cancel that this spend causes comes before them.
+	Metered       bool `protobuf:"varint,8,opt,name=metered,proto3" json:"metered,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Terms) Reset() {
@@ -809,6 +812,13 @@ func (x *Terms) GetCheckpointJson() string {
 		return x.CheckpointJson
 	}
 	return ""
+}
+
+func (x *Terms) GetMetered() bool {
+	if x != nil {
+		return x.Metered
+	}
+	return false
 }
 
 // A tool in policy's catalogue.
@@ -1155,7 +1165,7 @@ const file_roundabout_v1_state_proto_rawDesc = "" +
 	"\x06Report\x12-\n" +
 	"\x06worker\x18\x01 \x01(\v2\x15.roundabout.v1.WorkerR\x06worker\x121\n" +
 	"\bactivity\x18\x02 \x03(\v2\x15.roundabout.v1.RecordR\bactivity\x12-\n" +
-	"\x06ending\x18\x03 \x01(\v2\x15.roundabout.v1.RecordR\x06ending\"\x99\x02\n" +
+	"\x06ending\x18\x03 \x01(\v2\x15.roundabout.v1.RecordR\x06ending\"\xb3\x02\n" +
 	"\x05Terms\x120\n" +
 	"\x06worker\x18\x01 \x01(\v2\x18.roundabout.v1.WorkerRefR\x06worker\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\tR\aattempt\x12\x1e\n" +
@@ -1166,7 +1176,8 @@ const file_roundabout_v1_state_proto_rawDesc = "" +
 	"\x06grants\x18\x05 \x01(\v2\x15.roundabout.v1.GrantsR\x06grants\x12\x1d\n" +
 	"\n" +
 	"permit_all\x18\x06 \x01(\bR\tpermitAll\x12'\n" +
-	"\x0fcheckpoint_json\x18\a \x01(\tR\x0echeckpointJson\"\xac\x01\n" +
+	"\x0fcheckpoint_json\x18\a \x01(\tR\x0echeckpointJson\x12\x18\n" +
+	"\ametered\x18\b \x01(\bR\ametered\"\xac\x01\n" +
 	"\bToolSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x1f\n" +

@@ -830,7 +830,9 @@ global___ModelEnded = ModelEnded
 
 @typing.final
 class Usage(google.protobuf.message.Message):
-    """The four token classes are disjoint."""
+    """The four token classes are disjoint. With no tokens and no cost, a call that did not fail counts
+    as unmeasured, not as free.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -841,6 +843,10 @@ class Usage(google.protobuf.message.Message):
     OUTPUT_TOKENS_FIELD_NUMBER: builtins.int
     COST_MICRO_USD_FIELD_NUMBER: builtins.int
     TURNS_FIELD_NUMBER: builtins.int
+    CACHE_WRITE_1H_TOKENS_FIELD_NUMBER: builtins.int
+    SERVICE_TIER_FIELD_NUMBER: builtins.int
+    PROVIDER_FIELD_NUMBER: builtins.int
+    ESTIMATED_FIELD_NUMBER: builtins.int
     model: builtins.str
     input_tokens: builtins.int
     """Input that was neither read from nor written to a cache."""
@@ -848,11 +854,19 @@ class Usage(google.protobuf.message.Message):
     cache_write_tokens: builtins.int
     output_tokens: builtins.int
     cost_micro_usd: builtins.int
-    """Absent: the sidecar fills it from policy's prices, or leaves it unknown."""
+    """Absent: the sidecar fills it from policy's prices or the built-in ones, or leaves it unknown."""
     turns: builtins.int
     """Only in Omitted: how many model calls used these tokens. If their cost stays unknown, so many
     turns are unpriced.
     """
+    cache_write_1h_tokens: builtins.int
+    """The part of cache_write_tokens that is kept for an hour. The rest is kept for five minutes."""
+    service_tier: builtins.str
+    """As the provider names it, such as "flex", "priority" or "batch". Empty means standard."""
+    provider: builtins.str
+    """Who served the call, such as "openai", "aws" or "openrouter". Empty: the model's name decides."""
+    estimated: builtins.bool
+    """The tokens or the cost are an estimate. The sidecar sets it too, when it estimates a price."""
     def __init__(
         self,
         *,
@@ -863,9 +877,13 @@ class Usage(google.protobuf.message.Message):
         output_tokens: builtins.int = ...,
         cost_micro_usd: builtins.int | None = ...,
         turns: builtins.int = ...,
+        cache_write_1h_tokens: builtins.int = ...,
+        service_tier: builtins.str = ...,
+        provider: builtins.str = ...,
+        estimated: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_cost_micro_usd", b"_cost_micro_usd", "cost_micro_usd", b"cost_micro_usd"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_cost_micro_usd", b"_cost_micro_usd", "cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "cost_micro_usd", b"cost_micro_usd", "input_tokens", b"input_tokens", "model", b"model", "output_tokens", b"output_tokens", "turns", b"turns"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_cost_micro_usd", b"_cost_micro_usd", "cache_read_tokens", b"cache_read_tokens", "cache_write_1h_tokens", b"cache_write_1h_tokens", "cache_write_tokens", b"cache_write_tokens", "cost_micro_usd", b"cost_micro_usd", "estimated", b"estimated", "input_tokens", b"input_tokens", "model", b"model", "output_tokens", b"output_tokens", "provider", b"provider", "service_tier", b"service_tier", "turns", b"turns"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_cost_micro_usd", b"_cost_micro_usd"]) -> typing.Literal["cost_micro_usd"] | None: ...
 
 global___Usage = Usage
@@ -936,7 +954,9 @@ class Omitted(google.protobuf.message.Message):
     turns: builtins.int
     @property
     def usage(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Usage]:
-        """Summed by model, with priced and unpriced usage apart. Tools' costs go under an empty model."""
+        """Summed by model, provider and service tier, with priced, estimated and unpriced usage apart.
+        Calls that had no usage are summed apart too. Tools' costs go under an empty model.
+        """
 
     def __init__(
         self,

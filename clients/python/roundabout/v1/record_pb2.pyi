@@ -192,7 +192,7 @@ class Record(google.protobuf.message.Message):
       guard:    guard
       command:  command answer permit (the answer to a worker_permit)
       status:   command_delivered command_applied command_overdue
-      request:  request_forwarded (the ancestor that held it has ended)
+      request:  request_forwarded (the ancestor that held it has ended, or its worker is revived)
       revision: document_revised document_rejected
       run:      run_opened run_updated run_closed run_abandoned run_reopened
     """
@@ -419,6 +419,7 @@ class Command(google.protobuf.message.Message):
     WORKER_FIELD_NUMBER: builtins.int
     ACTOR_FIELD_NUMBER: builtins.int
     REASON_FIELD_NUMBER: builtins.int
+    ISSUER_ID_FIELD_NUMBER: builtins.int
     CANCEL_FIELD_NUMBER: builtins.int
     REVOKE_FIELD_NUMBER: builtins.int
     STEER_FIELD_NUMBER: builtins.int
@@ -426,6 +427,8 @@ class Command(google.protobuf.message.Message):
     command_id: builtins.str
     actor: builtins.str
     reason: builtins.str
+    issuer_id: builtins.str
+    """The id of the worker that issued it, if one did."""
     @property
     def worker(self) -> global___WorkerRef: ...
     @property
@@ -443,13 +446,14 @@ class Command(google.protobuf.message.Message):
         worker: global___WorkerRef | None = ...,
         actor: builtins.str = ...,
         reason: builtins.str = ...,
+        issuer_id: builtins.str = ...,
         cancel: global___Cancel | None = ...,
         revoke: global___Revoke | None = ...,
         steer: global___Steer | None = ...,
         answer: global___Answer | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["answer", b"answer", "cancel", b"cancel", "kind", b"kind", "revoke", b"revoke", "steer", b"steer", "worker", b"worker"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["actor", b"actor", "answer", b"answer", "cancel", b"cancel", "command_id", b"command_id", "kind", b"kind", "reason", b"reason", "revoke", b"revoke", "steer", b"steer", "worker", b"worker"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["actor", b"actor", "answer", b"answer", "cancel", b"cancel", "command_id", b"command_id", "issuer_id", b"issuer_id", "kind", b"kind", "reason", b"reason", "revoke", b"revoke", "steer", b"steer", "worker", b"worker"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["cancel", "revoke", "steer", "answer"] | None: ...
 
 global___Command = Command
@@ -787,6 +791,8 @@ class Totals(google.protobuf.message.Message):
     TURNS_FIELD_NUMBER: builtins.int
     CALLS_FIELD_NUMBER: builtins.int
     FAILED_CALLS_FIELD_NUMBER: builtins.int
+    ESTIMATED_TURNS_FIELD_NUMBER: builtins.int
+    UNMEASURED_TURNS_FIELD_NUMBER: builtins.int
     cost_micro_usd: builtins.int
     """What is known. It is a lower bound while unpriced_turns is above 0."""
     unpriced_turns: builtins.int
@@ -797,6 +803,10 @@ class Totals(google.protobuf.message.Message):
     turns: builtins.int
     calls: builtins.int
     failed_calls: builtins.int
+    estimated_turns: builtins.int
+    """Model calls whose cost is an estimate. While above 0, so is cost_micro_usd."""
+    unmeasured_turns: builtins.int
+    """Those of unpriced_turns that reported no usage. While above 0, the tokens are lower bounds."""
     def __init__(
         self,
         *,
@@ -809,8 +819,10 @@ class Totals(google.protobuf.message.Message):
         turns: builtins.int = ...,
         calls: builtins.int = ...,
         failed_calls: builtins.int = ...,
+        estimated_turns: builtins.int = ...,
+        unmeasured_turns: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "calls", b"calls", "cost_micro_usd", b"cost_micro_usd", "failed_calls", b"failed_calls", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens", "turns", b"turns", "unpriced_turns", b"unpriced_turns"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "calls", b"calls", "cost_micro_usd", b"cost_micro_usd", "estimated_turns", b"estimated_turns", "failed_calls", b"failed_calls", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens", "turns", b"turns", "unmeasured_turns", b"unmeasured_turns", "unpriced_turns", b"unpriced_turns"]) -> None: ...
 
 global___Totals = Totals
 

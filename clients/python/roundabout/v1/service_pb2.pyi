@@ -234,8 +234,8 @@ class ResumedWorker(google.protobuf.message.Message):
     @property
     def standing(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[roundabout.v1.event_pb2.Event]:
         """The events that still stand, as first sent and in order: Started, the starts of open calls,
-        unanswered requests, the last Waiting if a wait is open, and Idle if it came last. They get no
-        receipts.
+        unanswered requests, the spawns of live children, the last Waiting if a wait is open, and
+        Idle if it came last. They get no receipts.
         """
 
     @property
@@ -368,9 +368,12 @@ class Receipt(google.protobuf.message.Message):
     POSITION_FIELD_NUMBER: builtins.int
     REFUSAL_FIELD_NUMBER: builtins.int
     TERMS_FIELD_NUMBER: builtins.int
+    WARNING_FIELD_NUMBER: builtins.int
     status: global___ReceiptStatus.ValueType
     position: builtins.int
     """Of the record, when stored."""
+    warning: builtins.str
+    """Why a limit on this worker cannot be enforced, with the remedy. Show each text once, on stderr."""
     @property
     def refusal(self) -> roundabout.v1.state_pb2.Refusal:
         """When rejected or told to retry."""
@@ -386,9 +389,10 @@ class Receipt(google.protobuf.message.Message):
         position: builtins.int = ...,
         refusal: roundabout.v1.state_pb2.Refusal | None = ...,
         terms: roundabout.v1.state_pb2.Terms | None = ...,
+        warning: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["refusal", b"refusal", "terms", b"terms"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["position", b"position", "refusal", b"refusal", "status", b"status", "terms", b"terms"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["position", b"position", "refusal", b"refusal", "status", b"status", "terms", b"terms", "warning", b"warning"]) -> None: ...
 
 global___Receipt = Receipt
 
@@ -749,7 +753,7 @@ class CommandRequest(google.protobuf.message.Message):
     @property
     def issuer(self) -> roundabout.v1.record_pb2.WorkerRef:
         """Set when a worker is acting. It may direct only its descendants, cannot grant a permit that
-        needs a person, and cannot revoke a cancel that a budget issued.
+        needs a person, and cannot revoke the cancel of a budget, an operator or a worker above it.
         """
 
     @property

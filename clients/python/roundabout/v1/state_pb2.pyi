@@ -390,6 +390,7 @@ class Terms(google.protobuf.message.Message):
     GRANTS_FIELD_NUMBER: builtins.int
     PERMIT_ALL_FIELD_NUMBER: builtins.int
     CHECKPOINT_JSON_FIELD_NUMBER: builtins.int
+    METERED_FIELD_NUMBER: builtins.int
     attempt: builtins.str
     """Empty in the receipt of a spawn."""
     superseded: builtins.bool
@@ -398,6 +399,10 @@ class Terms(google.protobuf.message.Message):
     """An alert has reached "block": ask for a permit before every call."""
     checkpoint_json: builtins.str
     """The last checkpoint. Set only in the receipt of Started."""
+    metered: builtins.bool
+    """Its spend counts against a limit: its own, an ancestor's or its owner's. Before a call, wait for
+    the receipts of what it has spent so far. A cancel that this spend causes comes before them.
+    """
     @property
     def worker(self) -> roundabout.v1.record_pb2.WorkerRef: ...
     @property
@@ -418,9 +423,10 @@ class Terms(google.protobuf.message.Message):
         grants: roundabout.v1.event_pb2.Grants | None = ...,
         permit_all: builtins.bool = ...,
         checkpoint_json: builtins.str = ...,
+        metered: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["grants", b"grants", "limits", b"limits", "worker", b"worker"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["attempt", b"attempt", "checkpoint_json", b"checkpoint_json", "grants", b"grants", "limits", b"limits", "permit_all", b"permit_all", "superseded", b"superseded", "worker", b"worker"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attempt", b"attempt", "checkpoint_json", b"checkpoint_json", "grants", b"grants", "limits", b"limits", "metered", b"metered", "permit_all", b"permit_all", "superseded", b"superseded", "worker", b"worker"]) -> None: ...
 
 global___Terms = Terms
 

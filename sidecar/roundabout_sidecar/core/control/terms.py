@@ -10,7 +10,7 @@ from roundabout_sidecar.core.views import limits_view
 from roundabout_sidecar.core.world import World
 
 
-def terms_of(worker: Worker) -> state_pb2.Terms:
+def terms_of(world: World, worker: Worker) -> state_pb2.Terms:
     state = worker.state
     limits = state.limits
     for ancestor in worker.ancestors:
@@ -21,6 +21,8 @@ def terms_of(worker: Worker) -> state_pb2.Terms:
         attempt=state.attempt,
         limits=limits_view(limits),
         grants=None if worker.grants is None else event_pb2.Grants(names=sorted(worker.grants)),
+        metered=world.policy.daily_cost_for(state.owner) is not None
+        or any(getattr(limits, measure) is not None for measure in MEASURES),
         permit_all=any(
             "block" in alert.actions
             for node in (worker, *worker.ancestors)
@@ -45,7 +47,7 @@ def _left_by(ancestor: Worker, worker: Worker) -> Limits:
 
 def push(world: World, worker: Worker) -> None:
     if worker.stream_id:
-        world.changes.terms.append((worker.stream_id, terms_of(worker)))
+        world.changes.terms.append((worker.stream_id, terms_of(world, worker)))
 
 
 def push_subtree(world: World, top: Worker) -> None:

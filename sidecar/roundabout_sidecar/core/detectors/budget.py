@@ -10,20 +10,23 @@ from roundabout_sidecar.records.format import dollars
 
 
 def check(world: World, worker: Worker, cause: int = 0) -> None:
-    """Check every limit over a live worker. The top goes first, as its cancel covers the rest."""
-    if worker.state.ending:
-        return
+    """Check every limit over a worker. The top goes first, as its cancel covers the rest."""
     line = (*reversed(worker.ancestors), worker)
     daily = world.policy.daily_cost_for(worker.state.owner) if world.policy.owners else None
     for node in line:
         watched = daily is not None or node.state.alerts or node.state.limits != NO_LIMITS
-        if watched and not node.state.remote:
+        if watched and not node.state.remote and (worker.state.live or _has_live_worker(node)):
             _check_day(world, node, daily, cause)
             _check_subtree(world, node, cause)
             _check_priced(
                 world, node, daily is not None or node.state.limits.cost is not None, cause
             )
         daily = None
+
+
+def _has_live_worker(top: Worker) -> bool:
+    """A late report of a worker that has ended still counts against the rest of its tree."""
+    return any(each.state.live for each in top.subtree())
 
 
 def _check_day(world: World, root: Worker, limit: int | None, cause: int) -> None:
