@@ -1918,7 +1918,10 @@ type CommandResponse struct {
 	// Everyone it was issued to. Empty for a repeat, or when all were cancelled already.
 	Workers []*WorkerRef `protobuf:"bytes,2,rep,name=workers,proto3" json:"workers,omitempty"`
 	// For an answer. The guards deny a permit that you grant if its budget has gone meanwhile.
-	Verdict       Verdict `protobuf:"varint,3,opt,name=verdict,proto3,enum=roundabout.v1.Verdict" json:"verdict,omitempty"`
+	Verdict Verdict `protobuf:"varint,3,opt,name=verdict,proto3,enum=roundabout.v1.Verdict" json:"verdict,omitempty"`
+	// Set if the command is stored, but cannot reach a worker on another node of the fleet for now.
+	// It says why. Show it to whoever gave the command.
+	Warning       string `protobuf:"bytes,4,opt,name=warning,proto3" json:"warning,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1972,6 +1975,13 @@ func (x *CommandResponse) GetVerdict() Verdict {
 		return x.Verdict
 	}
 	return Verdict_VERDICT_UNSPECIFIED
+}
+
+func (x *CommandResponse) GetWarning() string {
+	if x != nil {
+		return x.Warning
+	}
+	return ""
 }
 
 type ListWorkersRequest struct {
@@ -3312,12 +3322,13 @@ const file_roundabout_v1_service_proto_rawDesc = "" +
 	"\x06revoke\x18\a \x01(\v2\x15.roundabout.v1.RevokeH\x00R\x06revoke\x12,\n" +
 	"\x05steer\x18\b \x01(\v2\x14.roundabout.v1.SteerH\x00R\x05steer\x12/\n" +
 	"\x06answer\x18\t \x01(\v2\x15.roundabout.v1.AnswerH\x00R\x06answerB\x06\n" +
-	"\x04kind\"\x96\x01\n" +
+	"\x04kind\"\xb0\x01\n" +
 	"\x0fCommandResponse\x12\x1d\n" +
 	"\n" +
 	"command_id\x18\x01 \x01(\tR\tcommandId\x122\n" +
 	"\aworkers\x18\x02 \x03(\v2\x18.roundabout.v1.WorkerRefR\aworkers\x120\n" +
-	"\averdict\x18\x03 \x01(\x0e2\x16.roundabout.v1.VerdictR\averdict\"\xa8\x01\n" +
+	"\averdict\x18\x03 \x01(\x0e2\x16.roundabout.v1.VerdictR\averdict\x12\x18\n" +
+	"\awarning\x18\x04 \x01(\tR\awarning\"\xa8\x01\n" +
 	"\x12ListWorkersRequest\x12\x14\n" +
 	"\x05owner\x18\x01 \x01(\tR\x05owner\x12\x15\n" +
 	"\x06run_id\x18\x02 \x01(\tR\x05runId\x12)\n" +

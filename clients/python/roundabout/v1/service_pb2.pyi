@@ -791,9 +791,14 @@ class CommandResponse(google.protobuf.message.Message):
     COMMAND_ID_FIELD_NUMBER: builtins.int
     WORKERS_FIELD_NUMBER: builtins.int
     VERDICT_FIELD_NUMBER: builtins.int
+    WARNING_FIELD_NUMBER: builtins.int
     command_id: builtins.str
     verdict: roundabout.v1.record_pb2.Verdict.ValueType
     """For an answer. The guards deny a permit that you grant if its budget has gone meanwhile."""
+    warning: builtins.str
+    """Set if the command is stored, but cannot reach a worker on another node of the fleet for now.
+    It says why. Show it to whoever gave the command.
+    """
     @property
     def workers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[roundabout.v1.record_pb2.WorkerRef]:
         """Everyone it was issued to. Empty for a repeat, or when all were cancelled already."""
@@ -804,8 +809,9 @@ class CommandResponse(google.protobuf.message.Message):
         command_id: builtins.str = ...,
         workers: collections.abc.Iterable[roundabout.v1.record_pb2.WorkerRef] | None = ...,
         verdict: roundabout.v1.record_pb2.Verdict.ValueType = ...,
+        warning: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["command_id", b"command_id", "verdict", b"verdict", "workers", b"workers"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["command_id", b"command_id", "verdict", b"verdict", "warning", b"warning", "workers", b"workers"]) -> None: ...
 
 global___CommandResponse = CommandResponse
 
