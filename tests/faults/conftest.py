@@ -2,7 +2,6 @@ import os
 
 import pytest
 
-from tests.faults.promises import broken_promises
 from tests.faults.trial import Trial
 from tests.server.conftest import mount_data, unstarted  # noqa: F401
 
@@ -17,14 +16,14 @@ def seed(request):
 
 @pytest.fixture
 def survive(unstarted, seed):  # noqa: F811
-    """Runs a trial with the faults in the seed's order, and holds it to every promise."""
+    """Runs a trial with the faults in the seed's order, and holds it to its promises."""
 
-    async def survive(faults, load, **options):
-        trial = Trial(unstarted, seed, load, **options)
-        history = await trial.run(trial.random.sample(faults, len(faults)))
+    async def survive(faults, load, kind=Trial, **options):
+        trial = kind(unstarted, seed, load, **options)
+        await trial.run(trial.random.sample(faults, len(faults)))
         complaints = [
             f"{promise}: {breach} ({len(breaches)} in all)"
-            for promise, breaches in broken_promises(history).items()
+            for promise, breaches in trial.breaches().items()
             for breach in breaches[:5]
         ]
         complaints += trial.bugs_logged()

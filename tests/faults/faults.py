@@ -9,8 +9,8 @@ import shutil
 import signal
 import sqlite3
 
-from tests.faults.clients import PATIENCE_SECONDS, SAY_IT_TWICE
-from tests.faults.trial import until
+from tests.faults.clients.producer import SAY_IT_TWICE
+from tests.faults.rig import PATIENCE_SECONDS, until
 
 _HOUR = 3600
 # More than a stalled monitor's window and its queue in the sidecar can hold.
