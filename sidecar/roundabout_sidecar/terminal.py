@@ -1,17 +1,10 @@
 """Writing to the terminal. Text from workers and files passes through `printable` first."""
 
-import re
 import signal
 import sys
 from collections.abc import Iterable
 
-# Control characters, line separators, surrogates, and the marks that reorder text.
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """One line, with terminal control characters written as backslash escapes."""
-    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+from roundabout._types.notices import printable as printable
 
 
 def write_lines(lines: Iterable[bytes]) -> None:

@@ -86,6 +86,7 @@ class _CaptureSink:
     """Simulates the sidecar for commands, checkpoints, grants and children's endings."""
 
     address = ""
+    down = silent = False
 
     def __init__(self, events: list[Event]) -> None:
         self._events = events
@@ -142,6 +143,15 @@ class _CaptureSink:
 
     def timed_out(self) -> None:
         """Never called: open() completes at once."""
+
+    def reply_timed_out(self) -> None:
+        """Never called: every reply comes at once."""
+
+    def unsettled(self, attempt: Attempt) -> Entry | None:
+        return None
+
+    def await_answer(self, attempt: Attempt) -> None:
+        """Never called: nothing is unsettled."""
 
     def redial(self) -> None:
         """There is no connection."""

@@ -16,6 +16,9 @@ CALL_ENDS = frozenset({"tool_completed", "tool_failed", "model_ended"})
 
 _PAYLOADS = ("task", "args_json", "result_json", "message", "traceback", "prompt", "reply")
 _SMALL_PAYLOAD_CHARS = 256
+_USAGE_KIND = ("model", "provider", "service_tier", "estimated")
+# A parent whose subscription leaves out endings never learns that a child has ended.
+_MAX_SPAWNS = 10_000
 # The approximate memory overhead of one event in Python and protobuf.
 _OVERHEAD_BYTES = 700
 
@@ -37,6 +40,9 @@ class Listener(Protocol):
 
     def on_outage(self) -> None:
         """A stream has broken, or could not be opened."""
+
+    def on_answered(self) -> None:
+        """The sidecar has sent something. Called once for each Sink.await_answer()."""
 
     def on_opened(self) -> None:
         """Started has its receipt, or the sidecar is unresponsive. May be called again."""
@@ -64,6 +70,11 @@ class Entry:
         self.detail = detail
         self.size: int = detail.ByteSize() + _OVERHEAD_BYTES
         self.sent = False
+
+    @property
+    def settled(self) -> bool:
+        """Whether it, or the Omitted that replaced it, has a receipt."""
+        return self.attempt.receipted_seq >= self.seq
 
     def write_to(self, event: event_pb2.Event) -> None:
         attempt = self.attempt
@@ -93,7 +104,7 @@ class Tally:
 
     def __init__(self) -> None:
         self.total = event_pb2.Omitted()
-        self._usage: dict[tuple[str, bool], event_pb2.Usage] = {}
+        self._usage: dict[tuple[object, ...], event_pb2.Usage] = {}
 
     def add(self, entry: Entry) -> None:
         kind, detail, total = entry.kind, entry.detail, self.total
@@ -108,8 +119,9 @@ class Tally:
         total.events += 1
         if kind == "model_ended":
             total.turns += 1
-            if detail.HasField("usage"):
-                self._add_usage(detail.usage, turns=int(_has_tokens(detail.usage)))
+            # A call that failed with no usage was free. Any other is unmeasured.
+            if not detail.error or _is_measured(detail.usage):
+                self._add_usage(detail.usage, turns=1)
         elif kind in CALL_ENDS:
             total.calls += 1
             total.failed_calls += kind == "tool_failed"
@@ -118,20 +130,23 @@ class Tally:
 
     def _add_usage(self, usage: event_pb2.Usage, turns: int) -> None:
         priced = usage.HasField("cost_micro_usd")
-        if (total := self._usage.get((usage.model, priced))) is None:
-            total = self._usage[usage.model, priced] = self.total.usage.add(model=usage.model)
+        kind = {name: getattr(usage, name) for name in _USAGE_KIND}
+        key = (*kind.values(), priced, _is_measured(usage))
+        if (total := self._usage.get(key)) is None:
+            total = self._usage[key] = self.total.usage.add(**kind)
         total.turns += turns
         total.input_tokens += usage.input_tokens
         total.cache_read_tokens += usage.cache_read_tokens
         total.cache_write_tokens += usage.cache_write_tokens
+        total.cache_write_1h_tokens += usage.cache_write_1h_tokens
         total.output_tokens += usage.output_tokens
         if priced:
             total.cost_micro_usd += usage.cost_micro_usd
 
 
-def _has_tokens(usage: event_pb2.Usage) -> bool:
+def _is_measured(usage: event_pb2.Usage) -> bool:
     cached = usage.cache_read_tokens + usage.cache_write_tokens
-    return usage.input_tokens + cached + usage.output_tokens > 0
+    return usage.input_tokens + cached + usage.output_tokens > 0 or usage.HasField("cost_micro_usd")
 
 
 class Attempt:
@@ -142,6 +157,7 @@ class Attempt:
         self.listener = listener
         self.id = random_id()
         self.last_seq = 0
+        self.receipted_seq = 0
         self.unreceipted = 0
         self.idle = False
         # It will emit nothing more.
@@ -149,6 +165,14 @@ class Attempt:
         # Inherited through fork(): it adds events to the original's attempt, but cannot end it.
         self.forked_copy = False
         self.ending_replaced = False
+        # Why the sidecar rejected its Started, if it did.
+        self.rejection: str | None = None
+        # It has a limit that only a sidecar can enforce, and goes on without one.
+        self.fails_open = False
+        # Its calls wait for the receipts of earlier spend.
+        self.metered = False
+        # A tool call is spend even if it has no cost.
+        self.counts_calls = False
         # The furthest state acknowledged, by command id.
         self.commands: dict[str, record_pb2.CommandState.ValueType] = {}
         # The cursor of the last delivery.
@@ -157,6 +181,7 @@ class Attempt:
         self.requests: dict[str, Entry | None] = {}
         self._started: Entry | None = None
         self._open_calls: dict[str, Entry] = {}
+        self._spawns: dict[str, Entry] = {}
         self._waiting: Entry | None = None
         self._idle: Entry | None = None
         self._earlier = Tally()
@@ -177,6 +202,16 @@ class Attempt:
     def stop_resuming(self) -> None:
         self._started = None
 
+    def is_spend(self, kind: str, detail: Any) -> bool:
+        """Whether the sidecar may answer this event with a cancel for a limit."""
+        if kind in ("model_ended", "started"):
+            return True
+        return kind in CALL_ENDS and (self.counts_calls or detail.HasField("cost_micro_usd"))
+
+    def forget_spawn(self, child_id: str) -> None:
+        if spawn := self._spawns.pop(child_id, None):
+            self._earlier.add(spawn)
+
     def stored(self, entry: Entry) -> None:
         if self._idle:
             self._earlier.add(self._idle)
@@ -185,6 +220,11 @@ class Attempt:
             self._open_calls[entry.detail.call_id] = entry
         elif entry.kind == "started":
             self._started = entry
+        elif entry.kind == "spawned":
+            self.forget_spawn(entry.detail.child_id)
+            self._spawns[entry.detail.child_id] = entry.without_payloads()
+            if len(self._spawns) > _MAX_SPAWNS:
+                self.forget_spawn(next(iter(self._spawns)))
         elif entry.kind == "idle":
             self._idle = entry
         elif entry.kind == "waiting":
@@ -199,16 +239,16 @@ class Attempt:
             self._earlier.add(entry)
 
     def write_resumed(self, resumed: service_pb2.ResumedWorker, room_bytes: int) -> None:
-        """If the events to resend do not fit, drops their payloads, and then the newest calls."""
+        """If the events do not fit, drops their payloads, then the newest calls and spawns."""
         resumed.worker.CopyFrom(self.ref)
         resumed.attempt, resumed.cursor = self.id, self.cursor
         resumed.earlier.CopyFrom(self._earlier.total)
         kept = [self._started, self._waiting, self._idle]
-        kept += (*self._open_calls.values(), *self.requests.values())
+        kept += (*self._open_calls.values(), *self.requests.values(), *self._spawns.values())
         standing = sorted(filter(None, kept), key=lambda entry: entry.seq)
         if sum(entry.size for entry in standing) > room_bytes:
             standing = [entry.without_payloads() for entry in standing]
         for entry in standing:
             room_bytes -= entry.size
-            if room_bytes >= 0 or entry.kind not in CALL_STARTS:
+            if room_bytes >= 0 or entry.kind not in (*CALL_STARTS, "spawned"):
                 entry.write_to(resumed.standing.add())

@@ -11,9 +11,10 @@ from typing import Any
 import grpc
 
 from roundabout._transport import grpc_runtime
-from roundabout._transport.attempt import Attempt
+from roundabout._transport.attempt import Attempt, Entry
 from roundabout._transport.channel import open_channel
 from roundabout._transport.protocol import WorkProtocol, backoff_seconds
+from roundabout._types import notices
 from roundabout._types.feedback import Receipt
 from roundabout._types.values import log
 from roundabout.v1 import event_pb2, service_pb2, service_pb2_grpc
@@ -46,6 +47,9 @@ class Connection:
         self._call: Any = None
         self._opening: weakref.WeakSet[Attempt] = weakref.WeakSet()
         self._responsive = True
+        # Both hold until the sidecar answers: the stream broke, or a wait for a reply timed out.
+        self.down = self.silent = False
+        self._awaiting_answer: set[Attempt] = set()
         self._failures = 0
         # The highest level at which the current outage has been logged.
         self._logged_level = logging.NOTSET
@@ -71,6 +75,21 @@ class Connection:
     def timed_out(self) -> None:
         with self._lock:
             self._mark_unresponsive()
+
+    def reply_timed_out(self) -> None:
+        with self._lock:
+            self.silent = True
+            self._mark_unresponsive()
+
+    def unsettled(self, attempt: Attempt) -> Entry | None:
+        return self._protocol.unsettled.get(attempt.identity.run_id)
+
+    def await_answer(self, attempt: Attempt) -> None:
+        with self._lock:
+            self._awaiting_answer.add(attempt)
+            if self._protocol.outbox.queued:
+                self._protocol.skip_linger()
+                self._changed.notify_all()
 
     def emit(
         self, attempt: Attempt, kind: str, detail: Any, receipt: Receipt | None = None
@@ -156,6 +175,8 @@ class Connection:
             with self._lock:
                 protocol = self._protocol
                 protocol.disconnect()
+                self.down = True
+                self._awaiting_answer.clear()
                 self._note_outage(level, problem)
                 self._mark_unresponsive()
                 pause = backoff_seconds(self._failures) * random.SystemRandom().uniform(0.5, 1)
@@ -168,6 +189,7 @@ class Connection:
                 self._changed.wait_for(lambda: self._closing or not self._reconnect_at, pause)
                 if self._closing or not protocol.has_work:
                     self._thread, self._responsive, self._failures = None, True, 0
+                    self.down = self.silent = False
                     self._changed.notify_all()
                     return
 
@@ -175,14 +197,14 @@ class Connection:
         if not self._failures:
             self._logged_level = logging.NOTSET
         likely_restart = self._ever_reached and self._failures < _RESTART_FAILURES
-        if (
-            level > self._logged_level
-            and self._protocol.has_work
-            and not (likely_restart or self._closing)
-        ):
+        if likely_restart or self._closing:
+            return
+        if level > self._logged_level and self._protocol.has_work:
             self._logged_level = level
             text = f"Cannot reach a sidecar at {self.address} ({problem}); buffering events"
             self._protocol.notices.append((level, text))
+        if any(attempt.fails_open for attempt in self._protocol.attempts()):
+            self._protocol.warnings.append(notices.no_sidecar(self.address))
 
     def _stream(self) -> tuple[int, str]:
         """Runs one stream until it breaks, and returns a log level and the cause."""
@@ -240,6 +262,10 @@ class Connection:
                 self._failures = 0
             if self._protocol.retries:
                 self._mark_unresponsive()
+            else:
+                self.down = self.silent = False
+            while self._awaiting_answer:
+                self._awaiting_answer.pop().listener.on_answered()
             self._changed.notify_all()
         self._log_notices()
 
@@ -254,4 +280,6 @@ class Connection:
         """Outside the lock, since a log handler may be slow, or may itself emit."""
         while self._protocol.notices:
             level, text = self._protocol.notices.pop(0)
-            log.log(level, "%s", text)
+            log.log(level, "%s", notices.printable(text))
+        while self._protocol.warnings:
+            notices.warn_once(self._protocol.warnings.pop(0))

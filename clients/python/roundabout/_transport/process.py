@@ -10,7 +10,7 @@ import time
 from typing import TYPE_CHECKING, Any, Protocol
 
 from roundabout._transport import grpc_runtime
-from roundabout._transport.attempt import Attempt
+from roundabout._transport.attempt import Attempt, Entry
 from roundabout._types.feedback import Receipt
 from roundabout._types.options import number_from_environment
 from roundabout.v1 import event_pb2
@@ -23,12 +23,24 @@ class Sink(Protocol):
     """Where a worker's events go: a connection to a sidecar, or a test's capture."""
 
     address: str
+    # Both hold until the sidecar answers: the stream broke, or a wait for a reply timed out.
+    down: bool
+    silent: bool
 
     def open(self, attempt: Attempt, started: event_pb2.Started) -> None:
         """Emits Started, and tells the attempt's listener when it may go ahead."""
 
     def timed_out(self) -> None:
         """A worker's open timed out, so later workers should not wait."""
+
+    def reply_timed_out(self) -> None:
+        """A wait for a reply timed out, so later ones should be skipped."""
+
+    def unsettled(self, attempt: Attempt) -> Entry | None:
+        """The latest start or spend in the attempt's run that has no receipt."""
+
+    def await_answer(self, attempt: Attempt) -> None:
+        """Sends what is queued at once, and tells the listener when the sidecar next answers."""
 
     def emit(
         self, attempt: Attempt, kind: str, detail: Any, receipt: Receipt | None = None

@@ -15,6 +15,7 @@ from roundabout._transport.attempt import ENDINGS, Attempt, Entry
 from roundabout._transport.outbox import BATCH_EVENTS, Outbox
 from roundabout._transport.shedding import count_events
 from roundabout._types.feedback import Receipt
+from roundabout._types.notices import not_enforced
 from roundabout._types.permissions import Catalogue
 from roundabout.v1 import event_pb2, record_pb2, service_pb2, state_pb2
 
@@ -38,6 +39,10 @@ class WorkProtocol:
         self.retries = 0
         # For the driver to log, each with its level.
         self.notices: list[tuple[int, str]] = []
+        # For the driver to show, each once: why a limit cannot be enforced.
+        self.warnings: list[str] = []
+        # By run id, the latest spend that has no receipt. Workers of a run may share a limit.
+        self.unsettled: dict[str, Entry] = {}
         # By run and worker id, since the sidecar may choose the owner.
         self._attempts: dict[tuple[str, str], list[Attempt]] = {}
         self._acks: list[service_pb2.Ack] = []
@@ -86,9 +91,11 @@ class WorkProtocol:
             attempt.requests[detail.request_id] = None
         # Each field fits in a message, but several together might not, and would block the stream.
         outbox.add(entry if entry.size <= _EVENT_BYTES else entry.without_payloads())
+        if spend := attempt.is_spend(kind, detail):
+            self.unsettled[attempt.identity.run_id] = entry
         if outbox.overfull:
             self._shed()
-        elif kind in _URGENT or len(outbox.queued) == BATCH_EVENTS:
+        elif kind in _URGENT or (spend and attempt.metered) or len(outbox.queued) == BATCH_EVENTS:
             self.skip_linger()
         elif len(outbox.queued) == 1:
             self._batch_due_at = now + LINGER_SECONDS
@@ -227,6 +234,8 @@ class WorkProtocol:
 
     def _on_receipt(self, entry: Entry, receipt: service_pb2.Receipt, now: float) -> None:
         attempt = entry.attempt
+        if receipt.warning:
+            self.warnings.append(receipt.warning)
         if receipt.status == service_pb2.RECEIPT_STATUS_SUPERSEDED:
             self._on_terms(attempt, state_pb2.Terms(superseded=True))
         elif receipt.status == service_pb2.RECEIPT_STATUS_REJECTED:
@@ -239,6 +248,9 @@ class WorkProtocol:
             attempt.listener.on_opened()
         if entry.receipt or receipt.status == service_pb2.RECEIPT_STATUS_REJECTED:
             attempt.listener.on_receipt(entry, receipt)
+        # Set last: a waiting call reads this without the lock, and must see the receipt's effects.
+        attempt.receipted_seq = entry.seq
+        self._forget_settled(attempt)
         self._forget_if_done(attempt)
 
     def _on_rejected(self, entry: Entry, refusal: state_pb2.Refusal, now: float) -> None:
@@ -247,6 +259,10 @@ class WorkProtocol:
         # A worker whose start is rejected is not supervised at all.
         level = logging.ERROR if entry.kind == "started" else logging.WARNING
         self.notices.append((level, f"The sidecar rejected {what}: {cause}"))
+        if entry.kind == "started":
+            attempt.rejection = cause
+            if attempt.fails_open:
+                self.warnings.append(not_enforced("the sidecar rejected its start"))
         if (
             entry.kind in ENDINGS
             and attempt.resumable
@@ -261,8 +277,14 @@ class WorkProtocol:
             )
             self.emit(attempt, "failed", ending, entry.time_us, now)
 
+    def _forget_settled(self, attempt: Attempt) -> None:
+        run_id = attempt.identity.run_id
+        if (spend := self.unsettled.get(run_id)) and spend.settled:
+            del self.unsettled[run_id]
+
     def _forget_if_done(self, attempt: Attempt) -> None:
         if attempt.closed and not attempt.unreceipted:
+            self._forget_settled(attempt)
             key = attempt.identity[1:3]
             if others := [each for each in self._attempts.pop(key, ()) if each is not attempt]:
                 self._attempts[key] = others
@@ -270,6 +292,9 @@ class WorkProtocol:
     def _shed(self) -> None:
         self.outbox.shed()
         for attempt in self.attempts():
+            if not attempt.unreceipted:
+                # It was dropped whole, so no receipt will come.
+                attempt.receipted_seq = attempt.last_seq
             self._forget_if_done(attempt)
         if not self._warned_of_shedding:
             self._warned_of_shedding = True

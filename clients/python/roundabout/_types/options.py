@@ -13,6 +13,8 @@ Approval = Literal["supervisor", "person"]
 ContextStatus = Literal["active", "stale", "superseded", "provisional"]
 Verbosity = Literal["summary", "detailed", "full"]
 
+REQUIRE_VARIABLE = "ROUNDABOUT_REQUIRE_SIDECAR"
+
 _ID = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
 _ACTIONS = {
     None: event_pb2.ACTION_TYPE_UNSPECIFIED,
@@ -64,6 +66,16 @@ def number_from_environment(variable: str, default: float) -> float:
     except ValueError:
         pass
     raise ValueError(f"{variable} must be a number, 0 or more, not {text!r}")
+
+
+def check_require_sidecar(option: bool) -> bool:
+    """Either the option or the variable turns it on."""
+    if not isinstance(option, bool):
+        raise ValueError(f"require_sidecar must be True or False, not {option!r}")
+    text = os.environ.get(REQUIRE_VARIABLE, "")
+    if text not in ("", "0", "1"):
+        raise ValueError(f"{REQUIRE_VARIABLE} must be 1 or 0, not {text!r}")
+    return option or text == "1"
 
 
 def check_labels(labels: Mapping[str, str] | None) -> dict[str, str]:

@@ -33,12 +33,15 @@ class Permissions:
 
     def __init__(self, grants: Grants = None) -> None:
         self.grants = grants
+        # The grants of its spawn, where the sidecar may not know them.
+        self.ceiling: Grants = None
         self.permit_all = False
         self.catalogue = Catalogue()
 
     def update(self, terms: state_pb2.Terms) -> None:
         self.permit_all = terms.permit_all
-        self.grants = frozenset(terms.grants.names) if terms.HasField("grants") else None
+        given = terms.grants.names if terms.HasField("grants") else None
+        self.grants = narrowest(given, self.ceiling)
 
     def holds(self, tool: str) -> bool:
         return self.grants is None or tool in self.grants

@@ -19,9 +19,17 @@ class Usage(TypedDict, total=False):
     output_tokens: int | None
     cache_read_tokens: int | None
     cache_write_tokens: int | None
+    # The part of cache_write_tokens that is kept for an hour.
+    cache_write_1h_tokens: int | None
     # input_tokens includes the two cache counts, as OpenAI and LangChain report it.
     inclusive: bool
     cost_usd: float | None
+    # As the provider names it, such as "flex", "priority" or "batch".
+    service_tier: str | None
+    # Who served the call, such as "openai", "aws" or "openrouter".
+    provider: str | None
+    # The tokens or the cost are an estimate.
+    estimated: bool
 
 
 def usage_message(usage: Usage, default_model: str = "") -> event_pb2.Usage:
@@ -31,6 +39,8 @@ def usage_message(usage: Usage, default_model: str = "") -> event_pb2.Usage:
         to_count(usage.get(name), name)
         for name in ("cache_read_tokens", "cache_write_tokens", "input_tokens", "output_tokens")
     )
+    for_an_hour = to_count(usage.get("cache_write_1h_tokens"), "cache_write_1h_tokens")
+    written = max(written, for_an_hour)
     return event_pb2.Usage(
         model=to_name(usage.get("model") or default_model),
         input_tokens=max(0, given - read - written) if usage.get("inclusive") else given,
@@ -38,6 +48,10 @@ def usage_message(usage: Usage, default_model: str = "") -> event_pb2.Usage:
         cache_write_tokens=written,
         output_tokens=output,
         cost_micro_usd=to_micro_usd(usage.get("cost_usd")),
+        cache_write_1h_tokens=for_an_hour,
+        service_tier=to_name(usage.get("service_tier") or ""),
+        provider=to_name(usage.get("provider") or ""),
+        estimated=bool(usage.get("estimated")),
     )
 
 
@@ -52,11 +66,15 @@ class _Call:
         self._began_ns = 0
 
     def __enter__(self) -> Self:
+        if wait := self._reporter.before_call(blocking=True):
+            self._reporter.notifier.run(wait)
         if permit := self._permit():
             self._reporter.notifier.run(requests.obtain(self._reporter, permit))
         return self._begin()
 
     async def __aenter__(self) -> Self:
+        if wait := self._reporter.before_call(blocking=False):
+            await self._reporter.notifier.run_async(wait)
         if permit := self._permit():
             await self._reporter.notifier.run_async(requests.obtain(self._reporter, permit))
         return self._begin()

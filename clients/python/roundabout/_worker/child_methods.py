@@ -12,10 +12,9 @@ from roundabout._types.options import (
     check_name,
     random_id,
 )
-from roundabout._types.permissions import narrowest
 from roundabout._types.values import to_text
 from roundabout._types.waiting import Steps
-from roundabout._worker.children import Child, Children, limits_from
+from roundabout._worker.children import Child, Children
 from roundabout._worker.messages import ActAsReader, Message, Messages
 from roundabout._worker.reporter import Reporter
 from roundabout.v1 import event_pb2, state_pb2
@@ -93,13 +92,9 @@ def _spawn(reporter: Reporter, spawned: event_pb2.Spawned) -> Steps[Child]:
         raise ValueError(f"worker {spawned.child_id!r} cannot be its own parent")
     is_new = spawned.child_id not in reporter.children.by_id
     child = reporter.children.get_or_add(spawned.child_id)
-    child.task, child.name = spawned.task, spawned.name
-    if not child.confirmed:
-        asked = spawned.grants.names if spawned.HasField("grants") else None
-        child.limits = limits_from(spawned.limits)
-        child.grants = narrowest(reporter.permissions.grants, asked)
+    child._ask(spawned, reporter.permissions.grants)
     receipt = reporter.report("spawned", spawned)
-    yield from reporter.until_reply(lambda: receipt.status != "pending")
+    yield from reporter.until_reply(lambda: receipt.status != "pending" or reporter.sink.silent)
     if receipt.ok or receipt.status == "pending":
         return child
     if is_new:

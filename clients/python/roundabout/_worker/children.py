@@ -6,10 +6,11 @@ from collections import OrderedDict
 from typing import NamedTuple
 
 from roundabout._supervisor.outcome import Outcome
-from roundabout._types.options import Identity
-from roundabout._types.permissions import GRANTS_VARIABLE, Grants
+from roundabout._types.options import REQUIRE_VARIABLE, Identity
+from roundabout._types.permissions import GRANTS_VARIABLE, Grants, narrowest
 from roundabout._types.text import RENDER_CHARS, WHOLE_CHARS, fit_lines
-from roundabout.v1 import event_pb2, record_pb2
+from roundabout._worker.inheritance import NO_TERMS, TERMS_VARIABLE, SpawnTerms, fields, stricter
+from roundabout.v1 import event_pb2, record_pb2, state_pb2
 
 _ENDED_KEPT = 1000
 _ENDED_BYTES = 32 << 20
@@ -38,7 +39,7 @@ class Limits(NamedTuple):
 
 
 def limits_from(limits: event_pb2.Limits) -> Limits:
-    given = {field.name: value for field, value in limits.ListFields()}
+    given = fields(limits)
     cost, timeout = given.get("cost_micro_usd"), given.get("timeout_ms")
     return Limits(
         budget_usd=None if cost is None else cost / 1e6,
@@ -52,7 +53,7 @@ def limits_from(limits: event_pb2.Limits) -> Limits:
 class Child:
     """Made by Worker.spawn(), and listed by Worker.children(). It keeps itself up to date."""
 
-    def __init__(self, identity: Identity, address: str) -> None:
+    def __init__(self, identity: Identity, address: str, required: bool = False) -> None:
         self.owner, self.run_id, self.worker_id, self.parent_id = identity
         self.task = ""
         self.name = ""
@@ -63,6 +64,8 @@ class Child:
         self.limits = Limits()
         self.grants: Grants = None
         self._address = address
+        self._required = required
+        self._terms = NO_TERMS
         self._ending: record_pb2.Record | None = None
 
     def __repr__(self) -> str:
@@ -90,7 +93,28 @@ class Child:
             "ROUNDABOUT_PARENT_ID": self.parent_id,
             "ROUNDABOUT_WORKER_ID": self.worker_id,
             GRANTS_VARIABLE: "" if self.grants is None else json.dumps(sorted(self.grants)),
+            TERMS_VARIABLE: self._terms.to_json(self.grants),
+            **({REQUIRE_VARIABLE: "1"} if self._required else {}),
         }
+
+    def _ask(self, spawned: event_pb2.Spawned, parents_grants: Grants) -> None:
+        """As on the sidecar, a second spawn replaces the grants but cannot raise the limits."""
+        self.task, self.name = spawned.task, spawned.name or self.name
+        asked = frozenset(spawned.grants.names) if spawned.HasField("grants") else None
+        limits = stricter(self._terms.limits, fields(spawned.limits))
+        self._terms = SpawnTerms(self.name, limits, asked)
+        self.limits, self.confirmed = limits_from(event_pb2.Limits(**limits)), False
+        self.grants = narrowest(parents_grants, asked)
+
+    def _confirm(self, terms: state_pb2.Terms) -> None:
+        self.limits, self.confirmed = limits_from(terms.limits), True
+        self.grants = frozenset(terms.grants.names) if terms.HasField("grants") else None
+        # Only the allowance is taken from the sidecar. Its other figures move as others spend.
+        limits = dict(self._terms.limits)
+        if "cost_micro_usd" in limits and terms.limits.HasField("cost_micro_usd"):
+            limits = stricter(limits, {"cost_micro_usd": terms.limits.cost_micro_usd})
+        grants = None if self._terms.grants is None else self.grants
+        self._terms = SpawnTerms(self._terms.name, limits, grants)
 
 
 class Children(list[Child]):
@@ -106,7 +130,8 @@ class Children(list[Child]):
 class ChildRegistry:
     """Keeps every live child, and the latest of those that have ended."""
 
-    def __init__(self, parent: Identity) -> None:
+    def __init__(self, parent: Identity, required: bool = False) -> None:
+        self._required = required
         self.address = ""
         self.by_id: dict[str, Child] = {}
         self._parent = parent
@@ -116,7 +141,9 @@ class ChildRegistry:
     def get_or_add(self, worker_id: str) -> Child:
         identity = self._parent._replace(worker_id=worker_id, parent_id=self._parent.worker_id)
         known = self.by_id.get(worker_id)
-        return known or self.by_id.setdefault(worker_id, Child(identity, self.address))
+        return known or self.by_id.setdefault(
+            worker_id, Child(identity, self.address, self._required)
+        )
 
     def apply(self, record: record_pb2.Record) -> None:
         if record.ancestors[:1] != [self._parent.worker_id]:

@@ -5,6 +5,14 @@ import os
 from roundabout._context import open_run
 from roundabout._types.options import Identity, check_id, id_from_environment, random_id
 
+# The ids that were taken from ROUNDABOUT_WORKER_ID.
+_claimed: set[str] = set()
+
+
+def was_assigned(worker_id: str) -> bool:
+    """Whether this process's environment named this worker."""
+    return worker_id in _claimed or worker_id == os.environ.get("ROUNDABOUT_WORKER_ID")
+
 
 def identify(
     enclosing: Identity | None,
@@ -43,4 +51,5 @@ def _claim_worker_id() -> str:
         del os.environ["ROUNDABOUT_WORKER_ID"]
     except KeyError:
         return ""
+    _claimed.add(worker_id)
     return worker_id

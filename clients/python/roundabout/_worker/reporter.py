@@ -11,18 +11,20 @@ from typing import Any
 
 from roundabout._transport import process
 from roundabout._transport.attempt import Attempt, Entry
-from roundabout._types.errors import Cancelled
+from roundabout._types import notices
+from roundabout._types.errors import Cancelled, Denied
 from roundabout._types.feedback import Feedback, Receipt, Status
 from roundabout._types.options import Identity
 from roundabout._types.permissions import Catalogue, Grants, Permissions
 from roundabout._types.waiting import Notifier, Steps, until
 from roundabout._worker.cancellation import Cancellation
-from roundabout._worker.children import ChildRegistry, limits_from
+from roundabout._worker.children import ChildRegistry
 from roundabout._worker.messages import Inbox
+from roundabout._worker.meter import Meter
 from roundabout.v1 import event_pb2, record_pb2, service_pb2, state_pb2
 
 OPEN_SECONDS = 0.5
-# How long a permit or a spawn waits for a sidecar that is connected but silent.
+# How long a permit, a spawn or a metered call waits for a sidecar that is connected but silent.
 REPLY_SECONDS = 2.0
 
 _FEEDBACK_KEPT = 100
@@ -41,13 +43,14 @@ class PendingRequest:
 
 
 class Reporter:
-    def __init__(self, identity: Identity, grants: Grants = None) -> None:
+    def __init__(self, identity: Identity, grants: Grants = None, required: bool = False) -> None:
         self.attempt = Attempt(identity, self)
+        self.meter = Meter(self.attempt, required)
         self.cancellation = Cancellation()
         self.checkpoint_json = ""
         self.notifier = Notifier()
         self.permissions = Permissions(grants)
-        self.children = ChildRegistry(identity)
+        self.children = ChildRegistry(identity, required)
         self.inbox = Inbox()
         self.feedback: deque[Feedback] = deque(maxlen=_FEEDBACK_KEPT)
         # By tool, what its next calls take from tool_selected().
@@ -82,6 +85,7 @@ class Reporter:
     def _send_started(self, started: event_pb2.Started) -> process.Sink:
         self._sink = process.sink()
         self.children.address = self._sink.address
+        self.meter.set_limits(started.limits)
         self._sink.open(self.attempt, started)
         return self._sink
 
@@ -110,9 +114,69 @@ class Reporter:
 
     def report_and_check(self, kind: str, detail: Any) -> Receipt:
         # Record first: tokens were spent, and work done, whether or not a cancel has come since.
+        spend = self.sink.unsettled(self.attempt) if self.attempt.metered else None
         receipt = self.report(kind, detail)
+        if spend and not _in_event_loop():
+            self.notifier.run(self._settle(spend))
         self.cancellation.check()
         return receipt
+
+    def before_call(self, *, blocking: bool) -> Steps[None] | None:
+        """The wait that lets a limit stop the next call, or None if there is nothing to wait for.
+
+        `blocking` says that the caller will hold its thread, and so any event loop on it.
+        """
+        attempt = self.attempt
+        if not attempt.metered:
+            return None
+        sink = self.sink
+        spend = sink.unsettled(attempt)
+        if not (spend or sink.down or sink.silent or self.meter.obstacle()):
+            return None
+        if self.meter.required:
+            return self._require_sidecar(spend)
+        return self._settle(spend, wait=not (blocking and _in_event_loop()))
+
+    def _settle(self, spend: Entry | None, *, wait: bool = True) -> Steps[None]:
+        sink = self.sink
+        if obstacle := self.meter.obstacle():
+            self.meter.warn(notices.not_enforced(obstacle.why))
+            return
+        if spend and wait:
+            yield from self._until_answered(lambda: spend.settled or sink.down or sink.silent)
+        if sink.down or sink.silent:
+            self.meter.warn(notices.no_sidecar(sink.address))
+
+    def _require_sidecar(self, spend: Entry | None) -> Steps[None]:
+        sink = self.sink
+
+        def supervised() -> bool:
+            return not (sink.down or sink.silent) and (spend is None or spend.settled)
+
+        sink.redial()
+        answered = yield from self._until_answered(lambda: self.meter.obstacle() or supervised())
+        obstacle = self.meter.obstacle()
+        if obstacle or not answered:
+            rule, why = obstacle or ("unavailable", f"none answers at {sink.address}")
+            message = f"the call was denied: this worker requires a sidecar, and {why}"
+            self.feedback.append(Feedback("permit", "denied", message, rule))
+            raise Denied(message, rule)
+
+    def _until_answered(self, done: Callable[[], object]) -> Steps[bool]:
+        def check() -> object:
+            if not done():
+                self.sink.await_answer(self.attempt)
+            # Again, since the answer may have come just before the line above.
+            return done()
+
+        return self._within_reply_time(check)
+
+    def _within_reply_time(self, done: Callable[[], object]) -> Steps[bool]:
+        if not (in_time := (yield from self.until(done, REPLY_SECONDS))):
+            self.sink.reply_timed_out()
+        # A cancel comes just before the receipt of the spend that caused it.
+        self.cancellation.check()
+        return in_time
 
     def release(self) -> None:
         if self._sink:
@@ -132,7 +196,7 @@ class Reporter:
         """Waits for a reply until the next outage, or at most for the reply timeout."""
         outages = self._outages
         self.sink.redial()
-        return self.until(lambda: done() or self._outages > outages, REPLY_SECONDS)
+        return self._within_reply_time(lambda: done() or self._outages > outages)
 
     def start_awaiting(self, request_id: str) -> PendingRequest:
         return self._pending.setdefault(request_id, PendingRequest())
@@ -183,6 +247,8 @@ class Reporter:
             if feedback := _feedback_from(record):
                 self.feedback.append(feedback)
         self.children.apply(record)
+        if record.HasField("ending"):
+            self.attempt.forget_spawn(record.worker_id)
         if not (record.HasField("command") and record.actor == own_id):
             self.inbox.add(record)
         self.notifier.notify()
@@ -193,9 +259,10 @@ class Reporter:
         receipt._reply = reply
         receipt.reason = reply.refusal.message if reply else "the buffer was full"
         if entry.kind == "spawned" and reply and reply.HasField("terms"):
-            child, terms = self.children.get_or_add(entry.detail.child_id), reply.terms
-            child.limits, child.confirmed = limits_from(terms.limits), True
-            child.grants = frozenset(terms.grants.names) if terms.HasField("grants") else None
+            child = self.children.get_or_add(entry.detail.child_id)
+            child._confirm(reply.terms)
+            if child._ending:
+                self.attempt.forget_spawn(child.worker_id)
         if entry.kind != "request":
             self.feedback.append(Feedback(entry.kind, status, receipt.reason))
         # Set last: other threads read the other fields once the status changes.
@@ -206,10 +273,14 @@ class Reporter:
         self._outages += 1
         self.notifier.notify()
 
+    def on_answered(self) -> None:
+        self.notifier.notify()
+
     def on_terms(self, terms: state_pb2.Terms) -> None:
         self.checkpoint_json = self.checkpoint_json or terms.checkpoint_json
         if not terms.superseded:
             self.permissions.update(terms)
+            self.meter.set_limits(terms.limits, terms.metered)
         elif not self.attempt.closed:
             self.cancellation.request(Cancelled("a newer attempt has taken over", "sidecar", True))
             self.notifier.notify()
@@ -217,6 +288,14 @@ class Reporter:
     def on_opened(self) -> None:
         with contextlib.suppress(concurrent.futures.InvalidStateError):
             self._opened.set_result(None)
+
+
+def _in_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 def _feedback_from(record: record_pb2.Record) -> Feedback | None:

@@ -45,6 +45,9 @@ def obtain(reporter: Reporter, permit: event_pb2.Permit) -> Steps[None]:
             # The request is stored, so it will be answered even if the sidecar restarts.
             yield from reporter.until(lambda: _is_over(reporter, pending, receipt), None)
         _accepted(reporter, "permit", what, pending, receipt)
+        ceiling = reporter.permissions.ceiling
+        if permit.tool and ceiling is not None and permit.tool not in ceiling:
+            raise Denied(f"{what} was denied: its spawn did not grant it", "grant")
         granted = True
     finally:
         reporter.stop_awaiting(request.request_id, receipt, used=granted)

@@ -17,6 +17,7 @@ from roundabout._types.options import (
     check_labels,
     check_limits,
     check_name,
+    check_require_sidecar,
     check_subscription,
 )
 from roundabout._types.permissions import Grants, inherited_grants, narrowest
@@ -35,6 +36,7 @@ from roundabout._worker.calls import Usage, usage_message
 from roundabout._worker.cancellation import sole_cancel
 from roundabout._worker.child_methods import ChildMethods
 from roundabout._worker.identity import identify
+from roundabout._worker.inheritance import NO_TERMS, SpawnTerms, terms_from_environment
 from roundabout._worker.reporter import OPEN_SECONDS, Reporter
 from roundabout._worker.request_methods import RequestMethods
 from roundabout.v1 import event_pb2
@@ -63,10 +65,12 @@ def worker(
     timeout: float | None = None,
     grants: Sequence[str] | None = None,
     subscribe: Subscription | Mapping[str, Any] | None = None,
+    require_sidecar: bool = False,
 ) -> "Worker":
     """A worker to run under `with` or `async with`. Inside another, it is that one's child.
 
     The limits cover the worker and its descendants together. Raises ValueError for a bad option.
+    With require_sidecar, tool and model calls raise Denied while no sidecar answers.
     """
     started = event_pb2.Started(
         task=to_text(task),
@@ -87,7 +91,20 @@ def worker(
     started.parent_id = identity.parent_id
     own = None if grants is None else started.grants.names
     held = narrowest(own, _grants_from_above(enclosing, identity))
-    return Worker(Reporter(identity, held), started)
+    above = enclosing._reporter if enclosing and identity.parent_id else None
+    required = check_require_sidecar(require_sidecar) or bool(above and above.meter.required)
+    reporter = Reporter(identity, held, required)
+    reporter.permissions.ceiling = _spawn_terms(above, identity).apply_to(started)
+    if above:
+        reporter.meter.inherit(above.meter)
+    return Worker(reporter, started)
+
+
+def _spawn_terms(above: Reporter | None, identity: Identity) -> SpawnTerms:
+    if above is None:
+        return terms_from_environment(identity)
+    spawned = above.children.by_id.get(identity.worker_id)
+    return spawned._terms if spawned else NO_TERMS
 
 
 def _grants_from_above(enclosing: "Worker | None", identity: Identity) -> Grants:

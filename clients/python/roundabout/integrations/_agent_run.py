@@ -37,6 +37,7 @@ class Options(TypedDict, total=False):
     max_calls: int
     timeout: float
     grants: Sequence[str]
+    require_sidecar: bool
 
 
 def checked(options: Options) -> Options:
