@@ -25,7 +25,7 @@ async def write(daemon, run_id, *texts):
 
 async def expire(daemon):
     await daemon.engine.retention.settled()
-    daemon.clock.wall_offset += YEAR
+    daemon.clock.monotonic += YEAR
     daemon.engine.retention.wake()
     await daemon.engine.retention.settled()
 
@@ -103,6 +103,7 @@ async def test_retention_waits_for_it_from_the_first_pass_after_a_restart(daemon
     await cursor.advance(await write(daemon, "r1", "one"))
     await write(daemon, "r2", "two")
     daemon.cursor_names = ["sink"]
-    await daemon.restart(down_for=YEAR / 1e6)
+    daemon.clock.monotonic += YEAR
+    await daemon.restart()
     await daemon.engine.retention.settled()
     assert notes(await daemon.records()) == ["two"]

@@ -27,8 +27,8 @@ async def daemon(start_daemon):
 
 
 async def age(daemon, days):
-    """Move the date alone, so that no worker times out, and have a pass made."""
-    daemon.clock.wall_offset += days * DAY * 1_000_000
+    """Age the records alone, so that no worker times out, and have a pass made."""
+    daemon.engine.retention.age_clock.ahead_of_monotonic += days * DAY * 1_000_000
     daemon.engine.retention.wake()
     await daemon.engine.retention.settled()
 
@@ -85,7 +85,7 @@ async def test_an_old_run_goes_whole_when_its_time_comes(daemon, caplog):
 
     await age(daemon, 13)
     assert rows(daemon, *tables) == before
-    daemon.clock.wall_offset += (DAY - 1800) * 1_000_000
+    daemon.engine.retention.age_clock.ahead_of_monotonic += (DAY - 1800) * 1_000_000
     await daemon.advance(3601)
     await daemon.engine.retention.settled()
     assert not any(rows(daemon, *tables, "leaving").values())

@@ -28,7 +28,7 @@ from roundabout_sidecar.engine.ingest import Ingest, Source
 from roundabout_sidecar.engine.mutations import Mutation, ReadSet
 from roundabout_sidecar.engine.reads import Reads
 from roundabout_sidecar.engine.replication import Replication
-from roundabout_sidecar.engine.retention import Retention
+from roundabout_sidecar.engine.retention import Retention, resume_ageing
 from roundabout_sidecar.engine.runs import Runs
 from roundabout_sidecar.engine.search import Search
 from roundabout_sidecar.engine.stats import EngineStats
@@ -39,6 +39,7 @@ from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.errors import INVALID, Refused
 from roundabout_sidecar.intake.child_process import Settings
 from roundabout_sidecar.store import records
+from roundabout_sidecar.store.age import AgeClock
 from roundabout_sidecar.store.folder import DataFolder
 from roundabout_sidecar.store.log import Log
 from roundabout_sidecar.store.pool import Pool
@@ -64,8 +65,11 @@ async def open_engine(
         stack.push_async_callback(lookups.close)
         stack.push_async_callback(readers.close)
         writer = Writer(store, lookups, clock, policy)
-        engine = Engine(writer, folder, lookups, readers, clock, environ)
+        engine = Engine(writer, folder, lookups, readers, clock, store.age_clock, environ)
+        clock.resume(await store.load_clock_skew())
+        await resume_ageing(store, policy, clock.now())
         await writer.start()
+        stack.push_async_callback(engine.retention.save_age_clock)
         stack.push_async_callback(writer.stop)
         for name in cursor_names:
             await engine.cursors.open(name)
@@ -88,6 +92,7 @@ class Engine:
         lookups: Pool,
         readers: Pool,
         clock: Clock,
+        age_clock: AgeClock,
         environ: Mapping[str, str],
     ) -> None:
         self._writer = writer
@@ -106,7 +111,9 @@ class Engine:
         self.replication = Replication(writer, readers, self.monitors, self.cursors)
         self.indexing = Indexing(writer, folder, readers)
         self.search = Search(writer, folder, readers, self.indexing)
-        self.retention = Retention(writer, folder, readers, self.indexing, self.cursors, clock)
+        self.retention = Retention(
+            writer, folder, readers, self.indexing, self.cursors, clock, age_clock
+        )
 
     def observe(self, listener: Callable[[Sequence[Entry], float], None]) -> None:
         """Call the listener with each commit's records and its duration in seconds.

@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from roundabout_sidecar.core.policy import micros
+from roundabout_sidecar.core.policy import Policy, micros
+from roundabout_sidecar.core.state import Now
 from roundabout_sidecar.core.tree import NEVER
 from roundabout_sidecar.engine.clock import Alarm, Clock
 from roundabout_sidecar.engine.durable_cursor import DurableCursors
@@ -15,8 +16,9 @@ from roundabout_sidecar.engine.indexing import Indexing
 from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.errors import Refused
 from roundabout_sidecar.store import records, retention
+from roundabout_sidecar.store.age import AgeClock
 from roundabout_sidecar.store.folder import DataFolder
-from roundabout_sidecar.store.log import StorageError
+from roundabout_sidecar.store.log import Log, StorageError
 from roundabout_sidecar.store.pool import Pool
 from roundabout_sidecar.store.search import index
 
@@ -32,6 +34,15 @@ _LOW_WATER = 0.9
 _RUNS_AT_ONCE = 50
 # The most disk that a byte of a record takes, with its row and its share of the index by run.
 _DISK_BYTES_PER_BYTE = 2
+# The most that one stop counts for: this share of `retention.days`, or else a minute.
+_STOP_SHARE, _SHORT_STOP_SECONDS = 0.1, 60
+
+
+async def resume_ageing(store: Log, policy: Policy, now: Now) -> None:
+    """Call this before the first commit."""
+    seconds = max(policy.retention.days * 86400 * _STOP_SHARE, _SHORT_STOP_SECONDS)
+    if uncounted := await store.resume_age_clock(now, micros(seconds)):
+        log.info("retention_postponed", extra={"seconds": round(uncounted / 1e6)})
 
 
 class Retention:
@@ -43,7 +54,9 @@ class Retention:
         indexing: Indexing,
         cursors: DurableCursors,
         clock: Clock,
+        age_clock: AgeClock,
     ) -> None:
+        self.age_clock = age_clock
         self._writer = writer
         self._folder = folder
         self._readers = readers
@@ -94,6 +107,15 @@ class Retention:
             if self._alarm:
                 self._alarm.cancel()
 
+    async def save_age_clock(self) -> None:
+        """A save that fails only makes records last longer."""
+        with contextlib.suppress(StorageError):
+            async with self._writer.between_commits() as store:
+                await store.save_age_clock(self._clock.now(), self._writer.position + 1)
+
+    def _now(self) -> int:
+        return self.age_clock.read(self._clock.now())
+
     def _wake_at(self, when: int) -> None:
         if self._alarm:
             self._alarm.cancel()
@@ -107,7 +129,7 @@ class Retention:
 
     async def _pass(self) -> None:
         limits = self._writer.policy.retention
-        cutoff = self._clock.now().wall - micros(limits.days * 86400)
+        cutoff = self._now() - micros(limits.days * 86400)
         size_before = await self._used()
         if (await self._indexing.progress()).removals == (await self._indexing.goal()).removals:
             index_size = await asyncio.to_thread(index.size_in_bytes, self._folder)
@@ -126,6 +148,7 @@ class Retention:
         if blocked and not self._blocked:
             log.warning("retention_blocked", extra={"max_bytes": limits.max_bytes})
         self._blocked = blocked
+        await self.save_age_clock()
         await self._shrink_file()
 
     async def _remove(self, reason: str, before: int, target: float, allowed: float) -> None:
@@ -161,7 +184,7 @@ class Retention:
                     self._removed["records"] += count
                 used = await self._used()
             # A time in the future is from a wrong clock, and says nothing of later records.
-            if before <= detail_range.last_stored_at <= self._clock.now().wall:
+            if before <= detail_range.last_stored_at <= self._now():
                 return
             after = detail_range.upto
 

@@ -76,7 +76,6 @@ class Writer:
         return {**self._forks, self.log_id: self.position}
 
     async def start(self) -> None:
-        self._clock.resume(await self._store.load_clock_skew())
         await self._load()
         self._note_reserve(self._store.folder.take_reserve())
         self._task = asyncio.create_task(self._run())

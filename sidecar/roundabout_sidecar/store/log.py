@@ -11,6 +11,7 @@ from roundabout_sidecar.core.changes import Changes
 from roundabout_sidecar.core.state import Now
 from roundabout_sidecar.errors import SetupError
 from roundabout_sidecar.store import integrity, schema, statements
+from roundabout_sidecar.store.age import AgeClock
 from roundabout_sidecar.store.folder import DataFolder, private, read_only
 from roundabout_sidecar.store.statements import Statement
 
@@ -61,6 +62,7 @@ class Log:
         self._db = db
         self._staged = staged
         self.folder = folder
+        self.age_clock = AgeClock()
         self._skew = 0
         self._wal_limit = _WAL_BYTES_TOLERATED
 
@@ -106,12 +108,26 @@ class Log:
         [(self._skew,)] = await self._db.execute_fetchall(sql)
         return int(self._skew)
 
+    async def resume_age_clock(self, now: Now, longest_stop: int) -> int:
+        return await self.age_clock.resume(self._db, now, longest_stop)
+
+    async def save_age_clock(self, now: Now, next_position: int) -> None:
+        """Without it, a restart would take the time since the last record for a stop."""
+        reading = statements.set_meta("age_clock", self.age_clock.read(now))
+        await self._commit([reading, *self.age_clock.to_store(now, next_position)])
+        self.age_clock.stored(now)
+
     async def commit(self, changes: Changes, now: Now) -> None:
         """Returns once the changes are synced to disk. Raises StorageError having stored none."""
         skew = now.monotonic - now.wall
         jumped = abs(skew - self._skew) > _SKEW_IGNORED
         meta = [statements.set_meta("clock_skew", skew)] if jumped else []
-        await self._commit([*statements.for_changes(changes, now.wall), *meta])
+        if changes.entries:
+            meta += self.age_clock.to_store(now, changes.entries[0].position)
+        rows = statements.for_changes(changes, now.wall, self.age_clock.read(now))
+        await self._commit([*rows, *meta])
+        if changes.entries:
+            self.age_clock.stored(now)
         if jumped:
             self._skew = skew
 

@@ -1,13 +1,14 @@
 """Removing from the log. Readers find candidates; each step rechecks them in one short commit.
 
 A step is one script, so that it costs one call to the database's thread. Only numbers and this
-module's own constants are written into it.
+module's own constants are written into it. Times are by the age clock.
 """
 
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from roundabout_sidecar.records.types import DETAIL_TYPES
+from roundabout_sidecar.store.age import STORED_AT
 from roundabout_sidecar.store.log import Log
 from roundabout_sidecar.store.pool import Connection, json_list
 from roundabout_sidecar.store.projections import decode
@@ -74,8 +75,8 @@ def _one_step_of(condition: str) -> str:
 
 def _old_detail(after: int, upto: int, before: int) -> str:
     return _one_step_of(
-        f"position > {after:d} AND position <= {upto:d} AND stored_at < {before:d}"
-        f" AND {_IS_DETAIL} ORDER BY position"
+        f"position > {after:d} AND position <= {upto:d} AND {_IS_DETAIL}"
+        f" AND {STORED_AT} < {before:d} ORDER BY position"
     )
 
 
@@ -86,7 +87,7 @@ async def next_detail_range(db: Connection, after: int, before: int) -> DetailRa
     end = first + _POSITIONS_PER_SCAN
     last = await db.value(f"SELECT max(position) FROM ({_old_detail(after, end, before)})")
     upto, stored_at = await db.row(
-        "SELECT position, stored_at FROM records WHERE position <= :upto"
+        f"SELECT position, {STORED_AT} FROM records WHERE position <= :upto"
         " ORDER BY position DESC LIMIT 1",
         upto=last or end,
     )
@@ -110,7 +111,7 @@ async def inactive_runs(db: Connection, before: int) -> list[InactiveRun]:
     found = await db.value(
         f"""SELECT group_concat(json_array(latest, key)) FROM (
               SELECT key, state, {_LATEST} AS latest FROM runs WHERE NOT {_HAS_LIVE_WORKERS})
-            WHERE coalesce((SELECT stored_at FROM records WHERE position = latest),
+            WHERE coalesce((SELECT {STORED_AT} FROM records WHERE position = latest),
                            json_extract(state, '$.opened_at'), 0) < :before""",
         before=before,
     )

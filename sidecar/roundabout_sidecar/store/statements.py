@@ -16,7 +16,7 @@ _STATE = "CAST(? AS TEXT)"
 _encode = msgspec.json.Encoder().encode
 
 
-def for_changes(changes: Changes, wall: int) -> Iterator[Statement]:
+def for_changes(changes: Changes, wall: int, by_age_clock: int) -> Iterator[Statement]:
     records = [
         (
             entry.position,
@@ -50,7 +50,8 @@ def for_changes(changes: Changes, wall: int) -> Iterator[Statement]:
     yield from _insert("REPLACE INTO owners", f"?,{_STATE}", owners)
     documents = [(*key, _encode(state)) for key, state in changes.documents.items()]
     yield from _insert("REPLACE INTO documents", f"?,?,{_STATE}", documents)
-    yield from _insert("REPLACE INTO keys", "?,?,?", [(*key, wall) for key in changes.keys])
+    keys = [(*key, by_age_clock) for key in changes.keys]
+    yield from _insert("REPLACE INTO keys", "?,?,?", keys)
     deliveries = [(worker.state.key, entry.position) for worker, entry in changes.deliveries]
     yield from _insert("INSERT INTO deliveries", "?,?", deliveries)
 
