@@ -62,6 +62,7 @@ class Budget(AlertRules, frozen=True):
     tokens: Count | None = None
     turns: Count | None = None
     calls: Count | None = None
+    stop_on_unknown_cost: bool = False
 
 
 class Deadline(AlertRules, frozen=True):
@@ -119,6 +120,13 @@ class Price(Section, frozen=True):
     output: Dollars
     cache_read: Dollars | None = None
     cache_write: Dollars | None = None
+    cache_write_1h: Dollars | None = None
+
+
+class Pricing(Section, frozen=True):
+    # A file in genai-prices' format, which goes over the built-in table or replaces it.
+    table: Annotated[str, Meta(pattern=r"^[^\x00]+$")] | None = None
+    replace: bool = False
 
 
 class Owner(Section, frozen=True):
@@ -155,6 +163,7 @@ class Policy(Rules, frozen=True):
     retention: Retention = Retention()
     web: Web = Web()
     redaction: Redaction = Redaction()
+    pricing: Pricing = Pricing()
     workers: dict[str, WorkerRules] = field(default_factory=dict)
     tools: dict[str, Tool] = field(default_factory=dict)
     grants: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -209,6 +218,8 @@ def parse_policy(text: str) -> Policy:
             overrides[section] = document.get(section, {}) | overrides.get(section, {})
     policy: Policy = _convert(document, Policy, "")
     _check_grants(policy)
+    if policy.pricing.replace and policy.pricing.table is None:
+        raise SetupError("pricing.replace: needs pricing.table")
     return policy
 
 

@@ -26,6 +26,7 @@ from roundabout_sidecar.engine.importing import import_records
 from roundabout_sidecar.engine.indexing import Indexing
 from roundabout_sidecar.engine.ingest import Ingest, Source
 from roundabout_sidecar.engine.mutations import Mutation, ReadSet
+from roundabout_sidecar.engine.pricer import Pricer
 from roundabout_sidecar.engine.reads import Reads
 from roundabout_sidecar.engine.replication import Replication
 from roundabout_sidecar.engine.retention import Retention, resume_ageing
@@ -68,6 +69,7 @@ async def open_engine(
         engine = Engine(writer, folder, lookups, readers, clock, store.age_clock, environ)
         clock.resume(await store.load_clock_skew())
         await resume_ageing(store, policy, clock.now())
+        stack.push_async_callback(engine.pricer.close)
         await writer.start()
         stack.push_async_callback(engine.retention.save_age_clock)
         stack.push_async_callback(writer.stop)
@@ -100,7 +102,9 @@ class Engine:
         self._lookups = lookups
         shared_key = os.fsencode(environ.get("ROUNDABOUT_FINGERPRINT_KEY", "").strip())
         key = shared_key or folder.fingerprint_key()
-        self._ingest = Ingest(writer, readers, Settings(writer.policy, key, dict(environ)))
+        self.pricer = Pricer(writer, clock)
+        settings = Settings(writer.policy, key, dict(environ))
+        self._ingest = Ingest(writer, readers, self.pricer, settings)
         self.intake_process = self._ingest.intake_process
         writer.key_id = self._ingest.intake.key_id
         self.reads = Reads(readers, clock)

@@ -21,6 +21,7 @@ from roundabout_sidecar.core.tree import Identity
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.engine.intake_process import IntakeProcess, PendingResults
 from roundabout_sidecar.engine.mutations import Mutation, ReadSet, RetryBatch
+from roundabout_sidecar.engine.pricer import Pricer
 from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.errors import INVALID, UNAVAILABLE, Refused
 from roundabout_sidecar.intake.child_process import IntakeResult, Settings
@@ -179,7 +180,8 @@ class Batch:
 
 
 class Ingest:
-    def __init__(self, writer: Writer, readers: Pool, settings: Settings) -> None:
+    def __init__(self, writer: Writer, readers: Pool, pricer: Pricer, settings: Settings) -> None:
+        self.pricer = pricer
         self.intake = Intake(*settings)
         self.intake_process = IntakeProcess(settings)
         self.readers = readers
@@ -204,8 +206,14 @@ class Ingest:
                     await self._writer.wait_for_room()
                     items = source.confine(items or self.admit(chunk, found))
                     mutation = _Slice(items, size, source, retry=retry)
-                    self._writer.submit(mutation, urgent=False)
+                    if not (unpriced := self.pricer.price_known(items)):
+                        self._writer.submit(mutation, urgent=False)
                     await asyncio.sleep(0)
+            if unpriced:
+                # Outside the lock, so that only this source waits for the price table.
+                await self.pricer.price_rest(unpriced)
+                await self._writer.wait_for_room()
+                self._writer.submit(mutation, urgent=False)
             slices.append(mutation)
             retry = False
         return Batch(slices, self)

@@ -1,18 +1,24 @@
 """Recorded events through the live intake and core, on their own clock and with no store."""
 
 import copy
+import functools
 import secrets
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from roundabout.v1.event_pb2 import Event
 from roundabout_sidecar.core import events
+from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.detectors import timers
 from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.core.state import Now
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.errors import Refused
 from roundabout_sidecar.intake.intake import Intake
+from roundabout_sidecar.prices import cards
+from roundabout_sidecar.prices.cards import TableFile
+from roundabout_sidecar.prices.child_process import Lookup
 from roundabout_sidecar.records import types
 
 
@@ -36,8 +42,14 @@ class Replayed:
 
 
 class Replayer:
-    def __init__(self, policy: Policy, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self, policy: Policy, environ: Mapping[str, str], table: TableFile | None = None
+    ) -> None:
         self._policy = policy
+        self._lookup = functools.cache(lambda: Lookup(table))
+        self._card = functools.lru_cache(1024)(
+            lambda query: self._lookup().answer([query]).cards[0]
+        )
         self._intake = Intake(policy, secrets.token_bytes(16), environ)
 
     def replay(self, recorded: Iterable[Event]) -> Replayed:
@@ -46,13 +58,21 @@ class Replayer:
             run.pass_time_until(event.time_us)
             try:
                 # Both intake and the core change the event that they are given.
-                receipt = events.apply(run.world, self._intake.admit(copy.deepcopy(event)))
+                admitted = self._intake.admit(copy.deepcopy(event))
+                self._price(run.world, admitted)
+                receipt = events.apply(run.world, admitted)
             except Refused as refused:
                 receipt = events.rejection(refused)
             if not isinstance(receipt, int) and receipt.status == events.REJECTED:
                 run.outcome.rejections.append(receipt.refusal.message)
             run.collect()
         return run.outcome
+
+    def _price(self, world: World, admitted: Admitted) -> None:
+        """An event with no time gets today's price, as it would on import."""
+        now, open_model = time.time_ns() // 1000, functools.partial(cards.open_model, world)
+        for each in cards.unpriced_in(admitted, self._policy, now, open_model):
+            each.charge(self._card(each.query))
 
 
 class _Run:

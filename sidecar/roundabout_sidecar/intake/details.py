@@ -153,7 +153,12 @@ def _model_ended(fields: Fields, ended: pb.ModelEnded, path: str) -> None:
 
 def _usage(fields: Fields, usage: pb.Usage, path: str) -> None:
     fields.name(usage, path, "model")
-    check_amounts(usage, path, *TOKEN_CLASSES, "cost_micro_usd")
+    check_amounts(usage, path, *TOKEN_CLASSES, "cache_write_1h_tokens", "cost_micro_usd")
+    if usage.cache_write_1h_tokens > usage.cache_write_tokens:
+        problem = "is a part of cache_write_tokens, so cannot be more"
+        raise Refused(INVALID, problem, path + "cache_write_1h_tokens")
+    fields.name(usage, path, "service_tier")
+    fields.name(usage, path, "provider")
 
 
 def _document_proposal(fields: Fields, proposal: pb.DocumentProposal, path: str) -> None:

@@ -23,6 +23,9 @@ class Totals(msgspec.Struct, omit_defaults=True, gc=False):
     turns: int = 0
     calls: int = 0
     failed_calls: int = 0
+    estimated_turns: int = 0
+    # Those of unpriced_turns that reported no usage.
+    unmeasured_turns: int = 0
 
     @property
     def tokens(self) -> int:
@@ -43,6 +46,8 @@ class Totals(msgspec.Struct, omit_defaults=True, gc=False):
         self.turns += other.turns
         self.calls += other.calls
         self.failed_calls += other.failed_calls
+        self.estimated_turns += other.estimated_turns
+        self.unmeasured_turns += other.unmeasured_turns
 
 
 ONE_CALL = Totals(calls=1)
@@ -54,7 +59,13 @@ def cost_of(record_type: str, body: Any) -> Totals | None:
     return cost(body) if cost else None
 
 
-def _usage(usage: event_pb2.Usage, turns: int) -> Totals:
+def has_tokens(usage: event_pb2.Usage) -> bool:
+    cached = usage.cache_read_tokens or usage.cache_write_tokens
+    return bool(usage.input_tokens or usage.output_tokens or cached)
+
+
+def _usage(usage: event_pb2.Usage, turns: int, answered: int) -> Totals:
+    """`answered` is how many of the turns did not fail, and so must have used something."""
     totals = Totals(
         cost=usage.cost_micro_usd,
         input_tokens=usage.input_tokens,
@@ -62,13 +73,17 @@ def _usage(usage: event_pb2.Usage, turns: int) -> Totals:
         cache_write_tokens=usage.cache_write_tokens,
         output_tokens=usage.output_tokens,
     )
-    if totals.tokens and not usage.HasField("cost_micro_usd"):
+    if usage.HasField("cost_micro_usd"):
+        totals.estimated_turns = turns if usage.estimated else 0
+    elif totals.tokens:
         totals.unpriced_turns = turns
+    else:
+        totals.unpriced_turns = totals.unmeasured_turns = answered
     return totals
 
 
 def _model_ended(ended: event_pb2.ModelEnded) -> Totals:
-    totals = _usage(ended.usage, 1)
+    totals = _usage(ended.usage, 1, answered=0 if ended.error else 1)
     totals.turns = 1
     return totals
 
@@ -76,7 +91,7 @@ def _model_ended(ended: event_pb2.ModelEnded) -> Totals:
 def _omitted(omitted: event_pb2.Omitted) -> Totals:
     totals = Totals(calls=omitted.calls, failed_calls=omitted.failed_calls, turns=omitted.turns)
     for usage in omitted.usage:
-        totals.add(_usage(usage, max(1, usage.turns)))
+        totals.add(_usage(usage, max(1, usage.turns), answered=usage.turns))
     return totals
 
 

@@ -88,6 +88,8 @@ async def _serve(settings: Settings) -> None:
             )
         except Refused as unreadable:
             raise SetupError(f"cannot open {folder.database}: {unreadable}") from None
+        await policy_file.load_prices(engine)
+        stack.callback(policy_file.stop_following_prices)
         if settings.fleet:
             member = await settings.fleet.join(engine)
             stack.push_async_callback(member.leave, settings.drain_seconds)

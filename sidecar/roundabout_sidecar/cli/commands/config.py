@@ -21,10 +21,11 @@ def check(
     """Check a policy file as `serve` would read it. Needs no sidecar."""
     # Imported here so that --help does not load the whole daemon.
     from roundabout_sidecar.server.policy_file import read_policy
+    from roundabout_sidecar.server.price_file import read_price_table
 
     problem = None
     try:
-        read_policy(file)
+        read_price_table(read_policy(file).pricing)
     except SetupError as error:
         if not as_json:
             raise

@@ -13,6 +13,7 @@ from roundabout_sidecar.engine.replay import Replayed, Replayer
 from roundabout_sidecar.records.format import count
 from roundabout_sidecar.records.json_codec import json_line
 from roundabout_sidecar.server.policy_file import read_policy
+from roundabout_sidecar.server.price_file import read_price_table
 from roundabout_sidecar.sources.transcripts.files import Problem, Recording, read_recordings
 from roundabout_sidecar.terminal import complain, say, write_lines
 
@@ -25,7 +26,8 @@ def replay(
     as_json: options.AsJson = False,
 ) -> None:
     """Show what a policy would have done to recorded runs. Needs no sidecar."""
-    replayer = Replayer(read_policy(config), os.environ)
+    policy = read_policy(config)
+    replayer = Replayer(policy, os.environ, read_price_table(policy.pricing))
     runs = alerted = 0
     problems = []
     for path in files:

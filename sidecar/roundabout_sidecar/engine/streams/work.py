@@ -120,6 +120,7 @@ class Stream(Source):
                 self._ingest.intake.admit_omitted(each.earlier)
             except Refused:
                 each.earlier.Clear()
+            await self._ingest.pricer.price_sums(identity, each.earlier)
             standing = [
                 item
                 for item in await self._admit_standing(each)
