@@ -7,7 +7,7 @@ from roundabout.v1.service_pb2 import Receipt
 from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.core.control import requests, terms
-from roundabout_sidecar.core.detectors import triggers
+from roundabout_sidecar.core.detectors import triggers, unmeasured
 from roundabout_sidecar.core.lifecycle import activity, documents, endings, presence, starts
 from roundabout_sidecar.core.projector.workers import is_new_attempt
 from roundabout_sidecar.core.recording import record_event
@@ -129,6 +129,8 @@ def apply(world: World, admitted: Admitted, stream_id: int = 0) -> Receipt | int
         world.remember(event_key(key), state.key)
     if detail == "started" or detail == "spawned":
         return _with_terms(Receipt(status=STORED, position=entry.position), world, worker, admitted)
+    if warning := unmeasured.warning(world, worker, entry):
+        return Receipt(status=STORED, position=entry.position, warning=warning)
     return entry.position
 
 

@@ -299,6 +299,7 @@ class OwnerState(Stored):
     # The last day on which it spent anything, and how much.
     day: int = 0
     cost: int = 0
+    estimated: bool = False
 
     def cost_on(self, now: Now) -> int:
         return self.cost if self.day == now.day else 0

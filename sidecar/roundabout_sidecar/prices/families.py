@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 _DATE = re.compile(r"20\d\d-?\d\d-?\d\d|\d{3,}")
+# A count of parameters marks a model that anyone may host, at any price.
+_OPEN_WEIGHTS = re.compile(r"\d[bm]\b")
+_NUMBERED = re.compile(r"[a-z]+-?[a-z]?\d")
 _NOT_A_FAMILY = {"latest", "preview", "exp", "v"}
 
 
@@ -31,18 +34,22 @@ def is_newer(name: str, known: str) -> bool:
 
 def closest(name: str, known: Sequence[str]) -> list[str]:
     """The latest models of the name's family. Empty if it is like none of them."""
+    if _OPEN_WEIGHTS.search(name):
+        return []
+    parsed = {each: _parse(each) for each in known if not _OPEN_WEIGHTS.search(each)}
     words, version = _parse(name)
     for length in range(len(words), 0, -1):
-        family = {k: _parse(k) for k in known if _parse(k).words[:length] == words[:length]}
-        if not family:
-            continue
-        # One word in common is not enough for "gpt-2" or "gpt-neo".
-        oldest = min((each.version for each in family.values() if each.version), default=0)
-        if length == 1 and not 0 < oldest <= version:
-            return []
+        family = {each: p for each, p in parsed.items() if p.words[:length] == words[:length]}
         # A variant of a known version, such as "gpt-4o-nightly", costs what that version does.
-        same = {k: each for k, each in family.items() if each == (words[:length], version)}
-        ranks = {k: (each.version, -len(each.words)) for k, each in (same or family).items()}
-        best = max(ranks.values())
-        return [k for k, rank in ranks.items() if rank == best]
+        bases = [each for each, p in family.items() if p.version == version > 0]
+        if bases := [each for each in bases if name.startswith(f"{each}-")]:
+            return [max(bases, key=len)]
+        if length == 1:
+            # One word in common is not enough for "gpt-2" or "gpt-neo".
+            family = {each: p for each, p in family.items() if _NUMBERED.match(each)}
+            if not _NUMBERED.match(name) or all(version < p.version for p in family.values()):
+                return []
+        if ranks := {each: (p.version, -len(p.words)) for each, p in family.items()}:
+            best = max(ranks.values())
+            return [each for each, rank in ranks.items() if rank == best]
     return []

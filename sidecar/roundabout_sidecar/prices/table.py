@@ -30,7 +30,6 @@ _ROUTERS = ("", "litellm", "litellm_proxy")
 _LOCAL_SERVER = re.compile(r"ollama|lm[_-]?studio|vllm|llama[._-]?cpp|llamafile|^local")
 # Ollama's tags, and files of weights.
 _LOCAL_NAME = re.compile(r":(latest|[\d.x]+b)\b|gguf")
-_PARAMETER_COUNT = re.compile(r"\d[bm]\b")
 _BEDROCK_NAME = re.compile(r"arn:aws|([a-z-]+\.)?[a-z]+\.[a-z]")
 _ALIASES = {"azure_ai": "azure", "fireworks_ai": "fireworks", "x_ai": "x-ai", "z-ai": "zai"}
 
@@ -94,9 +93,9 @@ class PriceTable:
         if any(_LOCAL_SERVER.search(host) for host, _ in route):
             return None
         hosts = [(found, each) for host, each in route if (found := self._provider(host))]
-        for host, each in hosts:
-            if found_there := self._listed(host, each):
-                return found_there
+        for provider, each in hosts:
+            if match := self._listed(provider, each):
+                return match
 
         bare = names[-1]
         maker = self._maker(bare)
@@ -110,9 +109,7 @@ class PriceTable:
         router = self._provider("openrouter")
         if router and "/" in name and (match := self._listed(router, name)):
             return match._replace(estimated=True)
-        if not maker or _PARAMETER_COUNT.search(without_suffixes(bare)[-1]):
-            return None
-        return _estimate(maker, without_suffixes(bare)[-1], day)
+        return _estimate(maker, without_suffixes(bare)[-1], day) if maker else None
 
     def _provider(self, host: str) -> types.Provider | None:
         if host in _ROUTERS:
@@ -123,7 +120,8 @@ class PriceTable:
 
     def _maker(self, name: str) -> types.Provider | None:
         makers = (p for p in self._providers if p.model_match and p.model_match.is_match(name))
-        return next(makers, None)
+        # OpenAI's patterns leave out its fine-tuned, embedding and future o-series models.
+        return next(makers, None) or self._provider("openai")
 
     def _listed(self, provider: types.Provider, name: str) -> _Match | None:
         for form in without_suffixes(name):

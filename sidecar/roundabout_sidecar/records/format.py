@@ -18,6 +18,11 @@ def dollars(micro_usd: int) -> str:
     return f"${whole:,}.{f'{fraction:06}'.rstrip('0'):0<2}"
 
 
+def cost_text(micro_usd: int, estimated: int = 0, unpriced: int = 0) -> str:
+    """A leading "~" marks an estimate, and a trailing "+" a lower bound."""
+    return f"{'~' if estimated else ''}{dollars(micro_usd)}{'+' if unpriced else ''}"
+
+
 def duration(microseconds: int) -> str:
     if microseconds < 59_950_000:
         return f"{microseconds / 1e6:.1f}s"

@@ -1,4 +1,4 @@
-"""The budget alert: a subtree, or an owner's day, has passed a limit."""
+"""The budget alert: a subtree, or an owner's day, is near a limit, past it, or not counted."""
 
 from roundabout_sidecar.core.control import alerts, spend
 from roundabout_sidecar.core.detectors import escalation
@@ -6,7 +6,10 @@ from roundabout_sidecar.core.projector.alerts import alert_key
 from roundabout_sidecar.core.state import MEASURES, NO_LIMITS
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import World
-from roundabout_sidecar.records.format import dollars
+from roundabout_sidecar.records import remedies
+from roundabout_sidecar.records.format import cost_text, dollars
+
+_NEAR_PERCENT = 80
 
 
 def check(world: World, worker: Worker, cause: int = 0) -> None:
@@ -18,9 +21,7 @@ def check(world: World, worker: Worker, cause: int = 0) -> None:
         if watched and not node.state.remote and (worker.state.live or _has_live_worker(node)):
             _check_day(world, node, daily, cause)
             _check_subtree(world, node, cause)
-            _check_priced(
-                world, node, daily is not None or node.state.limits.cost is not None, cause
-            )
+            _check_counted(world, node, daily is not None, cause)
         daily = None
 
 
@@ -30,39 +31,65 @@ def _has_live_worker(top: Worker) -> bool:
 
 
 def _check_day(world: World, root: Worker, limit: int | None, cause: int) -> None:
-    owner = root.run.owner
-    spent = owner.state.cost_on(world.now)
-    message = ""
-    if limit is not None and spent > limit:
-        message = (
-            f"{owner.state.id} has spent {dollars(spent)} today (UTC), "
-            f"over the daily limit of {dollars(limit)}"
+    owner = root.run.owner.state
+    spent = owner.cost_on(world.now)
+    words = ""
+    if limit is not None and _is_near(spent, limit):
+        words = (
+            f"{owner.id} has spent {cost_text(spent, owner.estimated)} today (UTC), "
+            f"{_share(spent, limit)} the daily limit of {dollars(limit)}"
         )
-    _set(world, root, "daily_cost", message, cause)
+    _set_limit(world, root, "daily_cost", words, limit is not None and spent > limit, cause)
 
 
 def _check_subtree(world: World, node: Worker, cause: int) -> None:
-    state = node.state
+    state, totals = node.state, node.state.subtree
     for measure in MEASURES:
-        limit, used = getattr(state.limits, measure), getattr(state.subtree, measure)
-        message = ""
-        if limit is not None and used > limit:
+        limit, used = getattr(state.limits, measure), getattr(totals, measure)
+        words = ""
+        if limit is not None and _is_near(used, limit):
             who = f"{node} and its descendants have" if state.height else f"{node} has"
-            message = (
-                f"{who} used {spend.amount_text(measure, used)}, "
-                f"over the limit of {spend.amount_text(measure, limit)}"
+            amount = spend.amount_text(measure, used)
+            if measure == "cost":
+                amount = cost_text(used, totals.estimated_turns, totals.unpriced_turns)
+            words = (
+                f"{who} used {amount}, "
+                f"{_share(used, limit)} the limit of {spend.amount_text(measure, limit)}"
             )
-        _set(world, node, measure, message, cause)
+        if words or state.alerts:
+            _set_limit(world, node, measure, words, limit is not None and used > limit, cause)
 
 
-def _check_priced(world: World, node: Worker, limited: bool, cause: int) -> None:
-    message = ""
-    if limited and node.state.subtree.unpriced_turns:
-        message = (
-            f"{node} is under a dollar limit, but a model call has no known cost; "
-            "report the cost, or add the model to [prices]"
-        )
-    _set(world, node, escalation.UNKNOWN_COST, message, cause)
+def _is_near(used: int, limit: int) -> bool:
+    return used > 0 and used * 100 >= limit * _NEAR_PERCENT
+
+
+def _share(used: int, limit: int) -> str:
+    return "over" if used > limit else f"{used * 100 // limit}% of"
+
+
+def _set_limit(world: World, node: Worker, rule: str, words: str, over: bool, cause: int) -> None:
+    _set(world, node, escalation.NEAR + rule, "" if over else words, cause)
+    _set(world, node, rule, words if over else "", cause)
+
+
+def _check_counted(world: World, node: Worker, has_daily_limit: bool, cause: int) -> None:
+    limits, totals = node.state.limits, node.state.subtree
+    if not totals.unpriced_turns:
+        return
+    in_dollars = has_daily_limit or limits.cost is not None
+    unknown = no_usage = ""
+    if in_dollars and totals.unpriced_turns > totals.unmeasured_turns:
+        unknown = f"{node} is under a dollar limit, but {remedies.unknown_cost()}"
+    if totals.unmeasured_turns and (in_dollars or limits.tokens is not None):
+        kind = "dollar" if in_dollars else "token"
+        no_usage = f"{node} is under a {kind} limit, but {remedies.NO_USAGE}"
+    for rule, message in (escalation.UNKNOWN_COST, unknown), (escalation.NO_USAGE, no_usage):
+        key = alert_key("budget", rule)
+        standing = node.state.alerts.get(key)
+        if standing and not node.state.cancel and escalation.is_off_ladder(world, node, standing):
+            alerts.clear(world, node, key)
+        _set(world, node, rule, message, cause)
 
 
 def _set(world: World, node: Worker, rule: str, message: str, cause: int) -> None:

@@ -11,8 +11,11 @@ from roundabout_sidecar.core.views import alert_view
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.records import types
 
-# No limit is known to be passed, so this rule only notifies.
+# Under these budget rules no limit is known to be passed, so they only notify. Policy can give
+# the first two the budget's ladder.
 UNKNOWN_COST = "unknown_cost"
+NO_USAGE = "no_usage"
+NEAR = "near_"
 
 
 def raise_alert(
@@ -55,6 +58,13 @@ def escalate(world: World, worker: Worker, alert: Alert) -> None:
         _take_step(world, worker, alert, ladder, entry.position)
 
 
+def is_off_ladder(world: World, worker: Worker, alert: Alert) -> bool:
+    """Whether policy has given the alert another ladder since it was raised."""
+    ladder = _ladder(world, worker, alert.kind, alert.rule, alert.tool)
+    due = ladder if alert.next_step is None else ladder[: len(alert.actions)]
+    return tuple(alert.actions) != due
+
+
 def _take_step(world: World, worker: Worker, alert: Alert, ladder: Ladder, cause: int) -> None:
     rules: AlertRules | Loop = getattr(worker.rules, alert.kind)
     if len(alert.actions) < len(ladder) and isinstance(rules, AlertRules):
@@ -74,7 +84,8 @@ def _take_step(world: World, worker: Worker, alert: Alert, ladder: Ladder, cause
 
 
 def _ladder(world: World, worker: Worker, kind: str, rule: str, tool: str) -> Ladder:
-    if rule == UNKNOWN_COST:
+    unknown = rule in (UNKNOWN_COST, NO_USAGE)
+    if rule.startswith(NEAR) or (unknown and not worker.rules.budget.stop_on_unknown_cost):
         return ("notify",)
     rules: AlertRules | Loop = getattr(worker.rules, kind)
     return getattr(world.policy.tools.get(tool), f"{kind}_ladder", None) or rules.ladder

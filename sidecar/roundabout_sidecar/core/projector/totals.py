@@ -16,7 +16,9 @@ def charge(world: World, worker: Worker, amount: Totals, origin: str) -> None:
         state.spent_elsewhere.setdefault(origin, Totals()).add(amount)
     elif amount.cost:
         owner = worker.run.owner
-        owner.state.cost = owner.state.cost_on(world.now) + amount.cost
+        spent = owner.state.cost_on(world.now)
+        owner.state.estimated = bool(amount.estimated_turns or (spent and owner.state.estimated))
+        owner.state.cost = spent + amount.cost
         owner.state.day = world.now.day
         world.changes.owners[owner] = None
 

@@ -1,0 +1,52 @@
+"""What a worker is told, on its receipts, when a limit over it cannot be enforced.
+
+The texts name no worker, since an SDK prints each distinct one once a process.
+"""
+
+from roundabout_sidecar.core.changes import Entry
+from roundabout_sidecar.core.tree import Worker
+from roundabout_sidecar.core.world import World
+from roundabout_sidecar.records import remedies, types
+from roundabout_sidecar.records.cost import cost_of
+
+# An agent asks its model before it calls this many tools.
+_EVIDENT_CALLS = 5
+
+
+def warning(world: World, worker: Worker, entry: Entry) -> str:
+    state = worker.state
+    match entry.type:
+        case types.TOOL_STARTED if state.totals.calls == _EVIDENT_CALLS and not state.height:
+            return _unseen(worker)
+        case types.COMPLETE | types.FAILED if not state.live_children:
+            return _unseen(worker)
+        case types.MODEL_ENDED | types.OMITTED if state.totals.unpriced_turns:
+            return _uncounted(world, worker, entry)
+    return ""
+
+
+def _unseen(worker: Worker) -> str:
+    state = worker.state
+    limits, used = state.limits, state.subtree
+    # A dollar limit that tools' costs count against is doing its job.
+    limited = limits.cost is not None and not used.cost
+    if not (limited or limits.tokens is not None or limits.turns is not None):
+        return ""
+    if used.turns or any(not call.tool for call in state.calls.values()):
+        return ""
+    return f"a worker's limit is not enforced: {remedies.UNSEEN}"
+
+
+def _uncounted(world: World, worker: Worker, entry: Entry) -> str:
+    added = cost_of(entry.type, entry.message)
+    if not added or not added.unpriced_turns:
+        return ""
+    limits = [node.state.limits for node in (worker, *worker.ancestors)]
+    daily = world.policy.daily_cost_for(worker.state.owner)
+    dollars = daily is not None or any(each.cost is not None for each in limits)
+    if added.unmeasured_turns and (dollars or any(each.tokens is not None for each in limits)):
+        return f"a limit is not fully enforced: {remedies.NO_USAGE}"
+    if dollars:
+        model = entry.message.usage.model if entry.type == types.MODEL_ENDED else ""
+        return f"a dollar limit is not fully enforced: {remedies.unknown_cost(model)}"
+    return ""

@@ -1,0 +1,16 @@
+"""Why spend is not being counted, and what to do about it."""
+
+NO_USAGE = (
+    "a model call reported no usage; ask for it when streaming, with "
+    'stream_options={"include_usage": True} (OpenAI), stream_usage=True (LangChain) or '
+    "ModelSettings(include_usage=True) (OpenAI Agents)"
+)
+UNSEEN = (
+    "no model call has been seen, so spend is not measured; "
+    "use your framework's integration, or report each call and its usage"
+)
+
+
+def unknown_cost(model: str = "") -> str:
+    call = f"a call to {model}" if model else "a model call"
+    return f"{call} has no known cost; report the cost, or add the model to [prices]"
