@@ -121,7 +121,9 @@ class Daemon:
         return [record async for page in self.stub.Timeline(request) for record in page.records]
 
     async def alerts(self, *types):
+        """Leaves out the warning that comes before each limit."""
         records = await self.records(*(types or ["alert"]))
+        records = [record for record in records if not record.alert.rule.startswith("near_")]
         return [(record.worker_id, record.alert.kind, record.alert.rule) for record in records]
 
     async def work(self, *resumed):
