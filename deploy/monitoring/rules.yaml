@@ -142,6 +142,28 @@ spec:
           annotations:
             summary: Over 10,000 records in {{ $labels.namespace }}/{{ $labels.pod }} have yet to reach the fleet.
             runbook: docs/reference/monitoring.md#roundaboutforwardinglag
+        - alert: RoundaboutControlStalled
+          expr: roundabout_unforwarded_age_seconds{lane="control"} > 60
+          for: 1m
+          labels: {severity: critical}
+          annotations:
+            summary: Cancels, requests and results in {{ $labels.namespace }}/{{ $labels.pod }} do not reach the fleet.
+            runbook: docs/reference/monitoring.md#roundaboutcontrolstalled
+        - alert: RoundaboutDetailStalled
+          expr: roundabout_unforwarded_age_seconds{lane="log"} > 300
+          for: 1m
+          labels: {severity: warning}
+          annotations:
+            summary: Detail and spend in {{ $labels.namespace }}/{{ $labels.pod }} do not reach the consoles.
+            runbook: docs/reference/monitoring.md#roundaboutdetailstalled
+        - alert: RoundaboutFleetGap
+          expr: |
+            increase(roundabout_fleet_gaps_total[15m]) > 0
+            or roundabout_fleet_gaps_total > 0 unless roundabout_fleet_gaps_total offset 15m
+          labels: {severity: warning}
+          annotations:
+            summary: NATS lost messages that {{ $labels.namespace }}/{{ $labels.pod }} may not have read.
+            runbook: docs/reference/monitoring.md#roundaboutfleetgap
         - alert: RoundaboutFleetDisconnected
           expr: roundabout_fleet_connected == 0
           for: 2m

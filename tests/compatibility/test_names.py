@@ -70,7 +70,11 @@ async def test_routes(daemon):
 
 def test_metrics_and_their_labels():
     stats = quiet_vitals(
-        workers={"running": 1}, receipts={"stored": 1}, unforwarded=0, fleet_connected=True
+        workers={"running": 1},
+        receipts={"stored": 1},
+        unforwarded=0,
+        fleet_connected=True,
+        unforwarded_seconds={"log": 0},
     )
     families = text_string_to_metric_families(Metrics(lambda: stats).render().decode())
     samples = (each for family in families for each in family.samples)

@@ -18,6 +18,9 @@
     roundabout_commit_duration_seconds_bucket{le="+Inf"}: 0+100x20
     roundabout_receipts_total{status="stored"}: 0+100x20
     roundabout_unforwarded_records: 9000x20
+    roundabout_unforwarded_age_seconds{lane="control"}: 55x19 115
+    roundabout_unforwarded_age_seconds{lane="log"}: 290x20
+    roundabout_fleet_gaps_total: 0 1x19
     roundabout_fleet_connected: 1x19 0
   firing: []
 
@@ -68,6 +71,26 @@
     roundabout_unforwarded_records: 0+1000x20
     roundabout_fleet_connected: 1x10 0x9
   firing: [RoundaboutStorageFailing, RoundaboutForwardingLag, RoundaboutFleetDisconnected]
+
+- name: NATS is connected and refuses one cancel
+  series:
+    roundabout_unforwarded_records: 1x20
+    roundabout_unforwarded_age_seconds{lane="control"}: 0x16 60+60x3
+    roundabout_unforwarded_age_seconds{lane="log"}: 0x16 60+60x3
+    roundabout_fleet_connected: 1x20
+  firing: [RoundaboutControlStalled]
+
+- name: detail is stuck, and a stream was lost
+  series:
+    roundabout_unforwarded_age_seconds{lane="control"}: 0x20
+    roundabout_unforwarded_age_seconds{lane="log"}: 0+60x20
+    roundabout_fleet_gaps_total: 0x10 1x9
+  firing: [RoundaboutDetailStalled, RoundaboutFleetGap]
+
+- name: a console finds a gap as it starts
+  series:
+    roundabout_fleet_gaps_total: _x15 1x5
+  firing: [RoundaboutFleetGap]
 
 - name: a failing disk
   series:

@@ -1,11 +1,15 @@
 """Real NATS servers on loopback, and a link to them that can be cut."""
 
+import asyncio
 import contextlib
 import json
+import shutil
 import socket
 import subprocess
 import threading
 import urllib.request
+
+import nats
 
 from tests.support.process import eventually, free_address, need_program
 
@@ -30,6 +34,29 @@ class NatsServer:
     def restart(self, *flags):
         self.kill()
         self.start(*flags)
+
+    def lose_disk(self):
+        self.kill()
+        shutil.rmtree(self.folder)
+        self.start()
+
+    def limit_store(self, size):
+        config = self.folder.with_suffix(".conf")
+        config.write_text(f"jetstream {{ max_file_store: {size} }}")
+        self.restart("-c", config)
+
+    def configure(self, stream, **changes):
+        """As an operator would."""
+
+        async def update():
+            async with await nats.connect(self.url) as client:
+                jetstream = client.jetstream()
+                await jetstream.update_stream(
+                    (await jetstream.stream_info(stream)).config, **changes
+                )
+
+        eventually(lambda: self.stream(stream))
+        asyncio.run(update())
 
     def _is_listening(self):
         """The port for clients is the last that it opens."""

@@ -27,15 +27,23 @@ def state(node, sender):
     return name.removeprefix("WORKER_STATE_").lower()
 
 
+def notes(node):
+    return [record.event.progress.note.text for record in records(node, "worker_note")]
+
+
+def commands(node, sender):
+    return list(publish(node, sender.note()).commands)
+
+
 def records(node, *types):
     chosen = {"include_types": types, "verbosity": "VERBOSITY_FULL"}
     pages = node.stub.Timeline(pb.TimelineRequest(filter=chosen))
     return [record for page in pages for record in page.records]
 
 
-def metric(node, name):
+def metric(node, name, labels=".*"):
     """Summed over its labels."""
-    values = re.findall(rf"^roundabout_{name}(?:{{.*}})? (\S+)$", node.get("/metrics"), re.M)
+    values = re.findall(rf"^roundabout_{name}(?:{{{labels}}})? (\S+)$", node.get("/metrics"), re.M)
     assert values, f"no metric {name}"
     return sum(map(float, values))
 

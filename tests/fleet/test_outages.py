@@ -1,11 +1,7 @@
 from tests.fleet.conftest import QUICK
-from tests.fleet.probes import logged, metric, publish, records, state
+from tests.fleet.probes import logged, metric, notes, publish, records, state
 from tests.support.events import Sender
 from tests.support.process import eventually
-
-
-def notes(node):
-    return [record.event.progress.note.text for record in records(node, "worker_note")]
 
 
 def test_nothing_is_lost_while_nats_is_down_at_the_start_or_later(nats, node):

@@ -7,10 +7,11 @@ from tests.support.events import Sender
 
 async def whole_log(node):
     replication, sent = node.engine.replication, []
-    cursor = await replication.open_cursor("test")
+    outbox = await replication.open_outbox("test", control=False)
+    cursor = outbox.cursor
     await cursor.advance(0)
     while cursor.lag:
-        batches, reached = await replication.outgoing(cursor, control=False)
+        batches, reached = await replication.outgoing(outbox)
         sent += batches
         await cursor.advance(reached)
     return sent

@@ -7,13 +7,9 @@ import roundabout
 from roundabout.v1 import service_pb2 as pb
 from roundabout.v1 import state_pb2
 from tests.fleet.conftest import QUICK
-from tests.fleet.probes import metric, publish, records, state, worker
+from tests.fleet.probes import commands, metric, publish, records, state, worker
 from tests.support.events import Sender
 from tests.support.process import eventually
-
-
-def commands(node, sender):
-    return list(publish(node, sender.note()).commands)
 
 
 def test_a_parent_answers_steers_and_cancels_a_child_in_another_pod(node):

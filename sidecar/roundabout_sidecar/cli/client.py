@@ -13,7 +13,7 @@ from roundabout.v1 import service_pb2
 from roundabout.v1.service_pb2_grpc import EventServiceStub
 from roundabout.v1.state_pb2 import Run, Worker
 from roundabout_sidecar.errors import SetupError
-from roundabout_sidecar.terminal import printable
+from roundabout_sidecar.terminal import complain, printable
 
 CALL_SECONDS = 30
 
@@ -62,7 +62,10 @@ def send_command(
 ) -> service_pb2.CommandResponse:
     """The actor is the operating system's user."""
     request.actor = user_name()
-    return sidecar.Command(request, timeout=CALL_SECONDS)
+    response: service_pb2.CommandResponse = sidecar.Command(request, timeout=CALL_SECONDS)
+    if response.warning:
+        complain(response.warning)
+    return response
 
 
 def user_name() -> str:

@@ -48,7 +48,7 @@ class DurableCursor:
         return self._writer.position - self.position
 
     async def wait(self, until: Callable[[], bool] | None = None) -> None:
-        """Returns once there are records to read, or `until` holds. Checks after each commit."""
+        """Returns once there are records to read, or `until` holds after a commit or a move."""
         while not (until() if until else self.lag):
             self._committed.clear()
             await self._committed.wait()
@@ -65,6 +65,7 @@ class DurableCursor:
     async def advance(self, position: int) -> None:
         """Move to `position`, saving at most once a second. Moves even if the save raises."""
         self.position = position
+        self.wake()
         if self._clock.now().monotonic >= self._next_save:
             await self.save()
 

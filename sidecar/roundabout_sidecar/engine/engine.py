@@ -17,7 +17,7 @@ from roundabout_sidecar.core.detectors import budget
 from roundabout_sidecar.core.lifecycle import documents
 from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.core.state import LIVE_STATES
-from roundabout_sidecar.core.tree import Identity
+from roundabout_sidecar.core.tree import Identity, identity_of
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.engine import lookup
 from roundabout_sidecar.engine.clock import Clock
@@ -112,7 +112,7 @@ class Engine:
         self.stream_registry = StreamRegistry(writer, self._ingest, clock)
         self.monitors = Monitors(writer, self.reads, clock)
         self.cursors = DurableCursors(writer, readers, clock)
-        self.replication = Replication(writer, readers, self.monitors, self.cursors)
+        self.replication = Replication(writer, readers, self.monitors, self.cursors, clock)
         self.indexing = Indexing(writer, folder, readers)
         self.search = Search(writer, folder, readers, self.indexing)
         self.retention = Retention(
@@ -175,10 +175,17 @@ class Engine:
         await self._ingest.admit_request(self._ingest.intake.admit_command, request)
         request.command_id = request.command_id or secrets.token_hex(8)
         with self._writer.pause_ingest():
-            return await self._execute(request)
+            target = await self._target(request)
+            response = await self._execute(request, target)
+        # A repeat names no workers, and its first reply may have been lost.
+        reached = [*map(identity_of, response.workers)] or [target]
+        workers = filter(None, map(self._writer.world.workers.get, reached))
+        response.warning = await self.replication.delivery_warning(list(workers))
+        return response
 
-    async def _execute(self, request: service_pb2.CommandRequest) -> service_pb2.CommandResponse:
-        target = await self._target(request)
+    async def _execute(
+        self, request: service_pb2.CommandRequest, target: Identity
+    ) -> service_pb2.CommandResponse:
         read_set = ReadSet(
             workers={target}, keys=[(commands.command_key(request.command_id), None)]
         )
@@ -282,6 +289,8 @@ class Engine:
             storage_ok=writer.storage_ok,
             database_bytes=self._folder.size_of(),
             unforwarded=self.replication.unforwarded,
+            unforwarded_seconds=self.replication.unforwarded_seconds,
+            fleet_gaps=self.replication.gaps,
             fleet_connected=self.replication.connected,
             wal_bytes=self._folder.size_of("-wal"),
         )

@@ -1,6 +1,7 @@
 """The engine's side of a fleet: reading records to send, and storing those received."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -11,16 +12,22 @@ from roundabout_sidecar.core import replication
 from roundabout_sidecar.core.changes import Changes
 from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.core.state import WorkerState
+from roundabout_sidecar.core.tree import NEVER, Worker
 from roundabout_sidecar.core.world import World
-from roundabout_sidecar.engine.durable_cursor import DurableCursor, DurableCursors
+from roundabout_sidecar.engine.clock import Clock
+from roundabout_sidecar.engine.durable_cursor import DurableCursors
 from roundabout_sidecar.engine.importing import read_set_of
 from roundabout_sidecar.engine.mutations import Mutation
+from roundabout_sidecar.engine.outbox import Outbox
 from roundabout_sidecar.engine.streams.monitor import Monitors
 from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.records.cost import Totals
 from roundabout_sidecar.records.types import CONSOLE_ONLY_TYPES
-from roundabout_sidecar.store import projections
+from roundabout_sidecar.store import projections, records
 from roundabout_sidecar.store.pool import Pool
+
+# How long a command's reply waits for NATS to take the command.
+_FORWARD_SECONDS = 2
 
 
 @dataclass
@@ -37,11 +44,18 @@ class RunBatch:
 
 class Replication:
     def __init__(
-        self, writer: Writer, readers: Pool, monitors: Monitors, cursors: DurableCursors
+        self,
+        writer: Writer,
+        readers: Pool,
+        monitors: Monitors,
+        cursors: DurableCursors,
+        clock: Clock,
     ) -> None:
         # The owners whose every record this node keeps; "*" stands for all.
         self.console_owners: Sequence[str] = ()
         self.connected: bool | None = None
+        # How often a follower has found that a stream lost messages which it may not have read.
+        self.gaps = 0
         # The position of this node's latest control record.
         self.last_control = 0
         self._last_own = 0
@@ -49,7 +63,8 @@ class Replication:
         self._readers = readers
         self._monitors = monitors
         self._cursors = cursors
-        self._forwarding: list[DurableCursor] = []
+        self._clock = clock
+        self._outboxes: list[Outbox] = []
         self._listeners: list[Callable[[], None]] = []
 
     @property
@@ -66,20 +81,53 @@ class Replication:
 
     @property
     def unforwarded(self) -> int | None:
-        return max((cursor.lag for cursor in self._forwarding), default=None)
+        return max((outbox.cursor.lag for outbox in self._outboxes), default=None)
+
+    @property
+    def unforwarded_seconds(self) -> dict[str, float]:
+        """By lane, how long its oldest record has waited."""
+        return {"control" if each.control else "log": each.age_seconds for each in self._outboxes}
 
     def is_console_for(self, owner: str) -> bool:
         return "*" in self.console_owners or owner in self.console_owners
 
-    async def open_cursor(self, name: str) -> DurableCursor:
-        """A cursor for `outgoing`. Commits are tracked only once there is one."""
-        cursor = await self._cursors.open(name)
-        if not self._forwarding:
+    async def open_outbox(self, name: str, *, control: bool) -> Outbox:
+        """An outbox for `outgoing`. Commits are tracked only once there is one."""
+        outbox = Outbox(await self._cursors.open(name), self._clock, control=control)
+        async with self._readers.connection() as db:
+            stored_at = await records.first_stored_after(db, outbox.cursor.position)
+        if stored_at:
+            outbox.add(self.position, waited=max(0, self._clock.now().wall - stored_at))
+        if not self._outboxes:
             self._last_own = self.position
             self._writer.listeners.append(self._note_commit)
             self._monitors.on_open = self._notify
-        self._forwarding.append(cursor)
-        return cursor
+        self._outboxes.append(outbox)
+        return outbox
+
+    async def delivery_warning(self, workers: Sequence[Worker]) -> str:
+        """Why a command just stored for these workers cannot reach one of them. Empty if it can."""
+        outbox = next((each for each in self._outboxes if each.control), None)
+        # One that has yet to start may start on any node.
+        away = [each for each in workers if each.state.remote or not each.state.attempts]
+        away = [each for each in away if each.state.live and not each.state.imported]
+        if not (outbox and away):
+            return ""
+        cursor, position = outbox.cursor, self.position
+        if self.connected and outbox.age_seconds < _FORWARD_SECONDS:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_FORWARD_SECONDS):
+                    await cursor.wait(lambda: cursor.position >= position)
+        if cursor.position < position:
+            cause = "NATS has not taken it" if self.connected else "NATS is out of reach"
+        elif away := [each for each in away if each.state.remote and each.lost_from != NEVER]:
+            cause = "its node is silent"
+        else:
+            return ""
+        return (
+            f"the command is stored, but has not reached {away[0]}: {cause}."
+            " It will be sent when that mends"
+        )
 
     def changed(self) -> asyncio.Event:
         """An event that is set by each commit and each new monitor."""
@@ -88,6 +136,7 @@ class Replication:
         return event
 
     def _note_commit(self, changes: Changes, seconds: float) -> None:
+        last_own = self._last_own
         for entry in reversed(changes.entries):
             if entry.record.origin_log:
                 continue
@@ -95,6 +144,9 @@ class Replication:
             if entry.type not in CONSOLE_ONLY_TYPES:
                 self.last_control = entry.position
                 break
+        if self._last_own > last_own:
+            for outbox in self._outboxes:
+                outbox.add(self._last_own)
         if changes.entries:
             self._notify()
 
@@ -119,20 +171,23 @@ class Replication:
         states = (worker.state for worker in self._writer.world.workers.values())
         return {state.home for state in states if state.remote and state.live and state.home}
 
-    async def outgoing(self, cursor: DurableCursor, *, control: bool) -> tuple[list[RunBatch], int]:
+    async def outgoing(self, outbox: Outbox) -> tuple[list[RunBatch], int]:
         """This node's next records, a batch for each run, and the last position read."""
-        after = cursor.position
+        after, control = outbox.cursor.position, outbox.control
         if after >= self._last_own:
             # Only other nodes' records follow, so there is no need to read them.
             return [], self.position
         # What came from a backup may have been sent already, under the id of the log it was in.
         logs = [log for log in self._writer.high_water_marks.items() if log[1] > after]
         origin, upto = min(logs, key=lambda log: log[1])
-        page = await cursor.read(upto=upto, skip_types=CONSOLE_ONLY_TYPES if control else ())
+        skipped = CONSOLE_ONLY_TYPES if control else ()
+        # A console's log is nearly all other nodes' records, and too long to read again.
+        own_only = after < outbox.resending_upto
         changed: list[WorkerState] = []
-        if control:
-            async with self._readers.connection() as db:
-                keys = await projections.changed(db, "", "", after, page.reached)
+        async with self._readers.connection() as db:
+            page = await records.scan(db, after, upto, skip_types=skipped, own_only=own_only)
+            if control:
+                keys = await projections.changed(db, "", "", after, page.reached, own_only=own_only)
                 changed = await projections.with_keys(db, keys)
         batches: dict[tuple[str, str], RunBatch] = {}
 

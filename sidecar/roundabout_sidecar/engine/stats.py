@@ -1,7 +1,7 @@
 """What the engine reports about itself when metrics are scraped."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -18,3 +18,6 @@ class EngineStats:
     # None outside a fleet.
     unforwarded: int | None = None
     fleet_connected: bool | None = None
+    # By lane.
+    unforwarded_seconds: Mapping[str, float] = field(default_factory=dict)
+    fleet_gaps: int = 0

@@ -9,12 +9,11 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import nats.errors
 from nats.aio.client import Client
-from nats.js.api import StreamConfig
-from nats.js.errors import NotFoundError, ServiceUnavailableError
+from nats.js.errors import ServiceUnavailableError
 
 from roundabout_sidecar.engine.replication import Replication
 from roundabout_sidecar.errors import Refused
-from roundabout_sidecar.fleet import wire
+from roundabout_sidecar.fleet import console, streams, wire
 from roundabout_sidecar.fleet.follower import Follower, OutOfStep
 from roundabout_sidecar.fleet.forwarder import Forwarder
 from roundabout_sidecar.fleet.leases import Leases
@@ -27,19 +26,18 @@ _REJOIN_SECONDS = 1
 _QUIET_SECONDS = 10
 # A run is followed for this long after it was last of interest, in case another worker comes.
 _LINGER_SECONDS = 30
-_KEPT_SECONDS = 7 * 86400
 _EXPECTED = (nats.errors.Error, OSError, OutOfStep, Refused, StorageError)
 
 
 class Member:
     def __init__(
-        self, replication: Replication, urls: Sequence[str], replicas: int, console: Sequence[str]
+        self, replication: Replication, urls: Sequence[str], replicas: int, owners: Sequence[str]
     ) -> None:
-        """`console` lists the owners whose every record this node keeps; "*" stands for all."""
+        """`owners` are those whose every record this node keeps; "*" stands for all."""
         self._replication = replication
         self._urls = list(urls)
         self._replicas = replicas
-        self._console = ["*"] if "*" in console else list(dict.fromkeys(console))
+        self._console = ["*"] if "*" in owners else list(dict.fromkeys(owners))
         self._client = Client()
         self._forwarders: list[Forwarder] = []
         self._tasks: set[asyncio.Task[None]] = set()
@@ -50,8 +48,8 @@ class Member:
     async def start(self) -> None:
         """Returns at once: workers are served whether or not NATS can be reached."""
         for lane in wire.LANES:
-            cursor = await self._replication.open_cursor(lane.cursor_name)
-            self._forwarders.append(Forwarder(self._replication, lane, cursor))
+            outbox = await self._replication.open_outbox(lane.cursor_name, control=lane.control)
+            self._forwarders.append(Forwarder(self._replication, lane, outbox))
         self._membership = asyncio.create_task(self._stay_joined())
 
     async def leave(self, seconds: float) -> None:
@@ -114,7 +112,8 @@ class Member:
         for forwarder in self._forwarders:
             self._spawn(self._retry_forever(functools.partial(forwarder.run, self._client)))
         for owner in self._console:
-            self._follow(wire.LOG, wire.LOG.subject(owner, "*"))
+            for follower in console.followers(self._client, self._replication, owner):
+                self._spawn(self._retry_forever(follower.run))
         if "*" not in self._console:
             await self._follow_runs()
 
@@ -128,7 +127,7 @@ class Member:
             for run in self._replication.runs_of_interest():
                 wanted_at[run] = now
                 if run not in following:
-                    following[run] = self._follow(wire.CONTROL, wire.CONTROL.subject(*run))
+                    following[run] = self._follow(wire.CONTROL.subject(*run))
             for run in [each for each, at in wanted_at.items() if now - at > _LINGER_SECONDS]:
                 following.pop(run).cancel()
                 del wanted_at[run]
@@ -136,10 +135,8 @@ class Member:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), _LINGER_SECONDS if following else None)
 
-    def _follow(self, lane: wire.Lane, subject: str) -> asyncio.Task[None]:
-        follower = Follower(
-            self._client, self._replication, lane, subject, durable=lane is wire.LOG
-        )
+    def _follow(self, subject: str) -> asyncio.Task[None]:
+        follower = Follower(self._client, self._replication, wire.CONTROL, subject)
         return self._spawn(self._retry_forever(follower.run))
 
     async def _retry_forever(
@@ -149,28 +146,13 @@ class Member:
             try:
                 if self._client.is_connected:
                     if needs_streams and not self._streams_exist:
-                        await self._create_streams()
+                        await streams.create_missing(self._client, self._replicas)
+                        self._streams_exist = True
                     await work()
             except Exception as error:
                 self._streams_exist = False
                 await self._log_error(error)
             await asyncio.sleep(_RETRY_SECONDS)
-
-    async def _create_streams(self) -> None:
-        """Existing streams keep their configuration."""
-        jetstream = self._client.jetstream(timeout=2)
-        for lane in wire.LANES:
-            try:
-                await jetstream.stream_info(lane.stream)
-            except NotFoundError:
-                config = StreamConfig(
-                    name=lane.stream,
-                    subjects=[lane.subject("*", "*")],
-                    max_age=_KEPT_SECONDS,
-                    num_replicas=self._replicas,
-                )
-                await jetstream.add_stream(config)
-        self._streams_exist = True
 
     async def _note_connection(self) -> None:
         connected = self._replication.connected = self._client.is_connected

@@ -47,6 +47,11 @@ def lease_subject(log_id: str) -> str:
     return f"roundabout.lease.{log_id}"
 
 
+def probe(log_id: str) -> tuple[str, bytes]:
+    """A control subject, and a message for it that says nothing."""
+    return CONTROL.subject("_", "_"), msgspec.msgpack.encode(_Message(log_id, "_", "_"))
+
+
 def encode(batch: RunBatch, max_bytes: int) -> Iterator[bytes]:
     """One message or more, to be published in order."""
     head = batch.origin, batch.owner, batch.run_id

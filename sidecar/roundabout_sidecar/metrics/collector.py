@@ -88,6 +88,15 @@ def _about_sidecar(tally: Tally, stats: EngineStats) -> Iterator[Metric]:
     if stats.unforwarded is not None:
         yield _gauge("unforwarded_records", "Records yet to reach the fleet.", stats.unforwarded)
         yield _gauge("fleet_connected", "1 while NATS is connected.", bool(stats.fleet_connected))
+        ages = GaugeMetricFamily(
+            "roundabout_unforwarded_age_seconds",
+            "How long the oldest record has waited to reach the fleet.",
+            labels=["lane"],
+        )
+        for lane, seconds in stats.unforwarded_seconds.items():
+            ages.add_metric([lane], seconds)
+        yield ages
+        yield _counter("fleet_gaps", "Times that NATS lost unread messages.", stats.fleet_gaps)
 
 
 def _from_zero(known: Sequence[str], counts: Mapping[str, int]) -> dict[str, int]:

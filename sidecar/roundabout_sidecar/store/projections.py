@@ -15,6 +15,9 @@ ParentIndex = dict[int, tuple[str, int]]
 
 _PAGE_WORKERS = 200
 
+# A condition on `records`. Each query that uses it reads all of `origins`.
+MADE_HERE = "position NOT IN (SELECT local FROM origins)"
+
 # Both take owner and run id, where empty matches any.
 _RUNS_IN_SCOPE = "SELECT key FROM runs WHERE id = :run_id AND :owner IN ('', owner)"
 _RUNS_OF_OWNER = "SELECT key FROM runs WHERE owner = :owner"
@@ -206,13 +209,19 @@ async def subtrees(db: Connection, root_keys: Iterable[int]) -> ParentIndex:
 
 
 async def changed(
-    db: Connection, owner: str, run_id: str, after: int, upto: int = 2**63 - 1
+    db: Connection,
+    owner: str,
+    run_id: str,
+    after: int,
+    upto: int = 2**63 - 1,
+    *,
+    own_only: bool = False,
 ) -> ParentIndex:
     """Workers with a record in that range, and their ancestors, whose totals include theirs."""
     condition = f"""key IN (
         WITH RECURSIVE line(key) AS (
           SELECT worker FROM records WHERE position > :after AND position <= :upto
-          AND {scope_condition("run", owner, run_id)}
+          AND {scope_condition("run", owner, run_id)} AND {MADE_HERE if own_only else "TRUE"}
           UNION SELECT parent FROM line JOIN workers USING (key))
         SELECT key FROM line)"""
     return await _parent_index(db, condition, owner=owner, run_id=run_id, after=after, upto=upto)

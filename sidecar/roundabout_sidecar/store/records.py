@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 
 from roundabout.v1.record_pb2 import Record
 from roundabout_sidecar.store.pool import Connection, json_list
-from roundabout_sidecar.store.projections import decode
+from roundabout_sidecar.store.projections import MADE_HERE, decode
 
 PAGE_RECORDS = 512
 PAGE_BYTES = 1 << 20
@@ -39,6 +39,13 @@ async def size_between(db: Connection, after: int, upto: int) -> int:
     return int(await db.value(sql, after=after, upto=upto))
 
 
+async def first_stored_after(db: Connection, position: int) -> int:
+    """When the next record was stored. 0 if there is none."""
+    sql = """SELECT (SELECT stored_at FROM records WHERE position > :after
+        ORDER BY position LIMIT 1)"""
+    return int(await db.value(sql, after=position) or 0)
+
+
 async def last_left_out(db: Connection, after: int, upto: int, room: int) -> int:
     """The newest position that does not fit in `room` bytes with those above it, else `after`."""
     sql = """SELECT coalesce(max(position), :after) FROM (
@@ -54,8 +61,11 @@ async def scan(
     *,
     run_ids: Collection[str] | None = None,
     skip_types: Collection[str] = (),
+    own_only: bool = False,
 ) -> Page:
     source = "records WHERE type NOT IN (SELECT value FROM json_each(:skip))"
+    if own_only:
+        source += f" AND {MADE_HERE}"
     if run_ids is not None:
         source += """ AND run IN (
             SELECT key FROM runs WHERE id IN (SELECT value FROM json_each(:runs)))"""

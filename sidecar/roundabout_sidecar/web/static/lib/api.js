@@ -42,7 +42,7 @@ export function peek({ owner, run_id, worker_id }, signal) {
 
 /**
  * @param {Ref} ref @param {{[field: string]: string}} fields
- * @returns {Promise<{command_id: string, workers: Ref[], verdict: string | null}>}
+ * @returns {Promise<{command_id: string, workers: Ref[], verdict: string | null, warning: string}>}
  */
 export async function command({ owner, run_id, worker_id }, fields) {
   const body = JSON.stringify({ owner, run_id, worker_id, ...fields });

@@ -36,12 +36,13 @@ export function controls(worker, workers) {
 
   function draw() {
     if (!latest) return;
-    const { noun, id, remark = "", refusal } = latest;
+    const { noun, id, remark = "", refusal, warning } = latest;
     const state = id ? workers.commandState(worker, id) : "";
     status.dataset.state = refusal ? "refused" : state;
+    const waiting = warning && ["", "issued"].includes(state) ? `; ${warning}` : "";
     setText(
       status,
-      refusal ? `${noun} failed: ${refusal}` : `${noun} ${STATES[state] ?? "being sent…"}${remark}`,
+      refusal ? `${noun} failed: ${refusal}` : `${noun} ${STATES[state] ?? "being sent…"}${remark}${waiting}`,
     );
   }
 
@@ -52,8 +53,9 @@ export function controls(worker, workers) {
     latest = { noun: NOUNS[fields.command] };
     draw();
     try {
-      const { command_id, verdict, workers: reached } = await command(worker, fields);
+      const { command_id, verdict, workers: reached, warning } = await command(worker, fields);
       latest.id = command_id;
+      latest.warning = warning;
       if (reached.length > 1) latest.remark = ` (sent to ${count(reached.length, "worker")})`;
       if (!reached.length && fields.command === "cancel")
         latest.refusal = "it is cancelled already";
