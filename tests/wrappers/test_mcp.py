@@ -159,3 +159,12 @@ def test_a_server_that_will_not_leave_is_killed(wrapped):
     assert process.stdout.readline() == b"ready\n"
     assert process.communicate(timeout=20)[0] == b"term\n"
     assert process.returncode == -signal.SIGKILL
+
+
+def test_a_required_sidecar_that_is_missing_refuses_calls(wrapped):
+    wrapped.without_sidecar()
+    echo = Echo(wrapped, "--require-sidecar")
+    echo.send(id=1, method="tools/call", params={"name": "search"})
+    result = echo.read()["result"]
+    assert result["isError"] and "requires a sidecar" in result["content"][0]["text"]
+    echo.close()

@@ -125,3 +125,30 @@ def test_no_part_of_a_private_key_is_sampled(before, cuts):
         notes.append(sample.take())
     assert "Q" not in "".join(notes) and "after" in "".join(notes)
     assert max(map(len, notes)) < NOTE_BYTES + 40
+
+
+def test_a_required_sidecar_that_is_missing_keeps_the_command_from_starting(wrapped):
+    wrapped.without_sidecar()
+    process = wrapped.launch("run", "--require-sidecar", "--", "echo", "ran")
+    out, err = process.communicate()
+    assert (out, process.returncode) == (b"", 69)
+    assert b"not started: this worker requires a sidecar" in err
+
+
+def test_only_a_limit_that_needs_the_missing_sidecar_is_warned_of(wrapped):
+    wrapped.without_sidecar()
+    assert wrapped.launch("run", "--timeout", "60", "--", "true").communicate()[1] == b""
+    wrapped.env |= {"ROUNDABOUT_PARENT_ID": "lead", "ROUNDABOUT_TERMS": '{"limits": {"turns": 1}}'}
+    assert b"not being enforced" in wrapped.launch("run", "--", "true").communicate()[1]
+
+
+def test_a_spawned_command_keeps_its_name_and_passes_on_only_its_grants(wrapped):
+    wrapped.env |= {
+        "ROUNDABOUT_PARENT_ID": "lead",
+        "ROUNDABOUT_TERMS": '{"name": "coder", "limits": {"turns": 3}}',
+        "ROUNDABOUT_GRANTS": '["read"]',
+    }
+    script = 'echo "$ROUNDABOUT_TERMS|$ROUNDABOUT_GRANTS|$ROUNDABOUT_REQUIRE_SIDECAR"'
+    process = wrapped.launch("run", "--require-sidecar", "--", "sh", "-c", script)
+    assert process.communicate()[0] == b'|["read"]|1\n'
+    assert (wrapped.state().name, wrapped.state().limits.turns) == ("coder", 3)

@@ -76,11 +76,6 @@ def user_name() -> str:
         return f"uid-{os.getuid()}"
 
 
-def is_outage(error: grpc.RpcError) -> bool:
-    """CANCELLED counts, since a stopping server cancels its open calls."""
-    return error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
-
-
 def _error_message(error: grpc.RpcError, address: str) -> str:
     code = error.code()
     if any(trailer.key == "roundabout-refusal" for trailer in error.trailing_metadata() or ()):

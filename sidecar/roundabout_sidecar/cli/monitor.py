@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 import grpc
 
+from roundabout._transport.client import is_outage
 from roundabout.v1.service_pb2 import ListWorkersRequest, MonitorRequest, MonitorResponse, Subscribe
 from roundabout.v1.service_pb2_grpc import EventServiceStub
-from roundabout_sidecar.cli.client import is_outage
 
 _RECONNECT_SECONDS = 0.2
 
@@ -26,7 +26,7 @@ def follow(
 ) -> Iterator[MonitorResponse | Outage]:
     """With `resume` it reconnects at the last cursor; otherwise it gets a new picture.
 
-    It ends at the first outage after `stop` is set. Any other failure raises grpc.RpcError.
+    It ends at the first outage after `stop` is set. A refusal raises grpc.RpcError.
     """
     stop = stop or threading.Event()
     request = MonitorRequest(subscribe=subscription)

@@ -38,6 +38,9 @@ class WrapperOptions:
         list[str] | None, typer.Option("--label", help="NAME=VALUE. May be repeated.")
     ] = None
     timeout: Annotated[str, _text("The deadline: seconds, or a span such as 90s, 10m or 2h.")] = ""
+    require_sidecar: Annotated[
+        bool, typer.Option("--require-sidecar", help="Refuse to work while no sidecar answers.")
+    ] = False
     address: options.Address = ""
 
     @property
@@ -51,7 +54,7 @@ class WrapperOptions:
             os.environ["ROUNDABOUT_ADDRESS"] = self.address
         if any("=" not in label for label in self.labels or ()):
             raise typer.BadParameter("a label is NAME=VALUE")
-        return roundabout.worker(
+        worker = roundabout.worker(
             self.task or shlex.join(self.command),
             name=self.name or os.path.basename(self.command[0]),
             run_id=self.run or None,
@@ -62,7 +65,12 @@ class WrapperOptions:
             timeout=self.seconds,
             grants=grants or None,
             max_calls=max_calls,
+            require_sidecar=self.require_sidecar,
         )
+        # The wrapper stops at these by itself, so they hold without a sidecar.
+        own = {"timeout_ms": self.seconds, "calls": max_calls}
+        worker._reporter.meter.self_enforced = {k for k, v in own.items() if v is not None}
+        return worker
 
 
 def takes_wrapper_options(verb: Callable[..., None]) -> Callable[..., None]:

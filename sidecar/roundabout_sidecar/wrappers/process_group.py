@@ -24,11 +24,16 @@ _TICK_SECONDS = 0.1
 
 
 class CannotStart(Exception):
-    def __init__(self, program: str, error: OSError) -> None:
-        missing = isinstance(error, FileNotFoundError)
-        super().__init__(f"{program}: {'command not found' if missing else error.strerror}")
-        # The statuses that a shell uses.
-        self.status = 127 if missing else 126
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def _not_executed(program: str, error: OSError) -> CannotStart:
+    """With the status that a shell uses."""
+    if isinstance(error, FileNotFoundError):
+        return CannotStart(f"{program}: command not found", 127)
+    return CannotStart(f"{program}: {error.strerror}", 126)
 
 
 class ProcessGroup:
@@ -72,7 +77,7 @@ class ProcessGroup:
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
             )
         except OSError as error:
-            raise CannotStart(command[0], error) from None
+            raise _not_executed(command[0], error) from None
         in_background(self._reap)
 
     def stop(self, after: float = 0) -> None:

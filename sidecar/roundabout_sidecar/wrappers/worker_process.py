@@ -1,6 +1,7 @@
 """Makes this process a worker, and passes the wrapped program's exit status on."""
 
 import contextlib
+import json
 import logging
 import os
 import resource
@@ -9,6 +10,10 @@ from collections.abc import Callable
 from typing import NoReturn
 
 import roundabout
+from roundabout._types import notices
+from roundabout._types.options import REQUIRE_VARIABLE
+from roundabout._types.permissions import GRANTS_VARIABLE
+from roundabout._worker.inheritance import TERMS_VARIABLE
 from roundabout_sidecar.terminal import complain
 from roundabout_sidecar.wrappers.process_group import CannotStart
 
@@ -22,12 +27,28 @@ class ExitStatus(Exception):
 
 def environment_under(worker: roundabout.Worker) -> dict[str, str]:
     """Any worker that opens in this environment is a child of the one given."""
-    inherited = {k: v for k, v in os.environ.items() if k != "ROUNDABOUT_WORKER_ID"}
+    own = ("ROUNDABOUT_WORKER_ID", TERMS_VARIABLE, GRANTS_VARIABLE)
+    inherited = {k: v for k, v in os.environ.items() if k not in own}
+    reporter = worker._reporter
+    if (grants := reporter.permissions.grants) is not None:
+        inherited[GRANTS_VARIABLE] = json.dumps(sorted(grants))
+    if reporter.meter.required:
+        inherited[REQUIRE_VARIABLE] = "1"
     return inherited | {
         "ROUNDABOUT_OWNER": worker.owner,
         "ROUNDABOUT_RUN_ID": worker.run_id,
         "ROUNDABOUT_PARENT_ID": worker.worker_id,
     }
+
+
+def wait_for_supervision(worker: roundabout.Worker) -> None:
+    """A command has no calls to refuse, so it does not start without a sidecar that it requires."""
+    reporter = worker._reporter
+    try:
+        if wait := reporter.before_call(blocking=True):
+            reporter.notifier.run(wait)
+    except roundabout.Denied as denied:
+        raise CannotStart(f"not started: {denied}", os.EX_UNAVAILABLE) from None
 
 
 def cancel_reason(worker: roundabout.Worker) -> str | None:
@@ -63,11 +84,12 @@ def report_timeout(worker: roundabout.Worker, timeout: float | None) -> None:
 def run_as_worker(worker: roundabout.Worker, work: Callable[[], int], *, quiet: bool) -> NoReturn:
     """Opens the worker, calls `work`, and exits with the status that it returns.
 
-    `quiet` keeps all but the SDK's errors out of stderr, which belongs to the command.
+    `quiet` keeps all but the SDK's errors and limit warnings out of the command's stderr.
     Raises ValueError if the SDK's environment variables are invalid.
     """
     if quiet:
         logging.getLogger("roundabout").setLevel(logging.ERROR)
+        notices.log.setLevel(logging.WARNING)
     _fill_closed_streams()
     status = None
     try:

@@ -45,6 +45,10 @@ class Totals:
     turns: int
     calls: int
     failed_calls: int
+    # While above 0, cost_usd is an estimate.
+    estimated_turns: int = 0
+    # Those of unpriced_turns that reported no usage. While above 0, tokens is a lower bound.
+    unmeasured_turns: int = 0
 
     @classmethod
     def _from(cls, totals: record_pb2.Totals) -> Self:
@@ -52,7 +56,14 @@ class Totals:
         tokens = totals.input_tokens + cached + totals.output_tokens
         cost = totals.cost_micro_usd / 1e6
         return cls(
-            cost, totals.unpriced_turns, tokens, totals.turns, totals.calls, totals.failed_calls
+            cost,
+            totals.unpriced_turns,
+            tokens,
+            totals.turns,
+            totals.calls,
+            totals.failed_calls,
+            totals.estimated_turns,
+            totals.unmeasured_turns,
         )
 
 
@@ -155,7 +166,7 @@ class CheckIn:
             f"{label(self)}: {self._describe_state()}",
             *(f"Alert ({alert.kind}): {quoted(alert.message)}" for alert in self.alerts),
             *(request.render(300) for request in self.requests),
-            f"Spent: {cost(spent.cost_usd, spent.unpriced_turns)}, {usage}",
+            f"Spent: {cost(spent.cost_usd, spent.unpriced_turns, spent.estimated_turns)}, {usage}",
         ]
         if self.note:
             lines.append(f"Last note: {fit(quoted(self.note), 200)}")

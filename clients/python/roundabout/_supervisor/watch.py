@@ -23,11 +23,12 @@ if TYPE_CHECKING:
     from roundabout._transport.client import SupervisorClient
 
 _ENDINGS = ("worker_complete", "worker_failed")
+_REQUESTS = ("worker_request", "request_forwarded")
 _ALERTS = ("alert", "alert_escalated")
 # Requests bypass the depth limit, so depth 0 still delivers those of descendants.
 _FILTER = event_pb2.Filter(
     depth=0,
-    include_types=[*_ENDINGS, *_ALERTS, "worker_started", "worker_request", "command_overdue"],
+    include_types=[*_ENDINGS, *_ALERTS, *_REQUESTS, "worker_started", "command_overdue"],
 )
 _FINAL_PEEK_SECONDS = 1.0
 
@@ -127,7 +128,7 @@ class Watch:
             self._take_record(record)
 
     def _take_record(self, record: record_pb2.Record) -> None:
-        if record.type == "worker_request":
+        if record.type in _REQUESTS:
             self._askers.append(to_ref(record))
             return
         for each in self._named(to_ref(record)):

@@ -22,12 +22,16 @@ RECONNECT_SECONDS = 60.0
 
 _RETRY_SECONDS = 0.1
 _UNREAD_FRAMES = 64
-# A server that stops cancels the calls still open.
-_OUTAGES = (
-    grpc.StatusCode.UNAVAILABLE,
-    grpc.StatusCode.CANCELLED,
-    grpc.StatusCode.DEADLINE_EXCEEDED,
-)
+_AUTH_FAILURES = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
+
+
+def is_outage(error: grpc.RpcError) -> bool:
+    """Whether trying again may help. A proxy may report a lost sidecar with almost any status."""
+    if refusal := _refusal(error):
+        return refusal.code == "unavailable"
+    if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
+        return "larger than max" not in (error.details() or "")
+    return error.code() not in _AUTH_FAILURES
 
 
 class SupervisorClient:
@@ -44,6 +48,8 @@ class SupervisorClient:
         self._failure: Exception | None = None
         self._down_since: float | None = None
         self._retry_forever = False
+        # The last failure that was not a plain failure to connect.
+        self._cause = ""
         self._woken = False
 
     def __enter__(self) -> Self:
@@ -75,7 +81,7 @@ class SupervisorClient:
                     raise _refusal(error) or self._unreachable() from None
                 self._pause()
             else:
-                self._answered = True
+                self._answered, self._cause = True, ""
                 return reply
 
     def subscribe(self, subscribe: service_pb2.Subscribe, retry_forever: bool = False) -> None:
@@ -132,7 +138,7 @@ class SupervisorClient:
 
     def _receive(self, frame: MonitorResponse) -> None:
         with self._changed:
-            self._answered, self._down_since = True, None
+            self._answered, self._down_since, self._cause = True, None, ""
             self._changed.wait_for(lambda: self._closed or len(self._frames) < _UNREAD_FRAMES)
             self._frames.append(frame)
             self._changed.notify_all()
@@ -150,12 +156,15 @@ class SupervisorClient:
             return Closed()
         if not isinstance(error, grpc.RpcError):
             return error
-        if error.code() in _OUTAGES:
+        message = f"the call to {self.address} failed with {error.code().name}: {error.details()}"
+        wrong_port = error.code() == grpc.StatusCode.UNIMPLEMENTED and not self._answered
+        if is_outage(error) and not wrong_port:
+            if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
+                self._cause = message
             return None
         if refusal := _refusal(error):
             return refusal
-        message = f"the call to {self.address} failed with {error.code().name}: {error.details()}"
-        if error.code() in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
+        if error.code() in _AUTH_FAILURES:
             return Refused("forbidden", message)
         if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
             return Refused("limit", message)
@@ -163,7 +172,10 @@ class SupervisorClient:
 
     def _unreachable(self) -> Unreachable:
         if self._answered:
-            return Unreachable(f"the sidecar at {self.address} has stopped answering")
+            cause = f" ({self._cause})" if self._cause else ""
+            return Unreachable(f"the sidecar at {self.address} has stopped answering{cause}")
+        if self._cause:
+            return Unreachable(self._cause)
         return Unreachable(
             f"no sidecar at {self.address}; start one with `roundabout serve`, "
             "or name its gRPC port with ROUNDABOUT_ADDRESS"

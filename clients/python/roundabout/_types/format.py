@@ -14,11 +14,12 @@ def dollars(usd: float) -> str:
     return f"${whole}.{fraction.rstrip('0'):0<2}"
 
 
-def cost(usd: float, unpriced_turns: int) -> str:
+def cost(usd: float, unpriced_turns: int, estimated_turns: int = 0) -> str:
     """`usd` covers only the turns that had a price."""
+    amount = ("~" if estimated_turns else "") + dollars(usd)
     if not unpriced_turns:
-        return dollars(usd)
-    return f"at least {dollars(usd)}" if usd else "cost unknown"
+        return amount
+    return f"at least {amount}" if usd else "cost unknown"
 
 
 def count(number: int, noun: str) -> str:

@@ -18,6 +18,7 @@ _STATE_AFTER = {
     "worker_started": "running",
     "worker_revived": "running",
     "worker_request": "waiting",
+    "request_forwarded": "waiting",
     "answer": "running",
     "worker_idle": "idle",
 }

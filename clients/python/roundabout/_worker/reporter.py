@@ -158,7 +158,7 @@ class Reporter:
         obstacle = self.meter.obstacle()
         if obstacle or not answered:
             rule, why = obstacle or ("unavailable", f"none answers at {sink.address}")
-            message = f"the call was denied: this worker requires a sidecar, and {why}"
+            message = f"this worker requires a sidecar, and {why}"
             self.feedback.append(Feedback("permit", "denied", message, rule))
             raise Denied(message, rule)
 

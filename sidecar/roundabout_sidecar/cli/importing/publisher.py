@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 import grpc
 
 from roundabout._transport.channel import MAX_MESSAGE_BYTES
+from roundabout._transport.client import is_outage
 from roundabout.v1 import service_pb2
 from roundabout.v1.event_pb2 import Event
 from roundabout.v1.record_pb2 import Record
 from roundabout.v1.service_pb2_grpc import EventServiceStub
-from roundabout_sidecar.cli.client import CALL_SECONDS, is_outage
+from roundabout_sidecar.cli.client import CALL_SECONDS
 from roundabout_sidecar.errors import SetupError
 
 _BATCH_EVENTS = 500

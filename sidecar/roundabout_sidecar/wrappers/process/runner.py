@@ -45,6 +45,7 @@ class _Notes:
 def run_command(
     worker: roundabout.Worker, command: list[str], timeout: float | None, grace: float
 ) -> int:
+    worker_process.wait_for_supervision(worker)
     streams = Streams()
     environment = worker_process.environment_under(worker)
     group = ProcessGroup(
