@@ -204,7 +204,8 @@ class _CaptureSink:
             asked.grants.names if asked.HasField("grants") else None,
         )
         named = None if grants is None else event_pb2.Grants(names=grants)
-        return state_pb2.Terms(limits=asked.limits, grants=named)
+        metered = any(field.name != "timeout_ms" for field, _ in asked.limits.ListFields())
+        return state_pb2.Terms(limits=asked.limits, grants=named, metered=metered)
 
     def _reply_to(self, attempt: Attempt, request: event_pb2.Request) -> record_pb2.Command:
         if not request.HasField("permit"):

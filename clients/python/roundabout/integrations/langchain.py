@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 from uuid import UUID, uuid4
 
-from roundabout._worker.calls import ModelCall, ToolCall
+from roundabout._worker.calls import ModelCall, ToolCall, Usage
+from roundabout.integrations import _usage
 from roundabout.integrations._agent_run import AgentRun, Options, ToolRefused, checked, needs_extra
 
 with needs_extra("langchain"):
@@ -22,6 +23,7 @@ with needs_extra("langchain"):
 
 __all__ = ["Roundabout"]
 
+_REMEDY = "give the model stream_usage=True"
 _STEER_ID = "roundabout-steer-"
 
 _ToolOutput = ToolMessage | Command[Any]
@@ -163,18 +165,56 @@ class _Turn:
         self.request = request.override(messages=[*request.messages, *self._added])
 
     def record(self, call: ModelCall, response: _Response) -> _Response:
-        for reply in response.result:
-            if isinstance(reply, AIMessage) and (usage := reply.usage_metadata):
-                cache = usage.get("input_token_details", {})
-                call.usage(
-                    model=reply.response_metadata.get("model_name"),
-                    input_tokens=usage["input_tokens"],
-                    output_tokens=usage["output_tokens"],
-                    cache_read_tokens=cache.get("cache_read"),
-                    cache_write_tokens=cache.get("cache_creation"),
-                    inclusive=True,
-                )
+        request = self.request
+        replies = [each for each in response.result if isinstance(each, AIMessage)]
+        if replies:
+            prompt = [each for each in (request.system_message, *request.messages) if each]
+            tools = [each if isinstance(each, dict) else each.description for each in request.tools]
+            sent, received = [*map(_said, prompt), tools], list(map(_said, replies))
+            counted = next((each for each in reversed(replies) if each.usage_metadata), replies[-1])
+            _usage.report(call, _usage_of(counted, request.model), sent, received, _REMEDY)
         return ModelResponse([*self._added, *response.result], response.structured_response)
+
+
+def _said(message: BaseMessage) -> object:
+    return message.content, getattr(message, "tool_calls", None)
+
+
+def _usage_of(reply: AIMessage, model: object) -> Usage:
+    counts: Mapping[str, Any] = reply.usage_metadata or {}
+    details, metadata = counts.get("input_token_details", {}), reply.response_metadata
+
+    def total(suffix: str) -> int:
+        """A tier's name may come first, as in flex_cache_read."""
+        return sum(count or 0 for name, count in details.items() if name.endswith(suffix))
+
+    for_an_hour = total("ephemeral_1h_input_tokens")
+    return Usage(
+        model=_unrepeated(metadata.get("model_name")),
+        input_tokens=counts.get("input_tokens"),
+        output_tokens=counts.get("output_tokens"),
+        cache_read_tokens=total("cache_read"),
+        # Some versions give the sum as well as its parts, and some give 0 in its place.
+        cache_write_tokens=max(
+            total("cache_creation"), total("ephemeral_5m_input_tokens") + for_an_hour
+        ),
+        cache_write_1h_tokens=for_an_hour,
+        inclusive=True,
+        service_tier=_usage.tier_of(
+            *(tier for tier in ("flex", "priority") if any(k.startswith(tier) for k in details)),
+            _unrepeated(metadata.get("service_tier")),
+            _usage.lookup(metadata, "usage", "service_tier"),
+        ),
+        provider=_usage.provider_of(
+            metadata.get("model_provider"), _usage.lookup(model, "root_client", "base_url")
+        ),
+    )
+
+
+def _unrepeated(value: object) -> str:
+    """LangChain joins the metadata of a stream's chunks, so a name sent twice is doubled."""
+    text = value if isinstance(value, str) else ""
+    return text[: (text + text).find(text, 1)]
 
 
 def _model_name(request: _Request) -> str:

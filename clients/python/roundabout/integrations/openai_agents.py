@@ -10,7 +10,8 @@ from collections.abc import Callable
 from contextvars import ContextVar, copy_context
 from typing import Any, Unpack
 
-from roundabout._worker.calls import ModelCall
+from roundabout._worker.calls import ModelCall, Usage
+from roundabout.integrations import _usage
 from roundabout.integrations._agent_run import AgentRun, Options, ToolRefused, checked, needs_extra
 
 with needs_extra("openai-agents"):
@@ -18,7 +19,9 @@ with needs_extra("openai-agents"):
         Agent,
         AgentBase,
         FunctionTool,
+        Model,
         ModelResponse,
+        ModelSettings,
         RunConfig,
         RunHooks,
         RunResult,
@@ -30,6 +33,13 @@ with needs_extra("openai-agents"):
     from agents.run import AgentRunner, CallModelData, ModelInputData, set_default_agent_runner
 
 __all__ = ["supervise"]
+
+_REMEDY = "give the agent ModelSettings(include_usage=True)"
+# Where Anthropic and LiteLLM put them.
+_ONE_HOUR_WRITES = (
+    ("cache_creation", "ephemeral_1h_input_tokens"),
+    ("prompt_tokens_details", "cache_creation_token_details", "ephemeral_1h_input_tokens"),
+)
 
 _active: ContextVar[AgentRun | None] = ContextVar("roundabout.openai_agents", default=None)
 _get_all_tools = AgentBase.get_all_tools
@@ -103,7 +113,11 @@ class _Runner(AgentRunner):
         config = kwargs.get("run_config") or RunConfig()
         config = RunConfig(**config) if isinstance(config, dict) else config
         steering = _Steering(run, config.call_model_input_filter)
-        kwargs["run_config"] = dataclasses.replace(config, call_model_input_filter=steering)
+        # Only the provider's own usage tells one-hour cache writes from the rest.
+        settings = ModelSettings(preserve_raw_usage=True).resolve(config.model_settings)
+        kwargs["run_config"] = dataclasses.replace(
+            config, call_model_input_filter=steering, model_settings=settings
+        )
         hooks = kwargs["hooks"] = _Hooks(run, agent.name, kwargs.get("hooks") or RunHooks(), config)
         return hooks
 
@@ -137,7 +151,10 @@ class _Hooks(RunHooks[Any]):
         self.run = run
         self._agent = agent
         self._theirs = theirs
-        self._model = config.model
+        self._config = config
+        # Of the model call under way.
+        self._asked = Usage()
+        self._sent: object = None
         self._call: ModelCall | None = None
         for hook in vars(RunHooks.__origin__).keys() - vars(_Hooks).keys():  # type: ignore[attr-defined]
             if hook.startswith("on_"):
@@ -145,21 +162,16 @@ class _Hooks(RunHooks[Any]):
 
     async def on_llm_start(self, context: Any, agent: Agent[Any], *args: Any) -> None:
         await self._theirs.on_llm_start(context, agent, *args)
-        model = self._model or agent.model
-        name = model if isinstance(model, str) else getattr(model, "model", "")
+        self._asked = _asked_for(agent, self._config)
+        self._sent = args, [getattr(tool, "description", None) for tool in agent.tools]
         self._end_call(None)
-        self._call = await self.run.worker.model_call(name, step=agent.name).__aenter__()
+        call = self.run.worker.model_call(self._asked["model"] or "", step=agent.name)
+        self._call = await call.__aenter__()
 
     async def on_llm_end(self, context: Any, agent: Agent[Any], response: ModelResponse) -> None:
         if self._call:
-            cache = response.usage.input_tokens_details
-            self._call.usage(
-                input_tokens=response.usage.input_tokens,
-                output_tokens=response.usage.output_tokens,
-                cache_read_tokens=cache.cached_tokens,
-                cache_write_tokens=getattr(cache, "cache_write_tokens", None),
-                inclusive=True,
-            )
+            usage = self._asked | _counted(response)
+            _usage.report(self._call, usage, self._sent, response.output, _REMEDY)
         self._end_call(None)
         await self._theirs.on_llm_end(context, agent, response)
         self.run.check()
@@ -179,6 +191,35 @@ class _Hooks(RunHooks[Any]):
         call, self._call = self._call, None
         if call:
             call.__exit__(None, error, None)
+
+
+def _asked_for(agent: Agent[Any], config: RunConfig) -> Usage:
+    """The Agents SDK passes on neither the model nor the tier that the provider reports."""
+    chosen = config.model or agent.model
+    model = chosen if isinstance(chosen, Model) else config.model_provider.get_model(chosen)
+    names = (getattr(model, "model", None), chosen)
+    settings = agent.model_settings.resolve(config.model_settings)
+    return Usage(
+        model=next((name for name in names if isinstance(name, str)), ""),
+        provider=_usage.provider_of(None, _usage.lookup(model, "_client", "base_url")),
+        service_tier=_usage.tier_of(
+            _usage.lookup(settings, "extra_body", "service_tier"),
+            _usage.lookup(settings, "extra_args", "service_tier"),
+        ),
+    )
+
+
+def _counted(response: ModelResponse) -> Usage:
+    cache = response.usage.input_tokens_details
+    writes = (_usage.lookup(response.raw_usage, *path) for path in _ONE_HOUR_WRITES)
+    return Usage(
+        input_tokens=response.usage.input_tokens,
+        output_tokens=response.usage.output_tokens,
+        cache_read_tokens=cache.cached_tokens,
+        cache_write_tokens=getattr(cache, "cache_write_tokens", None),
+        cache_write_1h_tokens=next((each for each in writes if isinstance(each, int)), None),
+        inclusive=True,
+    )
 
 
 async def _get_supervised_tools(self: AgentBase[Any], run_context: Any) -> list[Tool]:

@@ -4,6 +4,8 @@ import copy
 from collections.abc import Sequence
 from typing import Any, Self, Unpack
 
+from roundabout._worker.calls import Usage
+from roundabout.integrations import _usage
 from roundabout.integrations._agent_run import AgentRun, Options, ToolRefused, checked, needs_extra
 
 with needs_extra("pydantic-ai"):
@@ -27,6 +29,8 @@ with needs_extra("pydantic-ai"):
     from pydantic_ai.tools import ToolDefinition
 
 __all__ = ["Roundabout"]
+
+_REMEDY = "use a server that honours stream_options.include_usage"
 
 
 class Roundabout(AbstractCapability[Any]):
@@ -79,14 +83,9 @@ class Roundabout(AbstractCapability[Any]):
         model = request_context.model.model_name
         async with self._run.interruptible(), self._run.worker.model_call(model) as call:
             response = await handler(request_context)
-            call.usage(
-                model=response.model_name,
-                input_tokens=response.usage.input_tokens,
-                output_tokens=response.usage.output_tokens,
-                cache_read_tokens=response.usage.cache_read_tokens,
-                cache_write_tokens=response.usage.cache_write_tokens,
-                inclusive=True,
-            )
+            tools = request_context.model_request_parameters.function_tools
+            sent = [message.parts for message in request_context.messages], tools
+            _usage.report(call, _usage_of(response), sent, response.parts, _REMEDY)
         return response
 
     async def wrap_tool_execute(
@@ -106,6 +105,21 @@ class Roundabout(AbstractCapability[Any]):
         except ToolRefused as refusal:
             raise ToolFailed(str(refusal)) from refusal
         return value
+
+
+def _usage_of(response: ModelResponse) -> Usage:
+    return Usage(
+        model=response.model_name,
+        input_tokens=response.usage.input_tokens,
+        output_tokens=response.usage.output_tokens,
+        cache_read_tokens=response.usage.cache_read_tokens,
+        cache_write_tokens=response.usage.cache_write_tokens,
+        cache_write_1h_tokens=response.usage.cache_write_1h_tokens,
+        inclusive=True,
+        service_tier=_usage.tier_of(_usage.lookup(response.provider_details, "service_tier")),
+        provider=response.pricing_provider
+        or _usage.provider_of(response.provider_name, response.provider_url),
+    )
 
 
 def _task(ctx: RunContext[Any]) -> str:
