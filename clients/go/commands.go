@@ -108,7 +108,10 @@ func (c *Client) command(ctx context.Context, target Ref, request *pb.CommandReq
 	if request.Issuer != nil && !onlyAsAncestor && isRefusal(err, "forbidden") {
 		// The target is outside this worker's subtree. Retry with the process's own permissions.
 		request.Issuer = nil
-		return call(ctx, c, service.Command, request, timeout)
+		response, err = call(ctx, c, service.Command, request, timeout)
+	}
+	if warning := response.GetWarning(); warning != "" {
+		c.warn("%s", warning)
 	}
 	return response, err
 }

@@ -11,7 +11,7 @@ import pytest
 
 import roundabout
 from tests.fleet.network import Link, cluster
-from tests.fleet.probes import metric, records, state, worker
+from tests.fleet.probes import logged, metric, records, state, worker
 from tests.support.events import Sender
 from tests.support.process import eventually
 
@@ -131,6 +131,8 @@ def test_a_tree_outlives_a_nats_node_a_cut_and_a_destroyed_pod(servers, link, st
     for pod, origin in ((safe, origins["lead"]), (remote, origins["late"])):
         eventually(lambda pod=pod, origin=origin: history(console, origin) == history(pod, origin))
         assert any(kind == "worker_note" for _, kind, *_ in history(console, origin))
+    # A new leader is not a new stream.
+    assert not [line for node in (console, safe, remote) for line in logged(node, "fleet_gap")]
     turns = len(records(console, "worker_model_ended"))
     assert worker(console, Sender("lead")).subtree_totals.cost_micro_usd == turns * 1000
     assert metric(console, "cost_usd_total") == pytest.approx(turns / 1000)

@@ -5,6 +5,7 @@ import contextlib
 
 import nats as nats_py
 
+import roundabout
 from roundabout.v1 import service_pb2 as pb
 from tests.fleet.probes import commands, logged, metric, notes, publish, records, state, worker
 from tests.support.events import Sender
@@ -92,7 +93,7 @@ def test_a_console_supervises_while_detail_is_stuck_and_counts_it_once_later(nat
     eventually(lambda: age(pod, "log") == 0)
 
 
-def test_whoever_issues_a_command_that_cannot_be_forwarded_is_told(nats, node):
+def test_whoever_issues_a_command_that_cannot_be_forwarded_is_told(nats, node, caplog):
     near, far = node(), node()
     parent, child = Sender("parent"), Sender("child")
     publish(near, parent.started())
@@ -102,6 +103,8 @@ def test_whoever_issues_a_command_that_cannot_be_forwarded_is_told(nats, node):
     steer = pb.CommandRequest(command_id="once", target=child.ref, steer={"text": "left"})
     for _ in ("first", "repeat"):
         assert "NATS has not taken it" in near.stub.Command(steer).warning
+    roundabout.steer("r1/child", "right", address=near.address)
+    assert "has not reached r1/child" in caplog.text
     assert not near.stub.Command(pb.CommandRequest(target=parent.ref, steer={"text": "a"})).warning
     nats.kill()
     eventually(lambda: not metric(near, "fleet_connected"))
@@ -113,4 +116,4 @@ def test_whoever_issues_a_command_that_cannot_be_forwarded_is_told(nats, node):
     assert age(near, "control") > waited > 2
     nats.start()
     nats.configure(CONTROL, max_msg_size=-1)
-    eventually(lambda: len(commands(far, child)) == 2)
+    eventually(lambda: len(commands(far, child)) == 3)

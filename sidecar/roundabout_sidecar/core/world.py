@@ -19,6 +19,8 @@ class World:
         self.now = now
         self.position = position
         self.key_id = 0
+        # Whether this node's records are failing to reach its fleet. None outside a fleet.
+        self.cut_off: bool | None = None
         self.owners: dict[str, Owner] = {}
         self.workers: dict[Identity, Worker] = {}
         self.live_workers = 0

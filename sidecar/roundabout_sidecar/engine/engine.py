@@ -181,6 +181,8 @@ class Engine:
         reached = [*map(identity_of, response.workers)] or [target]
         workers = filter(None, map(self._writer.world.workers.get, reached))
         response.warning = await self.replication.delivery_warning(list(workers))
+        if request.extent == service_pb2.EXTENT_OWNER:
+            response.warning = response.warning or self.replication.scope_warning(target[0])
         return response
 
     async def _execute(
@@ -245,6 +247,7 @@ class Engine:
         self._ingest.set_policy(policy)
         self._writer.policy = policy
         self.retention.wake()
+        self.replication.warn_of_daily_limits()
         for stream in self.stream_registry.streams.values():
             stream.send_welcome()
 

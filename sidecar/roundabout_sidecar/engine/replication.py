@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -26,8 +27,12 @@ from roundabout_sidecar.records.types import CONSOLE_ONLY_TYPES
 from roundabout_sidecar.store import projections, records
 from roundabout_sidecar.store.pool import Pool
 
+log = logging.getLogger(__name__)
+
 # How long a command's reply waits for NATS to take the command.
 _FORWARD_SECONDS = 2
+# Workers are warned once a control record has waited for longer than a reconnect takes.
+_CUT_OFF_SECONDS = 5
 
 
 @dataclass
@@ -102,8 +107,24 @@ class Replication:
             self._last_own = self.position
             self._writer.listeners.append(self._note_commit)
             self._monitors.on_open = self._notify
+        if control:
+            self._writer.is_cut_off = lambda: outbox.age_seconds > _CUT_OFF_SECONDS
         self._outboxes.append(outbox)
         return outbox
+
+    def scope_warning(self, owner: str) -> str:
+        """For a command to all of an owner's workers."""
+        if not self._outboxes or self.is_console_for(owner):
+            return ""
+        return (
+            f"this sidecar knows only the runs of {owner} that have a worker here."
+            " Give the command to a console to reach the rest of the fleet"
+        )
+
+    def warn_of_daily_limits(self) -> None:
+        owners = [name for name, rules in self.policy.owners.items() if rules.daily_cost_usd]
+        if self._outboxes and owners:
+            log.warning("daily_limit_per_node", extra={"owners": owners})
 
     async def delivery_warning(self, workers: Sequence[Worker]) -> str:
         """Why a command just stored for these workers cannot reach one of them. Empty if it can."""

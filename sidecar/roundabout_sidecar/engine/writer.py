@@ -46,6 +46,7 @@ class Writer:
         self.listeners: list[Callable[[Changes, float], None]] = []
         # The stream that a worker was attached to as of the last commit.
         self.stream_of: Callable[[Identity], int] = lambda identity: 0
+        self.is_cut_off: Callable[[], bool | None] = lambda: None
         self._forks: dict[str, int] = {}
         self._lock = asyncio.Lock()
         self._store = store
@@ -235,6 +236,7 @@ class Writer:
             async with self._lookups.connection() as db:
                 await mutations.load_missing(db, world, (mutation.read_set for mutation in group))
         world.now, world.key_id = self._clock.now(), self.key_id
+        world.cut_off = self.is_cut_off()
         outcomes = []
         for mutation in group:
             try:

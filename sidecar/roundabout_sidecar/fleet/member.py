@@ -50,6 +50,7 @@ class Member:
         for lane in wire.LANES:
             outbox = await self._replication.open_outbox(lane.cursor_name, control=lane.control)
             self._forwarders.append(Forwarder(self._replication, lane, outbox))
+        self._replication.warn_of_daily_limits()
         self._membership = asyncio.create_task(self._stay_joined())
 
     async def leave(self, seconds: float) -> None:

@@ -7,6 +7,7 @@ from roundabout._context import current_worker
 from roundabout._supervisor.reports import CheckIn, OpenRequest
 from roundabout._supervisor.targets import Target, label, matches, to_ref
 from roundabout._transport import grpc_runtime
+from roundabout._types import notices
 from roundabout._types.errors import Refused, Unreachable
 from roundabout._types.options import random_id
 from roundabout._types.values import to_text, to_whole_json
@@ -108,13 +109,16 @@ def send(
         request.actor = me.worker_id
         request.issuer.CopyFrom(to_ref(me))
     try:
-        return client.call(client.stub.Command, request)
+        response = client.call(client.stub.Command, request)
     except Refused as refused:
         if not me or refused.code != "forbidden" or only_as_ancestor:
             raise
         # The target is outside this worker's subtree. Retry with the process's own permissions.
         request.ClearField("issuer")
-        return client.call(client.stub.Command, request)
+        response = client.call(client.stub.Command, request)
+    if response.warning:
+        notices.log.warning("%s", notices.printable(response.warning))
+    return response
 
 
 def _settle(

@@ -18,7 +18,7 @@ from roundabout._types.values import log, to_whole_json
 from roundabout._worker.children import Child
 from roundabout._worker.supervisor_tool_schemas import DEFINITIONS, check_arguments
 from roundabout._worker.worker import Worker, current
-from roundabout.v1 import record_pb2
+from roundabout.v1 import record_pb2, service_pb2
 
 Launch = Callable[[Child, Mapping[str, Any]], object]
 
@@ -155,16 +155,23 @@ def _command(name: str, given: dict[str, Any]) -> str:
             done = control.send(client, None, settling, reason, only_as_ancestor=True)
             if decision == "approve" and done.verdict == record_pb2.VERDICT_DENIED:
                 return "A guard denied the call despite your approval. Call wait to carry on."
-            return f"Request {given['request_id']} is settled. Call wait to carry on."
+            return _or_warning(
+                done, f"Request {given['request_id']} is settled. Call wait to carry on."
+            )
         ref = _in_own_run(given["worker"])
         if name == "steer":
             steer = record_pb2.Steer(text=given["text"])
-            control.send(client, ref, steer, only_as_ancestor=True)
-            return f"Sent. {ref.worker_id} will read it at its next turn."
+            done = control.send(client, ref, steer, only_as_ancestor=True)
+            return _or_warning(done, f"Sent. {ref.worker_id} will read it at its next turn.")
         reason = given.get("reason", "")
         done = control.send(client, ref, record_pb2.Cancel(), reason, only_as_ancestor=True)
         reached = [each.worker_id for each in done.workers]
-        return f"Told to stop: {', '.join(reached) or 'nobody new; it was cancelled already'}."
+        told = ", ".join(reached) or "nobody new; it was cancelled already"
+        return _or_warning(done, f"Told to stop: {told}.")
+
+
+def _or_warning(done: service_pb2.CommandResponse, success: str) -> str:
+    return f"Warning: {done.warning}." if done.warning else success
 
 
 def _me() -> Worker:

@@ -13,7 +13,7 @@ import {
 import type { ServiceError } from "@grpc/grpc-js";
 import type { Channel } from "../channel.js";
 import { readEndpoint } from "../endpoint.js";
-import { Refused, Unreachable } from "../errors.js";
+import { Refused, Unreachable, warn } from "../errors.js";
 import { randomId } from "../options.js";
 import * as pb from "../proto.js";
 import type { Reporter } from "../reporter.js";
@@ -97,14 +97,17 @@ export class SupervisorClient implements Caller {
       reason: toText(reason),
       actor: issuer?.workerId,
     };
+    let response: pb.CommandResponse;
     try {
-      return await this.#call(command, { ...request, issuer });
+      response = await this.#call(command, { ...request, issuer });
     } catch (error) {
       const forbidden = error instanceof Refused && error.code === "forbidden";
       if (!issuer || !forbidden || onlyAsAncestor) throw error;
       // The target is outside this worker's subtree. Retry with the process's own permissions.
-      return await this.#call(command, request);
+      response = await this.#call(command, request);
     }
+    if (response.warning) warn(response.warning);
+    return response;
   }
 
   /** Passes on each frame, with no gap or repeat, until it fails or the connection is closed. */

@@ -4,16 +4,23 @@ The texts name no worker, since an SDK prints each distinct one once a process.
 """
 
 from roundabout_sidecar.core.changes import Entry
-from roundabout_sidecar.core.tree import Worker
+from roundabout_sidecar.core.state import NO_LIMITS
+from roundabout_sidecar.core.tree import NEVER, Worker
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.records import remedies, types
 from roundabout_sidecar.records.cost import cost_of
 
 # An agent asks its model before it calls this many tools.
 _EVIDENT_CALLS = 5
+_CUT_OFF = "this sidecar cannot reach the rest of its fleet"
 
 
 def warning(world: World, worker: Worker, entry: Entry) -> str:
+    text = _unmeasured(world, worker, entry)
+    return text if text or world.cut_off is None else _out_of_touch(world, worker)
+
+
+def _unmeasured(world: World, worker: Worker, entry: Entry) -> str:
     state = worker.state
     match entry.type:
         case types.TOOL_STARTED if state.totals.calls == _EVIDENT_CALLS and not state.height:
@@ -22,6 +29,23 @@ def warning(world: World, worker: Worker, entry: Entry) -> str:
             return _unseen(worker)
         case types.MODEL_ENDED | types.OMITTED if state.totals.unpriced_turns:
             return _uncounted(world, worker, entry)
+    return ""
+
+
+def _out_of_touch(world: World, worker: Worker) -> str:
+    """An ancestor's limits are enforced by its own node, from the totals that reach it."""
+    for node in worker.ancestors:
+        state = node.state
+        if world.cut_off and not state.known:
+            return (
+                "a worker's ancestors' limits, grants and cancels are not enforced: "
+                f"{_CUT_OFF}, and knows nothing of them"
+            )
+        if state.home and state.remote and state.limits != NO_LIMITS:
+            if world.cut_off:
+                return f"an ancestor's limit is not enforced: {_CUT_OFF}"
+            if node.lost_from != NEVER and not state.finished:
+                return "an ancestor's limit is not enforced: its sidecar has gone silent"
     return ""
 
 
