@@ -6,6 +6,8 @@ import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from roundabout._types.signals import reraise_if_from_handler
+
 __all__ = ["Requirement", "check", "file", "program", "variable"]
 
 
@@ -61,5 +63,6 @@ def _unmet(requirements: Iterable[Requirement]) -> str:
             if not each.is_met():
                 problems.append(each.message or "A check failed.")
         except Exception as error:
+            reraise_if_from_handler(error)
             problems.append(f"{each.message} (Its check raised {type(error).__name__}.)")
     return " ".join(problems)

@@ -52,13 +52,13 @@ class Run:
     ) -> None:
         self.owner, self.run_id = owner, run_id
         self._labels = labels
-        self._unsent: dict[str, Any] = json.loads(to_whole_json(dict(metadata or {})))
+        self._unsent: dict[str, Any] = self._copied(dict(metadata or {}))
         self._opened = False
         self._enclosing: Identity | None = None
 
     def set(self, **metadata: object) -> None:
         """Sets metadata, keeping each value's JSON type. None removes a key."""
-        self._unsent |= json.loads(to_whole_json(metadata))
+        self._unsent |= self._copied(metadata)
         self._update(service_pb2.RUN_ACTION_OPEN, _OPEN_SECONDS)
 
     def __enter__(self) -> Self:
@@ -76,6 +76,13 @@ class Run:
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         open_run.set(self._enclosing)
         await asyncio.to_thread(self._close, error)
+
+    def _copied(self, metadata: dict[str, Any]) -> Any:
+        try:
+            return json.loads(to_whole_json(metadata))
+        except Refused as error:
+            log.warning("Run %s was not updated: %s", self.run_id, error)
+            return {}
 
     def _enter(self) -> Self:
         self._enclosing = open_run.get()

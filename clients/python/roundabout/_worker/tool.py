@@ -19,6 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Call = TypeVar("Call", bound=ToolCall)
 Namer = Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]
 
+_PIECE_CHARS = 1 << 20
 _MARK = "_roundabout_tool"
 # Context objects that frameworks pass to tools. They hold the whole run, so are not recorded.
 _FRAMEWORK_CONTEXT = re.compile(r"\b(RunContext|RunContextWrapper|ToolContext|ToolRuntime)\b")
@@ -181,7 +182,8 @@ def records_itself(function: object) -> bool:
 
 def _size_of(content: object) -> int:
     if isinstance(content, str):
-        return len(content.encode(errors="replace"))
+        pieces = (content[at : at + _PIECE_CHARS] for at in range(0, len(content), _PIECE_CHARS))
+        return sum(len(piece.encode(errors="replace")) for piece in pieces)
     return len(content) if isinstance(content, bytes | bytearray) else 0
 
 

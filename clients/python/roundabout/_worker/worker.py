@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar, Unpack, cast
 
 from roundabout._context import current_worker
 from roundabout._transport import process
+from roundabout._types.errors import Refused
 from roundabout._types.feedback import Receipt
 from roundabout._types.options import (
     Identity,
@@ -21,8 +22,8 @@ from roundabout._types.options import (
     check_subscription,
 )
 from roundabout._types.permissions import Grants, inherited_grants, narrowest
+from roundabout._types.simplify import MAX_WHOLE_BYTES
 from roundabout._types.values import (
-    MAX_WHOLE_BYTES,
     error_fields,
     exceeds,
     log,
@@ -146,7 +147,8 @@ class Worker(CallMethods, RequestMethods, ChildMethods):
     def checkpoint(self, state: object, text: str = "") -> Receipt:
         """Saves state for the next attempt. It is also the partial work, should this one fail."""
         note = event_pb2.Note(text=to_text(text))
-        if self._oversize("checkpoint", encoded := to_whole_json(state)) is None:
+        encoded, problem = self._whole("checkpoint", state)
+        if not problem:
             note.checkpoint_json = self._reporter.checkpoint_json = encoded
         return self._reporter.report_and_check("note", note)
 
@@ -168,10 +170,9 @@ class Worker(CallMethods, RequestMethods, ChildMethods):
 
     def result(self, value: object = None, *, partial: bool = False) -> Receipt:
         """Ends the worker with a result. After a cancel, the value is sent as its partial work."""
-        encoded = to_whole_json(value)
-        problem = self._oversize("result", encoded)
+        encoded, problem = self._whole("result", value)
         if self.cancelled:
-            return self._confirm_cancel("" if problem else encoded)
+            return self._confirm_cancel(encoded)
         if problem:
             return self._fail(error_type="ResultTooLarge", message=problem)
         return self._end("result", event_pb2.Result(value_json=encoded, partial=bool(partial)))
@@ -301,14 +302,18 @@ class Worker(CallMethods, RequestMethods, ChildMethods):
             log.warning("Worker %s has ended already; its first ending stands", self.worker_id)
         return self._reporter.report(kind, ending)
 
-    def _oversize(self, what: str, encoded: str) -> str | None:
-        """If the sidecar would refuse this payload as too large, logs and returns the message."""
-        if not exceeds(encoded, MAX_WHOLE_BYTES):
-            return None
+    def _whole(self, what: str, value: object) -> tuple[str, str]:
+        """The value's JSON, or else why the sidecar would refuse it, which is also logged."""
+        try:
+            if not exceeds(encoded := to_whole_json(value), MAX_WHOLE_BYTES):
+                return encoded, ""
+            size = f"{len(encoded.encode()):,}"
+        except Refused:
+            size = f"over {MAX_WHOLE_BYTES:,}"
         problem = (
-            f"The {what} of {self.worker_id} was not sent: it is {len(encoded.encode()):,} bytes "
+            f"The {what} of {self.worker_id} was not sent: it is {size} bytes "
             f"of JSON, and the limit is {MAX_WHOLE_BYTES >> 10} KiB. "
             "Store it elsewhere and pass a reference."
         )
         log.warning("%s", problem)
-        return problem
+        return "", problem
