@@ -1,11 +1,26 @@
-"""The worker and the run that the calling code is inside."""
+"""The worker and the run that the calling code is inside.
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+A context variable follows tasks, but not generators: one that yields inside a worker's block
+leaves the variable set for its consumer. So such a block is also tied to the generator's frame,
+and counts only while that generator runs.
+"""
+
+import dis
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Protocol
+from types import FrameType
+from typing import NamedTuple, Protocol
 
 from roundabout._types.options import Identity
+
+_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+# Functions that enter a block on behalf of their caller.
+_ENTERING = frozenset({"__enter__", "__aenter__", "enter_context", "enter_async_context"})
+_RESUME = dis.opmap["RESUME"]
+_AFTER_AWAIT = 3
 
 
 class CurrentWorker(Protocol):
@@ -22,6 +37,135 @@ class CurrentWorker(Protocol):
         """Reports the worker as waiting during the block. A cancel meanwhile calls `on_cancel`."""
 
 
-current_worker: ContextVar[CurrentWorker | None] = ContextVar("roundabout.worker", default=None)
+class Scope:
+    """A stretch of code in which a worker is the current one. It begins when this is made."""
+
+    def __init__(self, worker: CurrentWorker | None, generator: FrameType | None = None) -> None:
+        self.worker = worker
+        self.ended = False
+        self._generator = generator
+        self._within = _running_generator_scope()
+        if generator:
+            _by_generator[generator] = (*_by_generator.get(generator, ()), self)
+        self._token = _probe.set(None)
+        _scopes.set((*(each for each in _scopes.get() if not each._is_stale()), self))
+
+    def end(self) -> None:
+        """Ends it everywhere, also in the tasks and copied contexts that began inside it."""
+        self.ended = True
+        if generator := self._generator:
+            self._generator = None
+            if others := tuple(each for each in _by_generator.pop(generator) if each is not self):
+                _by_generator[generator] = others
+        self.leave()
+
+    def leave(self) -> None:
+        # Not ContextVar.reset(): a generator may be closed in another context than it began in.
+        _scopes.set(tuple(each for each in _scopes.get() if each is not self))
+
+    def _is_stale(self) -> bool:
+        return self.ended and self._began_here()
+
+    def _began_here(self) -> bool:
+        """Whether this is the context that it began in, rather than a copy."""
+        try:
+            _probe.reset(self._token)
+        except (ValueError, RuntimeError):
+            return False
+        self._token = _probe.set(None)
+        return True
+
+
+class Place(NamedTuple):
+    """What is known of where the calling code is."""
+
+    worker: CurrentWorker | None
+    # The innermost worker that this task or thread began in and has outlived.
+    outlived: CurrentWorker | None = None
+    # Any of several suspended generators may have begun this task or thread.
+    ambiguous: bool = False
+
+
+_scopes: ContextVar[tuple[Scope, ...]] = ContextVar("roundabout.scopes", default=())
+# Holds nothing. Its tokens tell one context from another.
+_probe: ContextVar[None] = ContextVar("roundabout.probe")
+_by_generator: dict[FrameType, tuple[Scope, ...]] = {}
+
 # Set inside roundabout.run(). Its worker id is empty.
 open_run: ContextVar[Identity | None] = ContextVar("roundabout.run", default=None)
+
+
+def current_worker() -> CurrentWorker | None:
+    return locate().worker
+
+
+def locate() -> Place:
+    running = _running_generator_scope()
+    outlived = None
+    suspended: list[Scope] = []
+    for scope in reversed(_scopes.get()):
+        if scope is running:
+            break
+        if scope.ended:
+            if not (outlived or running or scope._began_here()):
+                outlived = scope.worker
+        elif generator := scope._generator:
+            # It is not on the stack, but may have begun this task or thread.
+            if not (running or scope._began_here()):
+                if _is_mid_step(generator):
+                    return Place(scope.worker, outlived)
+                suspended.append(scope)
+        elif running is None or scope._within is running:
+            if not suspended:
+                return Place(scope.worker, outlived)
+            break
+    if running:
+        return Place(running.worker)
+    if len({scope._generator for scope in suspended}) > 1:
+        return Place(None, ambiguous=True)
+    return Place(suspended[0].worker if suspended else None, outlived)
+
+
+def begin_block(worker: CurrentWorker, frame: FrameType | None) -> Scope:
+    """The scope of a `with` block. `frame` is that of the worker's __enter__ or __aenter__."""
+    while frame and frame.f_code.co_name in _ENTERING:
+        frame = driver = frame.f_back
+        while driver and driver.f_code.co_flags & _GENERATOR:
+            driver = driver.f_back
+        if driver is not frame and driver:
+            if driver.f_code.co_name in _ENTERING:
+                # A @contextmanager: the block that counts is its caller's.
+                frame = driver
+            elif str(driver.f_globals.get("__name__")).startswith(("_pytest.", "pytest_")):
+                # A fixture, which yields in order to lend its worker to the test.
+                frame = None
+    return Scope(worker, frame if frame and frame.f_code.co_flags & _GENERATOR else None)
+
+
+@contextmanager
+def acting_as(worker: CurrentWorker | None) -> Iterator[None]:
+    """Makes a worker the current one for the block, which must not yield to a consumer."""
+    scope = Scope(worker)
+    try:
+        yield
+    finally:
+        scope.leave()
+
+
+def _running_generator_scope() -> Scope | None:
+    frame = sys._getframe() if _by_generator else None
+    while frame:
+        if scopes := _by_generator.get(frame):
+            return scopes[-1]
+        frame = frame.f_back
+    return None
+
+
+def _is_mid_step(generator: FrameType) -> bool:
+    """Whether it is running on some thread or awaiting, rather than suspended at a yield."""
+    if generator.f_back:
+        return True
+    code, at = generator.f_code.co_code, generator.f_lasti
+    # Python versions differ on whether a suspended frame points at its RESUME or just before.
+    resume = code[at : at + 2] if code[at] == _RESUME else code[at + 2 : at + 4]
+    return resume[:1] == bytes([_RESUME]) and resume[1] & 3 == _AFTER_AWAIT

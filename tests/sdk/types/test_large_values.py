@@ -49,7 +49,7 @@ def numbers(n, count):
 
 # Each makes a value that depends on `n` only in its middle.
 READABLE = {
-    "bytes": lambda n: around(b"\xff", bytes([n]), SIZE),
+    "bytes": lambda n: around(b"text\xff" + b"." * 59, bytes([n]), SIZE // 64),
     "bytearray": lambda n: bytearray(around(b"a", bytes([n]), SIZE)),
     "memoryview": lambda n: memoryview(around(b"\0", bytes([n]), SIZE)),
     "str": lambda n: around("é", str(n), SIZE),
@@ -60,7 +60,7 @@ READABLE = {
     "array": lambda n: array.array("b", around(b"a", bytes([n]), 1_000_000)),
     "ndarray": lambda n: numbers(n, SIZE // 8),
     "strided ndarray": lambda n: numbers(n, 2_000_000)[::2],
-    "dataclass": lambda n: Blob(around(b"\xff", bytes([n]), SIZE)),
+    "dataclass": lambda n: Blob(around(b"text\xff" + b"." * 59, bytes([n]), SIZE // 64)),
     "model": lambda n: Rows(rows=around([0], [n], 1_000_000)),
 }
 UNREADABLE = {

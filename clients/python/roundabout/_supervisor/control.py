@@ -81,7 +81,7 @@ def connect(address: str | None) -> "SupervisorClient":
 def resolve(client: "SupervisorClient", target: Target, owner: str | None) -> WorkerRef:
     """Inside a worker, a bare id is looked up in that worker's run first."""
     ref = to_ref(target, owner)
-    if not ref.run_id and (me := current_worker.get()):
+    if not ref.run_id and (me := current_worker()):
         nearby = WorkerRef(owner=owner or me.owner, run_id=me.run_id, worker_id=ref.worker_id)
         with contextlib.suppress(Refused):
             return fetch_report(client, nearby).report.worker.ref
@@ -105,7 +105,7 @@ def send(
 ) -> service_pb2.CommandResponse:
     request = service_pb2.CommandRequest(command_id=random_id(), target=ref, reason=to_text(reason))
     getattr(request, what.DESCRIPTOR.name.lower()).CopyFrom(what)
-    if me := current_worker.get():
+    if me := current_worker():
         request.actor = me.worker_id
         request.issuer.CopyFrom(to_ref(me))
     try:
@@ -134,7 +134,7 @@ def _settle(
     settling = record_pb2.Answer(request_id=request_id, verdict=verdict, value_json=value_json)
     asker, only_as_ancestor = None, verdict == record_pb2.VERDICT_GRANTED
     if isinstance(request, OpenRequest):
-        asker, me = to_ref(request), current_worker.get()
+        asker, me = to_ref(request), current_worker()
         only_as_ancestor &= request.needs_person or bool(me and matches(to_ref(me), asker))
     with connect(address) as client:
         return send(client, asker, settling, reason, only_as_ancestor=only_as_ancestor)

@@ -70,7 +70,7 @@ class DocumentRef(NamedTuple):
 
     @classmethod
     def of(cls, name: str, run_id: str | None, owner: str | None) -> Self:
-        if (me := current_worker.get()) and run_id in (None, me.run_id):
+        if (me := current_worker()) and run_id in (None, me.run_id):
             run_id, owner = me.run_id, owner or me.owner
         if run_id is None:
             raise ValueError("outside a worker, name the document's run with run_id")

@@ -113,7 +113,7 @@ class _Supervision:
     def run(self, decide: Callable[[CheckIn], object] | None) -> Outcome | Outcomes:
         if not self._targets:
             return Outcomes()
-        me = current_worker.get()
+        me = current_worker()
         reason = to_text("for " + ", ".join(map(label, self._named)))
         waiting = me._waiting(reason, self._wake) if me else contextlib.nullcontext()
         with contextlib.closing(self), waiting:

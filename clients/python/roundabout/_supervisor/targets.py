@@ -45,7 +45,7 @@ def matches(pattern: WorkerRef, ref: WorkerRef) -> bool:
 
 
 def is_current_worker(ref: WorkerRef) -> bool:
-    me = current_worker.get()
+    me = current_worker()
     return me is not None and matches(ref, to_ref(me))
 
 

@@ -75,7 +75,7 @@ class Watch:
             # Wait for the first picture even if the timeout is 0.
             for frame in self._client.frames(self._deadline if self._has_picture else None):
                 self._take(frame)
-            if me := current_worker.get():
+            if me := current_worker():
                 me._check_cancelled()
             if not self._has_picture:
                 continue

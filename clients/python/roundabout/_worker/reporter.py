@@ -51,6 +51,7 @@ class Reporter:
         self.notifier = Notifier()
         self.permissions = Permissions(grants)
         self.children = ChildRegistry(identity, required)
+        self.on_guards_changed: Callable[[], None] = lambda: None
         self.inbox = Inbox()
         self.feedback: deque[Feedback] = deque(maxlen=_FEEDBACK_KEPT)
         # By tool, what its next calls take from tool_selected().
@@ -238,6 +239,7 @@ class Reporter:
 
     def on_catalogue(self, catalogue: Catalogue) -> None:
         self.permissions.catalogue = catalogue
+        self.on_guards_changed()
 
     def on_delivery(self, record: record_pb2.Record) -> None:
         own_id = self.attempt.identity.worker_id
@@ -281,6 +283,7 @@ class Reporter:
         if not terms.superseded:
             self.permissions.update(terms)
             self.meter.set_limits(terms.limits, terms.metered)
+            self.on_guards_changed()
         elif not self.attempt.closed:
             self.cancellation.request(Cancelled("a newer attempt has taken over", "sidecar", True))
             self.notifier.notify()

@@ -10,13 +10,14 @@ from roundabout._types.options import Action, Approval, check_permit, check_trai
 from roundabout._types.values import to_json, to_name, to_text
 from roundabout._worker import tool_definitions
 from roundabout._worker.call_methods import tool_start
+from roundabout._worker.callers import find_caller
 from roundabout._worker.calls import ToolCall
-from roundabout._worker.worker import Worker, current
+from roundabout._worker.recording import Recording, relay_async
+from roundabout._worker.worker import Worker
 from roundabout.requires import Requirement, _listed, _unmet
 from roundabout.v1 import event_pb2
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Call = TypeVar("Call", bound=ToolCall)
 Namer = Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]
 
 _PIECE_CHARS = 1 << 20
@@ -41,11 +42,6 @@ class _UnconfiguredCall(ToolCall):
 
     def _permit(self) -> event_pb2.Permit | None:
         return None if self._reporter.permissions.holds(self._start.tool) else super()._permit()
-
-    def refuse(self, envelope: dict[str, Any]) -> dict[str, Any]:
-        self.result(envelope)
-        self._failure = {"error_type": "not_configured", "message": envelope["user_message"]}
-        return envelope
 
 
 @overload
@@ -89,7 +85,10 @@ def tool(
     path: str | None = None,
     bytes_written: str | None = None,
 ) -> Function | Callable[[Function], Function]:
-    """Records each call of a function in the current worker. With no worker it is a plain call.
+    """Records each call of a function in the current worker, and a generator's to its end.
+
+    Where no worker is current, the call belongs to the process's only live worker. In a process
+    with no worker it is a plain call.
 
     timeout is the seconds after which a call counts as stuck; polling marks a tool that is meant
     to be called repeatedly; preview names the only arguments that summaries may show.
@@ -109,6 +108,8 @@ def tool(
     )
 
     def decorate(function: Function) -> Function:
+        if isinstance(method := cast(object, function), staticmethod | classmethod):
+            return cast(Function, type(method)(decorate(cast(Function, method.__func__))))
         if not callable(function):
             raise ValueError(f"@tool takes a function, not {function!r}; to name it, use name=")
         tool_name = to_name(name or getattr(function, "__name__", type(function).__name__))
@@ -127,17 +128,26 @@ def _wrap(function: Callable[..., Any], name: str, settings: _Settings) -> Calla
     name_arguments = _argument_namer(function)
     traits, permit, requirements, path, bytes_written = settings
 
-    def begin(
-        kind: type[Call], worker: Worker, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Call:
-        named = name_arguments(args, kwargs)
-        start = tool_start(worker._reporter, name, to_json(named), traits)
-        if path and named.get(path) is not None:
-            start.path = to_text(named[path])
-        call = kind(worker._reporter, start, permit)
-        if bytes_written:
-            call._bytes_written = _size_of(named.get(bytes_written))
-        return call
+    def prepare(
+        args: tuple[Any, ...], kwargs: dict[str, Any], envelope: dict[str, Any] | None
+    ) -> Recording | None:
+        def begin(worker: Worker) -> ToolCall:
+            named = name_arguments(args, kwargs)
+            start = tool_start(worker._reporter, name, to_json(named), traits)
+            if path and named.get(path) is not None:
+                start.path = to_text(named[path])
+            call = (_UnconfiguredCall if envelope else ToolCall)(worker._reporter, start, permit)
+            if envelope:
+                call._failure = {
+                    "error_type": "not_configured",
+                    "message": envelope["user_message"],
+                }
+            if bytes_written:
+                call._bytes_written = _size_of(named.get(bytes_written))
+            return call
+
+        caller = find_caller(name, asks=permit is not None and not envelope)
+        return Recording(caller, begin) if caller else None
 
     def not_configured() -> dict[str, Any] | None:
         if not (problems := _unmet(requirements)):
@@ -147,28 +157,34 @@ def _wrap(function: Callable[..., Any], name: str, settings: _Settings) -> Calla
 
     def call_sync(*args: Any, **kwargs: Any) -> Any:
         envelope = not_configured() if requirements else None
-        if (worker := current()) is None:
+        if (recording := prepare(args, kwargs, envelope)) is None:
             return envelope or function(*args, **kwargs)
-        if envelope:
-            with begin(_UnconfiguredCall, worker, args, kwargs) as unconfigured:
-                return unconfigured.refuse(envelope)
-        with begin(ToolCall, worker, args, kwargs) as call:
-            value = function(*args, **kwargs)
-            call.result(value)
-        return value
+        if is_async_generator and not envelope:
+            # Its permit is awaited at the first item, which leaves the event loop free.
+            return relay_async(recording, function(*args, **kwargs), started=False)
+        recording.start()
+        try:
+            with recording.caller.acting():
+                value = envelope or function(*args, **kwargs)
+        except BaseException as error:
+            recording.end(error)
+            raise
+        return recording.finish(value)
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         envelope = not_configured() if requirements else None
-        if (worker := current()) is None:
+        if (recording := prepare(args, kwargs, envelope)) is None:
             return envelope or await function(*args, **kwargs)
-        if envelope:
-            async with begin(_UnconfiguredCall, worker, args, kwargs) as unconfigured:
-                return unconfigured.refuse(envelope)
-        async with begin(ToolCall, worker, args, kwargs) as call:
-            value = await function(*args, **kwargs)
-            call.result(value)
-        return value
+        await recording.start_async()
+        try:
+            with recording.caller.acting():
+                value = envelope or await function(*args, **kwargs)
+        except BaseException as error:
+            recording.end(error)
+            raise
+        return recording.finish(value)
 
+    is_async_generator = any(map(inspect.isasyncgenfunction, (function, type(function).__call__)))
     is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
     wrapper = functools.wraps(function)(call_async if is_async else call_sync)
     setattr(wrapper, _MARK, True)

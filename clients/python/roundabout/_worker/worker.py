@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 import json
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextvars import copy_context
 from typing import Any, Self, TypeVar, Unpack, cast
 
-from roundabout._context import current_worker
+from roundabout._context import Scope, acting_as, begin_block, current_worker
 from roundabout._transport import process
 from roundabout._types.errors import Refused
 from roundabout._types.feedback import Receipt
@@ -32,6 +32,7 @@ from roundabout._types.values import (
     to_text,
     to_whole_json,
 )
+from roundabout._worker import live
 from roundabout._worker.call_methods import CallMethods
 from roundabout._worker.calls import Usage, usage_message
 from roundabout._worker.cancellation import sole_cancel
@@ -47,7 +48,7 @@ Callback = TypeVar("Callback", bound=Callable[[], object])
 
 def current() -> "Worker | None":
     """The innermost worker whose block this code is running in, if any."""
-    return cast("Worker | None", current_worker.get())
+    return cast("Worker | None", current_worker())
 
 
 def worker(
@@ -125,6 +126,7 @@ class Worker(CallMethods, RequestMethods, ChildMethods):
         self._reporter = reporter
         self._started = started
         self._enclosing: Worker | None = None
+        self._scope: Scope | None = None
 
     def __repr__(self) -> str:
         return f"<roundabout.Worker {self.run_id}/{self.worker_id}>"
@@ -213,9 +215,8 @@ class Worker(CallMethods, RequestMethods, ChildMethods):
 
     def _act(self, function: Callable[[], object]) -> object:
         """Runs a function with this worker as the current one."""
-        context = copy_context()
-        context.run(current_worker.set, self)
-        return context.run(function)
+        with acting_as(self):
+            return function()
 
     def _check_cancelled(self) -> None:
         self._reporter.cancellation.check()
@@ -242,14 +243,16 @@ class Worker(CallMethods, RequestMethods, ChildMethods):
     def _enter(self) -> Self:
         self._reporter.cancellation.check()
         self._enclosing = current()
-        current_worker.set(self)
+        self._scope = begin_block(self, sys._getframe(1))
+        live.add(self, self._reporter, self._started.name)
         return self
 
     def _leave(self, error: BaseException | None) -> None:
         """Ends the worker, and raises Cancelled if a cancel caused the exit or went unnoticed."""
-        # Not ContextVar.reset(): a generator may be closed in another context than it began in.
-        if current() is self:
-            current_worker.set(self._enclosing)
+        if scope := self._scope:
+            self._scope = None
+            scope.end()
+            live.remove(self._reporter)
         if not self._reporter.is_open:
             return
         cancellation = self._reporter.cancellation

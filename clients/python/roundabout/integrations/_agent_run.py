@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Hashable, Iterator, Mapping, Sequence
 from contextvars import copy_context
 from typing import Any, TypedDict
 
-from roundabout._context import current_worker, open_run
+from roundabout._context import acting_as, current_worker, open_run
 from roundabout._types.errors import Cancelled, Denied, Expired
 from roundabout._types.options import random_id
 from roundabout._types.waiting import until
@@ -65,9 +65,9 @@ def _ids_from(origin: str) -> dict[str, Any]:
         return {}
     digest = hashlib.sha256(origin.encode(errors="replace")).hexdigest()[:16]
     ids = {}
-    if not (current_worker.get() or open_run.get() or os.environ.get("ROUNDABOUT_RUN_ID")):
+    if not (current_worker() or open_run.get() or os.environ.get("ROUNDABOUT_RUN_ID")):
         ids["run_id"] = f"r-{digest}"
-    if current_worker.get() or not os.environ.get("ROUNDABOUT_WORKER_ID"):
+    if current_worker() or not os.environ.get("ROUNDABOUT_WORKER_ID"):
         ids["worker_id"] = f"w-{digest}"
     return ids
 
@@ -130,14 +130,8 @@ class AgentRun:
         """Takes what supervisors have said since the last turn."""
         return "\n".join(str(each) for each in self.worker.messages() if each.kind == "steer")
 
-    @contextlib.contextmanager
-    def current(self) -> Iterator[None]:
-        before = current_worker.get()
-        current_worker.set(self.worker)
-        try:
-            yield
-        finally:
-            current_worker.set(before)
+    def current(self) -> contextlib.AbstractContextManager[None]:
+        return acting_as(self.worker)
 
     @contextlib.asynccontextmanager
     async def interruptible(self) -> AsyncIterator[None]:
