@@ -53,6 +53,7 @@ class Core:
     def __init__(self, policy=POLICY):
         self.world = World(parse_policy(policy), Now(START, START))
         self.intake = Intake(self.world.policy, b"key", {})
+        self._numbers = itertools.count()
 
     def apply(self, event, stream_id=0):
         """Returns the receipt."""
@@ -68,7 +69,7 @@ class Core:
         timers.run_due_checks(self.world)
 
     def command(self, worker_id, **fields):
-        request = pb.CommandRequest(command_id=f"c{self.world.position}", **fields)
+        request = pb.CommandRequest(command_id=f"c{next(self._numbers)}", **fields)
         return commands.execute(self.world, request, ("default", "r1", worker_id))
 
     def advance(self, seconds):

@@ -38,10 +38,12 @@ async def test_every_alert_climbs_its_ladder_a_step_at_a_time(start_daemon, kind
 
 
 async def test_a_ladder_carries_on_after_a_restart(start_daemon):
-    daemon, w = await start_daemon(f"[stuck]\n{LADDER}"), Sender()
+    daemon, w = await start_daemon(f"[sidecar]\n[stuck]\n{LADDER}"), Sender()
     await daemon.store(w.tool_started())
     await daemon.advance(31)
     await daemon.restart()
+    await daemon.advance(14)
+    assert await steps(daemon, "stuck") == ["notify"], "the worker gets time to report first"
     await daemon.advance(2)
     assert await steps(daemon, "stuck") == ["notify", "steer"]
 

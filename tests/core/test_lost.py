@@ -64,7 +64,9 @@ async def test_after_the_grace_it_fails_and_a_late_result_corrects_that(daemon):
 
     await daemon.store(child.result(42))
     real = (await daemon.report(child)).ending
-    assert real.ending == record_pb2.Ending(outcome="OUTCOME_SUCCESS", corrects=inferred.position)
+    assert real.ending == record_pb2.Ending(
+        outcome="OUTCOME_SUCCESS", corrects=inferred.position, unfinished_tools=["search"]
+    )
     assert await daemon.state(child) == "succeeded"
 
 

@@ -52,7 +52,7 @@ _HANDLERS: dict[str, _Handler] = {
     "tool_started": activity.tool_started,
     "tool_completed": activity.tool_ended,
     "tool_failed": activity.tool_ended,
-    "model_started": _recorded_as(types.MODEL_STARTED),
+    "model_started": activity.model_started,
     "model_ended": activity.model_ended,
     "omitted": activity.omitted,
     "document_proposal": _recorded_as(types.DOCUMENT_PROPOSED),
@@ -88,6 +88,8 @@ def apply(world: World, admitted: Admitted, stream_id: int = 0) -> Receipt | int
 
     if other_attempt and attempt in state.past_attempts:
         repeated = repeated or 0 < seq <= state.past_attempts[attempt]
+        if not repeated:
+            _count_superseded(world, worker, admitted)
         stop = terms.superseded(worker, attempt) if detail == "started" else None
         return Receipt(status=DUPLICATE if repeated else SUPERSEDED, terms=stop)
     if repeated or (not other_attempt and 0 < seq <= state.seq):
@@ -103,7 +105,7 @@ def apply(world: World, admitted: Admitted, stream_id: int = 0) -> Receipt | int
         if check := _CHECKS.get(detail):
             check(world, worker, admitted, new_attempt)
         if new_attempt and not state.live:
-            starts.check_capacity(world, 1)
+            starts.check_capacity(world, worker, 1)
     except Refused as refused:
         return rejection(refused)
 
@@ -134,6 +136,16 @@ def apply(world: World, admitted: Admitted, stream_id: int = 0) -> Receipt | int
     return entry.position
 
 
+def _count_superseded(world: World, worker: Worker, admitted: Admitted) -> None:
+    """A call that was under way when its attempt was superseded still counts against limits."""
+    if entry := activity.superseded(world, worker, admitted):
+        if admitted.seq:
+            worker.state.past_attempts[admitted.attempt] = admitted.seq
+        if admitted.key:
+            world.remember(event_key(admitted.key), worker.state.key)
+        triggers.after_event(world, worker, admitted, entry)
+
+
 def _with_terms(receipt: Receipt, world: World, worker: Worker, admitted: Admitted) -> Receipt:
     if admitted.detail == "started":
         receipt.terms.CopyFrom(terms.terms_of(world, worker))
@@ -160,6 +172,9 @@ def resume(
         return
     if attempt == state.attempt and not state.remote:
         starts.revive(world, worker)
+        # A log that was restored from a backup lacks the newest of them.
+        for admitted in [each for each in standing if each.seq > state.seq]:
+            apply(world, admitted, stream_id)
         worker.grace_until = world.now.monotonic + min(
             _CATCH_UP, presence.silence_allowed(world.policy)
         )

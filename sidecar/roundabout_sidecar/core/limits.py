@@ -1,6 +1,7 @@
 """A worker's limits and grants: the strictest of its own, its parent's and policy's."""
 
 from roundabout.v1 import event_pb2
+from roundabout_sidecar.core import claims
 from roundabout_sidecar.core.policy import micros
 from roundabout_sidecar.core.state import NO_LIMITS, Limits
 from roundabout_sidecar.core.tree import Worker
@@ -19,7 +20,7 @@ def grants_from(asked: event_pb2.Started | event_pb2.Spawned) -> list[str] | Non
 
 
 def derive(world: World, worker: Worker) -> None:
-    """Work out the worker's rules, limits and grants. Its parent's must be current."""
+    """Work out the worker's rules, limits, claims and grants. Its parent's must be current."""
     state, policy = worker.state, world.policy
     rules = worker.rules = policy.rules_for(state.name)
     cost, seconds = rules.budget.cost_usd, rules.deadline.seconds
@@ -38,6 +39,7 @@ def derive(world: World, worker: Worker) -> None:
     if limits != state.limits and not state.ending:
         state.limits = limits
         world.touch(worker)
+    claims.recount(worker)
 
     grants = worker.parent.grants if worker.parent else None
     named = policy.workers.get(state.name)

@@ -131,6 +131,7 @@ class Pricing(Section, frozen=True):
 
 class Owner(Section, frozen=True):
     daily_cost_usd: Dollars | None = None
+    max_live_workers: Annotated[int, Meta(ge=1)] | None = None
 
 
 class Redaction(Section, frozen=True):
@@ -174,10 +175,17 @@ class Policy(Rules, frozen=True):
         return self.workers.get(worker_name, self)
 
     def daily_cost_for(self, owner: str) -> int | None:
-        found = self.owners.get(owner) or self.owners.get("*")
-        if found is None or found.daily_cost_usd is None:
-            return None
-        return micros(found.daily_cost_usd)
+        own, general = self.owners.get(owner), self.owners.get("*")
+        # An empty table exempts its owner; one that only caps its workers does not.
+        if own is None or (own.daily_cost_usd is None and own.max_live_workers):
+            own = general
+        return None if own is None or own.daily_cost_usd is None else micros(own.daily_cost_usd)
+
+    def max_live_workers_for(self, owner: str) -> int | None:
+        tables = (self.owners.get(name) for name in (owner, "*"))
+        return next(
+            (each.max_live_workers for each in tables if each and each.max_live_workers), None
+        )
 
     def approval_for(self, permit: event_pb2.Permit) -> int:
         """The stricter of what the permit asks for and what its tool's entry does."""

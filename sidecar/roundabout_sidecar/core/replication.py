@@ -84,6 +84,7 @@ def _follow_outdated(world: World, worker: Worker, entry: Entry) -> None:
         if remote.event.attempt == state.attempt and state.live:
             # Another node inferred that this worker was lost.
             record(world, worker, types.REVIVED, cause=entry.position)
+            requests.reopen(world, worker)
     elif remote.ending.inferred:
         # Marked so that it is not counted as a second ending.
         remote.ending.corrects = state.ending.position if state.ending else entry.position

@@ -95,6 +95,9 @@ class Reservation(Stored):
     """What a permit has reserved."""
 
     request_id: str = ""
+    # Empty until a call claims it, if the permit named none. Format version 1 has it as the key.
+    call_id: str | None = None
+    tool: str = ""
     expires: int = 0
     cost: int = 0
     tokens: int = 0
@@ -223,8 +226,11 @@ class WorkerState(
 
     calls: dict[str, Call] = {}
     untracked_calls: int = 0
+    # By the position of the permit, oldest first.
     reservations: dict[str, Reservation] = {}
     requests: dict[str, Request] = {}
+    # Those that were open when it was given up as lost. They open again if it is revived.
+    suspended_requests: dict[str, Request] = {}
     # The verdicts of the last few requests, to tell a late answerer what happened.
     settled: dict[str, int] = {}
     alerts: dict[str, Alert] = {}

@@ -5,6 +5,7 @@ when something needs them.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from roundabout.v1 import record_pb2
 from roundabout_sidecar.core.policy import Rules
@@ -20,12 +21,29 @@ NEVER = 1 << 62
 MAX_DEPTH = 64
 
 
+class Claims(NamedTuple):
+    """What may still be spent without asking again. See `claims`."""
+
+    # Reserved by permits.
+    cost: int = 0
+    tokens: int = 0
+    turns: int = 0
+    calls: int = 0
+    # Reserved money, and the unspent part of children's allowances.
+    set_aside: int = 0
+
+
+NO_CLAIMS = Claims()
+
+
 class Owner:
-    __slots__ = ("runs", "state")
+    __slots__ = ("claims", "live_workers", "runs", "state")
 
     def __init__(self, state: OwnerState) -> None:
         self.state = state
         self.runs: dict[str, Run] = {}
+        self.live_workers = 0
+        self.claims = NO_CLAIMS
 
 
 class Run:
@@ -42,11 +60,14 @@ class Worker:
         "ancestor_ids",
         "ancestors",
         "children",
+        "claims",
         "encoded_header",
         "grace_until",
         "grants",
         "identity",
         "lost_from",
+        "own_claims",
+        "passed_up",
         "rules",
         "run",
         "selection",
@@ -68,6 +89,8 @@ class Worker:
         # The fields that all its events' records share, serialised on first use.
         self.encoded_header = b""
         self.grants: frozenset[str] | None = None
+        # Its own and its descendants'; its own alone; and what its parent or owner counts for it.
+        self.claims = self.own_claims = self.passed_up = NO_CLAIMS
         # Its stream, or 0; and the time from which it counts as lost without one.
         self.stream_id = 0
         self.lost_from = NEVER

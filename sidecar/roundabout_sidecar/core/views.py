@@ -30,7 +30,7 @@ def worker_view(state: WorkerState, now: Now) -> state_pb2.Worker:
         note=state.note,
         fraction=state.fraction,
     )
-    for call_id, call in state.calls.items():
+    for call_id, call in () if state.ending else state.calls.items():
         age = max(0, now.monotonic - call.opened)
         view.open_calls.add(
             call_id=call_id, tool=call.tool, model=call.model, preview=call.preview, age_us=age

@@ -24,7 +24,7 @@ class World:
         self.owners: dict[str, Owner] = {}
         self.workers: dict[Identity, Worker] = {}
         self.live_workers = 0
-        # No stuck or deadline alerts before this time, since the sidecar refused events.
+        # No timed check runs before this time, since the sidecar refused events or stood still.
         self.grace_until = 0
         self.changes = Changes()
         self.unchecked: dict[Worker, None] = {}
@@ -75,7 +75,7 @@ class World:
             if (state.owner, state.run_id, state.id) not in self.workers
         ]
         for worker in added:
-            self.live_workers += worker.state.live
+            self.count_live(worker, worker.state.live)
             if worker.state.parent_id:
                 worker.attach_to(worker.run.workers[worker.state.parent_id])
         return added
@@ -103,6 +103,10 @@ class World:
         return worker
 
     # Changing
+
+    def count_live(self, worker: Worker, change: int) -> None:
+        self.live_workers += change
+        worker.run.owner.live_workers += change
 
     def touch(self, worker: Worker) -> None:
         """Have a changed worker's timers checked, and its state stored."""

@@ -119,6 +119,10 @@ class Engine:
             writer, folder, readers, self.indexing, self.cursors, clock, age_clock
         )
 
+    @property
+    def policy(self) -> Policy:
+        return self._writer.policy
+
     def observe(self, listener: Callable[[Sequence[Entry], float], None]) -> None:
         """Call the listener with each commit's records and its duration in seconds.
 

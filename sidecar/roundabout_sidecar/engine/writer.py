@@ -13,7 +13,7 @@ from typing import Any
 from roundabout_sidecar.core.changes import Changes
 from roundabout_sidecar.core.detectors import timers
 from roundabout_sidecar.core.lifecycle import presence
-from roundabout_sidecar.core.policy import Policy
+from roundabout_sidecar.core.policy import Policy, micros
 from roundabout_sidecar.core.tree import NEVER, Identity
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.engine import mutations
@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 # A larger group commits more cheaply, and keeps an urgent mutation waiting longer.
 _GROUP_WEIGHT = 768
 _PAUSE_AFTER_FAILURE = 1_000_000
+# Running this much later than planned means that the process was frozen or starved.
+_NOTICEABLE_PAUSE = 500_000
 
 
 class Writer:
@@ -62,6 +64,9 @@ class Writer:
         self._room = asyncio.Event()
         self._alarm: Alarm | None = None
         self._alarm_time = NEVER
+        # When the writer will next run at the latest, unless the sidecar stands still.
+        self._expected = NEVER
+        self._next_tick = 0
         self._paused_until = 0
         self._has_reserve = True
         self._failing = False
@@ -237,6 +242,7 @@ class Writer:
                 await mutations.load_missing(db, world, (mutation.read_set for mutation in group))
         world.now, world.key_id = self._clock.now(), self.key_id
         world.cut_off = self.is_cut_off()
+        self._notice_pause(world)
         outcomes = []
         for mutation in group:
             try:
@@ -281,8 +287,21 @@ class Writer:
             presence.await_return(world, worker)
         self.world, self._stale = world, False
 
+    def _notice_pause(self, world: World) -> None:
+        now = world.now.monotonic
+        if (late := now - self._expected) > _NOTICEABLE_PAUSE:
+            presence.excuse_pause(world, late)
+        self._expected = NEVER
+        if now >= self._next_tick:
+            self._next_tick = now + micros(self.policy.sidecar.heartbeat_seconds)
+
     def _set_alarm(self) -> None:
-        when = max(0 if self._stale else self.world.next_wake, self._paused_until)
+        when = self.world.next_wake
+        if when != NEVER:
+            # Waking at every heartbeat reveals a pause that ends just before a timer is due.
+            when = min(when, self._next_tick)
+        when = max(0 if self._stale else when, self._paused_until)
+        self._expected = max(when, self.world.now.monotonic)
         if when != self._alarm_time:
             if self._alarm:
                 self._alarm.cancel()

@@ -6,6 +6,8 @@ from grpc_reflection.v1alpha import reflection
 
 from roundabout.v1 import service_pb2, service_pb2_grpc
 from roundabout_sidecar.auth.keyring import Keyring
+from roundabout_sidecar.core.lifecycle.presence import MISSED_HEARTBEATS
+from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.engine.engine import Engine
 from roundabout_sidecar.rpc.auth import AuthInterceptor
 from roundabout_sidecar.rpc.service import EventService
@@ -24,11 +26,24 @@ _OPTIONS = (
 )
 
 
+def _keepalive(policy: Policy) -> tuple[tuple[str, int], ...]:
+    """Pings end a frozen peer's connection in about the time that missed heartbeats would."""
+    interval = round(min(max(policy.sidecar.heartbeat_seconds, 2), 3600) * 1000)
+    timeout = MISSED_HEARTBEATS * interval
+    return (
+        ("grpc.keepalive_time_ms", interval),
+        ("grpc.keepalive_timeout_ms", timeout),
+        ("grpc.http2.ping_timeout_ms", timeout),
+        ("grpc.http2.max_pings_without_data", 0),
+    )
+
+
 class RpcServer:
     def __init__(self, engine: Engine, keyring: Keyring | None = None) -> None:
         self._engine = engine
         self._server = grpc.aio.server(
-            options=_OPTIONS, interceptors=[AuthInterceptor(keyring or Keyring())]
+            options=(*_OPTIONS, *_keepalive(engine.policy)),
+            interceptors=[AuthInterceptor(keyring or Keyring())],
         )
         self._health = health.aio.HealthServicer()
         service_pb2_grpc.add_EventServiceServicer_to_server(EventService(engine), self._server)

@@ -3,7 +3,7 @@
 from roundabout.v1 import record_pb2
 from roundabout_sidecar.core.control import inbox
 from roundabout_sidecar.core.state import Command
-from roundabout_sidecar.core.tree import Worker
+from roundabout_sidecar.core.tree import MAX_DEPTH, Worker
 from roundabout_sidecar.core.world import World
 
 
@@ -11,13 +11,38 @@ def cancel(world: World, top: Worker, command: record_pb2.Command, cause: int = 
     """Cancel a worker and its live descendants. It stands on `top` even if that has ended."""
     reached = []
     for worker in top.subtree():
-        if not worker.state.cancel and (worker.state.live or worker is top):
+        if (
+            applies(top, command)
+            if worker is top
+            else worker.state.live and not worker.state.cancel
+        ):
             # Each node cancels its own workers when it gets the first cancel's record.
             if not (worker.state.remote and (cause or worker is not top)):
                 entry = inbox.issue(world, worker, command, cause=cause)
                 cause = cause or entry.position
             reached.append(worker)
     return reached
+
+
+def applies(worker: Worker, command: record_pb2.Command) -> bool:
+    """A second cancel replaces the first only if it is harder to revoke."""
+    standing = worker.state.cancel
+    return not standing or _rank(worker, command) > _rank(worker, standing.message())
+
+
+def may_revoke(worker: Worker, issuer_id: str) -> bool:
+    """Whether that ancestor may revoke the worker's cancel."""
+    standing = worker.state.cancel
+    own = record_pb2.Command(issuer_id=issuer_id)
+    return not standing or _rank(worker, own) >= _rank(worker, standing.message())
+
+
+def _rank(worker: Worker, cancel: record_pb2.Command) -> int:
+    """How many generations above the worker one must be to revoke it."""
+    if cancel.issuer_id in worker.ancestor_ids:
+        return 1 + worker.ancestor_ids.index(cancel.issuer_id)
+    # Any other alert is raised again if its cause comes back, so a parent may try again.
+    return MAX_DEPTH if cancel.cancel.alert_kind in ("", "budget") else 0
 
 
 def inherit(world: World, worker: Worker) -> None:

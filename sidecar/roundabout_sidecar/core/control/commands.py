@@ -23,7 +23,10 @@ class Order(NamedTuple):
     target: Identity
     # The worker that it names, or the roots of the runs that it does.
     tops: list[Worker]
-    by_worker: bool
+
+    @property
+    def by_worker(self) -> bool:
+        return bool(self.command.issuer_id)
 
 
 class Kind(NamedTuple):
@@ -57,9 +60,10 @@ def execute(
         command_id=request.command_id,
         actor=request.actor or request.issuer.worker_id or "supervisor",
         reason=request.reason,
+        issuer_id=request.issuer.worker_id,
         **{name: getattr(request, name)},
     )
-    order = Order(command, target, _tops(world, target), request.HasField("issuer"))
+    order = Order(command, target, _tops(world, target))
     if order.by_worker:
         _check_authority(identity_of(request.issuer), order)
     response.workers.extend(worker.ref() for worker in kind.execute(world, order))
@@ -110,7 +114,7 @@ def _cancel(world: World, order: Order) -> list[Worker]:
 
 
 def _follow_cancel(world: World, worker: Worker, entry: Entry) -> None:
-    if not worker.state.cancel:
+    if cancels.applies(worker, entry.message):
         _follow(world, worker, entry)
         cancels.cancel(world, worker, entry.message, entry.position)
 
@@ -118,12 +122,9 @@ def _follow_cancel(world: World, worker: Worker, entry: Entry) -> None:
 def _revoke(world: World, order: Order) -> list[Worker]:
     revoked = []
     for top in order.tops:
-        if (
-            order.by_worker
-            and top.state.cancel
-            and top.state.cancel.message().cancel.alert_kind == "budget"
-        ):
-            raise Refused(FORBIDDEN, "a worker may not revoke a budget's cancel")
+        if order.by_worker and not cancels.may_revoke(top, order.command.issuer_id):
+            whose = "a budget's cancel, an operator's, or that of a worker above it"
+            raise Refused(FORBIDDEN, f"a worker may not revoke {whose}")
         if above := next((each for each in top.ancestors if each.state.cancel), None):
             raise Refused(FORBIDDEN, f"the cancel stands on {above}; revoke it there")
         revoked += cancels.standing_under(top, every_cancel=not order.target[2])

@@ -24,7 +24,7 @@ def denial(world: World, worker: Worker, call: ProposedCall) -> record_pb2.Guard
     if worker.state.cancel:
         return _denied_by("cancelled", f"{worker} has been cancelled")
     if tool and worker.grants is not None and tool not in worker.grants:
-        return _denied_by("grant", outside_grant(worker, tool))
+        return _denied_by("grant", _outside_grant(worker, tool))
     for node in (worker, *worker.ancestors):
         for alert in node.state.alerts.values():
             applies = node is worker or alert.kind in SUBTREE_ALERTS
@@ -57,7 +57,19 @@ def _blocks(world: World, worker: Worker, alert: Alert, call: ProposedCall) -> b
     return alert.tool in ("", call.tool)
 
 
-def outside_grant(worker: Worker, tool: str) -> str:
+def warning(world: World, worker: Worker, tool: str, *, permitted: bool) -> record_pb2.Guard | None:
+    """What a call that has started should have asked for first, if anything."""
+    if worker.grants is not None and tool not in worker.grants:
+        message = f"{_outside_grant(worker, tool)}, and was called without a permit"
+        return record_pb2.Guard(rule="grant", message=message)
+    declared = world.policy.tools.get(tool)
+    if declared and declared.approval and not permitted:
+        message = f"{tool} needs a {declared.approval}'s approval, and was called without it"
+        return record_pb2.Guard(rule="approval", message=message)
+    return None
+
+
+def _outside_grant(worker: Worker, tool: str) -> str:
     return f"{tool} is not among the tools granted to {worker}"
 
 

@@ -84,7 +84,8 @@ def _grant_or_deny(
     lasts = micros(worker.rules.control.permit_seconds)
     answer.verdict, answer.expires_at_us = record_pb2.VERDICT_GRANTED, world.now.wall + lasts
     call.wanted.request_id, call.wanted.expires = answer.request_id, world.now.monotonic + lasts
-    reservations.add(worker, call.call_id, call.wanted)
+    call.wanted.call_id, call.wanted.tool = call.call_id, call.tool
+    reservations.add(worker, cause, call.wanted)
 
 
 def answer(world: World, worker: Worker, command: record_pb2.Command, *, by_worker: bool) -> None:
@@ -161,12 +162,27 @@ def forward_from(world: World, ended: Worker) -> None:
     for worker in ended.subtree():
         for request_id, request in worker.state.requests.items():
             if request.holder == ended.state.id and not worker.state.remote:
-                entry = record(
-                    world,
-                    worker,
-                    types.REQUEST_FORWARDED,
-                    tool=request.tool,
-                    cause=request.position,
-                    request=request_view(request_id, request, world.now),
-                )
-                tell_holder(world, worker, request, entry)
+                _forward(world, worker, request_id, request)
+
+
+def reopen(world: World, worker: Worker) -> None:
+    """Announce a revived worker's requests again, to all who saw them withdrawn."""
+    state = worker.state
+    waiting, state.suspended_requests = state.suspended_requests | state.requests, {}
+    for request_id, request in waiting.items():
+        _forward(world, worker, request_id, request)
+        opened = state.requests[request_id]
+        opened.call_id, opened.fingerprint = request.call_id, request.fingerprint
+        opened.reservation = request.reservation
+
+
+def _forward(world: World, worker: Worker, request_id: str, request: Request) -> None:
+    entry = record(
+        world,
+        worker,
+        types.REQUEST_FORWARDED,
+        tool=request.tool,
+        cause=request.position,
+        request=request_view(request_id, request, world.now),
+    )
+    tell_holder(world, worker, worker.state.requests[request_id], entry)

@@ -1,6 +1,7 @@
 """What granted permits have set aside, until their calls end."""
 
 from roundabout.v1 import event_pb2
+from roundabout_sidecar.core import claims
 from roundabout_sidecar.core.policy import Policy, micros
 from roundabout_sidecar.core.state import Reservation
 from roundabout_sidecar.core.tree import Worker
@@ -17,26 +18,54 @@ def wanted_by(policy: Policy, permit: event_pb2.Permit) -> Reservation:
     )
 
 
-def add(worker: Worker, call_id: str, reservation: Reservation) -> None:
-    worker.state.reservations[call_id] = reservation
+def add(worker: Worker, permit_position: int, reservation: Reservation) -> None:
+    # Call ids and request ids are the client's, and may be missing or repeated.
+    worker.state.reservations[f"@{permit_position}"] = reservation
+    claims.recount(worker)
 
 
-def call_started(worker: Worker, call_id: str) -> None:
-    """The call is in the totals now, though its cost is not."""
-    if reservation := worker.state.reservations.get(call_id):
-        reservation.calls = 0
+def call_started(worker: Worker, call_id: str, tool: str) -> bool:
+    """Tie a reservation to a call. Returns whether there was one."""
+    if not (key := _find(worker, call_id, tool, unstarted=bool(tool))):
+        return False
+    reservation = worker.state.reservations[key]
+    # A tool call is in the totals from its start, though its cost is not.
+    reservation.call_id, reservation.calls = call_id, 0
+    claims.recount(worker)
+    return True
 
 
-def call_ended(worker: Worker, call_id: str) -> None:
-    worker.state.reservations.pop(call_id, None)
+def call_ended(worker: Worker, call_id: str, tool: str) -> Reservation | None:
+    """Release the call's reservation, and return it."""
+    released = worker.state.reservations.pop(_find(worker, call_id, tool, unstarted=False), None)
+    claims.recount(worker)
+    return released
+
+
+def _find(worker: Worker, call_id: str, tool: str, *, unstarted: bool) -> str:
+    """The key of the oldest reservation for that call, else of the oldest that names no call."""
+    unnamed = ""
+    for key, each in worker.state.reservations.items():
+        if each.call_id is None:
+            if key == call_id:
+                return key
+        elif unstarted and not (each.calls and each.tool == tool):
+            continue
+        elif call_id and each.call_id == call_id:
+            return key
+        elif not each.call_id and each.tool == tool:
+            unnamed = unnamed or key
+    return unnamed
 
 
 def withdraw(worker: Worker, request_id: str) -> None:
-    for key, reservation in list(worker.state.reservations.items()):
-        if reservation.request_id == request_id:
-            del worker.state.reservations[key]
+    held = worker.state.reservations
+    for key in [key for key, each in held.items() if each.request_id == request_id]:
+        del held[key]
+    claims.recount(worker)
 
 
 def expire(world: World, worker: Worker, key: str) -> None:
     del worker.state.reservations[key]
+    claims.recount(worker)
     world.touch(worker)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from roundabout_sidecar.core import claims
 from roundabout_sidecar.core.state import Measure
 from roundabout_sidecar.core.tree import Owner, Worker
 from roundabout_sidecar.core.world import World
@@ -26,42 +27,22 @@ class Headroom(NamedTuple):
 
 def headroom(world: World, worker: Worker, measure: Measure) -> Headroom | None:
     """The tightest limit over a worker, less what is spent, reserved or set aside under it."""
-    rooms = []
+    found = []
+    # Above a child with an allowance, the money that it asks for is set aside already, so only
+    # spend and reservations count there.
+    held: str = "set_aside" if measure == "cost" else measure
     for node in (worker, *worker.ancestors):
         limit = getattr(node.state.limits, measure)
         if limit is not None:
-            left = limit - getattr(node.state.subtree, measure) - _held_under(node, measure)
+            left = limit - getattr(node.state.subtree, measure) - getattr(node.claims, held)
             words = f"the limit of {amount_text(measure, limit)} on {node}"
-            rooms.append(Headroom(left, f"budget.{measure}", words))
-        if measure == "cost" and _allowance(node) is not None:
-            # Its ancestors have set the whole allowance aside already.
-            return min(rooms)
+            found.append(Headroom(left, f"budget.{measure}", words))
+        if claims.allowance(node) is not None:
+            held = measure
     owner = worker.run.owner
     daily = world.policy.daily_cost_for(owner.state.id) if measure == "cost" else None
     if daily is not None:
-        workers = (each for run in owner.runs.values() for each in run.workers.values())
-        held = sum(_claim(root, measure) for root in workers if not root.ancestors)
+        left = daily - owner.state.cost_on(world.now) - getattr(owner.claims, held)
         words = f"the daily limit of {dollars(daily)} for {owner.state.id}"
-        rooms.append(
-            Headroom(daily - owner.state.cost_on(world.now) - held, "budget.daily_cost", words)
-        )
-    return min(rooms, default=None)
-
-
-def _allowance(worker: Worker) -> int | None:
-    state = worker.state
-    return state.limits.cost if state.spawn_limits.cost is not None and state.live else None
-
-
-def _held_under(worker: Worker, measure: Measure) -> int:
-    own: int = sum(
-        getattr(reservation, measure) for reservation in worker.state.reservations.values()
-    )
-    return own + sum(_claim(child, measure) for child in worker.children.values())
-
-
-def _claim(worker: Worker, measure: Measure) -> int:
-    """What a worker's subtree may still spend without asking again."""
-    held = _held_under(worker, measure)
-    allowance = _allowance(worker) if measure == "cost" else None
-    return held if allowance is None else max(held, allowance - worker.state.subtree.cost)
+        found.append(Headroom(left, "budget.daily_cost", words))
+    return min(found, default=None)

@@ -19,6 +19,11 @@ def check(world: World, worker: Worker, due: Due) -> None:
                 alerts.clear(world, worker, key)
 
 
+def has_call_within_timeout(world: World, worker: Worker, now: int) -> bool:
+    calls = worker.state.calls.values()
+    return any(now < call.since + _allowed(world, worker, call) for call in calls)
+
+
 def _raise(world: World, worker: Worker, due: Due) -> list[str]:
     """Returns the keys of the alerts that should stand."""
     state, standing = worker.state, []

@@ -24,28 +24,31 @@ def run_due_checks(world: World) -> None:
         batch, world.unchecked = world.unchecked, {}
         for worker in batch:
             due = Due(world.now.monotonic)
-            if not worker.state.remote:
-                _check(world, worker, due)
-            elif worker.state.live:
-                lost.check(world, worker, due)
+            _check(world, worker, due)
             world.wake_by(worker, due.next)
 
 
 def _check(world: World, worker: Worker, due: Due) -> None:
     state = worker.state
-    if state.live and state.cancel:
+    if state.live and state.cancel and not state.remote:
         _check_cancel(world, worker, state.cancel, due)
+    if not due.passed(world.grace_until):
+        return
+    if state.remote:
+        if state.live:
+            lost.check(world, worker, due)
+        return
     if state.live and not worker.stream_id and state.attempts:
         lost.check(world, worker, due)
-    if state.live and due.passed(max(worker.grace_until, world.grace_until)):
+    if state.live and due.passed(worker.grace_until):
         if state.limits.timeout is not None or not state.attempts or state.alerts:
             deadline.check(world, worker, due)
         if state.attempts and (worker.stream_id or not state.streamed or state.idle):
             stuck.check(world, worker, due)
-    if state.requests or state.reservations:
+    if state.live and (state.requests or state.reservations):
         _expire(world, worker, due)
     for alert in list(state.alerts.values()) if state.alerts else ():
-        if alert.next_step is not None and due.passed(alert.next_step):
+        if alert.next_step is not None and due.passed(max(alert.next_step, worker.grace_until)):
             escalation.escalate(world, worker, alert)
 
 
@@ -55,7 +58,7 @@ def _check_cancel(world: World, worker: Worker, cancel: Command, due: Due) -> No
     if has_no_process or (cancel.timeout and due.passed(cancel.issued + _TIMEOUT_GRACE)):
         endings.infer(world, worker, endings.cancel_outcome(worker), cancel.message().reason)
     elif not cancel.overdue and due.passed(
-        cancel.issued + micros(worker.rules.control.cancel_seconds)
+        max(cancel.issued + micros(worker.rules.control.cancel_seconds), world.grace_until)
     ):
         status = command_view(cancel)
         status.overdue = True
@@ -69,5 +72,6 @@ def _expire(world: World, worker: Worker, due: Due) -> None:
             why = "nobody answered in time"
             requests.close(world, worker, request_id, record_pb2.VERDICT_EXPIRED, why)
     for key, reservation in list(state.reservations.items()):
-        if due.passed(reservation.expires):
+        # A call that is under way may yet spend what was reserved for it.
+        if reservation.call_id not in state.calls and due.passed(reservation.expires):
             reservations.expire(world, worker, key)

@@ -1,6 +1,6 @@
 """Tool and model calls: each record gets its cause, duration and cost before it is stored."""
 
-from roundabout.v1 import event_pb2, record_pb2
+from roundabout.v1 import event_pb2
 from roundabout_sidecar.core import pricing
 from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.changes import Entry
@@ -23,11 +23,9 @@ def tool_started(world: World, worker: Worker, admitted: Admitted) -> Entry:
     state, tool, call_id = worker.state, started.tool, started.call_id
     cause = state.selections.get(call_id, state.last_turn)
     entry = record_event(world, worker, admitted, types.TOOL_STARTED, tool, cause)
-    if state.reservations:
-        reservations.call_started(worker, call_id)
-    if worker.grants is not None and tool not in worker.grants:
-        message = f"{permits.outside_grant(worker, tool)}, and was called without a permit"
-        guard = record_pb2.Guard(rule="grant", message=message, call_id=call_id)
+    permitted = bool(state.reservations) and reservations.call_started(worker, call_id, tool)
+    if guard := permits.warning(world, worker, tool, permitted=permitted):
+        guard.call_id = call_id
         record(world, worker, types.GUARD, tool=tool, cause=entry.position, guard=guard)
     return entry
 
@@ -38,11 +36,19 @@ def tool_ended(world: World, worker: Worker, admitted: Admitted) -> Entry:
     tool = ended.tool
     if not tool and call:
         tool = ended.tool = call.tool
+    if worker.state.reservations:
+        reservations.call_ended(worker, ended.call_id, tool)
     declared = world.policy.tools.get(tool)
     if declared and declared.cost_usd is not None and not ended.HasField("cost_micro_usd"):
         ended.cost_micro_usd = micros(declared.cost_usd)
     record_type = types.TOOL_FAILED if admitted.detail == "tool_failed" else types.TOOL_COMPLETED
     return record_event(world, worker, admitted, record_type, tool, call.position if call else 0)
+
+
+def model_started(world: World, worker: Worker, admitted: Admitted) -> Entry:
+    if worker.state.reservations:
+        reservations.call_started(worker, admitted.body.call_id, "")
+    return record_event(world, worker, admitted, types.MODEL_STARTED)
 
 
 def model_ended(world: World, worker: Worker, admitted: Admitted) -> Entry:
@@ -51,8 +57,17 @@ def model_ended(world: World, worker: Worker, admitted: Admitted) -> Entry:
     if call and not usage.model:
         usage.model = call.model
     pricing.fill_cost(world.policy, usage)
+    if worker.state.reservations:
+        _release_for_model(worker, admitted.body)
     cause = call.position if call else 0
     return record_event(world, worker, admitted, types.MODEL_ENDED, cause=cause)
+
+
+def _release_for_model(worker: Worker, ended: event_pb2.ModelEnded) -> None:
+    """A call of unknown cost is charged what it reserved, or permits would never run out."""
+    reserved, usage = reservations.call_ended(worker, ended.call_id, ""), ended.usage
+    if reserved and reserved.cost and not (usage.HasField("cost_micro_usd") or ended.error):
+        usage.cost_micro_usd, usage.estimated = reserved.cost, True
 
 
 def omitted(world: World, worker: Worker, admitted: Admitted) -> Entry:
@@ -61,13 +76,29 @@ def omitted(world: World, worker: Worker, admitted: Admitted) -> Entry:
     return record_event(world, worker, admitted, types.OMITTED)
 
 
+def superseded(world: World, worker: Worker, admitted: Admitted) -> Entry | None:
+    """Count what a superseded attempt spent. The rest of its event is dropped."""
+    omitted, body = event_pb2.Omitted(events=1), admitted.body
+    match admitted.detail:
+        case "model_ended":
+            omitted.turns = body.usage.turns = 1
+            omitted.usage.append(body.usage)
+        case "tool_completed" | "tool_failed" if body.cost_micro_usd:
+            omitted.usage.add(cost_micro_usd=body.cost_micro_usd)
+        case "omitted":
+            omitted = body
+        case _:
+            return None
+    for usage in omitted.usage:
+        pricing.fill_cost(world.policy, usage)
+    event = event_pb2.Event(attempt=admitted.attempt, progress=event_pb2.Progress(omitted=omitted))
+    return record(world, worker, types.OMITTED, time_us=admitted.sent_at, event=event)
+
+
 def _end_call(world: World, worker: Worker, admitted: Admitted) -> Call | None:
-    """Release the call's reservation and fill in its duration. Returns it if it was open."""
-    state, ended = worker.state, admitted.body
-    call_id = ended.call_id
-    if state.reservations:
-        reservations.call_ended(worker, call_id)
-    call = state.calls.get(call_id)
+    """Fill in the call's duration. Returns the call if it was open."""
+    ended = admitted.body
+    call = worker.state.calls.get(ended.call_id)
     if call and not ended.duration_us:
         ended.duration_us = max(0, (admitted.sent_at or world.now.wall) - call.sent_at)
     return call

@@ -55,6 +55,8 @@ def infer(world: World, worker: Worker, outcome: Outcome, message: str) -> None:
         retryable=outcome == record_pb2.OUTCOME_LOST,
         cancelled=outcome == record_pb2.OUTCOME_CANCELLED,
     )
+    if not worker.state.remote:
+        worker.state.suspended_requests = dict(worker.state.requests)
     close_attempt(world, worker)
     event = event_pb2.Event(attempt=worker.state.attempt, failed=failed)
     ending = _ending(worker, outcome, inferred=True)

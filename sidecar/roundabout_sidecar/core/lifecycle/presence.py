@@ -38,8 +38,19 @@ def detach(world: World, worker: Worker, stream_id: int) -> None:
 
 
 def await_return(world: World, worker: Worker) -> None:
-    """After the sidecar's own outage, give a worker time to come back before any alert."""
+    """After a restart, give a worker time to reconnect before any alert."""
     worker.grace_until = world.now.monotonic + silence_allowed(world.policy)
     if not (worker.stream_id or worker.state.remote):
         worker.lost_from = worker.grace_until
     world.unchecked[worker] = None
+
+
+def excuse_pause(world: World, pause: int) -> None:
+    """The sidecar itself stood still. Run no timed check until workers have had time to report."""
+    grace = min(pause, silence_allowed(world.policy))
+    world.grace_until = max(world.grace_until, world.now.monotonic + grace)
+    for worker in world.workers.values():
+        if worker.lost_from != NEVER:
+            worker.lost_from += pause
+        # The worker may itself have been waiting for the sidecar.
+        worker.state.active = min(worker.state.active + pause, world.now.monotonic)

@@ -3,7 +3,7 @@
 from roundabout.v1 import event_pb2, record_pb2
 from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.changes import Entry
-from roundabout_sidecar.core.control import cancels, spend, terms
+from roundabout_sidecar.core.control import cancels, requests, spend, terms
 from roundabout_sidecar.core.lifecycle import endings, presence, runs
 from roundabout_sidecar.core.recording import record, record_event
 from roundabout_sidecar.core.tree import NEVER, Worker, parent_refusal
@@ -14,10 +14,15 @@ from roundabout_sidecar.records import types
 _ATTEMPTS_KEPT = 32
 
 
-def check_capacity(world: World, more: int) -> None:
+def check_capacity(world: World, worker: Worker, more: int) -> None:
     most = world.policy.sidecar.max_live_workers
     if world.live_workers + more > most:
         raise Refused(LIMIT, f"there are {most:,} live workers already (sidecar.max_live_workers)")
+    owner = worker.run.owner
+    cap = world.policy.max_live_workers_for(owner.state.id)
+    if cap is not None and owner.live_workers + more > cap:
+        message = f"{owner.state.id} has {cap:,} live workers already (owners.max_live_workers)"
+        raise Refused(LIMIT, message)
 
 
 def check_start(world: World, worker: Worker, admitted: Admitted, new_attempt: bool) -> None:
@@ -53,7 +58,7 @@ def check_spawn(world: World, parent: Worker, admitted: Admitted, new_attempt: b
     if refusal := parent_refusal(child, parent, "progress.spawned.child_id"):
         raise refusal
     if not child.state.known:
-        check_capacity(world, 1 + (not parent.state.live))
+        check_capacity(world, parent, 1 + (not parent.state.live))
     headroom = _headroom_for_allowance(world, parent, child, spawned)
     if headroom and headroom.left <= 0:
         message = f"{headroom.limit} leaves nothing for {spawned.child_id}"
@@ -97,6 +102,7 @@ def revive(world: World, worker: Worker) -> None:
         worker.lost_from = world.now.monotonic
         runs.reopen(world, worker.run)
         record(world, worker, types.REVIVED, cause=ending.position)
+        requests.reopen(world, worker)
         cancels.inherit(world, worker)
 
 

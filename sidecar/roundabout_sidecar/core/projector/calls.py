@@ -55,7 +55,7 @@ def model_ended(world: World, worker: Worker, entry: Entry) -> None:
 def _open(world: World, state: WorkerState, entry: Entry, call_id: str) -> Call:
     opened = entry.arrival(world.now)
     call = entry.call = Call(entry.position, entry.time_us, opened, opened)
-    if not state.ending:
+    if not state.ending or state.ending.revivable:
         state.calls[call_id] = call
         if len(state.calls) > MAX_OPEN_CALLS:
             state.untracked_calls += bool(state.calls.pop(next(iter(state.calls))).tool)

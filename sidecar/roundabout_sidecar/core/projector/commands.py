@@ -24,6 +24,7 @@ def issued(world: World, worker: Worker, entry: Entry) -> None:
     state, command = worker.state, stored_command(world, entry)
     match command.kind:
         case "cancel":
+            command.timeout = bool(state.cancel and state.cancel.timeout)
             state.cancel = command
             # An older revoke, sent again after this cancel, would undo it.
             state.inbox = {key: kept for key, kept in state.inbox.items() if kept.kind != "revoke"}
@@ -60,8 +61,9 @@ def answered(world: World, worker: Worker, entry: Entry) -> None:
 
 
 def _add_to_inbox(worker: Worker, command: Command) -> None:
-    if worker.state.live:
-        worker.state.inbox[command.id] = command
+    state = worker.state
+    if state.live or (state.ending and state.ending.revivable):
+        state.inbox[command.id] = command
 
 
 def advanced(world: World, worker: Worker, entry: Entry) -> None:

@@ -11,6 +11,7 @@ from roundabout_sidecar.records.previews import preview
 
 _TEXT_CHARS = 4000
 _VERDICTS_KEPT = 16
+_WITHDRAWN = record_pb2.VERDICT_WITHDRAWN
 
 
 def request_key(request_id: str) -> str:
@@ -38,8 +39,25 @@ def asked(world: World, worker: Worker, entry: Entry) -> None:
 
 
 def forwarded(world: World, worker: Worker, entry: Entry) -> None:
-    if request := worker.state.requests.get(entry.message.request_id):
-        request.holder = _holder_of(worker)
+    """Also opens the request again, if it was withdrawn when its worker seemed lost."""
+    state = worker.state
+    given: record_pb2.OpenRequest = entry.message
+    if given.request_id not in state.requests:
+        if not state.live or state.settled.get(given.request_id, _WITHDRAWN) != _WITHDRAWN:
+            return
+        state.settled.pop(given.request_id, None)
+        state.requests[given.request_id] = Request(
+            kind=given.kind,
+            position=entry.record.cause or entry.position,
+            text=given.text,
+            options=list(given.options),
+            asked_at=given.asked_at_us,
+            expires=world.now.monotonic - world.now.wall + given.expires_at_us,
+            tool=given.tool,
+            approval=given.approval,
+        )
+        world.remember(request_key(given.request_id), state.key)
+    state.requests[given.request_id].holder = _holder_of(worker)
 
 
 def _holder_of(worker: Worker) -> str:

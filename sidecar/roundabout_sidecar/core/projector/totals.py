@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from roundabout_sidecar.core import claims
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.records.cost import Totals
@@ -11,6 +12,8 @@ def charge(world: World, worker: Worker, amount: Totals, origin: str) -> None:
     state = worker.state
     state.totals.add(amount)
     add_to_subtrees(world, (worker, *worker.ancestors), amount)
+    if amount.cost:
+        claims.pass_up(worker)
     if origin:
         # The owner's day is left alone: this money was not spent today, or not here.
         state.spent_elsewhere.setdefault(origin, Totals()).add(amount)

@@ -1,7 +1,7 @@
 """Workers' attempts, places in the tree, notes and endings."""
 
 from roundabout.v1 import event_pb2, record_pb2
-from roundabout_sidecar.core import limits
+from roundabout_sidecar.core import claims, limits
 from roundabout_sidecar.core.bounds import MAX_LABELS
 from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.core.projector import calls, totals
@@ -72,13 +72,14 @@ def _open_attempt(world: World, worker: Worker, entry: Entry) -> None:
         if kept:
             kept.state, kept.overdue = record_pb2.COMMAND_STATE_ISSUED, False
             kept.issued = now.monotonic
+    claims.recount(worker)
 
 
 def _close_attempt(state: WorkerState) -> None:
     """Only a standing cancel and unread steers pass to the next attempt."""
     state.inbox = {key: kept for key, kept in state.inbox.items() if kept.kind == "steer"}
     state.calls, state.selections, state.untracked_calls = {}, {}, 0
-    state.alerts, state.requests, state.reservations = {}, {}, {}
+    state.alerts, state.requests, state.suspended_requests, state.reservations = {}, {}, {}, {}
     state.loop_state, state.waits, state.idle = LoopState(), 0, False
 
 
@@ -114,6 +115,7 @@ def _place(world: World, worker: Worker, parent: Worker | None) -> None:
     world.touch(worker)
     if parent and not state.parent_id and not parent_refusal(worker, parent, ""):
         state.parent_id = parent.state.id
+        claims.withdraw(worker)
         worker.attach_to(parent)
         totals.add_to_subtrees(world, worker.ancestors, state.subtree)
         for distance, ancestor in enumerate(worker.ancestors, 1):
@@ -140,13 +142,18 @@ def note(world: World, worker: Worker, entry: Entry) -> None:
 
 def ended(world: World, worker: Worker, entry: Entry) -> None:
     state, ending = worker.state, entry.record.ending
-    _close_attempt(state)
     if state.live:
         _count_live(world, worker, -1)
     state.inferred_ending = entry.position if ending.inferred else 0
     state.ending = Ending(
         ending.outcome, entry.position, entry.arrival(world.now), entry.time_us, ending.inferred
     )
+    if state.ending.revivable:
+        # Its process may be alive, so its calls, waits and unread answers are kept for a revival.
+        state.alerts, state.requests = {}, {}
+    else:
+        _close_attempt(state)
+    claims.recount(worker)
 
 
 def revived(world: World, worker: Worker, entry: Entry) -> None:
@@ -154,12 +161,13 @@ def revived(world: World, worker: Worker, entry: Entry) -> None:
     state.active = world.now.monotonic
     if state.ending and state.ending.inferred:
         state.ending = None
+        calls.restart_stuck_clocks(world, state, every_call=True)
         _count_live(world, worker, +1)
         limits.derive(world, worker)
 
 
 def _count_live(world: World, worker: Worker, change: int) -> None:
-    world.live_workers += change
+    world.count_live(worker, change)
     if parent := worker.parent:
         _count_child(world, parent, change)
 

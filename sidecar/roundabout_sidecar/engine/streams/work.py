@@ -13,6 +13,7 @@ from roundabout_sidecar.core import events
 from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.core.control import inbox, terms
+from roundabout_sidecar.core.detectors import stuck
 from roundabout_sidecar.core.lifecycle import presence
 from roundabout_sidecar.core.policy import micros
 from roundabout_sidecar.core.tree import DEFAULT_OWNER, Identity, Worker, ref_of
@@ -152,7 +153,7 @@ class Stream(Source):
     def _count_heartbeat(self) -> None:
         # Count intervals rather than time, so that a pause of the sidecar does not end the stream.
         self._missed_heartbeats += not self._receiving
-        if self._missed_heartbeats > presence.MISSED_HEARTBEATS:
+        if self._missed_heartbeats > presence.MISSED_HEARTBEATS and not self._is_busy():
             self.finish(Refused(UNAVAILABLE, "no heartbeat came in time"))
             self.on_silence()
             return
@@ -160,6 +161,15 @@ class Stream(Source):
         self.alarm = self._clock.call_at(
             self._clock.now().monotonic + interval, self._count_heartbeat
         )
+
+    def _is_busy(self) -> bool:
+        """A call can keep its process from sending heartbeats, as C code that holds the GIL does.
+
+        If the process is frozen or gone instead, the server's keepalive pings end its connection.
+        """
+        world, now = self._writer.world, self._clock.now().monotonic
+        workers = filter(None, map(world.workers.get, self.attached))
+        return any(stuck.has_call_within_timeout(world, worker, now) for worker in workers)
 
     # To the client
 
