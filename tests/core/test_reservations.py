@@ -52,16 +52,6 @@ def test_a_reservation_does_not_lapse_while_its_call_is_open():
     assert granted(core) == 1
 
 
-def test_a_model_call_of_unknown_cost_is_charged_what_it_reserved():
-    core, worker = Core(""), Sender()
-    core.store(worker.started(limits={"cost_micro_usd": DOLLAR}))
-    for number in range(2):
-        core.store(ask(worker, number, call_id="m"), worker.usage("m", model="local"))
-    core.store(ask(worker, 2))
-    assert granted(core) == 2
-    assert core.records("worker_model_ended")[0].event.progress.model_ended.usage.estimated
-
-
 def test_a_child_that_runs_again_cannot_use_an_allowance_that_has_gone_to_another():
     core, parent, first, second = Core(""), Sender("p"), Sender("a"), Sender("b")
     whole = {"cost_micro_usd": DOLLAR}

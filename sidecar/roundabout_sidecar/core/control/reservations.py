@@ -35,11 +35,9 @@ def call_started(worker: Worker, call_id: str, tool: str) -> bool:
     return True
 
 
-def call_ended(worker: Worker, call_id: str, tool: str) -> Reservation | None:
-    """Release the call's reservation, and return it."""
-    released = worker.state.reservations.pop(_find(worker, call_id, tool, unstarted=False), None)
+def call_ended(worker: Worker, call_id: str, tool: str) -> None:
+    worker.state.reservations.pop(_find(worker, call_id, tool, unstarted=False), None)
     claims.recount(worker)
-    return released
 
 
 def _find(worker: Worker, call_id: str, tool: str, *, unstarted: bool) -> str:

@@ -58,16 +58,9 @@ def model_ended(world: World, worker: Worker, admitted: Admitted) -> Entry:
         usage.model = call.model
     pricing.fill_cost(world.policy, usage)
     if worker.state.reservations:
-        _release_for_model(worker, admitted.body)
+        reservations.call_ended(worker, admitted.body.call_id, "")
     cause = call.position if call else 0
     return record_event(world, worker, admitted, types.MODEL_ENDED, cause=cause)
-
-
-def _release_for_model(worker: Worker, ended: event_pb2.ModelEnded) -> None:
-    """A call of unknown cost is charged what it reserved, or permits would never run out."""
-    reserved, usage = reservations.call_ended(worker, ended.call_id, ""), ended.usage
-    if reserved and reserved.cost and not (usage.HasField("cost_micro_usd") or ended.error):
-        usage.cost_micro_usd, usage.estimated = reserved.cost, True
 
 
 def omitted(world: World, worker: Worker, admitted: Admitted) -> Entry:
