@@ -56,6 +56,26 @@ def in_background(sidecar, monkeypatch):
         yield pool.submit
 
 
+def test_estimates_are_marked_and_unmeasured_spend_is_never_zero(page, sidecar):
+    guessed, silent, unseen = map(Sender, ("guessed", "silent", "unseen"))
+    limits = {"cost_micro_usd": 2_000_000}
+    publish(
+        sidecar,
+        *(w.started(task=w.ref.worker_id, limits=limits) for w in (guessed, silent, unseen)),
+    )
+    visit(page, sidecar)
+    publish(sidecar, guessed.usage(cost_micro_usd=1_200_000, estimated=True), silent.usage())
+    expect(page.locator(".worker", has_text="guessed")).to_contain_text("~$1.20 of $2.00")
+    expect(page.locator(".concern")).to_contain_text("stream_usage=True")
+    for name in ("silent", "unseen"):
+        row = page.locator(".worker", has_text=name)
+        expect(row).to_contain_text("not measured (limit $2.00)")
+    visit(page, sidecar, "/?worker=default/r1/unseen")
+    expect(page.get_by_text("Use your framework's integration")).to_be_visible()
+    visit(page, sidecar, "/runs/r1/calls")
+    expect(page.get_by_role("img", name="Cost rises to ~$1.20+")).to_be_visible()
+
+
 def test_a_call_appears_runs_and_finishes(page, sidecar):
     visit(page, sidecar)
     expect(page.get_by_text("No workers are running")).to_be_visible()

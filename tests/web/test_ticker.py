@@ -97,6 +97,14 @@ def test_calls_appear_and_finish_and_each_worker_clears_as_it_completes(sidecar,
     expect(ticker).to_be_hidden()
 
 
+def test_an_estimate_in_an_alert_is_marked(sidecar, embed):
+    worker = Sender()
+    publish(sidecar, worker.started(limits={"cost_micro_usd": 1_500_000}))
+    ticker = embed(sidecar)
+    publish(sidecar, worker.usage(cost_micro_usd=1_200_000, estimated=True))
+    expect(ticker.locator(".alert")).to_contain_text("used ~$1.20, 80% of the limit of $1.50")
+
+
 def test_a_late_page_sees_what_stands_and_what_clears(sidecar, embed):
     w = started(sidecar, "Deploy")
     publish(sidecar, w.tool_started(), w.tool_completed())

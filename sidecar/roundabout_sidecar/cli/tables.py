@@ -6,7 +6,7 @@ from rich.text import Text
 
 from roundabout.v1.state_pb2 import Worker
 from roundabout_sidecar.cli import format
-from roundabout_sidecar.records.format import dollars, duration, shorten
+from roundabout_sidecar.records.format import duration, shorten
 from roundabout_sidecar.terminal import printable, say
 
 _TASK_CHARACTERS = 80
@@ -56,13 +56,6 @@ def worker_row(branches: str, worker: Worker) -> dict[str, str]:
         "ALERTS": ", ".join(dict.fromkeys(alerts)) or "-",
         "OPEN CALL": format.open_call(calls[0]) + more if calls else "-",
         "ELAPSED": duration(worker.elapsed_us),
-        "COST": _spend(worker),
+        "COST": format.spend(worker),
         "TASK": shorten(worker.task, _TASK_CHARACTERS),
     }
-
-
-def _spend(worker: Worker) -> str:
-    cost = format.cost(worker.subtree_totals)
-    if not worker.limits.HasField("cost_micro_usd"):
-        return cost
-    return f"{dollars(0) if cost == '-' else cost} of {dollars(worker.limits.cost_micro_usd)}"

@@ -153,7 +153,7 @@ def _model_ended(fields: Fields, ended: pb.ModelEnded, path: str) -> None:
 
 def _usage(fields: Fields, usage: pb.Usage, path: str) -> None:
     fields.name(usage, path, "model")
-    check_amounts(usage, path, *TOKEN_CLASSES, "cache_write_1h_tokens", "cost_micro_usd")
+    check_amounts(usage, path, *TOKEN_CLASSES, "cache_write_1h_tokens", "cost_micro_usd", "turns")
     if usage.cache_write_1h_tokens > usage.cache_write_tokens:
         problem = "is a part of cache_write_tokens, so cannot be more"
         raise Refused(INVALID, problem, path + "cache_write_1h_tokens")
@@ -178,7 +178,6 @@ def admit_omitted(fields: Fields, omitted: pb.Omitted, path: str) -> None:
     check_count(len(omitted.usage), _MAX_MODELS, path + "usage")
     for index, usage in enumerate(omitted.usage):
         _usage(fields, usage, f"{path}usage[{index}].")
-        check_amounts(usage, f"{path}usage[{index}].", "turns")
 
 
 def _result(fields: Fields, result: pb.Result, path: str) -> None:

@@ -73,6 +73,8 @@ def _about_calls(tally: Tally) -> Iterator[Metric]:
     yield _counters("tokens", "Tokens used, in disjoint classes.", "class", tally.tokens)
     yield _counter("cost_usd", "Known cost of models and tools.", tally.cost_micro_usd / 1e6)
     yield _counter("unpriced_turns", "Model calls of unknown cost.", tally.unpriced_turns)
+    yield _counter("unmeasured_turns", "Model calls with no usage.", tally.unmeasured_turns)
+    yield _counter("estimated_turns", "Model calls of estimated cost.", tally.estimated_turns)
 
 
 def _about_sidecar(tally: Tally, stats: EngineStats) -> Iterator[Metric]:

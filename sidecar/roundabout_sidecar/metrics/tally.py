@@ -55,6 +55,8 @@ class Tally:
         self.tokens = dict.fromkeys(("input", "cache_read", "cache_write", "output"), 0)
         self.cost_micro_usd = 0
         self.unpriced_turns = 0
+        self.unmeasured_turns = 0
+        self.estimated_turns = 0
         self._calls_by_raw_name = {"": self.calls[OTHER]}
         self._inferred_outcomes: dict[int, str] = {}
         self._handlers = {
@@ -111,6 +113,8 @@ class Tally:
         if amount:
             self.cost_micro_usd += amount.cost
             self.unpriced_turns += amount.unpriced_turns
+            self.unmeasured_turns += amount.unmeasured_turns
+            self.estimated_turns += amount.estimated_turns
             for kind in self.tokens:
                 self.tokens[kind] += getattr(amount, f"{kind}_tokens")
 

@@ -91,12 +91,11 @@ def unpriced_in(
         usages = item.body.usage if item.detail == "omitted" else []
     for usage in usages:
         if pricing.needs_price(usage):
-            summed = item.detail == "omitted"
-            model = usage.model or ("" if summed else started_model(item))
+            model = usage.model or ("" if item.detail == "omitted" else started_model(item))
             if model and not pricing.policy_price(policy, usage.provider, model):
                 day, time_of_day = divmod(item.sent_at or now, DAY)
                 query = Query(usage.provider, model, usage.service_tier, day)
-                yield Unpriced(usage, query, time_of_day, max(1, usage.turns) if summed else 1)
+                yield Unpriced(usage, query, time_of_day, max(1, usage.turns))
 
 
 def open_model(world: World, ending: Admitted) -> str:

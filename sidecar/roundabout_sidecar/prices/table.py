@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import pydantic
 from genai_prices import data_snapshot, types
-from genai_prices.units import UnitRegistry
+from genai_prices.units import UnitRegistry, _get_registry
 
 from roundabout_sidecar.core.policy import Price
 from roundabout_sidecar.core.pricing import without_prefixes, without_suffixes
@@ -31,7 +31,12 @@ _LOCAL_SERVER = re.compile(r"ollama|lm[_-]?studio|vllm|llama[._-]?cpp|llamafile|
 # Ollama's tags, and files of weights.
 _LOCAL_NAME = re.compile(r":(latest|[\d.x]+b)\b|gguf")
 _BEDROCK_NAME = re.compile(r"arn:aws|([a-z-]+\.)?[a-z]+\.[a-z]")
-_ALIASES = {"azure_ai": "azure", "fireworks_ai": "fireworks", "x_ai": "x-ai", "z-ai": "zai"}
+_ALIASES = {
+    "fireworks_ai": "fireworks",
+    "x_ai": "x-ai",
+    "z-ai": "zai",
+    "gcp.gen_ai": "google",
+}
 
 
 class _Match(NamedTuple):
@@ -200,20 +205,23 @@ def _parse(content: bytes) -> list[types.Provider]:
         raise SetupError(f"is not a genai-prices table: {error}") from None
     if not any(provider.models for provider in providers):
         raise SetupError("lists no models")
+    price_keys = {unit.price_key for unit in (units or _get_registry()).units.values()}
     for provider in providers:
         _check_patterns(provider.id, provider.model_match, provider.provider_match)
         for model in provider.models:
-            _check_model(f"{provider.id}/{model.id}", model)
+            _check_model(f"{provider.id}/{model.id}", model, price_keys)
     return providers
 
 
-def _check_model(name: str, model: types.ModelInfo) -> None:
+def _check_model(name: str, model: types.ModelInfo, price_keys: set[str]) -> None:
     _check_patterns(name, model.match)
     dated = [p.prices for p in model.prices] if isinstance(model.prices, list) else [model.prices]
     if not dated:
         raise SetupError(f"has no prices for {name}")
     for prices in dated + [each.prices for each in model.price_variants or ()]:
         for key, price in vars(prices).items():
+            if key not in price_keys:
+                raise SetupError(f"has an unknown price: {key} of {name}")
             tiered = isinstance(price, types.TieredPrices)
             amounts = [price.base, *(tier.price for tier in price.tiers)] if tiered else [price]
             if not all(each is None or 0 <= each <= _MAX_PRICE for each in amounts):

@@ -82,7 +82,7 @@ def _usage(usage: event_pb2.Usage, turns: int, answered: int) -> Totals:
     return totals
 
 
-def _model_ended(ended: event_pb2.ModelEnded) -> Totals:
+def cost_of_turn(ended: event_pb2.ModelEnded) -> Totals:
     totals = _usage(ended.usage, 1, answered=0 if ended.error else 1)
     totals.turns = 1
     return totals
@@ -99,6 +99,6 @@ _COSTS: dict[str, Callable[[Any], Totals | None]] = {
     types.TOOL_STARTED: lambda _: ONE_CALL,
     types.TOOL_COMPLETED: lambda end: Totals(cost) if (cost := end.cost_micro_usd) else None,
     types.TOOL_FAILED: lambda end: Totals(end.cost_micro_usd, failed_calls=1),
-    types.MODEL_ENDED: _model_ended,
+    types.MODEL_ENDED: cost_of_turn,
     types.OMITTED: _omitted,
 }

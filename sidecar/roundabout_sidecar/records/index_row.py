@@ -1,15 +1,15 @@
 """A record as one narrow row, without its payloads: what index.db keeps and SQL reads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from roundabout.v1 import event_pb2, record_pb2
 from roundabout_sidecar.records import types
-from roundabout_sidecar.records.cost import TOKEN_CLASSES, cost_of
+from roundabout_sidecar.records.cost import TOKEN_CLASSES, Totals, cost_of, cost_of_turn
 from roundabout_sidecar.records.format import shorten
 
 # Raise it whenever a column or its meaning changes, so that stored rows are built again.
-VERSION = 2
+VERSION = 3
 
 # SQLite reaches a row's early columns soonest, so those that reports scan come first.
 COLUMNS: tuple[tuple[str, str], ...] = (
@@ -60,6 +60,11 @@ COLUMNS: tuple[tuple[str, str], ...] = (
     ("name", "TEXT"),
     ("parent_id", "TEXT"),
     ("child_id", "TEXT"),
+    ("estimated_turns", "INTEGER"),
+    ("unmeasured_turns", "INTEGER"),
+    ("cache_write_1h_tokens", "INTEGER"),
+    ("service_tier", "TEXT"),
+    ("provider", "TEXT"),
 )
 
 _Row = dict[str, Any]
@@ -184,8 +189,19 @@ def _model_ended(record: record_pb2.Record, row: _Row) -> None:
     row["message"] = _brief(ended.error)
     row["model"] = usage.model or None
     row["cost_micro_usd"] = _cost(usage)
-    for name in TOKEN_CLASSES:
-        row[name] = getattr(usage, name)
+    row["service_tier"] = usage.service_tier or None
+    row["provider"] = usage.provider or None
+    _used(cost_of_turn(ended), [usage], row)
+
+
+def _used(totals: Totals, usages: Iterable[event_pb2.Usage], row: _Row) -> None:
+    row["estimated_turns"] = min(totals.estimated_turns, _MAX_INTEGER)
+    row["unmeasured_turns"] = min(totals.unmeasured_turns, _MAX_INTEGER)
+    if totals.tokens or not totals.unmeasured_turns:
+        for name in TOKEN_CLASSES:
+            row[name] = min(getattr(totals, name), _MAX_INTEGER)
+        for_an_hour = sum(usage.cache_write_1h_tokens for usage in usages)
+        row["cache_write_1h_tokens"] = min(for_an_hour, _MAX_INTEGER)
 
 
 def _omitted(record: record_pb2.Record, row: _Row) -> None:
@@ -198,9 +214,8 @@ def _omitted(record: record_pb2.Record, row: _Row) -> None:
     row["omitted_failed_calls"] = totals.failed_calls
     if len(models := {usage.model for usage in usages}) == 1:
         row["model"] = models.pop() or None
-    for name in TOKEN_CLASSES:
-        row[name] = min(getattr(totals, name), _MAX_INTEGER)
-    if not totals.tokens or any(_cost(usage) is not None for usage in usages):
+    _used(totals, usages, row)
+    if not totals.unpriced_turns or any(_cost(usage) is not None for usage in usages):
         row["cost_micro_usd"] = min(totals.cost, _MAX_INTEGER)
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from roundabout.v1 import event_pb2, record_pb2
 from roundabout_sidecar.records import types
-from roundabout_sidecar.records.format import dollars, shorten
+from roundabout_sidecar.records.cost import has_tokens
+from roundabout_sidecar.records.format import cost_text, shorten
 
 
 def verdict_name(verdict: int) -> str:
@@ -20,8 +21,11 @@ def _joined(*parts: str) -> str:
 
 def _turn(ended: event_pb2.ModelEnded) -> str:
     usage = ended.usage
+    if not has_tokens(usage) and not usage.HasField("cost_micro_usd"):
+        return _joined(usage.model, ended.error or "no usage reported, cost not measured")
     read = usage.input_tokens + usage.cache_read_tokens + usage.cache_write_tokens
-    cost = dollars(usage.cost_micro_usd) if usage.HasField("cost_micro_usd") else "cost unknown"
+    known = usage.HasField("cost_micro_usd")
+    cost = cost_text(usage.cost_micro_usd, usage.estimated) if known else "cost unknown"
     return _joined(usage.model, ended.error or f"{read:,} in, {usage.output_tokens:,} out, {cost}")
 
 

@@ -24,14 +24,16 @@ def _cost_by(column: str, label: str) -> Report:
         f"Money and tokens by {column}, dearest first.",
         _need(
             CHARGES,
-            f"{column} cost_micro_usd {tokens} omitted_turns omitted_unpriced_turns",
+            f"{column} cost_micro_usd {tokens} omitted_turns omitted_unpriced_turns"
+            " estimated_turns unmeasured_turns",
             f"type NOT IN {TOOL_ENDINGS} OR cost_micro_usd > 0",
         ),
         f"""
         SELECT {label} AS {column}, sum(cost_usd) AS cost_usd,
             round(100 * sum(cost_usd) / nullif(sum(sum(cost_usd)) OVER (), 0), 1) AS percent,
             sum(turns) AS turns, sum(unpriced_turns) AS unpriced_turns,
-            {", ".join(f"sum({name}) AS {name}" for name in TOKEN_CLASSES)}
+            {", ".join(f"sum({name}) AS {name}" for name in TOKEN_CLASSES)},
+            sum(estimated_turns) AS estimated_turns, sum(unmeasured_turns) AS unmeasured_turns
         FROM spend GROUP BY 1 ORDER BY 2 DESC NULLS LAST, 1""",
     )
 

@@ -13,6 +13,8 @@ _ALERTS = (types.ALERT, types.ALERT_ESCALATED, types.ALERT_CLEARED)
 _WHO = "log, position, time, owner, run_id, worker_id"
 _TOKEN_SUM = " + ".join(f"{name}::HUGEINT" for name in TOKEN_CLASSES)
 _TOKENS = f"{', '.join(TOKEN_CLASSES)}, {_TOKEN_SUM} AS tokens"
+_UNPRICED = f"""coalesce(omitted_unpriced_turns,
+    (cost_usd IS NULL AND {_TOKEN_SUM} > 0)::BIGINT, unmeasured_turns, 0)"""
 _REWORKED = (
     *("position", "type", "owner", "run_id", "worker_id", "time_us", "cause"),
     *("origin_log", "origin_position", "origin_cause", "verification_required"),
@@ -77,7 +79,8 @@ VIEWS = {
         "Model calls that have ended.",
         (types.MODEL_ENDED,),
         f"""
-        SELECT {_WHO}, call_id, model, step, latency_ms, {_TOKENS}, cost_usd, message AS error
+        SELECT {_WHO}, call_id, model, step, latency_ms, {_TOKENS}, cost_usd, message AS error,
+            estimated_turns > 0 AS estimated, cache_write_1h_tokens, service_tier, provider
         FROM facts WHERE type = '{types.MODEL_ENDED}'""",
     ),
     "spend": View(
@@ -89,10 +92,10 @@ VIEWS = {
                 WHEN '{types.OMITTED}' THEN 'omitted' ELSE 'tool' END AS source,
             model, step, tool, {_TOKENS}, cost_usd,
             coalesce(omitted_turns, (type = '{types.MODEL_ENDED}')::BIGINT) AS turns,
-            coalesce(omitted_unpriced_turns, (cost_usd IS NULL AND tokens > 0)::BIGINT)
-                AS unpriced_turns
+            {_UNPRICED} AS unpriced_turns, coalesce(estimated_turns, 0) AS estimated_turns,
+            coalesce(unmeasured_turns, 0) AS unmeasured_turns
         FROM facts
-        WHERE type = '{types.MODEL_ENDED}'
+        WHERE type = '{types.MODEL_ENDED}' OR unmeasured_turns > 0
             OR type IN {CHARGES} AND (cost_micro_usd > 0 OR input_tokens IS NOT NULL)""",
     ),
     "alerts": View(
@@ -123,7 +126,10 @@ VIEWS = {
             count(*) FILTER (type = '{types.MODEL_ENDED}')
                 + coalesce(sum(omitted_turns), 0) AS turns,
             sum({_TOKEN_SUM}) AS tokens,
-            sum(cost_usd) AS cost_usd, count(*) FILTER (type = '{types.ALERT}') AS alerts
+            sum(cost_usd) AS cost_usd, count(*) FILTER (type = '{types.ALERT}') AS alerts,
+            sum({_UNPRICED}) AS unpriced_turns,
+            coalesce(sum(estimated_turns), 0) AS estimated_turns,
+            coalesce(sum(unmeasured_turns), 0) AS unmeasured_turns
         FROM facts WHERE worker_id IS NOT NULL
         GROUP BY log, owner, run_id, coalesce(child_id, worker_id)""",
     ),

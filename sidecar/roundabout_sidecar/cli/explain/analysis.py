@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
-from roundabout.v1.record_pb2 import Record
+from roundabout.v1.record_pb2 import Record, Totals
 from roundabout.v1.state_pb2 import Run, Worker
 from roundabout_sidecar.cli.explain.causes import is_call
+from roundabout_sidecar.core.views import totals_view
+from roundabout_sidecar.records.cost import cost_of_turn
 from roundabout_sidecar.records.previews import preview
 
 _NO_STEP = "(no step)"
@@ -20,6 +22,19 @@ class Share:
     cost_micro_usd: int = 0
     turns: int = 0
     unpriced_turns: int = 0
+    unmeasured_turns: int = 0
+    estimated_turns: int = 0
+
+    @classmethod
+    def of(cls, name: str, totals: Totals) -> "Share":
+        return cls(name, *(getattr(totals, amount) for amount in _AMOUNTS))
+
+    def add(self, other: "Share", sign: int = 1) -> None:
+        for amount in _AMOUNTS:
+            setattr(self, amount, max(0, getattr(self, amount) + sign * getattr(other, amount)))
+
+
+_AMOUNTS = [each.name for each in fields(Share)[1:]]
 
 
 @dataclass
@@ -84,10 +99,7 @@ def analyse(run: Run, workers: Sequence[Worker], records: Sequence[Record]) -> A
     by_step, by_model = _spend(run, records)
     running = _running_totals(records)
     repeats = _repeats(records, running)
-    by_worker = [
-        Share(w.ref.worker_id, w.totals.cost_micro_usd, w.totals.turns, w.totals.unpriced_turns)
-        for w in workers
-    ]
+    by_worker = [Share.of(worker.ref.worker_id, worker.totals) for worker in workers]
     return Analysis(
         by_step=by_step,
         by_worker=_ranked(by_worker),
@@ -136,12 +148,8 @@ def _charges(records: Sequence[Record]) -> Iterator[tuple[str, str, Share]]:
     for record in records:
         if record.type == "worker_model_ended":
             ended = record.event.progress.model_ended
-            usage = ended.usage
-            cached = usage.cache_read_tokens + usage.cache_write_tokens
-            used = usage.input_tokens + cached + usage.output_tokens
-            unpriced = int(used > 0 and not usage.HasField("cost_micro_usd"))
-            amount = Share("", usage.cost_micro_usd, 1, unpriced)
-            yield ended.step or _NO_STEP, usage.model or "(no model)", amount
+            amount = Share.of("", totals_view(cost_of_turn(ended)))
+            yield ended.step or _NO_STEP, ended.usage.model or "(no model)", amount
         elif record.tool and (cost := _cost(record)):
             yield f"(tool {record.tool})", _TOOLS, Share("", cost)
 
@@ -151,18 +159,11 @@ def _spend(run: Run, records: Sequence[Record]) -> tuple[list[Share], list[Share
     models: dict[str, Share] = {}
     for step, model, amount in _charges(records):
         for shares, name in ((steps, step), (models, model)):
-            share = shares.setdefault(name, Share(name))
-            share.cost_micro_usd += amount.cost_micro_usd
-            share.turns += amount.turns
-            share.unpriced_turns += amount.unpriced_turns
-    totals, known = run.totals, steps.values()
-    rest = Share(
-        _NOT_KEPT,
-        max(0, totals.cost_micro_usd - sum(share.cost_micro_usd for share in known)),
-        max(0, totals.turns - sum(share.turns for share in known)),
-        max(0, totals.unpriced_turns - sum(share.unpriced_turns for share in known)),
-    )
-    return _ranked([*known, rest]), _ranked([*models.values(), rest])
+            shares.setdefault(name, Share(name)).add(amount)
+    rest = Share.of(_NOT_KEPT, run.totals)
+    for share in steps.values():
+        rest.add(share, sign=-1)
+    return _ranked([*steps.values(), rest]), _ranked([*models.values(), rest])
 
 
 def _ranked(shares: list[Share]) -> list[Share]:

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from rich.cells import cell_len
@@ -19,7 +20,7 @@ from roundabout_sidecar.cli.explain.analysis import (
 )
 from roundabout_sidecar.cli.explain.causes import ChainEntry, call_id
 from roundabout_sidecar.core.tree import DEFAULT_OWNER
-from roundabout_sidecar.records.format import count, dollars, shorten
+from roundabout_sidecar.records.format import cost_text, count, shorten
 from roundabout_sidecar.records.json_codec import plain
 from roundabout_sidecar.records.previews import preview
 from roundabout_sidecar.terminal import printable
@@ -40,13 +41,14 @@ def summary(run: Run, workers: Sequence[Worker], analysis: Analysis) -> Iterator
     total = max(
         sum(s.cost_micro_usd for s in shares) for shares in (analysis.by_step, analysis.by_worker)
     )
+    whole = replace(Share.of("", run.totals), cost_micro_usd=total) if total else None
     sections = {
         "Workers": _tree(workers),
         "Cost by step": _shares(analysis.by_step, total),
         "Cost by worker": _shares(analysis.by_worker if len(workers) > 1 else [], total),
         "Cost by model": _shares(analysis.by_model, total),
-        "Repeats": _repeats(analysis, total),
-        "Guard": _supervision(analysis, total),
+        "Repeats": _repeats(analysis, whole),
+        "Guard": _supervision(analysis, whole),
     }
     for heading, section in sections.items():
         if lines := [f"  {line}" for line in section]:
@@ -74,19 +76,17 @@ def _first_few(
         yield f"and {count(len(rest), f'more {noun}')}; --json has all"
 
 
-def _money(micro_usd: int) -> str:
-    """Rounded to the cent, unless that would give zero."""
-    return dollars(round(micro_usd, -4) or micro_usd)
-
-
 def _percent(part: int, total: int) -> str:
     """Never rounded to 0% or 100%."""
     text = f"{part / total:.0%}"
     return {"0%": "<1%", "100%": ">99%"}.get(text, text) if 0 < part < total else text
 
 
-def _part(micro_usd: int, total: int) -> str:
-    return f"{_money(micro_usd)} ({_percent(micro_usd, total)})"
+def _part(micro_usd: int, total: Share) -> str:
+    """Rounded to the cent, unless that would give zero, and marked as the run's cost is."""
+    rounded = round(micro_usd, -4) or micro_usd
+    money = cost_text(rounded, total.estimated_turns, total.unpriced_turns)
+    return f"{money} ({_percent(micro_usd, total.cost_micro_usd)})"
 
 
 def _outcome(worker: Worker) -> str:
@@ -119,12 +119,9 @@ def _tree(workers: Sequence[Worker]) -> Iterator[str]:
 
 def _shares(shares: list[Share], total: int) -> Iterator[str]:
     if len(rest := shares[_ROWS_SHOWN:]) > 1:
-        others = Share(
-            f"({len(rest):,} others)",
-            sum(share.cost_micro_usd for share in rest),
-            sum(share.turns for share in rest),
-            sum(share.unpriced_turns for share in rest),
-        )
+        others = Share(f"({len(rest):,} others)")
+        for share in rest:
+            others.add(share)
         shares = [*shares[:_ROWS_SHOWN], others]
     return _aligned(
         (
@@ -137,7 +134,7 @@ def _shares(shares: list[Share], total: int) -> Iterator[str]:
     )
 
 
-def _repeats(analysis: Analysis, total: int) -> Iterator[str]:
+def _repeats(analysis: Analysis, total: Share | None) -> Iterator[str]:
     first, most = analysis.first_repeat, analysis.most_repeated
     if not (first and most):
         yield (
@@ -149,7 +146,7 @@ def _repeats(analysis: Analysis, total: int) -> Iterator[str]:
         yield from _repeat("Most often", most, total)
 
 
-def _repeat(label: str, repeat: Repeat, total: int) -> Iterator[str]:
+def _repeat(label: str, repeat: Repeat, total: Share | None) -> Iterator[str]:
     polling = " (a polling tool)" if repeat.polling else ""
     yield f"{label}: {repeat.tool_name} {repeat.preview}".rstrip() + polling
     failures = f", and {repeat.failures:,} failed" if repeat.failures else ""
@@ -161,7 +158,7 @@ def _repeat(label: str, repeat: Repeat, total: int) -> Iterator[str]:
         yield f"  The run spent {_part(repeat.spent_after_micro_usd, total)} after that repeat."
 
 
-def _supervision(analysis: Analysis, total: int) -> Iterator[str]:
+def _supervision(analysis: Analysis, total: Share | None) -> Iterator[str]:
     if not analysis.alerts:
         yield "No alert was raised."
     yield from _first_few(analysis.alerts, lambda alerts: _alert(alerts, total), "alert")
@@ -172,7 +169,7 @@ def _supervision(analysis: Analysis, total: int) -> Iterator[str]:
         yield "No worker had a cost limit."
 
 
-def _alert(alerts: AlertSummary, total: int) -> Iterator[str]:
+def _alert(alerts: AlertSummary, total: Share | None) -> Iterator[str]:
     when = f", after call {alerts.after_call}" if alerts.after_call else ""
     again = f" ({alerts.times:,} times in all)" if alerts.times > 1 else ""
     yield f"{alerts.kind} alert on {alerts.worker_id}{when}{again}: {shorten(alerts.message)}"

@@ -55,8 +55,22 @@ _CACHE_WRITE = (
     "gen_ai.usage.cache_creation_input_tokens",
     "llm.token_count.prompt_details.cache_write",
 )
+# The conventions have no name for this yet. These follow Anthropic's field.
+_CACHE_WRITE_1H = (
+    "gen_ai.usage.cache_creation.ephemeral_1h_input_tokens",
+    "anthropic.usage.cache_creation.ephemeral_1h_input_tokens",
+)
+_TIER = (
+    "openai.response.service_tier",
+    "gen_ai.openai.response.service_tier",
+    "gen_ai.usage.service_tier",
+    "openai.request.service_tier",
+    "gen_ai.openai.request.service_tier",
+)
+_PROVIDER = ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system")
 _IDENTIFYING = (*_KIND, *_AGENT, *_CONVERSATION, *_TOOL, *_MODEL, *_INPUT, *_OUTPUT)
-_DETAILS = (*_ARGUMENTS, *_RESULT, *_CACHE_READ, *_CACHE_WRITE, "llm.cost.total", "error.type")
+_PRICING = (*_CACHE_READ, *_CACHE_WRITE, *_CACHE_WRITE_1H, *_TIER, *_PROVIDER, "llm.cost.total")
+_DETAILS = (*_ARGUMENTS, *_RESULT, *_PRICING, "error.type")
 
 
 @dataclass(frozen=True)
@@ -257,6 +271,8 @@ def _model_events(span: Span) -> tuple[Event, Event]:
         span.count(*_CACHE_WRITE),
         cost if isinstance(cost, int | float) and 0 <= cost < 1e9 else None,
     )
+    usage.cache_write_1h_tokens = min(span.count(*_CACHE_WRITE_1H), usage.cache_write_tokens)
+    usage.service_tier, usage.provider = span.text(*_TIER), span.text(*_PROVIDER)
     started = event_pb2.ModelStarted(call_id=span.span_id, model=usage.model)
     ended = event_pb2.ModelEnded(
         call_id=span.span_id,

@@ -11,19 +11,35 @@ from roundabout_sidecar.sources.transcripts.event_builder import WorkerBuilder
 from roundabout_sidecar.sources.values import Tokens, checked, result_value, valid_text
 
 
+class CacheCreation(msgspec.Struct):
+    ephemeral_1h_input_tokens: Tokens = None
+
+    def of(self, cache_write_tokens: int | None) -> int:
+        return min(self.ephemeral_1h_input_tokens or 0, cache_write_tokens or 0)
+
+
 class Usage(msgspec.Struct):
     input_tokens: Tokens = None
     output_tokens: Tokens = None
     cache_read_input_tokens: Tokens = None
     cache_creation_input_tokens: Tokens = None
+    cache_creation: CacheCreation | None = None
+    service_tier: str | None = None
+    speed: str | None = None
 
     def counted(self, model: str | None) -> event_pb2.Usage:
+        tier = "fast" if self.speed == "fast" else self.service_tier
+        split = self.cache_creation or CacheCreation()
         return event_pb2.Usage(
             model=valid_text(model or ""),
             input_tokens=self.input_tokens or 0,
             cache_read_tokens=self.cache_read_input_tokens or 0,
             cache_write_tokens=self.cache_creation_input_tokens or 0,
             output_tokens=self.output_tokens or 0,
+            cache_write_1h_tokens=split.of(self.cache_creation_input_tokens),
+            service_tier=valid_text(tier or ""),
+            # Claude Code's own notices, which no model wrote.
+            cost_micro_usd=0 if model == "<synthetic>" else None,
         )
 
 

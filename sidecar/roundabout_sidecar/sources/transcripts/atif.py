@@ -6,6 +6,7 @@ import msgspec
 
 from roundabout_sidecar.sources import values
 from roundabout_sidecar.sources.recording import Recording
+from roundabout_sidecar.sources.transcripts.anthropic import CacheCreation
 from roundabout_sidecar.sources.transcripts.event_builder import RunBuilder, WorkerBuilder
 from roundabout_sidecar.sources.values import Dollars, Tokens
 
@@ -32,6 +33,8 @@ class _Observation(msgspec.Struct):
 
 class _Extra(msgspec.Struct):
     cache_creation_input_tokens: Tokens = None
+    cache_creation: CacheCreation | None = None
+    service_tier: str | None = None
     tool_result_is_error: bool | None = None
 
 
@@ -87,7 +90,7 @@ def convert(document: object) -> Recording:
             totals.total_cached_tokens,
             dollars=totals.total_cost_usd,
         )
-        worker.use_model(usage)
+        worker.use_model_throughout(usage)
     worker.finish()
     return builder.recording()
 
@@ -95,14 +98,18 @@ def convert(document: object) -> Recording:
 def _add_step(worker: WorkerBuilder, step: _Step, model: str | None) -> None:
     worker.turn += step.source == "agent"
     if metrics := step.metrics:
+        extra = metrics.extra or _Extra()
         usage = values.disjoint_usage(
             model,
             metrics.prompt_tokens,
             metrics.completion_tokens,
             metrics.cached_tokens,
-            (metrics.extra or _Extra()).cache_creation_input_tokens,
+            extra.cache_creation_input_tokens,
             metrics.cost_usd,
         )
+        split = extra.cache_creation or CacheCreation()
+        usage.cache_write_1h_tokens = split.of(usage.cache_write_tokens)
+        usage.service_tier = values.valid_text(extra.service_tier or "")
         worker.use_model(usage)
     worker.say("assistant" if step.source == "agent" else step.source, values.text_of(step.message))
     calls = step.tool_calls or []

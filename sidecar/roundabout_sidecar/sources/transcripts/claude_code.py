@@ -132,7 +132,7 @@ class _Session:
         usage = message.usage.counted(message.model)
         if key not in self._usages:
             self._usages[key] = worker.use_model(usage)
-        for name in _TOKEN_CLASSES:
+        for name in (*_TOKEN_CLASSES, "cache_write_1h_tokens"):
             highest = max(getattr(self._usages[key], name), getattr(usage, name))
             setattr(self._usages[key], name, highest)
 

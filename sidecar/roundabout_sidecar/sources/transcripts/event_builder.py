@@ -78,6 +78,12 @@ class WorkerBuilder:
             speaker = "" if role == "assistant" else f"{role}: "
             self._add_progress(Progress(note=event_pb2.Note(text=valid_text(speaker + text))))
 
+    def use_model_throughout(self, usage: event_pb2.Usage) -> None:
+        """The sum of all its turns, which must not be priced as one call with a huge context."""
+        if self.turn > 1 and not usage.HasField("cost_micro_usd"):
+            usage.turns = self.turn
+        self.use_model(usage)
+
     def use_model(self, usage: event_pb2.Usage) -> event_pb2.Usage:
         """Returns the event's own copy, so that the caller can update it later."""
         return self._add_progress(

@@ -12,6 +12,7 @@ from roundabout_sidecar.sources.values import Tokens
 
 class _PromptDetails(msgspec.Struct):
     cached_tokens: Tokens = None
+    cache_write_tokens: Tokens = None
 
 
 class _Usage(msgspec.Struct):
@@ -19,9 +20,12 @@ class _Usage(msgspec.Struct):
     completion_tokens: Tokens = None
     prompt_tokens_details: _PromptDetails | None = None
 
-    def counted(self, model: str | None) -> event_pb2.Usage:
-        cached = (self.prompt_tokens_details or _PromptDetails()).cached_tokens
-        return values.disjoint_usage(model, self.prompt_tokens, self.completion_tokens, cached)
+    def counted(self, model: str | None, tier: str | None) -> event_pb2.Usage:
+        details = self.prompt_tokens_details or _PromptDetails()
+        cached = details.cached_tokens, details.cache_write_tokens
+        usage = values.disjoint_usage(model, self.prompt_tokens, self.completion_tokens, *cached)
+        usage.service_tier = values.valid_text(tier or "")
+        return usage
 
 
 class _Function(msgspec.Struct):
@@ -46,12 +50,14 @@ class _Message(msgspec.Struct):
     is_error: bool | None = None
     model: str | None = None
     usage: _Usage | None = None
+    service_tier: str | None = None
 
 
 class _Transcript(msgspec.Struct):
     messages: list[_Message]
     model: str | None = None
     usage: _Usage | None = None
+    service_tier: str | None = None
 
 
 def recognises(part: object) -> bool:
@@ -68,7 +74,8 @@ def add_transcript(worker: WorkerBuilder, document: object) -> None:
     for message in transcript.messages:
         worker.turn += message.role == "assistant"
         if message.usage:
-            worker.use_model(message.usage.counted(message.model or transcript.model))
+            tier = message.service_tier or transcript.service_tier
+            worker.use_model(message.usage.counted(message.model or transcript.model, tier))
         if message.role in ("tool", "function"):
             result = values.result_value(message.content)
             worker.end_call(str(message.tool_call_id or ""), result, message.is_error)
@@ -80,4 +87,5 @@ def add_transcript(worker: WorkerBuilder, document: object) -> None:
             arguments = function.input or values.unquoted(function.arguments)
             worker.call(str(call.id or ""), function.name or "", arguments)
     if transcript.usage and not any(message.usage for message in transcript.messages):
-        worker.use_model(transcript.usage.counted(transcript.model))
+        usage = transcript.usage.counted(transcript.model, transcript.service_tier)
+        worker.use_model_throughout(usage)

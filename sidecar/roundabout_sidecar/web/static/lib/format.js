@@ -21,10 +21,22 @@ export function dollars(microUsd) {
   return `$${(microUsd / 1e6).toLocaleString("en-US", options)}`;
 }
 
-/** A plus marks a lower bound: some model calls had no price. @param {Totals} totals */
-export function cost(totals) {
-  if (!totals.cost_micro_usd) return totals.unpriced_turns ? "unpriced" : "–";
-  return dollars(totals.cost_micro_usd) + (totals.unpriced_turns ? "+" : "");
+export const NOT_MEASURED = "not measured";
+
+/** @typedef {Pick<Totals, "cost_micro_usd" | `${"unpriced" | "unmeasured" | "estimated"}_turns`>} Cost */
+
+/** A tilde marks an estimate, and a plus a lower bound. @param {Cost} totals */
+export function cost({ cost_micro_usd, unpriced_turns, unmeasured_turns, estimated_turns }) {
+  if (cost_micro_usd)
+    return (estimated_turns ? "~" : "") + dollars(cost_micro_usd) + (unpriced_turns ? "+" : "");
+  if (unpriced_turns > unmeasured_turns) return "unpriced";
+  return unmeasured_turns ? NOT_MEASURED : "–";
+}
+
+/** A count of tokens, which calls with no usage make a lower bound. @param {Totals} totals */
+export function tokenCount(totals) {
+  if (!totals.unmeasured_turns) return compact(tokens(totals) || 0);
+  return tokens(totals) ? `${compact(tokens(totals))}+` : "unmeasured";
 }
 
 /** @param {Totals} totals */

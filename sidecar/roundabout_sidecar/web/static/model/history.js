@@ -39,11 +39,30 @@ export function callName(call) {
   return call.tool_name || call.model || "call";
 }
 
+const TOKEN_CLASSES = ["input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"];
+
+/**
+ * What the usage of so many model calls adds to a run's cost.
+ * @param {{[key: string]: any}} usage @param {number} turns
+ * @returns {import("../lib/format.js").Cost}
+ */
+export function costOf(usage, turns, failed = false) {
+  const used = TOKEN_CLASSES.some((name) => usage[name]);
+  const unpriced = usage.cost_micro_usd == null && (used || !failed) ? turns : 0;
+  return {
+    cost_micro_usd: usage.cost_micro_usd ?? 0,
+    unpriced_turns: unpriced,
+    unmeasured_turns: used ? 0 : unpriced,
+    estimated_turns: usage.estimated ? turns : 0,
+  };
+}
+
 export class History {
   /** @type {Call[]} */
   calls = [];
   /** The running total. @type {(Point & {total: number})[]} */
   costs = [];
+  spent = costOf({}, 0);
   /** Each document's latest record. @type {Map<string, number>} */
   documents = new Map();
   first = { time: Infinity, order: 0 };
@@ -103,7 +122,7 @@ export class History {
       this.#end(record, outcome, open);
     } else if (record.type === "worker_omitted") {
       for (const usage of record.usage ?? [])
-        this.#spend(usage.cost_micro_usd, this.#advance(record));
+        this.#spend(costOf(usage, usage.turns ?? 0), this.#advance(record));
     } else if (/^worker_(started|complete|failed)$/.test(record.type)) {
       for (const call of open.values()) {
         // A start ends only the calls of earlier attempts.
@@ -127,7 +146,7 @@ export class History {
       to: { ...to, time: call.from.time + ms },
     });
     this.last.time = Math.max(this.last.time, call.from.time + ms);
-    this.#spend(record.cost_micro_usd, to);
+    this.#spend(costOf(record, Number(call.model), status === "failed"), to);
   }
 
   /** @param {LogRecord} record @param {Point} from */
@@ -159,8 +178,12 @@ export class History {
     return { time, order: this.last.order };
   }
 
-  /** @param {number | undefined} microUsd @param {Point} at */
-  #spend(microUsd, at) {
-    if (microUsd) this.costs.push({ ...at, total: (this.costs.at(-1)?.total ?? 0) + microUsd });
+  /** @param {import("../lib/format.js").Cost} added @param {Point} at */
+  #spend(added, at) {
+    this.spent.cost_micro_usd += added.cost_micro_usd;
+    this.spent.unpriced_turns += added.unpriced_turns;
+    this.spent.unmeasured_turns += added.unmeasured_turns;
+    this.spent.estimated_turns += added.estimated_turns;
+    if (added.cost_micro_usd) this.costs.push({ ...at, total: this.spent.cost_micro_usd });
   }
 }

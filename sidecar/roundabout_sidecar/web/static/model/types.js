@@ -15,6 +15,8 @@
  * @typedef {object} Totals
  * @property {number} cost_micro_usd
  * @property {number} unpriced_turns
+ * @property {number} unmeasured_turns
+ * @property {number} estimated_turns
  * @property {number} input_tokens
  * @property {number} cache_read_tokens
  * @property {number} cache_write_tokens

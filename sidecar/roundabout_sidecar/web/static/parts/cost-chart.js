@@ -1,5 +1,5 @@
 import { h } from "../lib/dom.js";
-import { dollars } from "../lib/format.js";
+import { cost, dollars } from "../lib/format.js";
 
 /** @import { History } from "../model/history.js" */
 /** @import { Axis } from "./waterfall.js" */
@@ -14,8 +14,8 @@ function svg(tag, attributes, ...children) {
   return element;
 }
 
-/** The running total, as steps. @param {History["costs"]} costs @param {Axis} axis */
-export function costChart(costs, axis) {
+/** The running total, as steps. @param {History} history @param {Axis} axis */
+export function costChart({ costs, spent }, axis) {
   const total = costs.at(-1)?.total;
   if (!total) return h("p", "muted", "No call has reported a cost.");
   // Summed by column: workers' clocks need not agree with the order of the log.
@@ -34,12 +34,12 @@ export function costChart(costs, axis) {
       viewBox: `0 0 ${WIDTH} ${HEIGHT}`,
       preserveAspectRatio: "none",
       role: "img",
-      "aria-label": `Cost rises to ${dollars(total)}`,
+      "aria-label": `Cost rises to ${cost(spent)}`,
     },
     svg("path", { class: "area", d: `${line}V${HEIGHT}Z` }),
     svg("path", { class: "edge", d: line }),
   );
-  const amounts = h("div", "amounts", h("span", "", dollars(total)), h("span", "", dollars(0)));
+  const amounts = h("div", "amounts", h("span", "", cost(spent)), h("span", "", dollars(0)));
   return h(
     "div",
     "card chart",

@@ -3,20 +3,19 @@
 import { getRecord, peek } from "../lib/api.js";
 import { button, byId, facts, fill, h, problem } from "../lib/dom.js";
 import {
-  compact,
   cost,
   count,
-  dollars,
   duration,
   labelled,
   moment,
-  tokens,
+  tokenCount,
   words,
 } from "../lib/format.js";
 import { go, here, query, recordLink, runLink, workerLink } from "../lib/router.js";
-import { callName, callOutcome, startsCall } from "../model/history.js";
+import { callName, callOutcome, costOf, startsCall } from "../model/history.js";
 import { concernBadge } from "./attention.js";
 import { stateBadge } from "./marks.js";
+import { budgetText } from "./spend.js";
 
 /** @import { Alert, LogRecord } from "../model/types.js" */
 
@@ -82,6 +81,7 @@ async function describeRecord(position) {
   const cause =
     callOutcome(record) && record.cause ? await getRecord(record.cause).catch(() => null) : null;
   const records = cause && startsCall(cause) ? [cause, record] : [record];
+  const spent = costOf(record, Number(record.type === "worker_model_ended"), Boolean(record.error));
   const isCall = callOutcome(record) || startsCall(record);
   return [
     h("h2", "", isCall ? callName(record) : words(record.type)),
@@ -92,7 +92,7 @@ async function describeRecord(position) {
       ["Worker", record.worker_id && h("a", { href: workerLink(record) }, record.worker_id)],
       ["Time", moment(record.time)],
       ["Took", record.duration_us && duration(record.duration_us / 1000)],
-      ["Cost", record.cost_micro_usd && dollars(record.cost_micro_usd)],
+      ["Cost", spent.cost_micro_usd + spent.unpriced_turns > 0 && cost(spent)],
       ["Rule", record.rule],
       ["Error type", record.error_type],
       [
@@ -140,9 +140,10 @@ async function describeWorker(name) {
       ["Attempts", worker.attempts > 1 && String(worker.attempts)],
       [
         "Used",
-        `${count(totals.calls, "call")}, ${count(totals.turns, "turn")}, ${compact(tokens(totals))} tokens`,
+        `${count(totals.calls, "call")}, ${count(totals.turns, "turn")}, ${tokenCount(totals)} tokens`,
       ],
       ["Cost", cost(totals)],
+      ["Budget", budgetText(worker)],
     ]),
     ...(ending ? payloads(ending) : []),
     h("h3", "", "Latest records"),

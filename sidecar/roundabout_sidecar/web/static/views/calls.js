@@ -58,7 +58,7 @@ export function callsView(current) {
       tally,
       `${count(calls.length, "tool or model call")}${history.loaded ? "" : " so far…"}`,
     );
-    redraw(chart, [history.position, axis.labels], () => [costChart(history.costs, axis)]);
+    redraw(chart, [history.position, axis.labels], () => [costChart(history, axis)]);
     const empty = !history.calls.length;
     redraw(notice, [String(history.error), empty, history.loaded], () => [
       history.error

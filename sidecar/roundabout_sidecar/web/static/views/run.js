@@ -2,7 +2,7 @@
 
 import { get } from "../lib/api.js";
 import { batched, h, markCurrent, problem, redraw } from "../lib/dom.js";
-import { compact, cost, duration, labelled, moment, number, tokens } from "../lib/format.js";
+import { cost, duration, labelled, moment, number, tokenCount } from "../lib/format.js";
 import { address, pathParts } from "../lib/router.js";
 import { follow } from "../lib/stream.js";
 import { History } from "../model/history.js";
@@ -140,11 +140,7 @@ function figuresOf(workers) {
   return [
     ["Workers", number(workers.length), [live, failed].filter(Boolean).join(", ")],
     ["Tool calls", number(totals.calls ?? 0), some(totals.failed_calls, "failed")],
-    [
-      "Tokens",
-      compact(tokens(totals) || 0),
-      some(totals.turns, totals.turns === 1 ? "turn" : "turns"),
-    ],
+    ["Tokens", tokenCount(totals), some(totals.turns, totals.turns === 1 ? "turn" : "turns")],
     ["Cost", cost(totals), ""],
     ["Duration", to >= from ? duration(to - from) : "–", ""],
   ];

@@ -1,5 +1,5 @@
 import { button, h } from "../lib/dom.js";
-import { compact, cost, moment, number, tokens } from "../lib/format.js";
+import { cost, moment, number, tokenCount } from "../lib/format.js";
 import { go, here, query, runLink } from "../lib/router.js";
 import { stateBadge } from "../parts/marks.js";
 import { results } from "../parts/results.js";
@@ -82,7 +82,7 @@ function row(run) {
     h("td", "", stateBadge(run.status)),
     h("td", "", number(run.workers), failed(run.failed_workers)),
     h("td", "", number(run.totals.calls), failed(run.totals.failed_calls)),
-    h("td", "", compact(tokens(run.totals))),
+    h("td", "", tokenCount(run.totals)),
     h("td", "", cost(run.totals)),
     h("td", "muted", moment(run.active_at)),
   );
