@@ -28,6 +28,7 @@ MEASURES = (
     "memory",
     "startup",
     "scale",
+    "guards",
 )
 # These run only when named, to keep the whole to about ten minutes.
 FURTHER_MEASURES = ("cascade", "emit", "history", "fleet", "regression")

@@ -88,13 +88,15 @@ class Bench:
             yield Path(folder)
 
     @contextmanager
-    def sidecar(self, *flags: str, store: Path | None = None) -> Iterator[SidecarProcess]:
-        """A ready sidecar with default policy, on an empty log or a copy of the given store.
+    def sidecar(
+        self, *flags: str, store: Path | None = None, policy: str = ""
+    ) -> Iterator[SidecarProcess]:
+        """A ready sidecar, on an empty log or a copy of the given store.
 
         The SDK is pointed at it.
         """
         with self.scratch() as folder:
-            sidecar = SidecarProcess(folder, command=self.command)
+            sidecar = SidecarProcess(folder, policy, command=self.command)
             if store:
                 shutil.copytree(store, sidecar.data_dir, copy_function=_copy_to_disk)
             os.environ["ROUNDABOUT_ADDRESS"] = sidecar.address

@@ -105,7 +105,9 @@ def shown(world):
     found = {}
     for worker in world.workers.values():
         if worker.state.known:
-            view = worker_view(worker.state, world.now)
+            # Only a worker's own node keeps the answers to its routine permits.
+            recorded = {key: kept for key, kept in worker.state.inbox.items() if not kept.quiet}
+            view = worker_view(msgspec.structs.replace(worker.state, inbox=recorded), world.now)
             for alert in view.alerts:
                 if alert.kind == "loop":
                     # Its count rises with each repeat, which only the detector's memory holds.

@@ -46,6 +46,8 @@ def test_every_measure_gives_its_rows_and_leaves_nothing_behind(tmp_path):
         "Time to ready, 2,000 events stored",
         "Speed, 2,000 stored against 500",
         "Speed, 1,000 workers against 100",
+        "Permit, 200 against 100",
+        "Budgeted spawn, 200 against 100, daily limit",
         "Cancel to 1,000 below, worst",
     ):
         assert re.search(rf"^{row} +[\d,.]*[1-9]", done.stdout, re.MULTILINE), row

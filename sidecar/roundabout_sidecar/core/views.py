@@ -23,7 +23,7 @@ def worker_view(state: WorkerState, now: Now) -> state_pb2.Worker:
         elapsed_us=max(0, (state.ending.ended if state.ending else now.monotonic) - state.started),
         open_requests=[request_view(*item, now) for item in state.requests.items()],
         alerts=map(alert_view, state.alerts.values()),
-        commands=[command_view(each) for each in commands if each and not each.quiet],
+        commands=[command_view(each) for each in commands if each],
         totals=totals_view(state.totals),
         subtree_totals=totals_view(state.subtree),
         limits=limits_view(state.limits),
