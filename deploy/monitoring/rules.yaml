@@ -154,7 +154,7 @@ spec:
           for: 1m
           labels: {severity: warning}
           annotations:
-            summary: Detail and spend in {{ $labels.namespace }}/{{ $labels.pod }} do not reach the consoles.
+            summary: Detail from {{ $labels.namespace }}/{{ $labels.pod }} does not reach the consoles.
             runbook: docs/reference/monitoring.md#roundaboutdetailstalled
         - alert: RoundaboutFleetGap
           expr: |

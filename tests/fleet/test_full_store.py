@@ -40,6 +40,7 @@ def test_detail_gives_way_to_control_and_a_console_that_missed_some_says_so(nats
     eventually(lambda: state(console, sender) == "running")
     console.stop()
     publish(pod, sender.request(question={"text": "which?"}))
+    publish(pod, sender.usage(cost_micro_usd=5))
     flood(pod, sender, 15)
     publish(pod, sender.progress(withdrawn={"request_id": "q1"}), sender.note("last"))
     eventually(lambda: metric(pod, "unforwarded_records") == 0)
@@ -50,6 +51,7 @@ def test_detail_gives_way_to_control_and_a_console_that_missed_some_says_so(nats
     eventually(lambda: "last" in notes(console))
     assert [gap["reason"] for gap in logged(console, "fleet_gap")] == ["dropped"]
     assert metric(console, "fleet_gaps_total") == 1
+    assert worker(console, sender).totals.cost_micro_usd == 5
     control = [record.type for record in records(console, "worker_request", "answer")]
     assert control == ["worker_request", "answer"]
     assert not cancel(console, sender).warning
@@ -79,6 +81,7 @@ def test_a_console_supervises_while_detail_is_stuck_and_counts_it_once_later(nat
     publish(pod, sender.started(), sender.tool_started("open"), sender.usage(cost_micro_usd=5))
     publish(pod, sender.request(question={"text": "which?"}))
     eventually(lambda: worker(console, sender).open_requests)
+    assert worker(console, sender).totals.cost_micro_usd == 5
     assert age(pod, "log") > 3
     assert age(pod, "control") == 0
     assert not cancel(console, sender).warning
@@ -86,6 +89,7 @@ def test_a_console_supervises_while_detail_is_stuck_and_counts_it_once_later(nat
     publish(pod, sender.failed(cancelled=True))
     eventually(lambda: state(console, sender) == "cancelled")
 
+    publish(pod, sender.usage(cost_micro_usd=2))
     nats.configure(LOG, max_msg_size=-1)
     eventually(lambda: len(records(console)) == len(records(pod)))
     assert state(console, sender) == "cancelled"

@@ -4,8 +4,6 @@ A worker's home is the node that its current attempt reports to. Only the home r
 delivers its commands and settles its requests. Every other node keeps a remote copy.
 """
 
-import msgspec
-
 from roundabout.v1 import record_pb2
 from roundabout_sidecar.core import projector
 from roundabout_sidecar.core.changes import Entry
@@ -130,11 +128,16 @@ def _blocking_alerts(state: WorkerState) -> list[str]:
 
 def take_totals(world: World, worker: Worker, origin: str, reported: Totals) -> None:
     """What a worker has spent on another node so far, for a node that does not follow detail."""
-    before = worker.state.spent_elsewhere.get(origin) or Totals()
-    pairs = zip(*map(msgspec.structs.astuple, (reported, before)), strict=True)
-    more = Totals(*(max(0, now - then) for now, then in pairs))
+    more = reported.beyond(worker.state.spent_elsewhere.get(origin) or Totals())
     if more != Totals():
         totals.charge(world, worker, more, origin)
+        budget.check(world, worker)
+
+
+def raise_totals(world: World, worker: Worker, origin: str, reported: Totals) -> None:
+    """For a console, whose detail may be late or dropped: the worker has spent at least this."""
+    if (more := reported.beyond(worker.state.totals)) != Totals():
+        totals.charge_ahead_of_detail(world, worker, more, origin)
         budget.check(world, worker)
 
 

@@ -204,6 +204,8 @@ class WorkerState(
     homed_at: int = 0
     # The parts of `totals` that other logs have reported, by log id.
     spent_elsewhere: dict[str, Totals] = {}
+    # On a console, the part of `totals` whose detail has not arrived.
+    awaiting_detail: Totals | None = None
     # Of the current attempt; of the spawn while it is pending.
     started: int = 0
     started_at: int = 0

@@ -2,11 +2,10 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-
-import msgspec
 
 from roundabout.v1.record_pb2 import Record
 from roundabout_sidecar.core import replication
@@ -238,10 +237,12 @@ class Replication:
 
         def apply(world: World) -> None:
             for batch in batches:
+                is_console = self.is_console_for(batch.owner)
+                take_totals = replication.raise_totals if is_console else replication.take_totals
                 # Totals first, so that they are complete when a subscriber gets the ending.
                 for name, totals in batch.totals.items():
                     worker = world.worker((batch.owner, batch.run_id, name))
-                    replication.take_totals(world, worker, batch.origin, totals)
+                    take_totals(world, worker, batch.origin, totals)
                 for record in batch.records:
                     replication.follow(world, record)
 
@@ -272,8 +273,4 @@ class Replication:
 
 
 def _spent_here(state: WorkerState) -> Totals:
-    amounts = msgspec.structs.astuple(state.totals)
-    for elsewhere in state.spent_elsewhere.values():
-        pairs = zip(amounts, msgspec.structs.astuple(elsewhere), strict=True)
-        amounts = tuple(ours - theirs for ours, theirs in pairs)
-    return Totals(*amounts)
+    return functools.reduce(Totals.beyond, state.spent_elsewhere.values(), state.totals)

@@ -143,9 +143,7 @@ class _ControlFollower(_Bookmarked):
             progress.control_holds = math.inf
 
     def _chosen(self, batch: RunBatch) -> bool:
-        # Spend is counted from detail, when that arrives.
-        batch.totals = {}
-        return bool(batch.records)
+        return True
 
 
 def followers(client: Client, replication: Replication, owner: str) -> list[Follower]:

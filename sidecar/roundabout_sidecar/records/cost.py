@@ -32,6 +32,11 @@ class Totals(msgspec.Struct, omit_defaults=True, gc=False):
         cached = self.cache_read_tokens + self.cache_write_tokens
         return self.input_tokens + cached + self.output_tokens
 
+    def beyond(self, other: "Totals") -> "Totals":
+        """By how much each field is above the other's, or 0."""
+        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
+        return Totals(*(max(0, ours - theirs) for ours, theirs in pairs))
+
     def add(self, other: "Totals") -> None:
         if other is ONE_CALL:
             # By far the most common amount.

@@ -10,6 +10,9 @@ from roundabout_sidecar.records.cost import Totals
 
 def charge(world: World, worker: Worker, amount: Totals, origin: str) -> None:
     state = worker.state
+    if origin and (counted := state.awaiting_detail):
+        amount, left = amount.beyond(counted), counted.beyond(amount)
+        state.awaiting_detail = left if left != Totals() else None
     state.totals.add(amount)
     add_to_subtrees(world, (worker, *worker.ancestors), amount)
     if amount.cost:
@@ -24,6 +27,14 @@ def charge(world: World, worker: Worker, amount: Totals, origin: str) -> None:
         owner.state.cost = spent + amount.cost
         owner.state.day = world.now.day
         world.changes.owners[owner] = None
+
+
+def charge_ahead_of_detail(world: World, worker: Worker, amount: Totals, origin: str) -> None:
+    """Detail that arrives later counts only for what it adds beyond this."""
+    awaited, worker.state.awaiting_detail = worker.state.awaiting_detail or Totals(), None
+    charge(world, worker, amount, origin)
+    awaited.add(amount)
+    worker.state.awaiting_detail = awaited
 
 
 def add_to_subtrees(world: World, workers: Iterable[Worker], amount: Totals) -> None:
