@@ -58,6 +58,13 @@ class NatsServer:
         eventually(lambda: self.stream(stream))
         asyncio.run(update())
 
+    def purge(self, stream):
+        async def purge():
+            async with await nats.connect(self.url) as client:
+                await client.jetstream().purge_stream(stream)
+
+        asyncio.run(purge())
+
     def _is_listening(self):
         """The port for clients is the last that it opens."""
         assert self._process.poll() is None, "nats-server did not start"

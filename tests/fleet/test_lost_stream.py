@@ -57,3 +57,29 @@ def test_idle_nodes_send_again_what_their_runs_need(nats, link, node):
     eventually(lambda: worker(newcomer, child).open_requests)
     for each in (near, newcomer):
         assert worker(each, parent).subtree_totals.cost_micro_usd == 5
+
+
+@pytest.mark.parametrize("target", ["parent", "child"])
+def test_a_repeated_cancel_is_sent_again_until_it_is_delivered(nats, link, node, target):
+    near, far = node(), node(url=link.url)
+    parent, child = Sender("parent"), Sender("child")
+    publish(near, parent.started())
+    publish(far, child.started(parent_id="parent"))
+    eventually(lambda: worker(near, child).attempts and worker(far, parent).attempts)
+
+    def cancel():
+        reply = near.stub.Command(pb.CommandRequest(target=Sender(target).ref, cancel={}))
+        return [each.worker_id for each in reply.workers]
+
+    link.cut()
+    cancel()
+    forwarded(near)
+    nats.purge("ROUNDABOUT_CONTROL")
+    assert cancel() == ["child"]
+    link.mend()
+    [command] = eventually(lambda: commands(far, child))
+    assert [gap["reason"] for gap in logged(far, "fleet_gap")] == ["dropped"]
+    ack = pb.Ack(worker=child.ref, command_id=command.command_id, state="COMMAND_STATE_DELIVERED")
+    far.stub.Publish(pb.PublishRequest(acks=[ack]))
+    eventually(lambda: records(near, "command_delivered"))
+    assert cancel() == []

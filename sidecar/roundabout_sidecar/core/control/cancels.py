@@ -24,6 +24,19 @@ def cancel(world: World, top: Worker, command: record_pb2.Command, cause: int = 
     return reached
 
 
+def send_again(world: World, top: Worker) -> list[Worker]:
+    """Repeat the cancel on `top` for each worker on another node that it has not reached."""
+    reached = []
+    for worker in top.subtree():
+        state = worker.state
+        standing = state.cancel or top.state.cancel
+        delivered = state.cancel and state.cancel.state >= inbox.DELIVERED
+        if standing and state.remote and state.live and not (state.imported or delivered):
+            inbox.issue(world, worker, standing.message())
+            reached.append(worker)
+    return reached
+
+
 def applies(worker: Worker, command: record_pb2.Command) -> bool:
     """A second cancel replaces the first only if it is harder to revoke."""
     standing = worker.state.cancel

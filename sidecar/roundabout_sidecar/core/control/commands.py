@@ -110,7 +110,12 @@ def _cancel(world: World, order: Order) -> list[Worker]:
         raise _not_live(order)
     # Only the sidecar may say that an alert issued it.
     order.command.cancel.Clear()
-    return [each for top in order.tops for each in cancels.cancel(world, top, order.command)]
+    reached = []
+    for top in order.tops:
+        if not cancels.applies(top, order.command):
+            reached += cancels.send_again(world, top)
+        reached += cancels.cancel(world, top, order.command)
+    return reached
 
 
 def _follow_cancel(world: World, worker: Worker, entry: Entry) -> None:
