@@ -1,5 +1,6 @@
 """Orders of arrival that real processes meet only by chance. The test moves each batch itself."""
 
+from roundabout.v1 import service_pb2 as pb
 from roundabout_sidecar.store.backup import back_up
 from roundabout_sidecar.store.folder import DataFolder
 from tests.support.events import Sender
@@ -52,3 +53,16 @@ async def test_a_restored_backup_neither_sends_nor_takes_its_past_as_new(start_d
     await replicate(node, console)
     for each in (node, console):
         assert (await each.worker(sender)).totals.cost_micro_usd == 12
+
+
+async def test_a_request_that_is_sent_again_after_its_answer_stays_settled(start_daemon):
+    pod, console = await join(start_daemon, 2)
+    sender = Sender()
+    await pod.store(sender.started(), sender.request(question={"text": "which?"}))
+    await pod.stub.Command(pb.CommandRequest(answer={"request_id": "q1", "value_json": "1"}))
+    [batch] = await whole_log(pod)
+    batch.records = [record for record in batch.records if record.type != "worker_request"]
+    await console.engine.replication.take([batch], urgent=False)
+    await replicate(pod, console)
+    assert await console.records("worker_request")
+    assert not (await console.worker(sender)).open_requests

@@ -66,6 +66,9 @@ def _is_current(worker: Worker, entry: Entry) -> bool:
         # A node may die having sent a start by one lane and not by the other.
         same_attempt = attempt == state.attempt or (state.known and not state.attempts)
         return same_attempt and not state.ending
+    if entry.type == types.REQUEST:
+        # After a stream is lost, a request that is sent again may arrive behind its answer.
+        return not (state.finished or entry.message.request_id in state.settled)
     return not (entry.type == types.REVIVED and state.finished)
 
 
