@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
 	"time"
 
@@ -55,13 +54,19 @@ type ToolSpec struct {
 }
 
 // Tool wraps fn so that each call is recorded, with its arguments and its result, error or panic.
-// With no worker in the context it is a plain call. fn is not called if its permit is refused, or
-// if the context or the worker has been cancelled.
+// fn is not called if its permit is refused, or if the context or the worker has been cancelled.
+// If it returns an iterator, the call ends with the first loop over that.
+//
+// With no worker in the context it is a plain call, unless it would need a permit in a worker
+// that is running.
 func Tool[In, Out any](spec ToolSpec, fn func(context.Context, In) (Out, error)) func(context.Context, In) (Out, error) {
 	name, traits := values.Name(spec.Name), spec.traits()
 	return func(ctx context.Context, in In) (out Out, err error) {
 		w := FromContext(ctx)
 		if w == nil {
+			if err := admitWithoutWorker(name, spec.Permit); err != nil {
+				return out, err
+			}
 			return fn(ctx, in)
 		}
 		if name == "" {
@@ -73,15 +78,14 @@ func Tool[In, Out any](spec ToolSpec, fn func(context.Context, In) (Out, error))
 		}
 		w.report(&pb.Progress{Detail: &pb.Progress_ToolStarted{ToolStarted: start}})
 		began := time.Now()
-		callThen(func() error { out, err = fn(ctx, in); return err }, func(failed *failure) {
+		return callToEnd(func() (Out, error) { return fn(ctx, in) }, func(result any, failed *failure) {
 			if took := microsecondsSince(began); failed != nil {
 				w.report(toolFailed(start, failed, took))
 			} else {
-				end := &pb.ToolCompleted{CallId: start.CallId, Tool: name, ResultJson: values.Detail(out), DurationUs: took}
+				end := &pb.ToolCompleted{CallId: start.CallId, Tool: name, ResultJson: values.Detail(result), DurationUs: took}
 				w.report(&pb.Progress{Detail: &pb.Progress_ToolCompleted{ToolCompleted: end}})
 			}
 		})
-		return out, err
 	}
 }
 
@@ -108,12 +112,26 @@ func toolFailed(start *pb.ToolStarted, failed *failure, took int64) *pb.Progress
 type Usage struct {
 	Model                                                        string
 	InputTokens, CacheReadTokens, CacheWriteTokens, OutputTokens int
-	// CostUSD may be nil, for the sidecar to price the call from policy.
+	// CostUSD may be nil, for the sidecar to price the call.
 	CostUSD *float64
+	// CacheWrite1hTokens is the part of CacheWriteTokens that is kept for an hour.
+	CacheWrite1hTokens int
+	// ServiceTier is as the provider names it, such as "flex", "priority" or "batch".
+	ServiceTier string
+	// Provider served the call, such as "aws" or "openrouter". If empty, the model's name decides.
+	Provider string
+	// Estimated means that the tokens or the cost are an estimate.
+	Estimated bool
 }
 
-// Usage reports a model call after the fact. It counts as one turn.
+// Usage reports a model call after the fact. It counts as one turn. Under a limit it waits briefly
+// for the receipts of earlier spend, so that the worker's context has ended if that was too much.
 func (w *Worker) Usage(usage Usage) Receipt {
+	if w == nil {
+		return Receipt{}
+	}
+	counted := w.spendGoal()
+	defer w.awaitSpend(w.ctx, counted)
 	return w.report(modelEnded(&pb.ModelEnded{Usage: w.usage(usage)}))
 }
 
@@ -132,6 +150,9 @@ type ModelSpec struct {
 func CallModel[T any](ctx context.Context, spec ModelSpec, fn func(context.Context, *Usage) (T, error)) (reply T, err error) {
 	w, usage := FromContext(ctx), Usage{Model: spec.Model}
 	if w == nil {
+		if err := admitWithoutWorker("", spec.Permit); err != nil {
+			return reply, err
+		}
 		return fn(ctx, &usage)
 	}
 	start := &pb.ModelStarted{CallId: w.newCallID(), Model: values.Name(spec.Model), Prompt: values.Text(spec.Prompt)}
@@ -140,7 +161,7 @@ func CallModel[T any](ctx context.Context, spec ModelSpec, fn func(context.Conte
 	}
 	w.report(&pb.Progress{Detail: &pb.Progress_ModelStarted{ModelStarted: start}})
 	began := time.Now()
-	callThen(func() error { reply, err = fn(ctx, &usage); return err }, func(failed *failure) {
+	return callToEnd(func() (T, error) { return fn(ctx, &usage) }, func(_ any, failed *failure) {
 		usage.Model = cmp.Or(usage.Model, spec.Model)
 		end := &pb.ModelEnded{CallId: start.CallId, Usage: w.usage(usage), Step: values.Name(spec.Step), DurationUs: microsecondsSince(began)}
 		if failed != nil {
@@ -148,7 +169,6 @@ func CallModel[T any](ctx context.Context, spec ModelSpec, fn func(context.Conte
 		}
 		w.report(modelEnded(end))
 	})
-	return reply, err
 }
 
 func modelEnded(end *pb.ModelEnded) *pb.Progress {
@@ -166,43 +186,14 @@ func (w *Worker) usage(usage Usage) *pb.Usage {
 	message := &pb.Usage{
 		Model: values.Name(usage.Model), InputTokens: tokens(usage.InputTokens), OutputTokens: tokens(usage.OutputTokens),
 		CacheReadTokens: tokens(usage.CacheReadTokens), CacheWriteTokens: tokens(usage.CacheWriteTokens),
+		CacheWrite_1HTokens: tokens(usage.CacheWrite1hTokens), Estimated: usage.Estimated,
+		ServiceTier: values.Name(usage.ServiceTier), Provider: values.Name(usage.Provider),
 	}
+	message.CacheWriteTokens = max(message.CacheWriteTokens, message.CacheWrite_1HTokens)
 	if usage.CostUSD != nil && w.inRange("cost", *usage.CostUSD, 1e5) {
 		message.CostMicroUsd = new(microUSD(*usage.CostUSD))
 	}
 	return message
-}
-
-// admit returns nil if the call may go ahead. A call that names no tool is a model call.
-func (w *Worker) admit(ctx context.Context, call *pb.ToolStarted, wanted *Permit) error {
-	if err := w.stopCause(ctx); err != nil {
-		return err
-	}
-	if wanted == nil {
-		if !w.mustAsk(call.Tool) {
-			return nil
-		}
-		wanted = &Permit{}
-	}
-	if !(0 <= wanted.ReserveUSD && wanted.ReserveUSD <= 1e9) {
-		return fmt.Errorf("roundabout: Permit.ReserveUSD must be from 0 to 1e9, not %v", wanted.ReserveUSD)
-	}
-	what := "the call of " + call.Tool
-	if call.Tool == "" {
-		what = "the model call"
-	}
-	_, err := w.request(ctx, what, &pb.Request{Kind: &pb.Request_Permit{Permit: &pb.Permit{
-		CallId: call.CallId, Tool: call.Tool, ArgsJson: call.ArgsJson, Traits: call.Traits, Approval: pb.Approval(wanted.Approval),
-		ReserveMicroUsd: microUSD(wanted.ReserveUSD), ReserveTokens: int64(wanted.ReserveTokens),
-	}}})
-	return err
-}
-
-func (w *Worker) mustAsk(tool string) bool {
-	w.client.mu.Lock()
-	defer w.client.mu.Unlock()
-	granted := w.grants == nil || slices.Contains(w.grants, tool)
-	return w.permitAll || tool != "" && (!granted || w.client.protocol.Guarded[tool])
 }
 
 func (w *Worker) newCallID() string {

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"example.com/roundabout/internal/pb"
-	"example.com/roundabout/internal/values"
 	"example.com/roundabout/internal/work"
 )
 
@@ -22,22 +21,20 @@ type Child struct {
 	Confirmed bool
 
 	address, parentID string
+	terms             childTerms
 }
 
 // Env returns the variables that make a process this child: append them to os.Environ().
 func (c *Child) Env() []string {
-	var grants string
-	if c.Grants != nil {
-		grants = values.Whole(c.Grants)
-	}
-	return []string{
+	terms := c.terms
+	terms.held = c.Grants
+	return append([]string{
 		"ROUNDABOUT_ADDRESS=" + c.address,
 		"ROUNDABOUT_OWNER=" + c.Ref.Owner,
 		"ROUNDABOUT_RUN_ID=" + c.Ref.RunID,
 		"ROUNDABOUT_PARENT_ID=" + c.parentID,
 		"ROUNDABOUT_WORKER_ID=" + c.Ref.WorkerID,
-		"ROUNDABOUT_GRANTS=" + grants,
-	}
+	}, terms.env()...)
 }
 
 // Spawn announces a child. Its budget is set aside from this worker's, and lowered to what is
@@ -62,7 +59,7 @@ func (w *Worker) Spawn(ctx context.Context, spec Spec) (*Child, error) {
 	if entry == nil {
 		return nil, cmp.Or(context.Cause(w.ctx), ErrFinished)
 	}
-	w.waitForReply(ctx, func() bool { return entry.Receipt != nil })
+	w.waitForReply(ctx, func() bool { return entry.Receipt != nil || w.client.silent })
 	if err := w.stopCause(ctx); err != nil {
 		return nil, err
 	}
@@ -73,21 +70,36 @@ func (w *Worker) Spawn(ctx context.Context, spec Spec) (*Child, error) {
 	child := &Child{
 		Ref: Ref{w.ref.Owner, w.ref.RunID, spec.WorkerID}, BudgetUSD: spec.Limits.BudgetUSD,
 		Grants: narrowest(w.grants, spec.Grants), address: w.client.config.Address, parentID: w.ref.WorkerID,
+		terms: termsOfSpawn(spawned),
 	}
 	if terms := entry.Receipt.GetTerms(); terms != nil {
-		child.Confirmed, child.Grants, child.BudgetUSD = true, grantsOf(terms), nil
+		child.Confirmed, child.Grants, child.BudgetUSD = true, narrowest(grantsOf(terms.Grants), w.ceiling), nil
+		if spec.Grants != nil {
+			child.terms.Grants = slices.Clone(child.Grants)
+		}
 		if terms.Limits != nil && terms.Limits.CostMicroUsd != nil {
 			child.BudgetUSD = new(float64(*terms.Limits.CostMicroUsd) / 1e6)
+			// The allowance may have been lowered. Limits that it did not ask for stay its ancestors'.
+			if it.Limits.CostMicroUsd != nil {
+				child.terms.Limits.CostMicroUSD = terms.Limits.CostMicroUsd
+			}
 		}
 	}
-	if child.Grants != nil {
-		w.childGrants[spec.WorkerID] = slices.Clone(child.Grants)
-	}
+	child.terms.held, child.terms.requireSidecar = slices.Clone(child.Grants), spec.RequireSidecar || w.requireSidecar
+	w.children[spec.WorkerID] = child.terms
 	return child, nil
 }
 
-func (w *Worker) grantsOfChild(id string) []string {
+func (w *Worker) termsOfChild(id string) childTerms {
 	w.client.mu.Lock()
 	defer w.client.mu.Unlock()
-	return narrowest(w.grants, w.childGrants[id])
+	return w.children[id]
+}
+
+// adopt gives a child in this process the guards that hold until the sidecar sends its terms.
+func (w *Worker) adopt(child *Worker) {
+	w.client.mu.Lock()
+	defer w.client.mu.Unlock()
+	child.grants = narrowest(w.grants, child.grants)
+	child.metered, child.countsCalls = child.metered || w.metered, child.countsCalls || w.countsCalls
 }

@@ -1,16 +1,19 @@
 // Package roundabout reports AI-agent workers to a Roundabout sidecar, and supervises them.
 //
 // Make one [Client] for the process, run each worker with [Run], and wrap its tools with [Tool].
-// Everything is safe for concurrent use. Reporting never blocks on the sidecar, fails or panics;
-// only a call that needs a permit fails when the sidecar is down.
+// Everything is safe for concurrent use. Reporting never fails or panics, and only a worker with a
+// limit waits for its receipts. When the sidecar is down, only a call that needs a permit fails,
+// unless [Spec.RequireSidecar] is set.
 package roundabout
 
 import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"time"
+	"unicode"
 
 	"google.golang.org/grpc"
 
@@ -20,8 +23,9 @@ import (
 
 const (
 	// A sidecar restart causes about this many failed connects. Warn only after that.
-	restartFailures = 10
-	hangUpTimeout   = 250 * time.Millisecond
+	restartFailures       = 10
+	hangUpTimeout         = 250 * time.Millisecond
+	maxRememberedWarnings = 10_000
 )
 
 // Client holds one stream for all its workers. Close it before the program exits.
@@ -45,6 +49,10 @@ type Client struct {
 	closed   bool
 	// Whether a sidecar has ever answered, and whether it is now down, full or silent.
 	reached, unresponsive bool
+	// Whether a stream has broken since it was last heard, and whether a wait for a receipt has
+	// timed out since it last took an event.
+	down, silent bool
+	warned       map[string]bool
 	// Connections begun and ended, and those that have failed in a row.
 	dials, outages, failures int
 }
@@ -154,7 +162,7 @@ func (c *Client) keepConnected(ctx context.Context) {
 		if needed {
 			c.dials++
 		} else {
-			c.unresponsive, c.failures = false, 0
+			c.unresponsive, c.down, c.failures = false, false, 0
 		}
 		c.mu.Unlock()
 		if needed {
@@ -172,7 +180,7 @@ func (c *Client) disconnected(problem error) time.Duration {
 	pause := work.Backoff(c.failures)
 	c.failures++
 	c.outages++
-	c.unresponsive = true
+	c.unresponsive, c.down = true, true
 	c.broadcast()
 	c.mu.Unlock()
 	if shouldWarn {
@@ -236,6 +244,10 @@ func (c *Client) receive(response *pb.WorkResponse) {
 	c.mu.Lock()
 	c.protocol.Receive(response, time.Now())
 	c.reached, c.unresponsive = true, c.protocol.Retries > 0
+	c.down = false
+	if len(response.Receipts) > 0 || c.protocol.Drained() {
+		c.silent = c.silent && c.unresponsive
+	}
 	if len(response.Receipts) > 0 {
 		c.failures = 0 // Not reset on a welcome alone: the sidecar may disconnect on each batch.
 	}
@@ -245,7 +257,16 @@ func (c *Client) receive(response *pb.WorkResponse) {
 	c.mu.Unlock()
 	notify(c.wake)
 	for _, warning := range warnings {
-		c.warn("%s", warning)
+		c.warnOnce(warning)
+	}
+}
+
+// sendNow sends without lingering, and dials if there is no stream. It needs the lock.
+func (c *Client) sendNow() {
+	c.protocol.SkipLinger()
+	notify(c.wake)
+	if c.down {
+		notify(c.redial)
 	}
 }
 
@@ -259,7 +280,22 @@ func (c *Client) broadcast() {
 
 // warn must be called without the lock, since a handler may be slow, or may itself report.
 func (c *Client) warn(format string, args ...any) {
-	c.config.Logger.Warn("roundabout: " + fmt.Sprintf(format, args...))
+	// The text may quote a worker or the sidecar, and slog's default handler escapes nothing.
+	parts := strings.FieldsFunc(fmt.Sprintf(format, args...), unicode.IsControl)
+	c.config.Logger.Warn("roundabout: " + strings.Join(parts, " "))
+}
+
+func (c *Client) warnOnce(text string) {
+	c.mu.Lock()
+	if c.warned == nil || len(c.warned) >= maxRememberedWarnings {
+		c.warned = map[string]bool{}
+	}
+	repeat := c.warned[text]
+	c.warned[text] = true
+	c.mu.Unlock()
+	if !repeat {
+		c.warn("%s", text)
+	}
 }
 
 func notify(signal chan struct{}) {

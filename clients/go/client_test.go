@@ -13,7 +13,9 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 	"unicode/utf8"
@@ -32,6 +34,8 @@ type recorder struct {
 	pb.UnimplementedEventServiceServer
 	authorization string
 	events        chan *pb.Event
+	// If set, it gives each event's receipt. A batch that has a nil gets none.
+	receipt atomic.Pointer[func(*pb.Event) *pb.Receipt]
 }
 
 func (r *recorder) Work(stream pb.EventService_WorkServer) error {
@@ -46,9 +50,13 @@ func (r *recorder) Work(stream pb.EventService_WorkServer) error {
 		batch := &pb.Receipts{}
 		for _, event := range frame.Events {
 			r.events <- event
-			batch.Receipts = append(batch.Receipts, &pb.Receipt{Status: pb.ReceiptStatus_RECEIPT_STATUS_STORED})
+			receipt := &pb.Receipt{Status: pb.ReceiptStatus_RECEIPT_STATUS_STORED}
+			if custom := r.receipt.Load(); custom != nil {
+				receipt = (*custom)(event)
+			}
+			batch.Receipts = append(batch.Receipts, receipt)
 		}
-		if response = (&pb.WorkResponse{}); len(frame.Events) > 0 {
+		if response = (&pb.WorkResponse{}); len(frame.Events) > 0 && !slices.Contains(batch.Receipts, nil) {
 			response.Receipts = []*pb.Receipts{batch}
 		}
 	}
@@ -221,7 +229,6 @@ func TestOnlyPermitsFailWithTheSidecarDown(t *testing.T) {
 	_, server := serve(t, "")
 	server.Stop()
 	client := connect(t)
-	echo := func(_ context.Context, in int) (int, error) { return in, nil }
 	Run(t.Context(), client, Spec{Grants: []string{"read"}}, func(ctx context.Context) (int, error) {
 		if out, err := Tool(ToolSpec{Name: "read"}, echo)(ctx, 7); out != 7 || err != nil {
 			t.Errorf("a granted tool returned %v, %v", out, err)

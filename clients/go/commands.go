@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -132,7 +133,7 @@ func (c *Client) peek(ctx context.Context, target Ref, timeout time.Duration) (*
 	return response.GetReport(), err
 }
 
-// call makes a unary call, and retries until the timeout while the sidecar is unavailable.
+// call makes a unary call, and retries until the timeout while the sidecar cannot be reached.
 func call[In, Out any](ctx context.Context, c *Client, method func(context.Context, In, ...grpc.CallOption) (*Out, error), request In, timeout time.Duration) (*Out, error) {
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -142,8 +143,8 @@ func call[In, Out any](ctx context.Context, c *Client, method func(context.Conte
 		if err == nil {
 			return response, nil
 		}
-		if status.Code(err) != codes.Unavailable || !pause(limited) {
-			return nil, c.translateError(ctx, err, trailer)
+		if err = c.translateError(ctx, err, trailer); !isOutage(err) || !pause(limited) {
+			return nil, err
 		}
 	}
 }
@@ -171,13 +172,16 @@ func (c *Client) translateError(ctx context.Context, err error, trailer metadata
 		return ErrClosed
 	case problem.Code() == codes.Unauthenticated, problem.Code() == codes.PermissionDenied:
 		return &RefusedError{"forbidden", problem.Message()}
-	case problem.Code() == codes.ResourceExhausted:
+	case problem.Code() == codes.ResourceExhausted && strings.Contains(problem.Message(), "larger than"):
 		return &RefusedError{"limit", problem.Message()}
-	case problem.Code() == codes.InvalidArgument:
-		return &RefusedError{"invalid", problem.Message()}
-	default:
+	default: // A proxy reports a broken connection with almost any status.
 		return fmt.Errorf("%w at %s: %s", ErrUnreachable, c.config.Address, problem.Message())
 	}
+}
+
+// isOutage reports whether a retry may get past a translated error.
+func isOutage(err error) bool {
+	return errors.Is(err, ErrUnreachable) || isRefusal(err, "unavailable")
 }
 
 func isRefusal(err error, codes ...string) bool {

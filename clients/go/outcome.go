@@ -172,6 +172,9 @@ type Totals struct {
 	// CostUSD is a lower bound while UnpricedTurns is above 0.
 	CostUSD                                          float64
 	Tokens, Turns, UnpricedTurns, Calls, FailedCalls int64
+	// CostUSD is an estimate while EstimatedTurns is above 0. UnmeasuredTurns are the unpriced
+	// ones that reported no usage, which make Tokens a lower bound.
+	EstimatedTurns, UnmeasuredTurns int64
 }
 
 func checkInOf(w *pb.Worker) CheckIn {
@@ -197,6 +200,7 @@ func totalsOf(t *pb.Totals) Totals {
 		CostUSD: float64(t.GetCostMicroUsd()) / 1e6,
 		Tokens:  t.GetInputTokens() + t.GetCacheReadTokens() + t.GetCacheWriteTokens() + t.GetOutputTokens(),
 		Turns:   t.GetTurns(), UnpricedTurns: t.GetUnpricedTurns(), Calls: t.GetCalls(), FailedCalls: t.GetFailedCalls(),
+		EstimatedTurns: t.GetEstimatedTurns(), UnmeasuredTurns: t.GetUnmeasuredTurns(),
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
+	"sync"
 	"time"
 
 	"example.com/roundabout/internal/pb"
@@ -69,6 +71,9 @@ func (w *Worker) request(ctx context.Context, what string, request *pb.Request) 
 	command, interrupted := w.answers[id], w.stopCause(ctx)
 	answer := command.GetAnswer()
 	granted := answer.GetVerdict() == pb.Verdict_VERDICT_GRANTED
+	if tool := request.GetPermit().GetTool(); granted && tool != "" && w.ceiling != nil && !slices.Contains(w.ceiling, tool) {
+		interrupted = cmp.Or(interrupted, denied(what, "grant", "", "its spawn did not grant it"))
+	}
 	if neverSent := w.client.protocol.Withdraw(entry); !neverSent && !settled() || granted && interrupted != nil {
 		w.emit(work.Progress(&pb.Progress{Detail: &pb.Progress_Withdrawn{Withdrawn: &pb.Withdrawn{RequestId: id}}}))
 	}
@@ -106,18 +111,25 @@ func (w *Worker) stopCause(ctx context.Context) error {
 
 // wait waits, with the lock held, until done, an interruption or the timeout, if that is not 0.
 func (w *Worker) wait(ctx context.Context, timeout time.Duration, done func() bool) {
+	w.waitOn(ctx, &w.changed, timeout, done)
+}
+
+func (w *Worker) waitOn(ctx context.Context, changed *sync.Cond, timeout time.Duration, done func() bool) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(w.ctx, cancel)()
 	if timeout > 0 {
 		defer time.AfterFunc(timeout, cancel).Stop()
 	}
-	await(ctx, &w.changed, done)
+	await(ctx, changed, done)
 }
 
 // waitForReply waits until done, the next outage or work.ReplyTimeout.
 func (w *Worker) waitForReply(ctx context.Context, done func() bool) {
 	outages := w.client.outages
 	notify(w.client.redial)
-	w.wait(ctx, work.ReplyTimeout, func() bool { return done() || w.client.outages > outages })
+	over := func() bool { return done() || w.client.outages > outages }
+	if w.wait(ctx, work.ReplyTimeout, over); !over() && w.stopCause(ctx) == nil {
+		w.client.silent = true
+	}
 }

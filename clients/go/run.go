@@ -25,6 +25,9 @@ func Run[T any](ctx context.Context, client *Client, spec Spec, fn func(context.
 	if err != nil {
 		return value, err
 	}
+	running.Store(w, nil)
+	defer running.Delete(w)
+	w.warnIfUnenforced()
 	callThen(func() error {
 		if err = context.Cause(w.ctx); err == nil {
 			value, err = fn(w.ctx)
@@ -52,14 +55,23 @@ func callThen(fn func() error, ended func(*failure)) {
 }
 
 func (c *Client) open(ctx context.Context, spec Spec) (*Worker, error) {
-	grants, err := spec.inherit(FromContext(ctx))
+	parent := FromContext(ctx)
+	given, err := spec.inherit(parent)
+	required, badVariable := envRequiresSidecar()
 	started, invalid := spec.started()
-	if err = errors.Join(err, invalid); err != nil {
+	if err = errors.Join(err, badVariable, invalid); err != nil {
 		return nil, fmt.Errorf("roundabout: %w", err)
 	}
+	ceiling := given.restrict(started)
+	limits := started.Limits
 	w := &Worker{
-		client: c, ref: Ref{spec.Owner, spec.RunID, spec.WorkerID}, grants: grants,
-		answers: map[string]*pb.Command{}, childGrants: map[string][]string{},
+		client: c, ref: Ref{spec.Owner, spec.RunID, spec.WorkerID}, grants: narrowest(given.held, spec.Grants), ceiling: ceiling,
+		requireSidecar: required || spec.RequireSidecar || given.requireSidecar, hasTimeout: limits.TimeoutMs != nil,
+		metered: cmp.Or(limits.CostMicroUsd, limits.Tokens, limits.Turns, limits.Calls) != nil, countsCalls: limits.Calls != nil,
+		answers: map[string]*pb.Command{}, children: map[string]childTerms{},
+	}
+	if parent != nil && spec.ParentID == parent.ref.WorkerID {
+		parent.adopt(w)
 	}
 	w.changed.L = &c.mu
 	w.attempt = work.NewAttempt(w.ref.proto(), randomID(""), listener{w})
@@ -73,10 +85,10 @@ func (c *Client) open(ctx context.Context, spec Spec) (*Worker, error) {
 	if !c.protocol.HasWork() {
 		notify(c.redial)
 	}
-	entry := w.emit(work.Progress(&pb.Progress{Detail: &pb.Progress_Started{Started: started}}))
+	w.start = w.emit(work.Progress(&pb.Progress{Detail: &pb.Progress_Started{Started: started}}))
 	limited, cancel := context.WithTimeout(ctx, work.OpenTimeout)
 	defer cancel()
-	if !await(limited, &w.changed, func() bool { return entry.Receipt != nil || c.unresponsive }) && ctx.Err() == nil {
+	if !await(limited, &w.changed, func() bool { return w.start.Receipt != nil || c.unresponsive }) && ctx.Err() == nil {
 		c.unresponsive = true
 	}
 	return w, nil

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/rand"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -61,6 +60,9 @@ type Spec struct {
 	// Subscribe chooses what Messages brings. Nil means a summary of the worker's children.
 	// Spawn does not take it.
 	Subscribe *Subscription
+	// RequireSidecar refuses its calls, and its descendants', while no sidecar can be reached.
+	// ROUNDABOUT_REQUIRE_SIDECAR=1 sets it for every worker.
+	RequireSidecar bool
 }
 
 // Limits are ceilings for a worker and its descendants together. Nil means no limit.
@@ -92,32 +94,36 @@ func randomID(prefix string) string {
 	return prefix + hex.EncodeToString(id[:])
 }
 
-// inherit fills in missing ids, and returns the grants that hold until the sidecar gives terms.
-func (s *Spec) inherit(parent *Worker) (grants []string, err error) {
+// inherit fills in missing ids, and returns the terms that the worker was spawned with.
+func (s *Spec) inherit(parent *Worker) (given childTerms, err error) {
 	if parent != nil {
 		s.Owner, s.RunID = cmp.Or(s.Owner, parent.ref.Owner), cmp.Or(s.RunID, parent.ref.RunID)
 		if s.Owner == parent.ref.Owner && s.RunID == parent.ref.RunID {
 			s.ParentID = cmp.Or(s.ParentID, parent.ref.WorkerID)
 		}
 		if s.ParentID == parent.ref.WorkerID {
-			grants = parent.grantsOfChild(s.WorkerID)
+			given = parent.termsOfChild(s.WorkerID)
 		}
+		given.requireSidecar = given.requireSidecar || parent.requireSidecar
 	} else {
 		s.Owner = cmp.Or(s.Owner, os.Getenv("ROUNDABOUT_OWNER"))
 		run, parentID := os.Getenv("ROUNDABOUT_RUN_ID"), os.Getenv("ROUNDABOUT_PARENT_ID")
+		spawnedID := os.Getenv("ROUNDABOUT_WORKER_ID")
 		if s.RunID == "" || run == "" || s.RunID == run {
 			s.RunID, s.ParentID = cmp.Or(s.RunID, run), cmp.Or(s.ParentID, parentID)
 			if s.WorkerID == "" {
 				s.WorkerID = claimWorkerID()
 			}
 		}
-		text := os.Getenv("ROUNDABOUT_GRANTS")
-		if text != "" && parentID != "" && s.ParentID == parentID && json.Unmarshal([]byte(text), &grants) != nil {
-			return nil, fmt.Errorf("ROUNDABOUT_GRANTS must be a JSON list of names, not %q", text)
+		if parentID != "" && s.ParentID == parentID {
+			given, err = termsFromEnv()
+		}
+		if spawnedID == "" || s.WorkerID != spawnedID {
+			given.Name = ""
 		}
 	}
 	s.RunID, s.WorkerID = cmp.Or(s.RunID, randomID("r-")), cmp.Or(s.WorkerID, randomID("w-"))
-	return narrowest(grants, s.Grants), nil
+	return given, err
 }
 
 // claimWorkerID reads and unsets the variable: reusing the id would supersede this worker.
@@ -126,21 +132,6 @@ func claimWorkerID() string {
 	defer workerIDMu.Unlock()
 	defer os.Unsetenv("ROUNDABOUT_WORKER_ID")
 	return os.Getenv("ROUNDABOUT_WORKER_ID")
-}
-
-// narrowest intersects two lists of grants, of which nil allows everything.
-func narrowest(a, b []string) []string {
-	if a == nil {
-		return slices.Clone(b)
-	}
-	return slices.DeleteFunc(slices.Clone(a), func(name string) bool { return b != nil && !slices.Contains(b, name) })
-}
-
-func grantsOf(terms *pb.Terms) []string {
-	if terms.Grants == nil {
-		return nil
-	}
-	return append([]string{}, terms.Grants.Names...)
 }
 
 // started validates the Spec. Unlike an agent's data, which is coerced, a bad option is an error.

@@ -5,12 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"time"
-
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"example.com/roundabout/internal/pb"
 )
@@ -93,7 +89,8 @@ func (s *supervisor) follow(ctx context.Context) (again bool, err error) {
 	defer silence.Stop()
 	stream, err := pb.NewEventServiceClient(s.client.conn).Monitor(streaming)
 	if err != nil {
-		return status.Code(err) == codes.Unavailable, s.client.translateError(ctx, err, nil)
+		err = s.client.translateError(ctx, err, nil)
+		return isOutage(err), err
 	}
 	_ = stream.Send(s.subscription()) // Recv reports its error.
 	for received := false; s.outcome == nil; received = true {
@@ -102,7 +99,8 @@ func (s *supervisor) follow(ctx context.Context) (again bool, err error) {
 			if received {
 				s.giveUpAt = time.Now().Add(reconnectTimeout)
 			}
-			return err == io.EOF || status.Code(err) == codes.Unavailable, s.client.translateError(ctx, err, stream.Trailer())
+			err = s.client.translateError(ctx, err, stream.Trailer())
+			return isOutage(err), err
 		}
 		silence.Stop()
 		if err := s.take(ctx, frame); err != nil {
@@ -117,7 +115,8 @@ func (s *supervisor) subscription() *pb.MonitorRequest {
 		Scope: &pb.Scope{Workers: []*pb.WorkerRef{s.target.proto()}},
 		// Requests bypass the depth limit, so depth 0 still delivers those of descendants.
 		Filter: &pb.Filter{Depth: new(int32(0)), IncludeTypes: []string{
-			"worker_started", "worker_complete", "worker_failed", "worker_request", "alert", "alert_escalated", "command_overdue",
+			"worker_started", "worker_complete", "worker_failed", "worker_revived",
+			"worker_request", "request_forwarded", "alert", "alert_escalated", "command_overdue",
 		}},
 		CheckInMs: -1,
 	}
@@ -142,9 +141,12 @@ func (s *supervisor) take(ctx context.Context, frame *pb.MonitorResponse) error 
 	}
 	for _, record := range frame.GetRecords().GetRecords() {
 		switch {
-		case record.Type == "worker_request":
+		case record.Type == "worker_request", record.Type == "request_forwarded":
 			askers = append(askers, refOf(record))
-		case !s.matches(refOf(record)) || s.outcome != nil:
+		case !s.matches(refOf(record)):
+		case record.Type == "worker_revived":
+			s.outcome = nil
+		case s.outcome != nil:
 		case record.Ending != nil:
 			s.outcome = new(outcomeOf(record))
 		case record.Type != "worker_started":

@@ -20,15 +20,23 @@ type Worker struct {
 	stop   context.CancelCauseFunc
 	calls  atomic.Uint64
 
+	requireSidecar, hasTimeout bool
+	// The grants of its spawn, where its start could not carry them. Nil means any tool.
+	ceiling []string
+
 	// The client's lock guards the rest.
 	changed    sync.Cond
 	attempt    *work.Attempt
+	start      *work.Entry
 	checkpoint string
 	partial    bool
 	// Until terms arrive, the grants given in code. Nil means any tool.
-	grants      []string
-	permitAll   bool
-	childGrants map[string][]string
+	grants    []string
+	permitAll bool
+	// Whether its spend counts against a limit, and whether its tool calls do.
+	metered, countsCalls bool
+	// The terms of spawned children that have not ended.
+	children map[string]childTerms
 	// By the id of each request that is awaited: its answer, or nil until that comes.
 	answers map[string]*pb.Command
 	waits   int
@@ -125,7 +133,11 @@ func (w *Worker) report(progress *pb.Progress) Receipt {
 	w.client.mu.Lock()
 	defer w.client.mu.Unlock()
 	w.checkpoint = cmp.Or(progress.GetNote().GetCheckpointJson(), w.checkpoint)
-	return Receipt{w, w.emit(work.Progress(progress))}
+	entry := w.emit(work.Progress(progress))
+	if entry != nil && w.isSpend(progress) {
+		w.client.protocol.MarkSpend(entry)
+	}
+	return Receipt{w, entry}
 }
 
 // emit needs the lock. It returns nil once the worker has ended.
@@ -207,13 +219,15 @@ func (w listener) OnTerms(terms *pb.Terms) {
 	if terms.Superseded {
 		w.stop(&CancelledError{Reason: "a newer attempt has taken over", Actor: "sidecar", Superseded: true})
 	} else {
-		w.grants, w.permitAll = grantsOf(terms), terms.PermitAll
+		w.grants, w.permitAll = narrowest(grantsOf(terms.Grants), w.ceiling), terms.PermitAll
+		w.metered, w.countsCalls = terms.Metered, terms.Limits != nil && terms.Limits.Calls != nil
 	}
 }
 
 func (w listener) OnDelivery(record *pb.Record) {
-	if record.GetEnding() != nil {
-		delete(w.childGrants, record.WorkerId)
+	// A child whose ending was inferred from silence may yet start, or come back.
+	if ending := record.GetEnding(); ending != nil && !ending.Inferred {
+		delete(w.children, record.WorkerId)
 	}
 	ownCommand := record.GetCommand() != nil && record.Actor == w.ref.WorkerID
 	ownDenial := record.GetWorkerId() == w.ref.WorkerID && record.GetGuard().GetRefused() && record.GetGuard().CallId != ""

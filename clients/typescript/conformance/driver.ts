@@ -26,6 +26,12 @@ interface Command {
   output_tokens?: number;
   cache_read_tokens?: number;
   cache_write_tokens?: number;
+  cache_write_1h_tokens?: number;
+  service_tier?: string;
+  provider?: string;
+  estimated?: boolean;
+  require_sidecar?: boolean;
+  calls?: number;
   cost_usd?: number;
   reserve_usd?: number;
   partial?: boolean;
@@ -76,8 +82,31 @@ async function serve(): Promise<Command | undefined> {
   }
 }
 
-function optionsOf({ id, name, labels, grants, budget_usd, max_calls }: Command) {
-  return { workerId: id, name, labels, grants, budgetUsd: budget_usd, maxCalls: max_calls };
+function optionsOf({ id, name, labels, grants, budget_usd, max_calls, require_sidecar }: Command) {
+  const limits = { budgetUsd: budget_usd, maxCalls: max_calls };
+  return { workerId: id, name, labels, grants, ...limits, requireSidecar: require_sidecar };
+}
+
+function usageOf(command: Command): roundabout.Usage {
+  return {
+    model: command.model,
+    inputTokens: command.input_tokens,
+    outputTokens: command.output_tokens,
+    cacheReadTokens: command.cache_read_tokens,
+    cacheWriteTokens: command.cache_write_tokens,
+    cacheWrite1hTokens: command.cache_write_1h_tokens,
+    serviceTier: command.service_tier,
+    provider: command.provider,
+    estimated: command.estimated,
+    costUsd: command.cost_usd,
+  };
+}
+
+async function callModels(w: roundabout.Worker, command: Command): Promise<object> {
+  for (let made = 0; made < (command.calls ?? 1); made++) {
+    await w.modelCall(command.model, (call) => call.usage(usageOf(command)));
+  }
+  return {};
 }
 
 async function runWorker(command: Command): Promise<undefined> {
@@ -176,15 +205,10 @@ async function carryOut(command: Command): Promise<object | undefined> {
       w.checkpoint(command.value);
       return {};
     case "usage":
-      w.usage({
-        model: command.model,
-        inputTokens: command.input_tokens,
-        outputTokens: command.output_tokens,
-        cacheReadTokens: command.cache_read_tokens,
-        cacheWriteTokens: command.cache_write_tokens,
-        costUsd: command.cost_usd,
-      });
+      w.usage(usageOf(command));
       return {};
+    case "model":
+      return callModels(w, command);
     case "ask":
       return { value: await w.ask(command.text, { options: command.options, timeoutMs }) };
     case "spawn":

@@ -5,6 +5,9 @@ import { type Entry, isCallEnd, isCallStart, tally } from "./entry.js";
 import { randomId } from "./options.js";
 import * as pb from "./proto.js";
 
+// A worker that does not subscribe to its children's endings would otherwise keep every spawn.
+const MAX_STANDING_SPAWNS = 10_000;
+
 /** Receives the sidecar's messages for one attempt. It must run none of the user's code. */
 export interface Listener {
   /** Called once per command, but an answer may repeat. Returns whether it is now applied. */
@@ -18,6 +21,7 @@ export interface Listener {
 export class Attempt {
   readonly id = randomId();
   lastSeq = 0;
+  lastReceiptedSeq = 0;
   unreceipted = 0;
   idle = false;
   /** It will emit nothing more. */
@@ -30,6 +34,7 @@ export class Attempt {
   /** Unanswered requests, by id. Each has its entry once it is stored. */
   readonly requests = new Map<string, Entry | undefined>();
   readonly #openCalls = new Map<string, Entry>();
+  readonly #spawns = new Map<string, Entry>();
   readonly #earlier = create(pb.OmittedSchema);
   #started?: Entry;
   #waiting?: Entry;
@@ -48,6 +53,11 @@ export class Attempt {
     this.#started = undefined;
   }
 
+  /** Stops resending a child's spawn. */
+  childEnded(childId: string): void {
+    if (this.#spawns.delete(childId)) this.#earlier.events++;
+  }
+
   stored(entry: Entry): void {
     const { body } = entry;
     if (this.#idle) tally(this.#earlier, this.#idle);
@@ -56,6 +66,9 @@ export class Attempt {
       this.#openCalls.set(body.value.callId, entry);
     } else if (body.case === "started") {
       this.#started = entry;
+    } else if (body.case === "spawned" && this.#spawns.size < MAX_STANDING_SPAWNS) {
+      this.childEnded(body.value.childId);
+      this.#spawns.set(body.value.childId, entry);
     } else if (body.case === "idle") {
       this.#idle = entry;
     } else if (body.case === "waiting") {
@@ -68,12 +81,13 @@ export class Attempt {
     }
   }
 
-  /** If the events to resend do not fit, drops their payloads, and then the newest calls. */
+  /** If the events to resend do not fit, drops their payloads, and then the newest calls and spawns. */
   toResumed(roomBytes: number): pb.ResumedWorker {
     let standing = [
       this.#started,
       ...this.#openCalls.values(),
       ...this.requests.values(),
+      ...this.#spawns.values(),
       this.#waiting,
       this.#idle,
     ]
@@ -82,7 +96,10 @@ export class Attempt {
     if (standing.reduce((bytes, entry) => bytes + entry.size, 0) > roomBytes) {
       standing = standing
         .map((entry) => entry.withoutPayloads())
-        .filter((entry) => (roomBytes -= entry.size) >= 0 || !isCallStart(entry.body));
+        .filter(
+          ({ size, body }) =>
+            (roomBytes -= size) >= 0 || !(isCallStart(body) || body.case === "spawned"),
+        );
     }
     return create(pb.ResumedWorkerSchema, {
       worker: this.ref,

@@ -1,6 +1,10 @@
 // Tool calls and model calls: a start, then exactly one end.
 
 import { create } from "@bufbuild/protobuf";
+import { admit } from "./admission.js";
+import { acting, currentReporter, running } from "./context.js";
+import { Denied, warnOnce } from "./errors.js";
+import { runToEnd } from "./generators.js";
 import {
   checkChoice,
   checkCount,
@@ -10,8 +14,7 @@ import {
   invalid,
 } from "./options.js";
 import * as pb from "./proto.js";
-import { acting, type Reporter } from "./reporter.js";
-import { obtain } from "./requests.js";
+import type { Reporter } from "./reporter.js";
 import {
   type ErrorFields,
   errorFields,
@@ -79,13 +82,24 @@ export interface Usage {
   outputTokens?: number | null;
   cacheReadTokens?: number | null;
   cacheWriteTokens?: number | null;
+  /** The part of `cacheWriteTokens` that is kept for an hour. */
+  cacheWrite1hTokens?: number | null;
+  /** As the provider names it, such as "flex", "priority" or "batch". */
+  serviceTier?: string | null;
+  /** Who served the call, such as "aws" or "openrouter". By default the model's name decides. */
+  provider?: string | null;
+  /** The tokens or the cost are an estimate. */
+  estimated?: boolean;
   /** `inputTokens` includes the two cache counts, as OpenAI reports it. */
   inclusive?: boolean;
-  /** If absent, the sidecar prices the call from policy. */
+  /** If absent, the sidecar prices the call. */
   costUsd?: number | null;
 }
 
-/** Wraps a function so that its calls inside a worker are recorded. Elsewhere it just runs. */
+/**
+ * Wraps a function so that its calls inside a worker are recorded. Elsewhere it just runs, unless
+ * it would need a permit in a worker that is running.
+ */
 export function tool<This, Args extends unknown[], Result>(
   name: string,
   run: (this: This, ...args: Args) => Result,
@@ -102,10 +116,29 @@ export function tool<This, Args extends unknown[], Result>(
     return args.length > 1 ? args : (args[0] ?? {});
   };
   return async function (...args): Promise<Awaited<Result>> {
-    const reporter = acting.getStore();
+    const reporter = reporterFor(plan);
     const call = () => run.apply(this, args);
     return await (reporter ? callTool(reporter, plan, recorded(args), call) : call());
   };
+}
+
+/** The worker that a tool's call belongs to. Throws if running it without one would skip a guard. */
+function reporterFor({ tool, wanted }: ReturnType<typeof planTool>): Reporter | undefined {
+  const guards = (reporter: Reporter) =>
+    Boolean(wanted) || reporter.needsPermit(tool) || reporter.terms.requireSidecar;
+  const inherited = acting.getStore();
+  // Work that outlives its worker is still refused what that worker would have been.
+  if (inherited?.attempt.closed && (inherited.cancel || guards(inherited))) return inherited;
+  const reporter = currentReporter();
+  if (reporter) return reporter;
+  const why =
+    "it was made outside its worker's async context. " +
+    "Wrap the callback with AsyncResource.bind(), or use w.toolCall().";
+  for (const each of running) {
+    if (guards(each)) throw new Denied(`the call of ${tool} was denied: ${why}`, "no_worker");
+    if (each.metered) warnOnce(`A call of ${tool} counts against no limit: ${why}`);
+  }
+  return undefined;
 }
 
 export function planTool(name: string, options: ToolCallOptions) {
@@ -135,43 +168,38 @@ export async function callTool<Result>(
 ): Promise<Awaited<Result>> {
   const callId = reporter.newCallId();
   const argsJson = toJson(args);
-  reporter.connection.poll();
-  reporter.throwIfCancelled();
-  if (wanted || reporter.needsPermit(tool)) {
-    const permit = { ...wanted, callId, tool, argsJson, contextDigest, traits };
-    await obtain(reporter, create(pb.PermitSchema, permit));
-  }
+  const admission = admit(reporter, { callId, tool, argsJson, contextDigest, traits }, wanted);
+  if (admission) await admission;
   reporter.emit({
     case: "toolStarted",
     value: { callId, tool, argsJson, contextDigest, traits, path, turn },
   });
   const began = performance.now();
   let failure: ErrorFields | undefined;
-  let result: Awaited<Result> | undefined;
   const call: ToolCall = { fail: (error) => void (failure = errorFields(error)) };
-  try {
-    return (result = await run(call));
-  } catch (error) {
-    call.fail(error);
-    throw error;
-  } finally {
-    const durationUs = microsecondsSince(began);
-    const end = {
-      callId,
-      tool,
-      durationUs,
-      resultJson: toJson(result),
-      costMicroUsd: toMicroUsd(call.costUsd),
-    };
-    reporter.emit(
-      failure
-        ? { case: "toolFailed", value: Object.assign(end, failure) }
-        : {
-            case: "toolCompleted",
-            value: Object.assign(end, { bytesWritten: toCount(call.bytesWritten, "bytesWritten") }),
-          },
-    );
-  }
+  return await runToEnd(
+    () => run(call),
+    (ending) => {
+      if ("error" in ending) call.fail(ending.error);
+      const end = {
+        callId,
+        tool,
+        durationUs: microsecondsSince(began),
+        resultJson: "result" in ending ? toJson(ending.result) : "",
+        costMicroUsd: toMicroUsd(call.costUsd),
+      };
+      reporter.emit(
+        failure
+          ? { case: "toolFailed", value: Object.assign(end, failure) }
+          : {
+              case: "toolCompleted",
+              value: Object.assign(end, {
+                bytesWritten: toCount(call.bytesWritten, "bytesWritten"),
+              }),
+            },
+      );
+    },
+  );
 }
 
 export async function callModel<Result>(
@@ -183,38 +211,46 @@ export async function callModel<Result>(
   const wanted = checkPermit(options);
   const callId = reporter.newCallId();
   const model = toName(name);
-  reporter.connection.poll();
-  reporter.throwIfCancelled();
-  if (wanted || reporter.needsPermit("")) {
-    await obtain(reporter, create(pb.PermitSchema, { ...wanted, callId }));
-  }
+  const admission = admit(reporter, { callId }, wanted);
+  if (admission) await admission;
   reporter.emit({ case: "modelStarted", value: { callId, model, prompt: toText(options.prompt) } });
   const began = performance.now();
   const end = create(pb.ModelEndedSchema, { callId, step: toName(options.step), usage: { model } });
-  try {
-    return await run({
-      usage: (usage) => void (end.usage = usageMessage(usage, model)),
-      reply: (text) => void (end.reply = toText(text)),
-    });
-  } catch (error) {
-    const { errorType, message } = errorFields(error);
-    end.error = `${errorType}: ${message}`;
-    throw error;
-  } finally {
-    reporter.emit({ case: "modelEnded", value: { ...end, durationUs: microsecondsSince(began) } });
-  }
+  const call: ModelCall = {
+    usage: (usage) => void (end.usage = usageMessage(usage, model)),
+    reply: (text) => void (end.reply = toText(text)),
+  };
+  return await runToEnd(
+    () => run(call),
+    (ending) => {
+      if ("error" in ending) {
+        const { errorType, message } = errorFields(ending.error);
+        end.error = `${errorType}: ${message}`;
+      }
+      reporter.emit({
+        case: "modelEnded",
+        value: { ...end, durationUs: microsecondsSince(began) },
+      });
+    },
+  );
 }
 
 export function usageMessage(usage: Usage | undefined, model = ""): pb.Usage {
   const given = toCount(usage?.inputTokens, "inputTokens");
   const cacheReadTokens = toCount(usage?.cacheReadTokens, "cacheReadTokens");
-  const cacheWriteTokens = toCount(usage?.cacheWriteTokens, "cacheWriteTokens");
+  const written = toCount(usage?.cacheWriteTokens, "cacheWriteTokens");
+  const cacheWrite1hTokens = toCount(usage?.cacheWrite1hTokens, "cacheWrite1hTokens");
+  const cacheWriteTokens = written > cacheWrite1hTokens ? written : cacheWrite1hTokens;
   const uncached = usage?.inclusive ? given - cacheReadTokens - cacheWriteTokens : given;
   return create(pb.UsageSchema, {
     model: toName(usage?.model ?? model),
     inputTokens: uncached > 0 ? uncached : 0n,
     cacheReadTokens,
     cacheWriteTokens,
+    cacheWrite1hTokens,
+    serviceTier: toName(usage?.serviceTier ?? ""),
+    provider: toName(usage?.provider ?? ""),
+    estimated: Boolean(usage?.estimated),
     outputTokens: toCount(usage?.outputTokens, "outputTokens"),
     costMicroUsd: toMicroUsd(usage?.costUsd),
   });

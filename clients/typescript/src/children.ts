@@ -9,7 +9,8 @@ import {
   type SpawnOptions,
 } from "./options.js";
 import * as pb from "./proto.js";
-import { narrowest, type Reporter } from "./reporter.js";
+import type { Reporter } from "./reporter.js";
+import { askedFor, narrowest, stricter, toEnvironment } from "./terms.js";
 
 /** A worker that has been announced, for this or another process to run. */
 export interface Child extends Identity {
@@ -31,6 +32,11 @@ export async function spawn(
   const workerId = checkId(options.workerId, "workerId") ?? randomId("w-");
   if (workerId === parentId) throw new TypeError(`${workerId} cannot be its own parent`);
   const asked = checkAssignment(task, options);
+  const terms = stricter(askedFor(asked, options), {
+    held: reporter.grants,
+    requireSidecar: reporter.terms.requireSidecar,
+  });
+  reporter.connection.poll();
   reporter.throwIfCancelled();
 
   const child = {
@@ -40,7 +46,7 @@ export async function spawn(
     parentId,
     confirmed: false,
     limits: limitsFrom(asked.limits),
-    grants: narrowest(reporter.grants, asked.grants?.names),
+    grants: terms.held,
     env: ({ inherit = true } = {}): Record<string, string | undefined> => ({
       ...(inherit ? process.env : {}),
       ROUNDABOUT_ADDRESS: reporter.connection.address,
@@ -48,7 +54,7 @@ export async function spawn(
       ROUNDABOUT_RUN_ID: runId,
       ROUNDABOUT_PARENT_ID: parentId,
       ROUNDABOUT_WORKER_ID: workerId,
-      ROUNDABOUT_GRANTS: child.grants ? JSON.stringify(child.grants) : "",
+      ...toEnvironment(terms),
     }),
   };
   const receipt = reporter.report(
@@ -57,17 +63,22 @@ export async function spawn(
       if (!reply?.terms) return;
       child.confirmed = true;
       child.limits = limitsFrom(reply.terms.limits);
-      child.grants = reply.terms.grants?.names;
+      child.grants = terms.held = narrowest(reply.terms.grants?.names, reporter.terms.ceiling);
+      terms.grants &&= terms.held;
+      // The allowance may have been lowered. Limits that it did not ask for stay its ancestors'.
+      if (terms.limits.costMicroUsd !== undefined) {
+        terms.limits.costMicroUsd = reply.terms.limits?.costMicroUsd ?? terms.limits.costMicroUsd;
+      }
     },
   );
-  await reporter.untilReply(() => receipt.settled);
+  await reporter.untilReply(() => receipt.settled || reporter.connection.silent);
   if (receipt.settled && !receipt.ok) {
     throw new Denied(
       `the spawn of ${workerId} was denied: ${receipt.reason}`,
       ruleOf(receipt.reply?.refusal),
     );
   }
-  if (child.grants) reporter.spawned.set(workerId, child.grants);
+  reporter.spawned.set(workerId, terms);
   return child;
 }
 

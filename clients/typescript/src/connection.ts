@@ -11,7 +11,7 @@ import type { Attempt } from "./attempt.js";
 import { Notifier } from "./notifier.js";
 import { type Endpoint, readEndpoint } from "./endpoint.js";
 import type { BodyInit, OnReceipt } from "./entry.js";
-import { warn } from "./errors.js";
+import { warn, warnOnce } from "./errors.js";
 import type { FromPipe, PipeData, ToPipe } from "./pipe.js";
 import * as pb from "./proto.js";
 import { backoffMs, LINGER_MS, WorkProtocol } from "./protocol.js";
@@ -26,8 +26,12 @@ export class Connection {
   readonly notifier = new Notifier();
   /** The pipe's thread has loaded, or has failed to. */
   ready = false;
-  /** False while the sidecar is known to be down, full or silent. */
+  /** False while a start should not wait: the sidecar is down or full, or was slow with one. */
   responsive = true;
+  /** The last stream broke or could not be opened, and no other has been answered. */
+  down = false;
+  /** A wait for a receipt has timed out, and the sidecar has taken no event since. */
+  silent = false;
   readonly #port: MessagePort;
   readonly #posted = new Int32Array(new SharedArrayBuffer(4));
   #endpoint: Endpoint;
@@ -46,7 +50,7 @@ export class Connection {
     capacityBytes: number,
   ) {
     this.#endpoint = readEndpoint(address);
-    this.protocol = new WorkProtocol(capacityBytes, warn);
+    this.protocol = new WorkProtocol(capacityBytes, warnOnce);
     const { port1, port2 } = new MessageChannel();
     this.#port = port1.on("message", (message: FromPipe) => this.#pump(message));
     this.#port.unref();
@@ -76,6 +80,12 @@ export class Connection {
     this.#redialAt = 0;
     if (this.#stream === "impossible") this.#onOutage();
     this.#pump();
+  }
+
+  /** Sends without lingering, and dials if there is no stream. */
+  sendNow(): void {
+    this.protocol.skipLinger();
+    this.redial();
   }
 
   /** Waits for the receipts of all events so far. */
@@ -204,8 +214,12 @@ export class Connection {
     protocol.receive(response, performance.now());
     this.#everReached = true;
     this.responsive = !protocol.retries;
+    this.down = false;
     // Not reset on a welcome alone: the sidecar may disconnect on each batch.
-    if (response.receipts.length || !protocol.outbox.size) this.#failures = 0;
+    if (response.receipts.length || !protocol.outbox.size) {
+      this.#failures = 0;
+      this.silent &&= !this.responsive;
+    }
   }
 
   #onClosed(problem: string): void {
@@ -222,6 +236,7 @@ export class Connection {
     // With nothing to send there is no redial, so the next worker must try the sidecar again.
     this.responsive = this.#stream === "none" && !this.protocol.hasWork;
     if (this.responsive) this.#redialAt = 0;
+    this.down = !this.responsive;
     for (const attempt of this.protocol.attempts) attempt.listener.onOutage();
     this.notifier.notify();
   }

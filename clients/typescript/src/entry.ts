@@ -108,8 +108,9 @@ export function tally(total: pb.Omitted, { body, events }: Entry): void {
     for (const usage of body.value.usage) addUsage(total, usage);
   } else if (body.case === "modelEnded") {
     total.turns++;
-    const { usage } = body.value;
-    if (usage) addUsage(total, { ...usage, turns: countTokens(usage) ? 1n : 0n });
+    const { usage = create(pb.UsageSchema), error } = body.value;
+    // A call that failed before it used anything is not an unmeasured one.
+    if (isMeasured(usage) || !error) addUsage(total, { ...usage, turns: 1n });
   } else if (isCallEnd(body)) {
     total.calls++;
     if (body.case === "toolFailed") total.failedCalls++;
@@ -122,11 +123,24 @@ export function countTokens(used: pb.Usage | pb.Totals): bigint {
   return used.inputTokens + used.cacheReadTokens + used.cacheWriteTokens + used.outputTokens;
 }
 
+function isMeasured(usage: pb.Usage): boolean {
+  return usage.costMicroUsd !== undefined || countTokens(usage) > 0;
+}
+
+function isPricedAlike(one: pb.Usage, other: pb.Usage): boolean {
+  return (
+    one.model === other.model &&
+    one.provider === other.provider &&
+    one.serviceTier === other.serviceTier &&
+    one.estimated === other.estimated &&
+    typeof one.costMicroUsd === typeof other.costMicroUsd &&
+    isMeasured(one) === isMeasured(other)
+  );
+}
+
 function addUsage(total: pb.Omitted, usage: pb.Usage): void {
   const cost = usage.costMicroUsd;
-  const sum = total.usage.find(
-    (each) => each.model === usage.model && typeof each.costMicroUsd === typeof cost,
-  );
+  const sum = total.usage.find((each) => isPricedAlike(each, usage));
   if (!sum) {
     total.usage.push({ ...usage });
     return;
@@ -135,6 +149,7 @@ function addUsage(total: pb.Omitted, usage: pb.Usage): void {
   sum.inputTokens += usage.inputTokens;
   sum.cacheReadTokens += usage.cacheReadTokens;
   sum.cacheWriteTokens += usage.cacheWriteTokens;
+  sum.cacheWrite1hTokens += usage.cacheWrite1hTokens;
   sum.outputTokens += usage.outputTokens;
   if (cost !== undefined) sum.costMicroUsd = (sum.costMicroUsd ?? 0n) + cost;
 }

@@ -1,3 +1,5 @@
+import { writeSync } from "node:fs";
+
 /** The worker was told to stop. It is also the `reason` of the worker's signal. */
 export class Cancelled extends Error {
   override readonly name = "Cancelled";
@@ -49,6 +51,32 @@ export class Unreachable extends Error {
   override readonly name = "Unreachable";
 }
 
+const MAX_REMEMBERED = 10_000;
+const shown = new Set<string>();
+let exiting = false;
+
+/** Control characters are replaced, since a message may quote a worker's or the sidecar's text. */
 export function warn(message: string): void {
-  process.emitWarning(message, "RoundaboutWarning");
+  const text = message.replace(/\p{Cc}+/gu, " ");
+  if (!exiting) {
+    process.emitWarning(text, "RoundaboutWarning");
+    return;
+  }
+  try {
+    writeSync(2, `roundabout: ${text}\n`);
+  } catch {
+    // stderr is closed.
+  }
+}
+
+export function warnOnce(message: string): void {
+  if (shown.has(message)) return;
+  if (shown.size >= MAX_REMEMBERED) shown.clear();
+  shown.add(message);
+  warn(message);
+}
+
+/** Node prints a process warning on the next tick, which never comes once the process is exiting. */
+export function warnDirectly(): void {
+  exiting = true;
 }

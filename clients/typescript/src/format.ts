@@ -12,9 +12,9 @@ export function duration(ms: number): string {
 }
 
 /** `usd` covers only the turns that had a price. */
-export function cost(usd: number, unpricedTurns: number): string {
+export function cost(usd: number, unpricedTurns: number, estimatedTurns = 0): string {
   const digits = { minimumFractionDigits: 2, maximumFractionDigits: 6 };
-  const dollars = `$${usd.toLocaleString("en-US", digits)}`;
+  const dollars = `${estimatedTurns ? "~" : ""}$${usd.toLocaleString("en-US", digits)}`;
   if (!unpricedTurns) return dollars;
   return usd ? `at least ${dollars}` : "cost unknown";
 }

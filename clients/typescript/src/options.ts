@@ -23,6 +23,8 @@ export interface SpawnOptions extends Limits {
   labels?: Record<string, string>;
   /** The tools, or policy's grant sets, that it may call. */
   grants?: readonly string[];
+  /** Refuse its calls, and its descendants', while no sidecar can be reached. */
+  requireSidecar?: boolean;
 }
 
 export interface WorkerOptions extends SpawnOptions {
@@ -109,17 +111,6 @@ export function numberFromEnvironment(variable: string, otherwise: number): numb
   throw invalid(variable, "a number, 0 or more", process.env[variable]);
 }
 
-/** What Child.env() passed to this process, if the worker is that parent's child. */
-export function inheritedGrants(parentId: string): string[] | undefined {
-  const text = process.env.ROUNDABOUT_GRANTS;
-  if (!text || parentId !== process.env.ROUNDABOUT_PARENT_ID) return undefined;
-  try {
-    return checkNames(JSON.parse(text), "ROUNDABOUT_GRANTS", Infinity);
-  } catch {
-    throw invalid("ROUNDABOUT_GRANTS", "a JSON list of names", text);
-  }
-}
-
 /** The fields that Started and Spawned share. */
 export function checkAssignment(task: string, options: SpawnOptions) {
   return {
@@ -160,6 +151,11 @@ export function checkSubscription(chosen: Subscription): pb.Filter {
     includeTools: checkNames(chosen.includeTools ?? [], "includeTools"),
     excludeTools: checkNames(chosen.excludeTools ?? [], "excludeTools"),
   });
+}
+
+export function checkFlag(flag: unknown, option: string): boolean {
+  if (flag === undefined || typeof flag === "boolean") return flag ?? false;
+  throw invalid(option, "true or false", flag);
 }
 
 export function checkChoice<T>(

@@ -1,8 +1,8 @@
 // Process-wide state: the connections, and the hooks for exit and SIGTERM.
 
-import { writeSync } from "node:fs";
 import { defaultAddress } from "./endpoint.js";
 import { Connection } from "./connection.js";
+import { warn, warnDirectly } from "./errors.js";
 import { numberFromEnvironment } from "./options.js";
 
 const connections = new Map<string, Connection>();
@@ -42,6 +42,7 @@ function onSigterm(): void {
 }
 
 function finish(errorType: string, message: string): void {
+  warnDirectly();
   const deadline = performance.now() + exitMs;
   for (const connection of connections.values()) {
     for (const attempt of connection.protocol.attempts) {
@@ -51,11 +52,6 @@ function finish(errorType: string, message: string): void {
   }
   for (const connection of connections.values()) {
     const unsent = connection.closeSync(deadline);
-    try {
-      if (unsent)
-        writeSync(2, `roundabout: ${unsent} events were not sent to ${connection.address}\n`);
-    } catch {
-      // stderr is closed.
-    }
+    if (unsent) warn(`${unsent} events were not sent to ${connection.address}`);
   }
 }

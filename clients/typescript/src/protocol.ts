@@ -32,11 +32,11 @@ export class WorkProtocol {
   // After a RETRY_LATER: how many batches are still to be refused, and when to resend.
   #refusalsDue = 0;
   #retryAt?: number;
-  #warnedOfShedding = false;
+  #lastSpend?: { attempt: Attempt; seq: number };
 
   constructor(
     capacityBytes: number,
-    private readonly warn: (message: string) => void,
+    private readonly warnOnce: (message: string) => void,
   ) {
     this.outbox = new Outbox(capacityBytes);
   }
@@ -75,6 +75,17 @@ export class WorkProtocol {
 
   skipLinger(): void {
     this.#batchDueAt = 0;
+  }
+
+  /** Notes that the attempt's last event counts against a limit. */
+  markSpend(attempt: Attempt): void {
+    this.#lastSpend = { attempt, seq: attempt.lastSeq };
+  }
+
+  /** A test of whether all spend so far has its receipt. Workers of one process may share a limit. */
+  spendGoal(): () => boolean {
+    const last = this.#lastSpend;
+    return () => !last?.attempt.unreceipted || last.attempt.lastReceiptedSeq >= last.seq;
   }
 
   applied(attempt: Attempt, commandId: string): void {
@@ -150,6 +161,7 @@ export class WorkProtocol {
       for (const attempt of this.#addressed(recipient)) {
         if (!record || !attempt.resumable || attempt.closed) continue;
         attempt.cursor = cursor;
+        if (record.ending) attempt.childEnded(record.workerId);
         attempt.listener.onDelivery(record);
       }
     }
@@ -201,6 +213,8 @@ export class WorkProtocol {
 
   #onReceipt(entry: Entry, receipt: pb.Receipt, now: number): void {
     const { attempt } = entry;
+    attempt.lastReceiptedSeq = entry.seq;
+    if (receipt.warning) this.warnOnce(receipt.warning);
     if (receipt.status === pb.ReceiptStatus.SUPERSEDED) {
       this.#onTerms(attempt, create(pb.TermsSchema, { superseded: true }));
     } else if (receipt.status === pb.ReceiptStatus.REJECTED) {
@@ -218,7 +232,9 @@ export class WorkProtocol {
     now: number,
   ): void {
     const message = [refusal?.field, refusal?.message].filter(Boolean).join(": ");
-    this.warn(`The sidecar rejected the ${body.case} event of ${attempt.ref.workerId}: ${message}`);
+    this.warnOnce(
+      `The sidecar rejected the ${body.case} event of ${attempt.ref.workerId}: ${message}`,
+    );
     if (!isEnding(body) || !attempt.resumable || attempt.endingReplaced) return;
     if (refusal?.code === pb.RefusalCode.FINISHED) return;
     // Otherwise the worker would seem to run for ever.
@@ -239,8 +255,7 @@ export class WorkProtocol {
   #shed(): void {
     this.outbox.shed();
     for (const attempt of this.attempts) this.#forgetIfDone(attempt);
-    if (!this.#warnedOfShedding) this.warn("The event buffer is full; dropping the oldest detail");
-    this.#warnedOfShedding = true;
+    this.warnOnce("The event buffer is full; dropping the oldest detail");
   }
 }
 

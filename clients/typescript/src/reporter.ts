@@ -1,33 +1,25 @@
 // A worker's internal state: sends its events, and handles what the sidecar sends back.
 
-import { AsyncLocalStorage } from "node:async_hooks";
 import { setMaxListeners } from "node:events";
 import { create } from "@bufbuild/protobuf";
 import { Attempt, type Listener } from "./attempt.js";
 import { Notifier } from "./notifier.js";
 import type { BodyInit, OnReceipt } from "./entry.js";
-import { Cancelled } from "./errors.js";
+import { acting } from "./context.js";
+import { Cancelled, warnOnce } from "./errors.js";
 import { Inbox } from "./inbox.js";
 import type { Connection } from "./connection.js";
 import type { Identity } from "./options.js";
 import * as pb from "./proto.js";
 import { OpenReceipt } from "./receipt.js";
+import { type ChildTerms, type Grants, hasLimit, limitsSpend, narrowest } from "./terms.js";
 
 /**
- * How long a start, and a permit or a spawn, wait for a sidecar that is connected but silent.
- * The conformance driver changes them, so that they do not expire on a busy machine.
+ * How long a worker waits for a sidecar that is connected but silent: for its start's receipt, for
+ * any other, and before it refuses a call that requires a sidecar. The conformance driver raises
+ * the first two, so that they do not expire on a busy machine.
  */
-export const timeouts = { openMs: 500, replyMs: 2000 };
-
-/** Names of tools. Undefined means any tool. */
-export type Grants = readonly string[] | undefined;
-
-export function narrowest(one: Grants, other: Grants): Grants {
-  return one && other ? one.filter((tool) => other.includes(tool)) : (one ?? other);
-}
-
-/** The innermost worker that this code is running in. */
-export const acting = new AsyncLocalStorage<Reporter | undefined>();
+export const timeouts = { openMs: 500, replyMs: 2000, requireMs: 2000 };
 
 export class Reporter implements Listener {
   readonly attempt: Attempt;
@@ -35,13 +27,22 @@ export class Reporter implements Listener {
   readonly inbox = new Inbox();
   /** The callback for each request's answer. */
   readonly awaited = new Map<string, (command: pb.Command, answer: pb.Answer) => void>();
-  /** The grants of spawned children that have not ended. */
-  readonly spawned = new Map<string, Grants>();
+  /** The terms of spawned children that have not ended. */
+  readonly spawned = new Map<string, ChildTerms>();
+  /** Until Terms arrive, these are the grants given in code. */
+  grants: Grants;
+  /** Its spend counts against a limit. */
+  metered: boolean;
+  /** Why the sidecar rejected its start, if it did. */
+  rejection?: string;
   cancel?: Cancelled;
   checkpointJson = "";
   #permitAll = false;
+  #countsCalls: boolean;
+  #start?: OpenReceipt;
   #controller?: AbortController;
   #cancelSeen = false;
+  #overBudget = false;
   #outages = 0;
   #calls = 0;
   #waits = 0;
@@ -49,9 +50,14 @@ export class Reporter implements Listener {
   constructor(
     readonly connection: Connection,
     readonly identity: Identity,
-    /** Until Terms arrive, these are the grants given in code. */
-    public grants: Grants,
+    /** Its own options, within what its parent gave it. */
+    readonly terms: ChildTerms,
+    readonly enclosing?: Reporter,
   ) {
+    const parent = identity.parentId ? enclosing : undefined;
+    this.grants = narrowest(terms.held, parent?.grants);
+    this.metered = limitsSpend(terms.limits) || Boolean(parent?.metered);
+    this.#countsCalls = terms.limits.calls !== undefined || Boolean(parent && parent.#countsCalls);
     const { owner, runId, workerId } = identity;
     this.attempt = new Attempt(create(pb.WorkerRefSchema, { owner, runId, workerId }), this);
   }
@@ -59,7 +65,11 @@ export class Reporter implements Listener {
   /** Waits briefly for the receipt, which brings any pending cancel and the last checkpoint. */
   async open(started: BodyInit): Promise<void> {
     const { connection } = this;
-    const receipt = this.report(started);
+    const receipt = (this.#start = this.report(started, (reply) => {
+      if (reply?.status !== pb.ReceiptStatus.REJECTED) return;
+      this.rejection = `the sidecar rejected the worker's start (${reply.refusal?.message ?? ""})`;
+      this.warnIfUnenforced();
+    }));
     await connection.notifier.until(() => connection.ready, timeouts.replyMs);
     if (
       !(await connection.notifier.until(
@@ -69,10 +79,36 @@ export class Reporter implements Listener {
     ) {
       connection.responsive = false;
     }
+    this.warnIfUnenforced();
+  }
+
+  warnIfUnenforced(): void {
+    const { down, silent, address } = this.connection;
+    if (!(down || silent || this.rejection) || this.terms.requireSidecar) return;
+    if (!this.metered && !hasLimit(this.terms.limits)) return;
+    warnOnce(
+      `A limit is not being enforced: ${this.rejection ?? `no sidecar answers at ${address}`}. ` +
+        "To refuse calls instead, set requireSidecar or ROUNDABOUT_REQUIRE_SIDECAR=1.",
+    );
+  }
+
+  /** A test of whether the start, and all spend so far, have their receipts. */
+  spendGoal(): () => boolean {
+    const receipted = this.connection.protocol.spendGoal();
+    return () => Boolean(this.#start?.settled) && receipted();
   }
 
   emit(body: BodyInit, onReceipt?: OnReceipt): void {
     this.connection.emit(this.attempt, body, onReceipt);
+    if (!this.attempt.closed && this.#isSpend(body))
+      this.connection.protocol.markSpend(this.attempt);
+  }
+
+  #isSpend(body: BodyInit): boolean {
+    if (body.case !== "toolCompleted" && body.case !== "toolFailed")
+      return body.case === "modelEnded";
+    // Where a sidecar is required, the receipt of each call shows that it still answers.
+    return this.#countsCalls || this.terms.requireSidecar || body.value.costMicroUsd !== undefined;
   }
 
   report(body: BodyInit, onReceipt?: OnReceipt): OpenReceipt {
@@ -122,17 +158,24 @@ export class Reporter implements Listener {
     throw this.cancel;
   }
 
+  /** For a loop that makes no call that could be refused, and has no signal to stop it. */
+  throwIfOverBudget(): void {
+    if (this.#overBudget && !this.#controller && !this.attempt.closed) this.throwIfCancelled();
+  }
+
   /** A wait that ends early on a cancel or on the worker's ending. */
-  async until(done: () => unknown, timeoutMs?: number): Promise<void> {
-    await this.notifier.until(() => this.cancel ?? (this.attempt.closed || done()), timeoutMs);
+  async until(done: () => unknown, timeoutMs?: number, notifier = this.notifier): Promise<void> {
+    await notifier.until(() => this.cancel ?? (this.attempt.closed || done()), timeoutMs);
     this.throwIfCancelled();
   }
 
   /** Waits for a reply until the next outage, or at most for the reply timeout. */
-  untilReply(done: () => unknown): Promise<void> {
+  async untilReply(done: () => unknown): Promise<void> {
     const outages = this.#outages;
+    const over = (): boolean => Boolean(done()) || this.#outages > outages;
     this.connection.redial();
-    return this.until(() => done() || this.#outages > outages, timeouts.replyMs);
+    await this.until(over, timeouts.replyMs);
+    if (!over() && !this.attempt.closed) this.connection.silent = true;
   }
 
   onCommand(command: pb.Command): boolean {
@@ -140,6 +183,7 @@ export class Reporter implements Listener {
     this.notifier.notify();
     switch (kind.case) {
       case "cancel":
+        this.#overBudget = kind.value.alertKind === "budget";
         if (!this.cancel) this.#stop(new Cancelled(command.reason, command.actor));
         return false;
       case "revoke":
@@ -162,14 +206,17 @@ export class Reporter implements Listener {
       return;
     }
     this.checkpointJson ||= terms.checkpointJson;
-    this.grants = terms.grants?.names;
+    this.grants = narrowest(terms.grants?.names, this.terms.ceiling);
     this.#permitAll = terms.permitAll;
+    this.metered = terms.metered;
+    this.#countsCalls = terms.limits?.calls !== undefined;
   }
 
   onDelivery(record: pb.Record): void {
     const { body } = record;
     const me = this.identity.workerId;
-    if (record.ending) this.spawned.delete(record.workerId);
+    // A child whose ending was inferred from silence may yet start, or come back.
+    if (record.ending?.inferred === false) this.spawned.delete(record.workerId);
     // Skip the worker's own commands, and refused calls that it has seen as Denied.
     if (body.case === "command" && record.actor === me) return;
     if (body.case === "guard" && record.workerId === me && body.value.refused && body.value.callId)

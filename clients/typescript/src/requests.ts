@@ -27,6 +27,10 @@ export async function ask(
   return fromJson(request.accepted("the question").valueJson);
 }
 
+export function callName(tool: string): string {
+  return tool ? `the call of ${tool}` : "the model call";
+}
+
 /** Resolves only if the permit is granted. */
 export async function obtain(reporter: Reporter, permit: pb.Permit): Promise<void> {
   const request = new Pending(reporter, { case: "permit", value: permit });
@@ -34,7 +38,10 @@ export async function obtain(reporter: Reporter, permit: pb.Permit): Promise<voi
     await reporter.untilReply(() => request.isOver() || request.receipt.ok);
     // The request is stored, so it will be answered even if the sidecar restarts.
     if (request.receipt.ok) await reporter.until(request.isOver);
-    request.accepted(permit.tool ? `the call of ${permit.tool}` : "the model call");
+    request.accepted(callName(permit.tool));
+    if (permit.tool && reporter.terms.ceiling?.includes(permit.tool) === false) {
+      throw new Denied(`${callName(permit.tool)} was denied: its spawn did not grant it`, "grant");
+    }
   } catch (error) {
     request.close();
     throw error;

@@ -18,16 +18,16 @@ const BIGINT_BOUND = 10n ** 4300n;
 
 /** Strict JSON. What JSON cannot hold becomes a string that describes it. */
 export function toWholeJson(value: unknown): string {
-  return new Encoder(false).encode(value);
+  return new Encoder().encode(value);
 }
 
 /** The same, cut if it would not fit in a message. Undefined is absent. */
 export function toJson(value: unknown): string {
   if (value === undefined) return "";
-  const whole = toWholeJson(value);
-  if (!exceeds(whole, MAX_JSON_BYTES)) return whole;
+  const json = new Encoder(MAX_JSON_BYTES).encode(value);
+  if (!exceeds(json, MAX_JSON_BYTES)) return json;
   // Keep the structure if we can: the sidecar finds secrets by their keys.
-  const shorter = new Encoder(true).encode(value);
+  const shorter = new Encoder(2 * KEPT_CHARS).encode(value);
   return exceeds(shorter, MAX_JSON_BYTES) ? quote(cut(shorter)) : shorter;
 }
 
@@ -132,13 +132,18 @@ class Encoder {
   readonly #path: object[] = [];
   #itemsLeft = MAX_ITEMS;
 
-  constructor(private readonly cutStrings: boolean) {}
+  #charsLeft: number;
+
+  /** With `longest`, a longer string is cut, and so is all that would not fit in a message. */
+  constructor(private readonly longest = Infinity) {
+    this.#charsLeft = longest === Infinity ? Infinity : MAX_JSON_BYTES;
+  }
 
   encode(value: unknown): string {
     try {
       switch (typeof value) {
         case "string":
-          return quote(this.cutStrings ? cut(value) : value);
+          return this.#string(value);
         case "number":
           return Number.isFinite(value) ? String(value) : `"${value}"`;
         case "bigint":
@@ -158,6 +163,24 @@ class Encoder {
     }
   }
 
+  #string(text: string): string {
+    // One long string may be shared a million times.
+    if (this.#charsLeft < 0) return '"<too large>"';
+    const json = quote(text.length > this.longest ? cut(text) : text);
+    this.#charsLeft -= json.length;
+    return json;
+  }
+
+  #bytes(bytes: Uint8Array): string {
+    if (this.#charsLeft < 0) return this.#string("");
+    const decode = (part: Uint8Array) => new TextDecoder().decode(part);
+    if (bytes.length <= this.longest) return this.#string(decode(bytes));
+    // Less is kept than of a string, so that the text is not cut again.
+    const kept = KEPT_CHARS / 2;
+    const [head, tail] = [decode(bytes.subarray(0, kept)), decode(bytes.subarray(-kept))];
+    return this.#string(`${head}[${bytes.length - 2 * kept} bytes cut]${tail}`);
+  }
+
   #nested(value: object): string {
     if (this.#path.includes(value)) return '"<cycle>"';
     if (this.#path.length >= MAX_DEPTH) return '"<too deep>"';
@@ -172,15 +195,16 @@ class Encoder {
   }
 
   #object(value: object): string {
-    if (Array.isArray(value)) return this.#array(value);
+    if (Array.isArray(value)) return this.#array(value, value.length);
     // As text rather than base64, so that the sidecar can see secrets in it.
-    if (types.isUint8Array(value)) return this.encode(new TextDecoder().decode(value));
+    if (types.isUint8Array(value)) return this.#bytes(value);
     if (types.isAnyArrayBuffer(value)) return this.#object(new Uint8Array(value));
     if ("toJSON" in value && typeof value.toJSON === "function") {
       return this.encode((value as { toJSON(): unknown }).toJSON());
     }
-    if (types.isSet(value) || types.isTypedArray(value)) return this.#array([...value]);
-    if (types.isMap(value)) return this.#entries([...value]);
+    if (types.isTypedArray(value)) return this.#array(value, value.length);
+    if (types.isSet(value)) return this.#array(value, value.size);
+    if (types.isMap(value)) return this.#entries(value);
     if (types.isRegExp(value)) return this.encode(String(value));
     if (types.isBoxedPrimitive(value)) return this.encode(value.valueOf());
     if (isError(value))
@@ -188,19 +212,24 @@ class Encoder {
     return this.#entries(Object.entries(value));
   }
 
-  #array(items: unknown[]): string {
-    // A sparse array can be far longer than the memory that it takes.
-    if (items.length > 16 * MAX_ITEMS) return `"<${items.length} items>"`;
-    this.#itemsLeft -= items.length;
-    return `[${Array.from(items, (item) => this.encode(item)).join(",")}]`;
+  #array(items: Iterable<unknown>, length: number): string {
+    const parts = [];
+    for (const item of items) {
+      if (--this.#itemsLeft < 0) {
+        parts.push(`"<${length - parts.length} more items>"`);
+        break;
+      }
+      parts.push(this.encode(item));
+    }
+    return `[${parts.join(",")}]`;
   }
 
-  #entries(entries: [unknown, unknown][]): string {
-    this.#itemsLeft -= entries.length;
+  #entries(entries: Iterable<[unknown, unknown]>): string {
     const names = new Set<string>();
     let members = "";
     for (const [key, item] of entries) {
       if (item === undefined) continue;
+      if (--this.#itemsLeft < 0) return `{${members}${members && ","}"<too many items>":null}`;
       let name = typeof key === "string" ? key.toWellFormed() : this.encode(key);
       while (names.has(name)) name += "_";
       names.add(name);

@@ -13,6 +13,7 @@ import {
   usageMessage,
 } from "./calls.js";
 import { type Child, spawn } from "./children.js";
+import { acting, currentReporter, running } from "./context.js";
 import { Cancelled, warn } from "./errors.js";
 import { type Message, takeMessage } from "./messages.js";
 import {
@@ -23,7 +24,6 @@ import {
   checkWait,
   identify,
   type Identity,
-  inheritedGrants,
   invalid,
   type SpawnOptions,
   type WorkerOptions,
@@ -31,8 +31,15 @@ import {
 import { currentConnection } from "./process.js";
 import * as pb from "./proto.js";
 import { OpenReceipt, type Receipt } from "./receipt.js";
-import { acting, type Grants, narrowest, Reporter } from "./reporter.js";
+import { Reporter } from "./reporter.js";
 import { ask } from "./requests.js";
+import {
+  askedFor,
+  type ChildTerms,
+  environmentRequiresSidecar,
+  fromEnvironment,
+  stricter,
+} from "./terms.js";
 import {
   type ErrorFields,
   errorFields,
@@ -54,9 +61,9 @@ type OptionsAndWork<Options, Given, Result> =
 const workers = new WeakMap<Reporter, Worker>();
 const partial = new WeakSet<Worker>();
 
-/** The innermost worker that this code is running in, if any. */
+/** The innermost worker that this code is running in, if any. One that has ended never is. */
 export function current(): Worker | undefined {
-  const reporter = acting.getStore();
+  const reporter = currentReporter();
   return reporter && workers.get(reporter);
 }
 
@@ -73,20 +80,27 @@ export async function worker<Result>(
   const [options, work] = split(rest);
   const assignment = checkAssignment(task, options);
   const subscription = options.subscribe && checkSubscription(options.subscribe);
-  const enclosing = acting.getStore();
+  const enclosing = currentReporter();
   const connection = currentConnection();
+  const spawnedId = process.env.ROUNDABOUT_WORKER_ID;
   const identity = identify(options, enclosing?.identity);
-  const grants = narrowest(assignment.grants?.names, grantsFromAbove(identity, enclosing));
-  const reporter = new Reporter(connection, identity, grants);
+  const terms = stricter(askedFor(assignment, options), {
+    ...(enclosing ? givenBy(enclosing, identity) : fromEnvironment(identity, spawnedId)),
+    ...(environmentRequiresSidecar() && { requireSidecar: true }),
+  });
+  const { name, limits } = terms;
+  const grants = terms.grants && { names: [...terms.grants] };
+  const reporter = new Reporter(connection, identity, terms, enclosing);
   const self = new Worker(reporter);
   workers.set(reporter, self);
 
   const release = connection.hold();
+  running.add(reporter);
   let result: Awaited<Result>;
   try {
     await reporter.open({
       case: "started",
-      value: { ...assignment, parentId: identity.parentId, subscription },
+      value: { ...assignment, name, limits, grants, parentId: identity.parentId, subscription },
     });
     reporter.throwIfCancelled();
     result = await acting.run(reporter, work, self);
@@ -97,6 +111,7 @@ export async function worker<Result>(
     if (cancel && cancel !== error) cancel.cause ??= error;
     throw cancel ?? error;
   } finally {
+    running.delete(reporter);
     release();
   }
   finish(reporter, result, partial.has(self));
@@ -111,9 +126,9 @@ function split<Options, Given, Result>(
   return [options ?? {}, work];
 }
 
-function grantsFromAbove({ workerId, parentId }: Identity, enclosing?: Reporter): Grants {
-  if (!enclosing) return inheritedGrants(parentId);
-  return parentId ? narrowest(enclosing.grants, enclosing.spawned.get(workerId)) : undefined;
+function givenBy(enclosing: Reporter, { workerId, parentId }: Identity): Partial<ChildTerms> {
+  const spawn = parentId ? enclosing.spawned.get(workerId) : undefined;
+  return spawn ?? { requireSidecar: enclosing.terms.requireSidecar };
 }
 
 function finish(reporter: Reporter, result: unknown, partial: boolean): void {
@@ -157,7 +172,7 @@ function oversize({ identity }: Reporter, what: string, json: string): string | 
   return problem;
 }
 
-/** The methods that return a Receipt never throw or wait. Those that wait reject on a cancel. */
+/** The methods that return a Receipt never wait. Those that wait reject on a cancel. */
 export class Worker implements Identity {
   readonly owner: string;
   readonly runId: string;
@@ -209,10 +224,20 @@ export class Worker implements Identity {
     return reporter.report({ case: "note", value: { text: toText(text), checkpointJson } });
   }
 
-  /** Reports a model call that has finished. Inside modelCall(), use that call's usage(). */
+  /**
+   * Reports a model call that has finished. Inside modelCall(), use that call's usage().
+   *
+   * Once a budget has cancelled a worker that has never used `signal`, this
+   * records the call and then throws Cancelled, since nothing else would end its spending.
+   */
   usage(usage: Usage, options?: { step?: string }): Receipt {
     const value = { usage: usageMessage(usage), step: toName(options?.step) };
-    return this.#reporter.report({ case: "modelEnded", value });
+    const reporter = this.#reporter;
+    const receipt = reporter.report({ case: "modelEnded", value });
+    if (reporter.metered && !reporter.connection.down) reporter.connection.sendNow();
+    reporter.warnIfUnenforced();
+    reporter.throwIfOverBudget();
+    return receipt;
   }
 
   /** Idle until its next event. Return nothing now, and a later attempt can carry on. */

@@ -14,5 +14,6 @@ const formats = JSON.parse(
 test("durations, money and counts have the forms that every SDK uses", () => {
   for (const [seconds, text] of formats.duration) assert.equal(duration(seconds * 1000), text);
   for (const [usd, unpriced, text] of formats.cost) assert.equal(cost(usd, unpriced), text);
+  assert.deepEqual([cost(1.2, 0, 1), cost(1.2, 1, 1)], ["~$1.20", "at least ~$1.20"]);
   for (const [number, noun, text] of formats.count) assert.equal(count(number, noun), text);
 });

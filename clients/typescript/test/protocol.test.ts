@@ -125,3 +125,37 @@ test("a full buffer stays under its cap, and keeps totals, open calls and the la
   );
   assert.equal(protocol.outbox.unsent, 1002);
 });
+
+test("a spawn stands until its child has ended", () => {
+  const { protocol, worker, emit, send, receipt, hear } = started();
+  for (const childId of ["ended", "live"]) emit({ case: "spawned", value: { childId } });
+  send();
+  receipt(STORED, STORED);
+  hear({ deliveries: [{ recipient: worker, record: { workerId: "ended", ending: {} } }] });
+  const standing = protocol.connect().resume?.workers[0]?.standing;
+  assert.deepEqual(
+    standing?.map(({ seq }) => seq),
+    [1n, 3n],
+  );
+});
+
+test("usage is summed apart wherever its price would differ, or it is unmeasured", () => {
+  const { protocol, emit, send, receipt } = started();
+  const used = { model: "m", cacheWriteTokens: 5n, cacheWrite1hTokens: 2n };
+  const usages = [
+    used,
+    used,
+    { ...used, provider: "aws" },
+    { ...used, serviceTier: "flex" },
+    { ...used, estimated: true },
+    { model: "m" },
+  ];
+  for (const usage of usages) emit({ case: "modelEnded", value: { usage } });
+  emit({ case: "modelEnded", value: { usage: { model: "m" }, error: "refused" } });
+  receipt(...(send() ?? []).map(() => STORED));
+  const sums = protocol.connect().resume?.workers[0]?.earlier?.usage;
+  assert.deepEqual(
+    sums?.map((sum) => `${sum.turns} ${sum.cacheWrite1hTokens}`),
+    ["2 4", "1 2", "1 2", "1 2", "1 0"],
+  );
+});

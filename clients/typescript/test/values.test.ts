@@ -78,3 +78,15 @@ test("rendered text never exceeds its room, and short lines stay whole", () => {
   for (let room = 0; room < 200; room++) assert.ok(fit(lines, room).length <= room);
   assert.equal(fit(lines, 200).split("\n")[1], "short");
 });
+
+test("the text of a huge value is bounded by what is kept", () => {
+  const huge = [
+    Buffer.alloc(100 << 20, "x"),
+    new Float32Array(25 << 20),
+    new Array<string>(1000).fill("x".repeat(10 << 20)),
+  ];
+  const [bytes, numbers, shared] = huge.map(toJson);
+  assert.match(bytes ?? "", /^"x{131072}\[104595456 bytes cut]x{131072}"$/);
+  assert.ok(numbers?.endsWith(',0,"<25214400 more items>"]'));
+  assert.ok(shared && shared.length < 1 << 20);
+});

@@ -19,25 +19,29 @@ import (
 )
 
 type command struct {
-	Op, ID, Task, Name, Text, Model, Kind, Target, Reason, Approval string
+	Op, ID, Task, Name, Text, Model, Kind, Target, Reason, Approval, Provider string
 
-	Labels                   map[string]string
-	Grants, Options          []string
-	Value                    json.RawMessage
-	Args, Result             any
-	Error, Deny              *string
-	Partial, Receipt, Permit bool
-	Fraction, Timeout        *float64
-	Decide                   *struct{ Steer, Cancel, Exit string }
+	Labels                              map[string]string
+	Grants, Options                     []string
+	Value                               json.RawMessage
+	Args, Result                        any
+	Error, Deny                         *string
+	Partial, Receipt, Permit, Estimated bool
+	Calls                               int
+	Fraction, Timeout                   *float64
+	Decide                              *struct{ Steer, Cancel, Exit string }
 
-	BudgetUSD        *float64 `json:"budget_usd"`
-	CostUSD          *float64 `json:"cost_usd"`
-	ReserveUSD       *float64 `json:"reserve_usd"`
-	MaxCalls         *int     `json:"max_calls"`
-	InputTokens      int      `json:"input_tokens"`
-	OutputTokens     int      `json:"output_tokens"`
-	CacheReadTokens  int      `json:"cache_read_tokens"`
-	CacheWriteTokens int      `json:"cache_write_tokens"`
+	BudgetUSD          *float64 `json:"budget_usd"`
+	CostUSD            *float64 `json:"cost_usd"`
+	ReserveUSD         *float64 `json:"reserve_usd"`
+	MaxCalls           *int     `json:"max_calls"`
+	InputTokens        int      `json:"input_tokens"`
+	OutputTokens       int      `json:"output_tokens"`
+	CacheReadTokens    int      `json:"cache_read_tokens"`
+	CacheWriteTokens   int      `json:"cache_write_tokens"`
+	CacheWrite1hTokens int      `json:"cache_write_1h_tokens"`
+	ServiceTier        string   `json:"service_tier"`
+	RequireSidecar     bool     `json:"require_sidecar"`
 }
 
 type reply map[string]any
@@ -88,11 +92,10 @@ func (d *driver) do(ctx context.Context, c command) (reply, error) {
 		w.Checkpoint(native(c.Value))
 		return reply{}, nil
 	case "usage":
-		w.Usage(roundabout.Usage{
-			Model: c.Model, InputTokens: c.InputTokens, OutputTokens: c.OutputTokens,
-			CacheReadTokens: c.CacheReadTokens, CacheWriteTokens: c.CacheWriteTokens, CostUSD: c.CostUSD,
-		})
+		w.Usage(c.usage())
 		return reply{}, nil
+	case "model":
+		return reply{}, callModels(ctx, c)
 	case "tool":
 		return tool(ctx, c)
 	case "ask":
@@ -180,6 +183,19 @@ func tool(ctx context.Context, c command) (reply, error) {
 	return nil, err
 }
 
+func callModels(ctx context.Context, c command) error {
+	for range max(1, c.Calls) {
+		_, err := roundabout.CallModel(ctx, roundabout.ModelSpec{Model: c.Model}, func(_ context.Context, usage *roundabout.Usage) (any, error) {
+			*usage = c.usage()
+			return nil, nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func spawn(ctx context.Context, w *roundabout.Worker, c command) (reply, error) {
 	child, err := w.Spawn(ctx, c.spec())
 	if err != nil {
@@ -240,8 +256,16 @@ func (d *driver) supervise(ctx context.Context, c command) (reply, error) {
 
 func (c command) spec() roundabout.Spec {
 	return roundabout.Spec{
-		WorkerID: c.ID, Task: c.Task, Name: c.Name, Labels: c.Labels, Grants: c.Grants,
+		WorkerID: c.ID, Task: c.Task, Name: c.Name, Labels: c.Labels, Grants: c.Grants, RequireSidecar: c.RequireSidecar,
 		Limits: roundabout.Limits{BudgetUSD: c.BudgetUSD, MaxCalls: c.MaxCalls},
+	}
+}
+
+func (c command) usage() roundabout.Usage {
+	return roundabout.Usage{
+		Model: c.Model, InputTokens: c.InputTokens, OutputTokens: c.OutputTokens, CostUSD: c.CostUSD,
+		CacheReadTokens: c.CacheReadTokens, CacheWriteTokens: c.CacheWriteTokens, CacheWrite1hTokens: c.CacheWrite1hTokens,
+		ServiceTier: c.ServiceTier, Provider: c.Provider, Estimated: c.Estimated,
 	}
 }
 

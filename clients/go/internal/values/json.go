@@ -74,10 +74,21 @@ func (e *encoder) raw(text string) { e.out = append(e.out, text...) }
 func (e *encoder) text(text string) {
 	if len(e.out) > maxJSONBytes {
 		text = "<too large>" // One long string may be shared a million times.
-	} else if e.cutStrings {
+	} else if e.cutStrings || !e.whole && len(text) > maxJSONBytes {
 		text = cut(text)
 	}
 	e.out = appendQuoted(e.out, text)
+}
+
+// bytes copies only what it keeps.
+func (e *encoder) bytes(data []byte) {
+	if len(data) <= 2*keptBytes || len(data) <= maxJSONBytes && !e.cutStrings && len(e.out) <= maxJSONBytes {
+		e.text(string(data))
+		return
+	}
+	// Less is kept than of a string, so that the text is not cut again.
+	const kept = keptBytes / 2
+	e.text(fmt.Sprintf("%s[%d bytes cut]%s", data[:kept], len(data)-2*kept, data[len(data)-kept:]))
 }
 
 func (e *encoder) value(v reflect.Value) {
@@ -194,7 +205,7 @@ func (e *encoder) byKind(v reflect.Value) {
 		if e.whole {
 			e.text(base64.StdEncoding.EncodeToString(v.Bytes()))
 		} else {
-			e.text(string(v.Bytes()))
+			e.bytes(v.Bytes())
 		}
 	case kind == reflect.Slice, kind == reflect.Array, kind == reflect.Map, kind == reflect.Struct:
 		e.container(v)
@@ -223,7 +234,8 @@ func (e *encoder) container(v reflect.Value) {
 		e.text("<too deep>")
 		return
 	}
-	if e.items > maxItems {
+	// A result is never replaced by a marker that would make it small enough to be stored.
+	if e.items > maxItems || !e.whole && v.Kind() == reflect.Map && v.Len() > maxItems {
 		e.text("<too many items>")
 		return
 	}
@@ -234,11 +246,14 @@ func (e *encoder) container(v reflect.Value) {
 	case reflect.Struct:
 		e.object(structMembers(v))
 	default:
-		e.items += v.Len()
 		e.raw("[")
 		for i := range v.Len() {
 			if i > 0 {
 				e.raw(",")
+			}
+			if e.items++; e.items > maxItems {
+				e.text(fmt.Sprintf("<%d more items>", v.Len()-i))
+				break
 			}
 			e.value(v.Index(i))
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"math/big"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -91,5 +92,17 @@ func TestHugeDetailKeepsItsStructure(t *testing.T) {
 	got := Detail(map[string]string{"log": strings.Repeat("€", 6<<20)})
 	if !strings.HasPrefix(got, `{"log":"€`) || len(got) > 1<<20 || !json.Valid([]byte(got)) || !utf8.ValidString(got) {
 		t.Errorf("got %d bytes, beginning %.20q", len(got), got)
+	}
+}
+
+func TestHugeValueCostsOnlyWhatIsKept(t *testing.T) {
+	for name, value := range map[string]any{"bytes": make([]byte, 100<<20), "numbers": make([]int8, 100<<20)} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		text := Detail(value)
+		runtime.ReadMemStats(&after)
+		if used := after.TotalAlloc - before.TotalAlloc; used > 50<<20 || len(text) > 4<<20 {
+			t.Errorf("%s: %d bytes allocated, for %d of JSON", name, used, len(text))
+		}
 	}
 }

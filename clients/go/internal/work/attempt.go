@@ -10,6 +10,9 @@ import (
 	"example.com/roundabout/internal/pb"
 )
 
+// A worker that does not subscribe to its children's endings would otherwise keep every spawn.
+const maxStandingSpawns = 10_000
+
 // Listener receives the sidecar's messages for one attempt. It must not block.
 type Listener interface {
 	// OnCommand is called once per command, though an answer may repeat. It reports whether that
@@ -29,16 +32,16 @@ type Attempt struct {
 	// Closed means that it will emit nothing more, and Idle that its last event was Idle.
 	Closed, Idle bool
 
-	lastSeq        uint64
-	unreceipted    int
-	endingReplaced bool
-	commands       map[string]pb.CommandState
-	cursor         string
+	lastSeq, lastReceiptedSeq uint64
+	unreceipted               int
+	endingReplaced            bool
+	commands                  map[string]pb.CommandState
+	cursor                    string
 
 	// The receipted events that a reconnect sends again.
 	started, waiting, idle *Entry
 	openCalls              map[string]*Entry
-	requests               map[string]*Entry
+	requests, spawns       map[string]*Entry
 	earlier                pb.Omitted
 }
 
@@ -49,10 +52,19 @@ func NewAttempt(ref *pb.WorkerRef, id string, listener Listener) *Attempt {
 		commands:  map[string]pb.CommandState{},
 		openCalls: map[string]*Entry{},
 		requests:  map[string]*Entry{},
+		spawns:    map[string]*Entry{},
 	}
 }
 
 func (a *Attempt) resumable() bool { return a.started != nil }
+
+// childEnded stops resending a child's spawn.
+func (a *Attempt) childEnded(id string) {
+	if spawn := a.spawns[id]; spawn != nil {
+		delete(a.spawns, id)
+		tally(&a.earlier, spawn)
+	}
+}
 
 func (a *Attempt) stored(e *Entry) {
 	if a.idle != nil {
@@ -64,6 +76,10 @@ func (a *Attempt) stored(e *Entry) {
 		a.openCalls[id] = e
 	case e.isStarted():
 		a.started = e
+	case e.progress().GetSpawned() != nil && len(a.spawns) < maxStandingSpawns:
+		childID := e.progress().GetSpawned().ChildId
+		a.childEnded(childID)
+		a.spawns[childID] = e
 	case e.progress().GetIdle() != nil:
 		a.idle = e
 	case e.progress().GetWaiting().GetWaits() > 0:
@@ -81,10 +97,11 @@ func (a *Attempt) stored(e *Entry) {
 }
 
 // resumed describes the attempt to a new stream. If the events to resend do not fit, it drops
-// their payloads, and then the newest calls.
+// their payloads, and then the newest calls and spawns.
 func (a *Attempt) resumed(room int) *pb.ResumedWorker {
 	standing := slices.AppendSeq([]*Entry{a.started, a.waiting, a.idle}, maps.Values(a.openCalls))
 	standing = slices.AppendSeq(standing, maps.Values(a.requests))
+	standing = slices.AppendSeq(standing, maps.Values(a.spawns))
 	standing = slices.DeleteFunc(standing, func(e *Entry) bool { return e == nil || !e.Stored() })
 	slices.SortFunc(standing, func(x, y *Entry) int { return cmp.Compare(x.event.Seq, y.event.Seq) })
 	tight := sizeOf(standing) > room
@@ -94,7 +111,7 @@ func (a *Attempt) resumed(room int) *pb.ResumedWorker {
 			e.strip()
 		}
 		room -= e.size
-		if _, starts, _ := e.call(); room >= 0 || !starts {
+		if _, starts, _ := e.call(); room >= 0 || !starts && e.progress().GetSpawned() == nil {
 			worker.Standing = append(worker.Standing, e.event)
 		}
 	}

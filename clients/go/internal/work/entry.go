@@ -1,6 +1,8 @@
 package work
 
 import (
+	"cmp"
+
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
@@ -100,9 +102,9 @@ func tally(total *pb.Omitted, e *Entry) {
 		}
 	case *pb.Progress_ModelEnded:
 		total.Turns++
-		if usage := it.ModelEnded.Usage; usage != nil {
-			tokens := usage.InputTokens + usage.CacheReadTokens + usage.CacheWriteTokens + usage.OutputTokens
-			addUsage(total, usage, min(tokens, 1))
+		// A call that failed before it used anything is not an unmeasured one.
+		if usage := cmp.Or(it.ModelEnded.Usage, &pb.Usage{}); isMeasured(usage) || it.ModelEnded.Error == "" {
+			addUsage(total, usage, 1)
 		}
 	case *pb.Progress_ToolCompleted:
 		total.Calls++
@@ -120,13 +122,23 @@ func addCost(total *pb.Omitted, cost *int64) {
 	}
 }
 
+func isMeasured(usage *pb.Usage) bool {
+	return usage.CostMicroUsd != nil || usage.InputTokens+usage.CacheReadTokens+usage.CacheWriteTokens+usage.OutputTokens > 0
+}
+
+func pricedAlike(a, b *pb.Usage) bool {
+	return a.Model == b.Model && a.Provider == b.Provider && a.ServiceTier == b.ServiceTier && a.Estimated == b.Estimated &&
+		(a.CostMicroUsd == nil) == (b.CostMicroUsd == nil) && isMeasured(a) == isMeasured(b)
+}
+
 func addUsage(total *pb.Omitted, usage *pb.Usage, turns int64) {
 	for _, sum := range total.Usage {
-		if sum.Model == usage.Model && (sum.CostMicroUsd == nil) == (usage.CostMicroUsd == nil) {
+		if pricedAlike(sum, usage) {
 			sum.Turns += turns
 			sum.InputTokens += usage.InputTokens
 			sum.CacheReadTokens += usage.CacheReadTokens
 			sum.CacheWriteTokens += usage.CacheWriteTokens
+			sum.CacheWrite_1HTokens += usage.CacheWrite_1HTokens
 			sum.OutputTokens += usage.OutputTokens
 			if sum.CostMicroUsd != nil {
 				*sum.CostMicroUsd += *usage.CostMicroUsd

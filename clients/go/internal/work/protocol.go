@@ -43,6 +43,7 @@ type Protocol struct {
 	outbox                  outbox
 	attempts                map[workerKey][]*Attempt
 	acks                    []*pb.Ack
+	lastSpend               *Entry
 	welcomed, warnedOfShed  bool
 	heartbeat               time.Duration
 	lastFrameAt, batchDueAt time.Time
@@ -68,6 +69,9 @@ func (p *Protocol) Attempts() (all []*Attempt) {
 // HasWork reports whether there is any such attempt.
 func (p *Protocol) HasWork() bool { return len(p.attempts) > 0 }
 
+// Drained reports whether no event awaits a receipt.
+func (p *Protocol) Drained() bool { return p.outbox.size == 0 }
+
 // Unsent counts the events that have no receipt, including any that were lost.
 func (p *Protocol) Unsent() int {
 	count := p.outbox.lost
@@ -83,7 +87,7 @@ func (p *Protocol) Flush() (done func() bool) {
 	for _, attempt := range p.Attempts() {
 		goals[attempt] = attempt.lastSeq
 	}
-	p.batchDueAt = time.Time{}
+	p.SkipLinger()
 	return func() bool {
 		// Events are receipted in order, so only the oldest remaining one needs checking.
 		left := p.outbox.queued
@@ -91,6 +95,22 @@ func (p *Protocol) Flush() (done func() bool) {
 			left = p.outbox.inFlight[0]
 		}
 		return len(left) == 0 || left[0].event.Seq > goals[left[0].attempt] && !left[0].attempt.endingReplaced
+	}
+}
+
+// SkipLinger makes the next batch due at once.
+func (p *Protocol) SkipLinger() { p.batchDueAt = time.Time{} }
+
+// MarkSpend notes that an event counts against a limit.
+func (p *Protocol) MarkSpend(e *Entry) { p.lastSpend = e }
+
+// SpendGoal returns a test of whether all spend so far has its receipt. Workers of one process
+// may share a limit.
+func (p *Protocol) SpendGoal() (done func() bool) {
+	last := p.lastSpend
+	// By number, since an event that is shed gets its receipt as part of an Omitted.
+	return func() bool {
+		return last == nil || last.attempt.unreceipted == 0 || last.attempt.lastReceiptedSeq >= last.event.Seq
 	}
 }
 
@@ -222,6 +242,9 @@ func (p *Protocol) Receive(response *pb.WorkResponse, now time.Time) {
 		for _, attempt := range p.addressed(delivery.Recipient) {
 			if attempt.resumable() && !attempt.Closed {
 				attempt.cursor = delivery.Cursor
+				if delivery.Record.GetEnding() != nil {
+					attempt.childEnded(delivery.Record.WorkerId)
+				}
 				attempt.Listener.OnDelivery(delivery.Record)
 			}
 		}
@@ -295,6 +318,10 @@ func (p *Protocol) onReceipts(receipts []*pb.Receipt, now time.Time) {
 }
 
 func (p *Protocol) onReceipt(e *Entry, now time.Time) {
+	e.attempt.lastReceiptedSeq = e.event.Seq
+	if e.Receipt.Warning != "" {
+		p.Warnings = append(p.Warnings, e.Receipt.Warning)
+	}
 	switch {
 	case e.Stored():
 		e.attempt.stored(e)

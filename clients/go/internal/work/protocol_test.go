@@ -163,3 +163,34 @@ func TestSheddingKeepsTheCapTotalsAndEssentials(t *testing.T) {
 	}
 	wantSeqs(t, r.after(linger).GetEvents()[:2], 2, 4)
 }
+
+func TestSpawnStandsUntilItsChildHasEnded(t *testing.T) {
+	r := newRig(1 << 20)
+	for _, id := range []string{"ended", "live"} {
+		r.emit(&pb.Progress{Detail: &pb.Progress_Spawned{Spawned: &pb.Spawned{ChildId: id}}})
+	}
+	r.after(0)
+	r.receipts(stored, stored)
+	ending := &pb.Record{WorkerId: "ended", Ending: &pb.Ending{}}
+	r.Receive(&pb.WorkResponse{Deliveries: []*pb.Delivery{{Recipient: r.attempt.Ref, Record: ending}}}, r.now)
+	wantSeqs(t, r.Connect().Resume.Workers[0].Standing, 1, 3)
+}
+
+func TestUsageIsSummedApartWhereItsPriceWouldDiffer(t *testing.T) {
+	r, total := newRig(1<<20), &pb.Omitted{}
+	for _, end := range []*pb.ModelEnded{
+		{Usage: &pb.Usage{CacheWriteTokens: 5, CacheWrite_1HTokens: 2}}, {Usage: &pb.Usage{CacheWriteTokens: 5, CacheWrite_1HTokens: 2}},
+		{Usage: &pb.Usage{InputTokens: 1, Provider: "aws"}}, {Usage: &pb.Usage{InputTokens: 1, ServiceTier: "flex"}},
+		{Usage: &pb.Usage{InputTokens: 1, Estimated: true}}, {}, {Error: "refused"},
+	} {
+		entry, _ := r.Emit(r.attempt, Progress(&pb.Progress{Detail: &pb.Progress_ModelEnded{ModelEnded: end}}), r.now)
+		tally(total, entry)
+	}
+	var turns []int64
+	for _, sum := range total.Usage {
+		turns = append(turns, sum.Turns)
+	}
+	if !slices.Equal(turns, []int64{2, 1, 1, 1, 1}) || total.Usage[0].CacheWrite_1HTokens != 4 {
+		t.Fatalf("summed as %v", total)
+	}
+}

@@ -7,6 +7,8 @@ import "time"
 var (
 	// OpenTimeout is for the receipt of its start.
 	OpenTimeout = 500 * time.Millisecond
-	// ReplyTimeout is for a permit or a spawn.
+	// ReplyTimeout is for a permit, a spawn or the receipts of spend.
 	ReplyTimeout = 2 * time.Second
+	// RequireTimeout is for a call that is refused without a sidecar. The driver leaves it alone.
+	RequireTimeout = 2 * time.Second
 )

@@ -11,6 +11,10 @@ export interface Totals {
   /** What is known. It is a lower bound while `unpricedTurns` is above 0. */
   costUsd: number;
   unpricedTurns: number;
+  /** While above 0, `costUsd` is an estimate. */
+  estimatedTurns: number;
+  /** The unpriced turns that reported no usage. While above 0, `tokens` is a lower bound. */
+  unmeasuredTurns: number;
   tokens: number;
   turns: number;
   calls: number;
@@ -97,6 +101,8 @@ function toTotals(totals = create(pb.TotalsSchema)): Totals {
   return {
     costUsd: Number(totals.costMicroUsd) / 1e6,
     unpricedTurns: Number(totals.unpricedTurns),
+    estimatedTurns: Number(totals.estimatedTurns),
+    unmeasuredTurns: Number(totals.unmeasuredTurns),
     tokens: Number(countTokens(totals)),
     turns: Number(totals.turns),
     calls: Number(totals.calls),
@@ -105,8 +111,12 @@ function toTotals(totals = create(pb.TotalsSchema)): Totals {
 }
 
 function describe(checkIn: CheckIn): string[] {
-  const { calls, turns, costUsd, unpricedTurns } = checkIn.subtreeTotals;
-  const spent = [count(calls, "call"), count(turns, "turn"), cost(costUsd, unpricedTurns)];
+  const { calls, turns, costUsd, unpricedTurns, estimatedTurns } = checkIn.subtreeTotals;
+  const spent = [
+    count(calls, "call"),
+    count(turns, "turn"),
+    cost(costUsd, unpricedTurns, estimatedTurns),
+  ];
   return [
     `${label(checkIn)} ${checkIn.state} after ${duration(checkIn.elapsedMs)}: ${spent.join(", ")}`,
     ...checkIn.alerts.map(({ kind, message }) => `Alert (${kind}): ${message}`),

@@ -23,14 +23,10 @@ import { type Ref, type Target, toRef } from "./targets.js";
 const CONNECT_MS = 5000;
 const RECONNECT_MS = 60_000;
 const RETRY_MS = 100;
-// gRPC's CANCELLED, DEADLINE_EXCEEDED, INTERNAL and UNAVAILABLE: the codes of a broken connection.
-const OUTAGES = [1, 4, 13, 14];
-const CODES: Record<number, string> = {
-  3: "invalid",
-  7: "forbidden",
-  8: "limit",
-  16: "forbidden",
-};
+// gRPC's status codes, written out because gRPC is loaded only when needed.
+const PERMISSION_DENIED = 7;
+const RESOURCE_EXHAUSTED = 8;
+const UNAUTHENTICATED = 16;
 
 /** Which sidecar to call, and as which worker. */
 export interface Caller {
@@ -171,16 +167,11 @@ export class SupervisorClient implements Caller {
 
   /** Sleeps before a retry. Throws if the error is permanent or the deadline has passed. */
   async #backOff(error: unknown, deadline: number): Promise<void> {
-    const {
-      code,
-      details = "it closed the stream",
-      metadata,
-    } = (error ?? {}) as Partial<ServiceError>;
-    if (error instanceof Error && code === undefined) throw error;
-    if (code !== undefined && !OUTAGES.includes(code)) {
-      const [refusal] = metadata?.get("roundabout-refusal") ?? [];
-      throw new Refused(details, refusal?.toString() ?? CODES[code] ?? "unknown");
-    }
+    const failure = (error ?? {}) as Partial<ServiceError>;
+    const { details = "it closed the stream" } = failure;
+    if (error instanceof Error && failure.code === undefined) throw error;
+    const refusal = refusalOf(failure);
+    if (refusal) throw new Refused(details, refusal);
     if (performance.now() + RETRY_MS >= deadline) {
       throw new Unreachable(`Cannot reach a sidecar at ${this.address} (${details})`, {
         cause: error,
@@ -188,6 +179,16 @@ export class SupervisorClient implements Caller {
     }
     await sleep(RETRY_MS, undefined, { signal: this.#closing.signal });
   }
+}
+
+/** Undefined if a retry may help. A proxy reports a broken connection with almost any status. */
+function refusalOf(failure: Partial<ServiceError>): string | undefined {
+  const { details, metadata } = failure;
+  const code: number | undefined = failure.code;
+  const typed = metadata?.get("roundabout-refusal")[0]?.toString();
+  if (typed) return typed === "unavailable" ? undefined : typed;
+  if (code === PERMISSION_DENIED || code === UNAUTHENTICATED) return "forbidden";
+  return code === RESOURCE_EXHAUSTED && details?.includes("larger than") ? "limit" : undefined;
 }
 
 /** Ignores the refusals for a worker that has not started or has finished. */

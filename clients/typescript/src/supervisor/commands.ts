@@ -1,7 +1,7 @@
 // Single commands and reads. Each resolves once the sidecar has answered.
 
+import { currentReporter } from "../context.js";
 import * as pb from "../proto.js";
-import { acting } from "../reporter.js";
 import { toText, toWholeJson } from "../values.js";
 import { type CheckIn, toCheckIn } from "./checkin.js";
 import { connected, type CommandKind, type Caller } from "./client.js";
@@ -16,7 +16,7 @@ export interface CommandOptions {
 }
 
 export function callerOf({ address }: CommandOptions): Caller {
-  return { address, me: acting.getStore() };
+  return { address, me: currentReporter() };
 }
 
 /** Cancels a worker and its descendants. Resolves to those it reached, each as "RUN/WORKER". */

@@ -45,7 +45,9 @@ const TYPES = [
   "worker_complete",
   "worker_failed",
   "worker_started",
+  "worker_revived",
   "worker_request",
+  "request_forwarded",
   "alert",
   "alert_escalated",
   "command_overdue",
@@ -177,10 +179,16 @@ class Watch {
   }
 
   async #takeRecord(record: pb.Record): Promise<void> {
-    if (record.type === "worker_request") this.#askers.push(toRef(record));
+    const { type } = record;
+    if (type === "worker_request" || type === "request_forwarded") this.#askers.push(toRef(record));
+    if (type === "worker_revived") {
+      for (const each of this.#all) {
+        if (each.outcome?.finished && names(each.ref, record)) each.outcome = undefined;
+      }
+    }
     for (const each of this.#named(record)) {
       if (record.ending) each.outcome = Outcome.fromRecord(record);
-      else if (record.type === "command_overdue") await this.#refresh(each);
+      else if (type === "command_overdue") await this.#refresh(each);
       else if (record.body.case === "alert") each.checkInDue = "alert";
     }
   }

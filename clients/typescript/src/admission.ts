@@ -1,0 +1,60 @@
+// What a tool call or a model call waits for before it goes ahead.
+
+import { create } from "@bufbuild/protobuf";
+import { Denied } from "./errors.js";
+import * as pb from "./proto.js";
+import { type Reporter, timeouts } from "./reporter.js";
+import { callName, obtain } from "./requests.js";
+
+/** Fields of the call's permit. A call that names no tool is a model call. */
+type Call = Partial<Omit<pb.Permit, "$typeName">>;
+
+/** Throws or rejects if the call is refused. Returns nothing if it need not wait. */
+export function admit(reporter: Reporter, call: Call, wanted?: Call): Promise<void> | undefined {
+  const { tool = "" } = call;
+  reporter.connection.poll();
+  reporter.throwIfCancelled();
+  const askIfNeeded = () =>
+    wanted || reporter.needsPermit(tool)
+      ? obtain(reporter, create(pb.PermitSchema, { ...call, ...wanted }))
+      : undefined;
+  if (reporter.terms.requireSidecar) return awaitSidecar(reporter, tool).then(askIfNeeded);
+  // A permit is answered after all that was sent before it, so it needs no other wait.
+  return askIfNeeded() ?? awaitSpend(reporter)?.then(askIfNeeded);
+}
+
+/** A cancel that spend causes comes before that spend's receipt. */
+function awaitSpend(reporter: Reporter): Promise<void> | undefined {
+  reporter.warnIfUnenforced();
+  if (!reporter.metered) return undefined;
+  const { connection } = reporter;
+  const counted = reporter.spendGoal();
+  const over = () => counted() || connection.down || connection.silent;
+  if (over()) return undefined;
+  connection.sendNow();
+  return reporter.until(over, timeouts.replyMs, connection.notifier).then(() => {
+    if (!over() && !reporter.attempt.closed) connection.silent = true;
+    reporter.warnIfUnenforced();
+  });
+}
+
+async function awaitSidecar(reporter: Reporter, tool: string): Promise<void> {
+  const { connection } = reporter;
+  const counted = reporter.spendGoal();
+  const reached = () => counted() && !connection.down && !connection.silent;
+  if (!reached()) connection.sendNow();
+  await reporter.until(
+    () => reached() || reporter.rejection,
+    timeouts.requireMs,
+    connection.notifier,
+  );
+  if (reporter.attempt.closed) {
+    throw new Denied(`${callName(tool)} was denied: the worker has ended`, "finished");
+  }
+  if (reached() && !reporter.rejection) return;
+  const why = reporter.rejection ?? `none answers at ${connection.address}`;
+  throw new Denied(
+    `${callName(tool)} was denied: it requires a sidecar, and ${why}`,
+    "unavailable",
+  );
+}
