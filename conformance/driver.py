@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import queue
 import subprocess
 import tempfile
@@ -53,14 +54,19 @@ class Driver:
         if status:
             raise Failure(f"the driver exited with status {status}")
 
+    def stderr(self) -> str:
+        # pread leaves alone the file position, which the driver shares.
+        file = self._stderr.fileno()
+        return os.pread(file, os.fstat(file).st_size, 0).decode(errors="replace")
+
     def kill(self) -> str:
         """Returns the end of its stderr."""
-        self._commands.put(b"")
+        # Killed first, or it might see the end of its input and finish its workers.
         self._process.kill()
+        self._commands.put(b"")
         self._process.wait()
-        with self._stderr as stderr:
-            stderr.seek(0)
-            return stderr.read().decode(errors="replace")[-3000:].strip()
+        with self._stderr:
+            return self.stderr()[-3000:].strip()
 
     def _write(self) -> None:
         assert self._process.stdin

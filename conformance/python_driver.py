@@ -27,6 +27,8 @@ class Driver:
             command: Json = json.loads(line, object_hook=_untag)
             if (op := command.pop("op")) == "end":
                 return command
+            # Unless a scenario needs it to, a wait must not expire on a busy machine.
+            reporter_module.REPLY_SECONDS = 0.2 if command.pop("times_out", False) else 600
             _reply(self._carry_out(op, command))
         return {}
 
@@ -68,6 +70,11 @@ class Driver:
 
     def usage(self, **usage: Any) -> None:
         _current().usage(**usage)
+
+    def model(self, model: str, calls: int = 1, **usage: Any) -> None:
+        for _ in range(calls):
+            with _current().model_call(model) as call:
+                call.usage(**usage)
 
     def tool(
         self, name: str, args: Json, result: object = None, error: str = "", **permit: Any
@@ -160,6 +167,5 @@ def _reply(reply: Json) -> None:
 
 
 if __name__ == "__main__":
-    # These timeouts must not expire on a busy machine.
-    reporter_module.OPEN_SECONDS = reporter_module.REPLY_SECONDS = 600
+    reporter_module.OPEN_SECONDS = 600
     Driver().serve()

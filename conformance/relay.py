@@ -2,11 +2,41 @@
 
 import contextlib
 import socket
+import struct
 import threading
 from typing import Literal
 
 # When muted, requests reach the sidecar but replies are dropped.
 Condition = Literal["online", "offline", "muted"]
+
+_FRAME_HEADER_BYTES = 9
+_RST_STREAM, _INTERNAL_ERROR = 3, 2
+
+
+class _Replies:
+    """Passes whole HTTP/2 frames to a client, so that others can be put between them."""
+
+    def __init__(self, client: socket.socket) -> None:
+        self._client = client
+        self._lock = threading.Lock()
+        self._unsent = bytearray()
+        self._streams: set[int] = set()
+
+    def sendall(self, data: bytes) -> None:
+        with self._lock:
+            self._unsent += data
+            while len(self._unsent) >= (
+                size := _FRAME_HEADER_BYTES + int.from_bytes(self._unsent[:3])
+            ):
+                self._streams.add(int.from_bytes(self._unsent[5:_FRAME_HEADER_BYTES]))
+                self._client.sendall(self._unsent[:size])
+                del self._unsent[:size]
+
+    def reset_streams(self) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            for stream in sorted(self._streams - {0}):
+                frame = struct.pack("!xHBxII", 4, _RST_STREAM, stream, _INTERNAL_ERROR)
+                self._client.sendall(frame)
 
 
 class Relay:
@@ -21,6 +51,7 @@ class Relay:
         self._closed = False
         self._lock = threading.Lock()
         self._sockets: list[socket.socket] = []
+        self._replies: list[_Replies] = []
         threading.Thread(target=self._accept, daemon=True).start()
 
     def set(self, condition: Condition) -> None:
@@ -29,6 +60,13 @@ class Relay:
             if condition == "offline" or self._condition == "muted":
                 _hang_up(*self._sockets)
             self._condition = condition
+
+    def reset_streams(self) -> None:
+        """Fails each call with the status INTERNAL, as nginx does when its upstream is lost."""
+        with self._lock:
+            for replies in self._replies:
+                replies.reset_streams()
+            _hang_up(*self._sockets)
 
     def close(self) -> None:
         self.set("offline")
@@ -47,18 +85,21 @@ class Relay:
                             raise ConnectionRefusedError
                         sidecar = opened.enter_context(socket.create_connection(self._sidecar))
                         self._sockets += client, sidecar
+                        self._replies.append(replies := _Replies(client))
                 except OSError:
                     client.close()
                     continue
-                for route in (client, sidecar, False), (sidecar, client, True):
+                for route in (client, sidecar, None), (sidecar, client, replies):
                     threading.Thread(target=self._pass_on, args=route, daemon=True).start()
 
-    def _pass_on(self, source: socket.socket, sink: socket.socket, to_client: bool) -> None:
+    def _pass_on(
+        self, source: socket.socket, sink: socket.socket, replies: _Replies | None
+    ) -> None:
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             while data := source.recv(1 << 16):
-                if not (to_client and self._condition == "muted"):
-                    sink.sendall(data)
+                if not (replies and self._condition == "muted"):
+                    (replies or sink).sendall(data)
         _hang_up(source, sink)
 
 

@@ -1,5 +1,6 @@
 """Runs a scenario: sends commands to drivers, injects faults, then checks the log."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -89,6 +90,8 @@ class _Stage:
                 self._drivers.pop(name).kill()
             case "online" | "offline" | "muted" as condition:
                 self._relay.set(condition)
+            case "reset":
+                self._relay.reset_streams()
             case "kill":
                 self._sidecar.kill()
             case "start":
@@ -105,6 +108,8 @@ class _Stage:
                 event = event_pb2.Event(run_id=self._run_id, worker_id=step["worker"])
                 ParseDict(step["event"], event)
                 self._sidecar.stub.Publish(service_pb2.PublishRequest(events=[event]))
+            case "peek":
+                self._check_state(step["worker"], step["state"])
             case "await":
                 self._await(step["worker"], step["record"])
             case unknown:
@@ -116,6 +121,10 @@ class _Stage:
         for worker, expected in scenario.get("stored", {}).items():
             own = [record for record in self._records(worker) if record.get("actor") == "worker"]
             require_all(f"the events of {worker}", own, expand(expected))
+        for name, counts in scenario.get("stderr", {}).items():
+            written = self._drivers[name].stderr()
+            found = {text: written.count(text) for text in counts}
+            require(f"the count of each text on the stderr of {name}", found, counts)
         for worker, expected in scenario.get("totals", {}).items():
             require(f"the totals of {worker}", plain(self._peek(worker).worker.totals), expected)
 
@@ -170,6 +179,16 @@ class _Stage:
             lambda: any(matches(record, expected) for record in self._records(worker)),
             "no such record was stored",
         )
+
+    def _check_state(self, worker: str, expected: Json) -> None:
+        def state() -> Json | None:
+            with contextlib.suppress(grpc.RpcError):
+                return plain(self._peek(worker).worker)
+            return None
+
+        found = _until(state, "the sidecar did not learn of the worker")
+        assert found
+        require(f"the state of {worker}", found, expected)
 
     def _records(self, worker: str) -> list[Json]:
         """As `roundabout export` gives them."""
