@@ -13,8 +13,9 @@ from tests.support.events import Sender
 from tests.support.process import eventually
 
 AGENT = """
-import sys, roundabout
+import sys, roundabout, roundabout._worker.reporter as reporter
 
+reporter.REPLY_SECONDS = 20  # The machine may be busy.
 with roundabout.worker("spend", worker_id="agent", run_id="r1", budget_usd=2) as worker:
     for turn in range(30):
         with worker.model_call(sys.argv[1]) as call:

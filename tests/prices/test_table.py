@@ -10,9 +10,9 @@ import pytest
 from roundabout.v1.event_pb2 import Usage
 from roundabout_sidecar.core import pricing
 from roundabout_sidecar.core.policy import parse_policy
-from roundabout_sidecar.errors import SetupError
-from roundabout_sidecar.prices.cards import DAY, Query, TableFile, Unpriced
+from roundabout_sidecar.prices.cards import DAY, Query, TableError, TableFile
 from roundabout_sidecar.prices.table import PriceTable
+from roundabout_sidecar.prices.unpriced import Unpriced
 
 NOON = datetime(2026, 12, 1, 12, tzinfo=UTC)
 BUILT_IN = PriceTable()
@@ -172,7 +172,7 @@ def test_a_file_goes_over_the_built_in_table_or_replaces_it():
     ],
 )
 def test_a_bad_table_is_refused_with_its_cause(document, cause):
-    with pytest.raises(SetupError, match=cause):
+    with pytest.raises(TableError, match=cause):
         table_of(document)
 
 

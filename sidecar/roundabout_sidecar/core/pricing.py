@@ -2,19 +2,14 @@
 
 import fnmatch
 import functools
-import re
 
 from roundabout.v1 import event_pb2
+from roundabout_sidecar.core.model_names import without_prefixes, without_suffixes
 from roundabout_sidecar.core.policy import Policy, Price
 from roundabout_sidecar.records.cost import has_tokens
 
 # Far above any real call, and low enough that a price times a count stays within 64 bits.
 _MAX_COST = 10**15
-
-# One step of a route: "openai/", "openai:", or Bedrock's "us." and "anthropic.".
-_PREFIX = re.compile(r"[^/]*/|(?!ft:)[a-z_-]+:(?=[a-z]+[\d.-])|(?:us-gov|[a-z]+)\.(?=[a-z])")
-# A context size, Bedrock's or Vertex's version, or a date.
-_SUFFIX = re.compile(r"(?:\[\w+\]|-v\d+:\d+|(?<=\d)-v\d+|@\w+|-20\d\d-?\d\d-?\d\d|-latest)$")
 
 
 def needs_price(usage: event_pb2.Usage) -> bool:
@@ -59,19 +54,3 @@ def _matching_key(keys: tuple[str, ...], provider: str, model: str) -> str | Non
             return model if model in keys and name == model.lower() else lowered[name]
     globs = (key for key in keys if any(fnmatch.fnmatchcase(n, key.lower()) for n in names))
     return max(globs, key=len, default=None)
-
-
-def without_prefixes(name: str) -> list[str]:
-    """The name, and what is left after each of its prefixes."""
-    names = [name]
-    while found := _PREFIX.match(names[-1]):
-        names.append(names[-1][found.end() :])
-    return names
-
-
-def without_suffixes(name: str) -> list[str]:
-    """The name, and what is left before each of its dates and version marks."""
-    names = [name]
-    while found := _SUFFIX.search(names[-1]):
-        names.append(names[-1][: found.start()])
-    return names

@@ -11,9 +11,9 @@ from roundabout_sidecar.core.tree import Identity
 from roundabout_sidecar.engine.clock import Clock
 from roundabout_sidecar.engine.price_process import PriceProcess
 from roundabout_sidecar.engine.writer import Writer
-from roundabout_sidecar.errors import Refused, SetupError
-from roundabout_sidecar.prices import cards
-from roundabout_sidecar.prices.cards import Query, RateCard, TableFile, Unpriced
+from roundabout_sidecar.errors import Refused
+from roundabout_sidecar.prices.cards import DAY, Query, RateCard, TableError, TableFile
+from roundabout_sidecar.prices.unpriced import Unpriced, open_model, unpriced_in
 
 _MAX_CARDS = 1024
 _QUERIES_PER_QUESTION = 64
@@ -43,7 +43,7 @@ class Pricer:
             if item.detail == "model_started":
                 self._note_start(item, now)
                 continue
-            unpriced += cards.unpriced_in(item, policy, now, self._started_model)
+            unpriced += unpriced_in(item, policy, now, self._started_model)
             if self._starts and item.detail == "model_ended":
                 self._starts.pop((item.sender, item.body.call_id), None)
         for each in unpriced:
@@ -65,14 +65,14 @@ class Pricer:
             return
         self._starts[item.sender, item.body.call_id] = model
         _trim(self._starts, _MAX_STARTS)
-        query = Query("", model, "", (item.sent_at or now) // cards.DAY)
+        query = Query("", model, "", (item.sent_at or now) // DAY)
         idle = not self._prefetch or self._prefetch.done()
         if idle and query not in self._cards and not policy_price(self._writer.policy, "", model):
             self._prefetch = asyncio.create_task(self._look_up({query}))
 
     def _started_model(self, ending: Admitted) -> str:
         queued = self._starts.get((ending.sender, ending.body.call_id))
-        return queued or cards.open_model(self._writer.world, ending)
+        return queued or open_model(self._writer.world, ending)
 
     async def _look_up(self, queries: set[Query]) -> dict[Query, RateCard | None]:
         found: dict[Query, RateCard | None] = {}
@@ -90,13 +90,13 @@ class Pricer:
         return found
 
     async def set_table(self, file: TableFile | None) -> None:
-        """Raises SetupError, and changes nothing, if the file is not a price table."""
+        """Raises TableError, and changes nothing, if the file is not a price table."""
         if file == self._process.file:
             return
         process = PriceProcess(file)
         try:
             if file and (error := (await process.ask([])).error):
-                raise SetupError(error)
+                raise TableError(error)
             async with self._lock:
                 process, self._process, self._cards = self._process, process, {}
         finally:

@@ -16,7 +16,7 @@ from roundabout_sidecar.core.state import Now
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.errors import Refused
 from roundabout_sidecar.intake.intake import Intake
-from roundabout_sidecar.prices import cards
+from roundabout_sidecar.prices import unpriced
 from roundabout_sidecar.prices.cards import TableFile
 from roundabout_sidecar.prices.child_process import Lookup
 from roundabout_sidecar.records import types
@@ -70,8 +70,8 @@ class Replayer:
 
     def _price(self, world: World, admitted: Admitted) -> None:
         """An event with no time gets today's price, as it would on import."""
-        now, open_model = time.time_ns() // 1000, functools.partial(cards.open_model, world)
-        for each in cards.unpriced_in(admitted, self._policy, now, open_model):
+        now, open_model = time.time_ns() // 1000, functools.partial(unpriced.open_model, world)
+        for each in unpriced.unpriced_in(admitted, self._policy, now, open_model):
             each.charge(self._card(each.query))
 
 

@@ -1,21 +1,17 @@
-"""Rate cards: the few numbers of the table that price one model's calls on one day."""
+"""Rate cards: the few numbers of the table that price one model's calls on one day.
 
-import zlib
-from collections.abc import Callable, Iterator
-from pathlib import Path
+A call waits while the child process starts, so nothing that it imports may import protobuf.
+"""
+
 from typing import NamedTuple
 
 import msgspec
 
-from roundabout.v1.event_pb2 import Usage
-from roundabout_sidecar.core import pricing
-from roundabout_sidecar.core.admitted import Admitted
-from roundabout_sidecar.core.policy import Policy, Price, Pricing
-from roundabout_sidecar.core.world import World
-from roundabout_sidecar.errors import SetupError
-
 DAY = 86_400_000_000
-_MAX_FILE_BYTES = 32 << 20
+
+
+class TableError(Exception):
+    """What is wrong with a price table, worded to follow its file's name."""
 
 
 class TableFile(NamedTuple):
@@ -23,19 +19,6 @@ class TableFile(NamedTuple):
 
     compressed: bytes
     replace: bool
-
-    @classmethod
-    def read(cls, settings: Pricing) -> "TableFile | None":
-        if settings.table is None:
-            return None
-        try:
-            with Path(settings.table).open("rb") as file:
-                content = file.read(_MAX_FILE_BYTES + 1)
-        except OSError as error:
-            raise SetupError(f"cannot be read: {error.strerror}") from None
-        if len(content) > _MAX_FILE_BYTES:
-            raise SetupError(f"is larger than {_MAX_FILE_BYTES >> 20} MiB")
-        return cls(zlib.compress(content), settings.replace)
 
 
 class Query(NamedTuple):
@@ -50,7 +33,8 @@ class Rate(msgspec.Struct, frozen=True, array_like=True):
     # It applies from this time of day, in microseconds, to calls with more input than this.
     since: int
     above_tokens: int
-    price: Price
+    # The fields of policy's Price, in order.
+    price: tuple[float, float, float | None, float | None, float | None]
     micro_usd_per_call: float
 
 
@@ -58,48 +42,3 @@ class RateCard(msgspec.Struct, frozen=True, array_like=True):
     # In order of time, then of size. The last that applies is the one in force.
     rates: tuple[Rate, ...]
     estimated: bool
-
-
-class Unpriced(NamedTuple):
-    """Usage that neither its worker nor policy has priced."""
-
-    usage: Usage
-    query: Query
-    time_of_day: int
-    turns: int
-
-    def charge(self, card: RateCard | None) -> None:
-        if card is None:
-            return
-        usage, turns = self.usage, self.turns
-        context = usage.input_tokens + usage.cache_read_tokens + usage.cache_write_tokens
-        rates = [rate for rate in card.rates if rate.since <= self.time_of_day]
-        rate = [rate for rate in rates if rate.above_tokens * turns < context][-1]
-        pricing.charge(usage, rate.price, rate.micro_usd_per_call * turns)
-        # A sum is priced by its average call, though some may have been in another context tier.
-        if card.estimated or (turns > 1 and any(0 < r.above_tokens < context for r in rates)):
-            usage.estimated = True
-
-
-def unpriced_in(
-    item: Admitted, policy: Policy, now: int, started_model: Callable[[Admitted], str]
-) -> Iterator[Unpriced]:
-    """`started_model` names the model of an ending that does not."""
-    if item.detail == "model_ended":
-        usages = [item.body.usage]
-    else:
-        usages = item.body.usage if item.detail == "omitted" else []
-    for usage in usages:
-        if pricing.needs_price(usage):
-            model = usage.model or ("" if item.detail == "omitted" else started_model(item))
-            if model and not pricing.policy_price(policy, usage.provider, model):
-                day, time_of_day = divmod(item.sent_at or now, DAY)
-                query = Query(usage.provider, model, usage.service_tier, day)
-                yield Unpriced(usage, query, time_of_day, max(1, usage.turns))
-
-
-def open_model(world: World, ending: Admitted) -> str:
-    """The model of the open call that an event ends."""
-    worker = world.workers.get(ending.sender)
-    call = worker.state.calls.get(ending.body.call_id) if worker else None
-    return call.model if call else ""

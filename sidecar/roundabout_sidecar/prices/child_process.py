@@ -1,11 +1,11 @@
 """Answers look-ups in the price table, a line of JSON each way, until its input ends."""
 
+import gc
 import sys
 
 import msgspec
 
-from roundabout_sidecar.errors import SetupError
-from roundabout_sidecar.prices.cards import Query, RateCard, TableFile
+from roundabout_sidecar.prices.cards import Query, RateCard, TableError, TableFile
 
 
 class Reply(msgspec.Struct):
@@ -26,7 +26,7 @@ class Lookup:
         self._error = ""
         try:
             self._table = PriceTable(file)
-        except SetupError as error:
+        except TableError as error:
             self._error = str(error)
 
     def answer(self, queries: list[Query]) -> Reply:
@@ -38,7 +38,11 @@ class Lookup:
 def main() -> None:
     """The first line is the table's file, or null. Each later one is a list of queries."""
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
+    # Loading makes many objects and no garbage.
+    gc.disable()
     lookup = Lookup(msgspec.json.decode(requests.readline(), type=TableFile | None))
+    gc.freeze()
+    gc.enable()
     for request in requests:
         replies.write(line(lookup.answer(msgspec.json.decode(request, type=list[Query]))))
         replies.flush()

@@ -13,11 +13,9 @@ import pydantic
 from genai_prices import data_snapshot, types
 from genai_prices.units import UnitRegistry, _get_registry
 
-from roundabout_sidecar.core.policy import Price
-from roundabout_sidecar.core.pricing import without_prefixes, without_suffixes
-from roundabout_sidecar.errors import SetupError
+from roundabout_sidecar.core.model_names import without_prefixes, without_suffixes
 from roundabout_sidecar.prices import families
-from roundabout_sidecar.prices.cards import Query, Rate, RateCard, TableFile
+from roundabout_sidecar.prices.cards import Query, Rate, RateCard, TableError, TableFile
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST_DAY = 100_000
@@ -47,7 +45,7 @@ class _Match(NamedTuple):
 
 class PriceTable:
     def __init__(self, file: TableFile | None = None) -> None:
-        """Raises SetupError, saying what is wrong with the file."""
+        """Raises TableError, saying what is wrong with the file."""
         given = _parse(zlib.decompress(file.compressed)) if file else []
         built_in = [] if file and file.replace else data_snapshot.get_snapshot().providers
         merged = {provider.id: provider for provider in built_in}
@@ -173,7 +171,7 @@ def _rates(prices: types.ModelPrice, since: int) -> Iterator[Rate]:
     tiered = (each for each in listed if isinstance(each, types.TieredPrices))
     for above in [-1, *sorted({tier.start for each in tiered for tier in each.tiers})]:
         input_, output, read, write, write_1h = (_at(each, above + 1) for each in listed)
-        price = Price(input_ or 0, output or 0, read, write, write_1h)
+        price = input_ or 0, output or 0, read, write, write_1h
         yield Rate(since, above, price, 1000 * (_at(prices.requests_kcount, above + 1) or 0))
 
 
@@ -188,7 +186,7 @@ def _parse(content: bytes) -> list[types.Provider]:
     try:
         document, units = json.loads(content), None
     except (ValueError, RecursionError) as error:
-        raise SetupError(f"is not valid JSON: {error}") from None
+        raise TableError(f"is not valid JSON: {error}") from None
     try:
         if isinstance(document, dict) and "providers" in document:
             units = UnitRegistry(document["units"]) if "units" in document else None
@@ -200,11 +198,11 @@ def _parse(content: bytes) -> list[types.Provider]:
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
-        raise SetupError(f"is not a genai-prices table: {where}: {first['msg']}") from None
+        raise TableError(f"is not a genai-prices table: {where}: {first['msg']}") from None
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-        raise SetupError(f"is not a genai-prices table: {error}") from None
+        raise TableError(f"is not a genai-prices table: {error}") from None
     if not any(provider.models for provider in providers):
-        raise SetupError("lists no models")
+        raise TableError("lists no models")
     price_keys = {unit.price_key for unit in (units or _get_registry()).units.values()}
     for provider in providers:
         _check_patterns(provider.id, provider.model_match, provider.provider_match)
@@ -217,17 +215,17 @@ def _check_model(name: str, model: types.ModelInfo, price_keys: set[str]) -> Non
     _check_patterns(name, model.match)
     dated = [p.prices for p in model.prices] if isinstance(model.prices, list) else [model.prices]
     if not dated:
-        raise SetupError(f"has no prices for {name}")
+        raise TableError(f"has no prices for {name}")
     for prices in dated + [each.prices for each in model.price_variants or ()]:
         for key, price in vars(prices).items():
             if key not in price_keys:
-                raise SetupError(f"has an unknown price: {key} of {name}")
+                raise TableError(f"has an unknown price: {key} of {name}")
             tiered = isinstance(price, types.TieredPrices)
             amounts = [price.base, *(tier.price for tier in price.tiers)] if tiered else [price]
             if not all(each is None or 0 <= each <= _MAX_PRICE for each in amounts):
-                raise SetupError(f"has a price out of range: {key} of {name}")
+                raise TableError(f"has a price out of range: {key} of {name}")
             if tiered and any(tier.start < 0 for tier in price.tiers):
-                raise SetupError(f"has a tier that starts below 0: {key} of {name}")
+                raise TableError(f"has a tier that starts below 0: {key} of {name}")
 
 
 def _check_patterns(name: str, *clauses: object) -> None:
@@ -236,4 +234,4 @@ def _check_patterns(name: str, *clauses: object) -> None:
         try:
             re.compile(getattr(clause, "regex", ""))
         except re.error as error:
-            raise SetupError(f"has a bad regex for {name}: {error}") from None
+            raise TableError(f"has a bad regex for {name}: {error}") from None
