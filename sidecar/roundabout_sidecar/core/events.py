@@ -181,6 +181,7 @@ def resume(
     elif standing:
         # This log does not have the attempt, so rebuild it from its standing events.
         first, *rest = standing
+        unknown = not state.attempts
         receipt = apply(world, first, stream_id)
         if isinstance(receipt, Receipt) and receipt.status == REJECTED:
             return
@@ -189,6 +190,7 @@ def resume(
             apply(world, Admitted(event, identity, "omitted", earlier, attempt), stream_id)
         for admitted in rest:
             apply(world, admitted, stream_id)
+        worker.history_lost = unknown and terms.terms_of(world, worker).metered
     if attempt == state.attempt:
         presence.attach(world, worker, stream_id)
         terms.push(world, worker)

@@ -64,6 +64,7 @@ class Worker:
         "encoded_header",
         "grace_until",
         "grants",
+        "history_lost",
         "identity",
         "lost_from",
         "own_claims",
@@ -97,6 +98,8 @@ class Worker:
         # No stuck or deadline alert before this time, while it catches up after an outage.
         self.grace_until = 0
         self.wake = NEVER
+        # It was rebuilt in a log that lacks its past, and has yet to be told.
+        self.history_lost = False
 
     def __str__(self) -> str:
         return f"{self.state.run_id}/{self.state.id}"

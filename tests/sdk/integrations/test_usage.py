@@ -203,3 +203,12 @@ def test_the_provider_is_whoever_served_the_call(claimed, url, expected):
 def test_media_is_left_out_of_an_estimate():
     image = {"image_url": {"url": "data:image/png;base64," + "A" * 9000}}
     assert _usage._estimate(["word", image, {"mime_type": "image/png", "data": "A" * 9000}]) == 1
+
+
+async def test_the_default_model_and_a_prefixed_one_are_priced(connected, patient):
+    openai_agents.supervise()
+    for model in (None, "openai/gpt-5"):
+        await agents.Runner.run(agents.Agent(name="finder", model=model), PROMPT)
+    assert roundabout.flush(20)
+    ended = [each.event.progress.model_ended for each in records(connected, "worker_model_ended")]
+    assert [each.usage.cost_micro_usd > 0 for each in ended] == [True, True]

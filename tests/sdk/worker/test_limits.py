@@ -262,3 +262,39 @@ def test_a_wiped_sidecar_is_told_of_live_children_only(connected, patient):
         assert [each.event.progress.spawned.child_id for each in spawns] == ["live"]
         seen = peek(connected, "live").worker
         assert (seen.name, seen.limits.cost_micro_usd) == ("coder", 1_000_000)
+
+
+def test_a_wiped_sidecar_says_whose_spend_it_has_lost(connected, patient, caplog):
+    with roundabout.worker("lead", budget_usd=1) as lead:
+        model_call(lead)
+        in_a_child(lead)
+        assert roundabout.flush(20)
+        connected.kill()
+        connected.start()
+        assert lead.progress("restarted").wait(20).ok
+        assert roundabout.flush(20)
+        connected.kill()
+        assert "no longer counts" not in caplog.text
+        shutil.rmtree(connected.data_dir)
+        connected.start()
+        assert lead.progress("wiped").wait(20).ok
+        eventually(lambda: "ended workers and earlier attempts no longer counts" in caplog.text)
+        assert peek(connected, lead.worker_id).worker.totals.cost_micro_usd == 300_000
+
+
+def test_a_grant_set_survives_a_spawn_that_the_sidecar_never_saw(start_sidecar, no_sidecar):
+    sidecar = start_sidecar('[tools.read]\n[grants]\nreading = ["read"]')
+    with roundabout.worker("lead", grants=["read", "delete"]) as lead:
+        child = lead.spawn("t", grants=["reading"])
+    variables = child.env(inherit=False) | {"ROUNDABOUT_ADDRESS": sidecar.address}
+    script = start_script(sidecar.address, CHILD.format(options={}), **variables)
+    assert finish(script)[:2] == (0, "read\n")
+
+
+def test_a_receipts_warning_is_shown_once_as_plain_text(connected, patient, caplog):
+    for _ in range(2):
+        with roundabout.worker("t", budget_usd=1) as w:
+            w.usage(model="un\x1b[2Jheard", input_tokens=5)
+    eventually(lambda: roundabout.flush(20) and "has no known cost" in caplog.text)
+    (shown,) = [each.getMessage() for each in caplog.records if each.name == "roundabout.limits"]
+    assert "\x1b" not in shown

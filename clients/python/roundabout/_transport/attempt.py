@@ -165,8 +165,8 @@ class Attempt:
         # Inherited through fork(): it adds events to the original's attempt, but cannot end it.
         self.forked_copy = False
         self.ending_replaced = False
-        # Why the sidecar rejected its Started, if it did.
-        self.rejection: str | None = None
+        # The sidecar rejected its Started.
+        self.rejected = False
         # It has a limit that only a sidecar can enforce, and goes on without one.
         self.fails_open = False
         # Its calls wait for the receipts of earlier spend.

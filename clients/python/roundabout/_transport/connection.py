@@ -78,8 +78,10 @@ class Connection:
 
     def reply_timed_out(self) -> None:
         with self._lock:
-            self.silent = True
-            self._mark_unresponsive()
+            # The reply may have come since. With nothing outstanding, no answer would clear this.
+            if self._protocol.outbox.size:
+                self.silent = True
+                self._mark_unresponsive()
 
     def unsettled(self, attempt: Attempt) -> Entry | None:
         return self._protocol.unsettled.get(attempt.identity.run_id)

@@ -15,7 +15,7 @@ from roundabout._transport.attempt import ENDINGS, Attempt, Entry
 from roundabout._transport.outbox import BATCH_EVENTS, Outbox
 from roundabout._transport.shedding import count_events
 from roundabout._types.feedback import Receipt
-from roundabout._types.notices import not_enforced
+from roundabout._types.notices import START_REJECTED, not_enforced
 from roundabout._types.permissions import Catalogue
 from roundabout.v1 import event_pb2, record_pb2, service_pb2, state_pb2
 
@@ -260,9 +260,9 @@ class WorkProtocol:
         level = logging.ERROR if entry.kind == "started" else logging.WARNING
         self.notices.append((level, f"The sidecar rejected {what}: {cause}"))
         if entry.kind == "started":
-            attempt.rejection = cause
+            attempt.rejected = True
             if attempt.fails_open:
-                self.warnings.append(not_enforced("the sidecar rejected its start"))
+                self.warnings.append(not_enforced(START_REJECTED))
         if (
             entry.kind in ENDINGS
             and attempt.resumable

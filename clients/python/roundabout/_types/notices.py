@@ -5,6 +5,8 @@ import re
 
 log = logging.getLogger("roundabout.limits")
 
+START_REJECTED = "the sidecar rejected its start"
+
 # Control characters, line separators, surrogates, and the marks that reorder text.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _REMEMBERED = 1000

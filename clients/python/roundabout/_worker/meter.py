@@ -1,13 +1,20 @@
 """What a worker's limits ask of the SDK: when its calls wait, and when its owner is told."""
 
+import asyncio
+from collections.abc import Callable
 from typing import NamedTuple
 
-from roundabout._transport.attempt import Attempt
+from roundabout._transport.attempt import Attempt, Entry
+from roundabout._transport.process import Sink
 from roundabout._types import notices
+from roundabout._types.errors import Denied
+from roundabout._types.waiting import Steps
 from roundabout.v1 import event_pb2
 
+Condition = Callable[[], object]
 
-class Obstacle(NamedTuple):
+
+class _Obstacle(NamedTuple):
     """Why no sidecar can stop this worker, however long it waits."""
 
     rule: str
@@ -15,12 +22,16 @@ class Obstacle(NamedTuple):
 
 
 class Meter:
-    def __init__(self, attempt: Attempt, required: bool) -> None:
+    def __init__(
+        self, attempt: Attempt, required: bool, wait: Callable[[Condition], Steps[bool]]
+    ) -> None:
+        """`wait` is bounded, raises a cancel, and returns whether the condition came true."""
         # Calls are refused while no sidecar answers.
         self.required = required
         # Fields of Limits that the worker's own code enforces, with or without a sidecar.
         self.self_enforced: set[str] = set()
         self._attempt = attempt
+        self._wait = wait
         self._inherited = False
 
     def inherit(self, parent: "Meter") -> None:
@@ -39,13 +50,65 @@ class Meter:
         limited = bool(given - self.self_enforced) if given else metered
         attempt.fails_open = limited and not self.required
 
-    def obstacle(self) -> Obstacle | None:
+    def before_call(self, sink: Sink, blocking: bool) -> Steps[None] | None:
+        """The wait that lets a limit stop the next call, or None if there is nothing to wait for.
+
+        `blocking` says that the caller will hold its thread, and so any event loop on it.
+        """
+        spend = sink.unsettled(self._attempt)
+        if not (spend or _is_away(sink) or self._obstacle()):
+            return None
+        return self._require(sink, spend) if self.required else self.settle(sink, spend, blocking)
+
+    def settle(self, sink: Sink, spend: Entry | None, blocking: bool) -> Steps[None]:
+        """Waits for the spend's receipt, or says that the limit is not being enforced."""
+        if obstacle := self._obstacle():
+            self._warn(notices.not_enforced(obstacle.why))
+            return
+        if spend and not (blocking and _in_event_loop()):
+            yield from self._until_answered(sink, lambda: spend.settled or _is_away(sink))
+        if _is_away(sink):
+            self._warn(notices.no_sidecar(sink.address))
+
+    def _require(self, sink: Sink, spend: Entry | None) -> Steps[None]:
+        def decided() -> object:
+            return self._obstacle() or (not _is_away(sink) and (spend is None or spend.settled))
+
+        sink.redial()
+        in_time = yield from self._until_answered(sink, decided)
+        if (obstacle := self._obstacle()) or not in_time:
+            rule, why = obstacle or ("unavailable", f"none answers at {sink.address}")
+            raise Denied(f"this worker requires a sidecar, and {why}", rule)
+
+    def _until_answered(self, sink: Sink, done: Condition) -> Steps[bool]:
+        def check() -> object:
+            if done():
+                return True
+            sink.await_answer(self._attempt)
+            # The answer may have come just before the line above.
+            return done()
+
+        return self._wait(check)
+
+    def _obstacle(self) -> _Obstacle | None:
         if self._attempt.forked_copy:
-            return Obstacle("forked", "a forked process hears no cancel; open a worker in it")
-        if self._attempt.rejection is not None:
-            return Obstacle("unavailable", "the sidecar rejected its start")
+            return _Obstacle("forked", "a forked process hears no cancel; open a worker in it")
+        if self._attempt.rejected:
+            return _Obstacle("unavailable", notices.START_REJECTED)
         return None
 
-    def warn(self, text: str) -> None:
+    def _warn(self, text: str) -> None:
         if self._attempt.fails_open:
             notices.warn_once(text)
+
+
+def _is_away(sink: Sink) -> bool:
+    return sink.down or sink.silent
+
+
+def _in_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

@@ -11,8 +11,7 @@ from typing import Any
 
 from roundabout._transport import process
 from roundabout._transport.attempt import Attempt, Entry
-from roundabout._types import notices
-from roundabout._types.errors import Cancelled, Denied
+from roundabout._types.errors import Cancelled
 from roundabout._types.feedback import Feedback, Receipt, Status
 from roundabout._types.options import Identity
 from roundabout._types.permissions import Catalogue, Grants, Permissions
@@ -45,7 +44,7 @@ class PendingRequest:
 class Reporter:
     def __init__(self, identity: Identity, grants: Grants = None, required: bool = False) -> None:
         self.attempt = Attempt(identity, self)
-        self.meter = Meter(self.attempt, required)
+        self.meter = Meter(self.attempt, required, self._within_reply_time)
         self.cancellation = Cancellation()
         self.checkpoint_json = ""
         self.notifier = Notifier()
@@ -117,60 +116,14 @@ class Reporter:
         # Record first: tokens were spent, and work done, whether or not a cancel has come since.
         spend = self.sink.unsettled(self.attempt) if self.attempt.metered else None
         receipt = self.report(kind, detail)
-        if spend and not _in_event_loop():
-            self.notifier.run(self._settle(spend))
+        if spend:
+            self.notifier.run(self.meter.settle(self.sink, spend, blocking=True))
         self.cancellation.check()
         return receipt
 
     def before_call(self, *, blocking: bool) -> Steps[None] | None:
-        """The wait that lets a limit stop the next call, or None if there is nothing to wait for.
-
-        `blocking` says that the caller will hold its thread, and so any event loop on it.
-        """
-        attempt = self.attempt
-        if not attempt.metered:
-            return None
-        sink = self.sink
-        spend = sink.unsettled(attempt)
-        if not (spend or sink.down or sink.silent or self.meter.obstacle()):
-            return None
-        if self.meter.required:
-            return self._require_sidecar(spend)
-        return self._settle(spend, wait=not (blocking and _in_event_loop()))
-
-    def _settle(self, spend: Entry | None, *, wait: bool = True) -> Steps[None]:
-        sink = self.sink
-        if obstacle := self.meter.obstacle():
-            self.meter.warn(notices.not_enforced(obstacle.why))
-            return
-        if spend and wait:
-            yield from self._until_answered(lambda: spend.settled or sink.down or sink.silent)
-        if sink.down or sink.silent:
-            self.meter.warn(notices.no_sidecar(sink.address))
-
-    def _require_sidecar(self, spend: Entry | None) -> Steps[None]:
-        sink = self.sink
-
-        def supervised() -> bool:
-            return not (sink.down or sink.silent) and (spend is None or spend.settled)
-
-        sink.redial()
-        answered = yield from self._until_answered(lambda: self.meter.obstacle() or supervised())
-        obstacle = self.meter.obstacle()
-        if obstacle or not answered:
-            rule, why = obstacle or ("unavailable", f"none answers at {sink.address}")
-            message = f"this worker requires a sidecar, and {why}"
-            self.feedback.append(Feedback("permit", "denied", message, rule))
-            raise Denied(message, rule)
-
-    def _until_answered(self, done: Callable[[], object]) -> Steps[bool]:
-        def check() -> object:
-            if not done():
-                self.sink.await_answer(self.attempt)
-            # Again, since the answer may have come just before the line above.
-            return done()
-
-        return self._within_reply_time(check)
+        """The wait that must come before a call, if any."""
+        return self.meter.before_call(self.sink, blocking) if self.attempt.metered else None
 
     def _within_reply_time(self, done: Callable[[], object]) -> Steps[bool]:
         if not (in_time := (yield from self.until(done, REPLY_SECONDS))):
@@ -291,14 +244,6 @@ class Reporter:
     def on_opened(self) -> None:
         with contextlib.suppress(concurrent.futures.InvalidStateError):
             self._opened.set_result(None)
-
-
-def _in_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
 
 
 def _feedback_from(record: record_pb2.Record) -> Feedback | None:

@@ -22,6 +22,12 @@ def warning(world: World, worker: Worker, entry: Entry) -> str:
 
 def _unmeasured(world: World, worker: Worker, entry: Entry) -> str:
     state = worker.state
+    if worker.history_lost:
+        worker.history_lost = False
+        return (
+            "a limit is not fully enforced: the sidecar's log has been replaced, so the spend of "
+            "ended workers and earlier attempts no longer counts; keep its data folder on a volume"
+        )
     match entry.type:
         case types.TOOL_STARTED if state.totals.calls == _EVIDENT_CALLS and not state.height:
             return _unseen(worker)
