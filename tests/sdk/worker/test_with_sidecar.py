@@ -2,13 +2,14 @@ import asyncio
 import datetime
 import json
 import math
+import signal
 import threading
 
 import pytest
 
 import roundabout
 from roundabout.v1 import record_pb2, state_pb2
-from tests.sdk.support import command, notes, peek, records, wait_for_outage
+from tests.sdk.support import command, finish, notes, peek, records, start_script, wait_for_outage
 from tests.support.process import eventually
 
 pytestmark = pytest.mark.usefixtures("patient")
@@ -182,3 +183,27 @@ def test_an_empty_sidecar_catches_up_and_totals_survive_a_full_buffer(connected,
     totals = peek(connected, "w").worker.totals
     assert (totals.cost_micro_usd, totals.turns, totals.calls) == (6_000_000, 501, 501)
     assert len(records(connected, "worker_tool_started")) < 100
+
+
+def test_a_revived_childs_question_is_offered_again(start_sidecar, monkeypatch, patient):
+    sidecar = start_sidecar("[sidecar]\nheartbeat_seconds = 0.5\n[lost]\ngrace_seconds = 0.5")
+    monkeypatch.setenv("ROUNDABOUT_ADDRESS", sidecar.address)
+
+    def question():
+        return next((each for each in lead.messages() if each.kind == "question"), None)
+
+    with roundabout.worker("lead") as lead:
+        child = lead.spawn("t")
+        source = "with roundabout.worker('t') as w: print(w.ask('Which?'))"
+        script = start_script(sidecar.address, source, **child.env(inherit=False))
+        try:
+            first = eventually(question)
+            script.send_signal(signal.SIGSTOP)
+            eventually(lambda: child.state == "failed")
+            script.send_signal(signal.SIGCONT)
+            assert eventually(question).request_id == first.request_id
+            assert (child.state, child.outcome) == ("waiting", None)
+            roundabout.supervise(child, timeout=20).answer("north")
+            assert finish(script)[:2] == (0, "north\n")
+        finally:
+            script.kill()
