@@ -7,6 +7,8 @@ from typing import Any
 
 import grpc
 
+from roundabout._transport import greenlets
+
 MAX_MESSAGE_BYTES = 16 << 20
 
 # gRPC would take a URL for a host's name, and a missing port for 443.
@@ -40,6 +42,7 @@ def open_channel(address: str | None = None) -> grpc.Channel:
     address = address or default_address()
     if not _ADDRESS.fullmatch(address):
         raise ValueError(f"the address {address!r} is neither HOST:PORT nor unix:PATH")
+    greenlets.adapt_grpc()
     if credentials := _tls():
         channel = grpc.secure_channel(address, credentials, _OPTIONS)
     else:

@@ -1,6 +1,7 @@
 """Drives the protocol over gRPC, on background threads: one Work stream to one address."""
 
 import logging
+import os
 import random
 import threading
 import time
@@ -10,7 +11,7 @@ from typing import Any
 
 import grpc
 
-from roundabout._transport import grpc_runtime
+from roundabout._transport import greenlets, grpc_runtime
 from roundabout._transport.attempt import Attempt, Entry
 from roundabout._transport.channel import open_channel
 from roundabout._transport.protocol import WorkProtocol, backoff_seconds
@@ -37,10 +38,19 @@ class Connection:
         self._forked_copies: set[Attempt] = set()
         self._reset()
 
-    def _reset(self) -> None:
+    def _new_lock(self) -> None:
         # Reentrant, because a signal handler may emit or flush in the middle of an emit.
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
+        self._lock_knows_greenlets = bool(greenlets.patched_gevent())
+
+    def adapt_to_gevent(self) -> None:
+        """gunicorn patches after it forks, and a lock from before then lets every greenlet in."""
+        if not (self._lock_knows_greenlets or self._thread) and greenlets.patched_gevent():
+            self._new_lock()
+
+    def _reset(self) -> None:
+        self._new_lock()
         self._protocol = WorkProtocol(self._capacity_bytes)
         self._thread: threading.Thread | None = None
         self._channel: grpc.Channel | None = None
@@ -164,16 +174,19 @@ class Connection:
 
     def _start(self) -> None:
         self._on_start()
-        self._thread = threading.Thread(target=self._run, name="roundabout", daemon=True)
+        self._thread = threading.Thread(
+            target=self._run, args=(os.getpid(),), name="roundabout", daemon=True
+        )
         try:
             self._thread.start()
         except RuntimeError:
             # Out of threads, or the interpreter is stopping. The events stay in the buffer.
             self._thread = None
 
-    def _run(self) -> None:
+    def _run(self, pid: int) -> None:
         while True:
-            level, problem = self._stream()
+            greenlets.halt_if_forked(pid)
+            level, problem = self._stream(pid)
             with self._lock:
                 protocol = self._protocol
                 protocol.disconnect()
@@ -189,6 +202,7 @@ class Connection:
             self._log_notices()
             with self._lock:
                 self._changed.wait_for(lambda: self._closing or not self._reconnect_at, pause)
+                greenlets.halt_if_forked(pid)
                 if self._closing or not protocol.has_work:
                     self._thread, self._responsive, self._failures = None, True, 0
                     self.down = self.silent = False
@@ -208,7 +222,7 @@ class Connection:
         if any(attempt.fails_open for attempt in self._protocol.attempts()):
             self._protocol.warnings.append(notices.no_sidecar(self.address))
 
-    def _stream(self) -> tuple[int, str]:
+    def _stream(self, pid: int) -> tuple[int, str]:
         """Runs one stream until it breaks, and returns a log level and the cause."""
         if unusable_reason := grpc_runtime.unusable_reason():
             self._ever_reached = False
@@ -217,8 +231,9 @@ class Connection:
         try:
             # A new channel each time: it dials at once, and resolves the name afresh.
             self._channel = channel = open_channel(self.address)
-            self._call = service_pb2_grpc.EventServiceStub(channel).Work(self._frames(channel))
+            self._call = service_pb2_grpc.EventServiceStub(channel).Work(self._frames(channel, pid))
             for response in self._call:
+                greenlets.halt_if_forked(pid)
                 self._receive(response)
             return logging.WARNING, "it closed the stream"
         except grpc.RpcError as error:
@@ -232,19 +247,21 @@ class Connection:
             # With no channel, it is the address or the TLS settings that cannot be used.
             return logging.WARNING if channel else logging.ERROR, repr(error)
         finally:
+            greenlets.halt_if_forked(pid)
             with self._lock:
                 self._channel = self._call = None
                 self._changed.notify_all()
             if channel:
                 channel.close()
 
-    def _frames(self, channel: grpc.Channel) -> Iterator[service_pb2.WorkRequest]:
+    def _frames(self, channel: grpc.Channel, pid: int) -> Iterator[service_pb2.WorkRequest]:
         """gRPC reads this on a thread of its own, which may outlive the stream."""
         with self._lock:
             frame = self._protocol.connect() if self._channel is channel else None
         while frame is not None:
             yield frame
             frame = self._wait_for_frame(channel)
+        greenlets.halt_if_forked(pid)
 
     def _wait_for_frame(self, channel: grpc.Channel) -> service_pb2.WorkRequest | None:
         with self._lock:

@@ -3,13 +3,17 @@
 It takes such settings only from the environment, and only once.
 """
 
+import contextlib
 import functools
 import os
 import re
 import sys
+import time
+from pathlib import Path
 
 _FORK_SUPPORT = "GRPC_ENABLE_FORK_SUPPORT"
 _FORK_SAFE_BY_DEFAULT_SINCE = (1, 80)
+_SETTLE_SECONDS = 0.25
 
 _survives_fork = True
 _forked = False
@@ -41,6 +45,28 @@ def load() -> None:
 def note_fork() -> None:
     global _forked
     _forked = True
+
+
+def settle_before_exec() -> None:
+    """Waits, in the child of subprocess's preexec_fn, until gRPC's threads are asleep.
+
+    gRPC restarts them after any fork, and subprocess is about to close their descriptors. One
+    that is still busy then writes "Bad file descriptor" to the command's stderr.
+    """
+    deadline = time.monotonic() + _SETTLE_SECONDS
+    with contextlib.suppress(OSError):  # There is no /proc.
+        quiet_looks = 0
+        while quiet_looks < 2 and time.monotonic() < deadline:
+            quiet_looks = quiet_looks + 1 if _other_threads_sleep() else 0
+            os.sched_yield()
+
+
+def _other_threads_sleep() -> bool:
+    others = [each for each in Path("/proc/self/task").iterdir() if int(each.name) != os.getpid()]
+    try:
+        return all((each / "stat").read_bytes().rpartition(b") ")[2][:1] == b"S" for each in others)
+    except (FileNotFoundError, ProcessLookupError):  # A thread has just ended.
+        return False
 
 
 def unusable_reason() -> str | None:

@@ -9,7 +9,7 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any, Protocol
 
-from roundabout._transport import grpc_runtime
+from roundabout._transport import greenlets, grpc_runtime
 from roundabout._transport.attempt import Attempt, Entry
 from roundabout._types.feedback import Receipt
 from roundabout._types.options import number_from_environment
@@ -83,6 +83,7 @@ def sink() -> Sink:
         _exit_seconds = number_from_environment("ROUNDABOUT_EXIT_SECONDS", 5)
         capacity = int(number_from_environment("ROUNDABOUT_BUFFER_BYTES", 64 << 20))
         _connections.setdefault(address, Connection(address, capacity, on_start=_install_hooks))
+    _connections[address].adapt_to_gevent()
     _watch_for_sigterm()
     return _connections[address]
 
@@ -145,6 +146,14 @@ def _on_sigterm(number: int, frame: object) -> None:
         # The application has replaced this handler, and is chaining to it.
         return
     signal.signal(number, signal.SIG_DFL)
+    if gevent := greenlets.patched_gevent():
+        # A handler may run in gevent's event loop, where nothing may wait.
+        gevent.get_hub().loop.run_callback_threadsafe(gevent.spawn, _terminate, number)
+    else:
+        _terminate(number)
+
+
+def _terminate(number: int) -> None:
     try:
         _finish("Terminated", "The process received SIGTERM")
     finally:
@@ -176,6 +185,9 @@ def _after_fork() -> None:
     for connection in _connections.values():
         grpc_runtime.note_fork()
         connection.reset_after_fork()
+    forker = sys._getframe().f_back
+    if _connections and forker and forker.f_globals.get("__name__") == "subprocess":
+        grpc_runtime.settle_before_exec()
 
 
 if hasattr(os, "register_at_fork"):
