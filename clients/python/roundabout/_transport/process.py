@@ -146,8 +146,8 @@ def _on_sigterm(number: int, frame: object) -> None:
         # The application has replaced this handler, and is chaining to it.
         return
     signal.signal(number, signal.SIG_DFL)
-    if gevent := greenlets.patched_gevent():
-        # A handler may run in gevent's event loop, where nothing may wait.
+    if (gevent := greenlets.patched_gevent()) and gevent.getcurrent() is gevent.get_hub():
+        # This is gevent's event loop, where nothing may wait.
         gevent.get_hub().loop.run_callback_threadsafe(gevent.spawn, _terminate, number)
     else:
         _terminate(number)
