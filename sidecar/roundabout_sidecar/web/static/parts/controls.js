@@ -29,7 +29,7 @@ const STATES = {
 export function controls(worker, workers) {
   const status = h("p", { class: "outcome", role: "status" });
   const panel = h("div", "panel", status);
-  /** @type {{noun: string, id?: string, remark?: string, refusal?: string} | undefined} */
+  /** @type {{noun: string, id?: string, remark?: string, refusal?: string, warning?: string} | undefined} */
   let latest;
   let busy = false;
   let settledAt = -Infinity;
