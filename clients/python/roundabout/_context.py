@@ -42,6 +42,7 @@ class Scope:
 
     def __init__(self, worker: CurrentWorker | None, generator: FrameType | None = None) -> None:
         self.worker = worker
+        self.place = Place(worker)
         self.ended = False
         self._generator = generator
         self._within = _running_generator_scope()
@@ -82,8 +83,6 @@ class Place(NamedTuple):
     worker: CurrentWorker | None
     # The innermost worker that this task or thread began in and has outlived.
     outlived: CurrentWorker | None = None
-    # Any of several suspended generators may have begun this task or thread.
-    ambiguous: bool = False
 
 
 _scopes: ContextVar[tuple[Scope, ...]] = ContextVar("roundabout.scopes", default=())
@@ -100,10 +99,13 @@ def current_worker() -> CurrentWorker | None:
 
 
 def locate() -> Place:
+    scopes = _scopes.get()
+    if scopes and not (_by_generator or scopes[-1].ended):
+        return scopes[-1].place
     running = _running_generator_scope()
     outlived = None
     suspended: list[Scope] = []
-    for scope in reversed(_scopes.get()):
+    for scope in reversed(scopes):
         if scope is running:
             break
         if scope.ended:
@@ -120,9 +122,10 @@ def locate() -> Place:
                 return Place(scope.worker, outlived)
             break
     if running:
-        return Place(running.worker)
+        return running.place
     if len({scope._generator for scope in suspended}) > 1:
-        return Place(None, ambiguous=True)
+        # Any of them may have begun this task or thread.
+        return Place(None)
     return Place(suspended[0].worker if suspended else None, outlived)
 
 

@@ -83,8 +83,7 @@ class _Delegate(Caller):
 
 def find_caller(tool: str, asks: bool) -> Caller | None:
     """None means a plain call. `asks` says that the tool's own options call for a permit."""
-    place = locate()
-    current, outlived = cast("Worker | None", place.worker), cast("Worker | None", place.outlived)
+    current, outlived = cast("tuple[Worker | None, Worker | None]", locate())
     # Work that a worker left running gains nothing by its end: that worker refuses it.
     if outlived and (
         current is None or outlived.cancelled or not outlived._reporter.permissions.holds(tool)
