@@ -18,7 +18,7 @@ _BACKLOG_EVENTS = 4000
 
 
 @contextlib.contextmanager
-def _stopped(process):
+def stopped(process):
     process.send_signal(signal.SIGSTOP)
     try:
         yield
@@ -64,13 +64,13 @@ async def terminate(trial):
 
 
 async def freeze_sidecar(trial):
-    with _stopped(trial.sidecar.process):
+    with stopped(trial.sidecar.process):
         await asyncio.gather(trial.outlast(100, "a frozen sidecar"), _around_the_timeout(trial))
 
 
 async def slow_sidecar(trial):
     for _ in range(10):
-        with _stopped(trial.sidecar.process):
+        with stopped(trial.sidecar.process):
             await trial.outlast(10, "a slow sidecar")
         await trial.linger(0.02)
 
@@ -78,7 +78,7 @@ async def slow_sidecar(trial):
 async def freeze_clients(trial):
     """An agent's process stops, and a monitor and a raw worker stop reading."""
     agent, monitor = trial.random.choice(trial.agents), trial.random.choice(trial.monitors)
-    with _stopped(agent.process), _not_reading(monitor), _not_reading(trial.producers[-1]):
+    with stopped(agent.process), _not_reading(monitor), _not_reading(trial.producers[-1]):
         storing = trial.store(_BACKLOG_EVENTS, "frozen clients")
         await asyncio.gather(storing, _around_the_timeout(trial))
 

@@ -7,6 +7,9 @@ from collections import Counter
 import pytest
 
 from tests.faults import faults
+from tests.faults.enforced import faults as enforced_faults
+from tests.faults.enforced import trial as enforced
+from tests.faults.enforced.history import QUESTION
 from tests.faults.history import GAP
 from tests.faults.promises import levels_off
 from tests.faults.trial import CROWD, Load
@@ -33,10 +36,10 @@ def many_files():
 def soak(survive, capsys, request):
     """Like `survive`, and prints what was injected and checked."""
 
-    async def soak(schedule, load, **options):
+    async def soak(schedule, load, summarise=_checked, **options):
         began = time.monotonic()
         trial = await survive(schedule, load, **options)
-        rows = {"injected": trial.injected, **_checked(trial)}
+        rows = {"injected": trial.injected, **summarise(trial)}
         with capsys.disabled():
             name = request.node.name.removeprefix("test_").replace("_", " ")
             print(f"\n{name}: seed {trial.seed}, {time.monotonic() - began:.0f} s, promises held")
@@ -62,6 +65,26 @@ def _checked(trial):
         },
         "peak MB": {"memory": max(trial.resident_bytes) // MB, "WAL": max(trial.wal_bytes) // MB},
     }
+
+
+def _enforced(trial):
+    history = trial.history
+    outcomes = (
+        "answered" if call.tool == QUESTION else call.outcome for call in history.calls.values()
+    )
+    return {
+        "calls": Counter(outcomes),
+        "checked": {
+            "answers": sum(answer.accepted for answer in history.answers),
+            "limits": sum(terms.limit is not None for terms in history.terms.values()),
+            "revivals": sum(verdict.kind == "revived" for verdict in history.verdicts),
+        },
+    }
+
+
+async def test_enforcement(soak):
+    schedule = [*enforced_faults.IN_CI, enforced_faults.cut_connections] * 5
+    await soak(schedule, enforced.Load(), _enforced, kind=enforced.EnforcedTrial)
 
 
 async def test_kills(soak):

@@ -54,6 +54,41 @@ def times_by_the_wall_clock():
     replace("engine.clock.SystemClock.now", by_wall)
 
 
+def permits_outside_the_grants():
+    def lenient(denial):
+        return lambda *permit: (
+            None if (guard := denial(*permit)) and guard.rule == "grant" else guard
+        )
+
+    replace("core.control.permits.denial", lenient)
+
+
+def permits_without_approval():
+    replace("core.policy.Policy.approval_for", lambda _: lambda policy, permit: 0)
+
+
+def reserves_nothing():
+    replace("core.control.reservations.add", lambda _: lambda *reservation: None)
+
+
+def ignores_resumed_spend():
+    def forgetful(resume):
+        def resume_without(world, identity, attempt, standing, earlier, stream_id):
+            resume(world, identity, attempt, standing, type(earlier)(), stream_id)
+
+        return resume_without
+
+    replace("core.events.resume", forgetful)
+
+
+def loses_requests_on_revival():
+    replace("core.control.requests.reopen", lambda _: lambda world, worker: None)
+
+
+def overlooks_its_own_pause():
+    replace("core.lifecycle.presence.excuse_pause", lambda _: lambda world, pause: None)
+
+
 def shift_wall_clock(path):
     """The file holds the seconds to add, and may change at any time."""
     with open(path, "rb") as file:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -13,13 +14,20 @@ from roundabout.v1 import record_pb2
 async def running(script, variables):
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
-        sys.executable, "-P", script, env=os.environ | variables, stdin=pipe, stdout=pipe
+        sys.executable,
+        "-P",
+        script,
+        env=os.environ | variables,
+        stdin=pipe,
+        stdout=pipe,
+        process_group=0,
     )
     try:
         yield process
     finally:
-        if process.returncode is None:
-            process.kill()
+        # With any child of its own, which would hold the pipe open.
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
         process.stdin.close()
         await process.communicate()
 
