@@ -6,6 +6,7 @@ import pytest
 
 from roundabout.v1 import record_pb2
 from roundabout_sidecar.core import claims, events
+from roundabout_sidecar.core.lifecycle import presence
 from roundabout_sidecar.core.state import MEASURES
 from tests.core.simulation import POLICY, Core, RandomRun
 from tests.support.events import Sender
@@ -52,6 +53,25 @@ def test_a_reservation_does_not_lapse_while_its_call_is_open():
     assert granted(core) == 1
 
 
+def test_a_worker_given_up_as_lost_keeps_its_reservation_until_it_lapses():
+    core, parent, child = Core(""), Sender("p"), Sender("c")
+    core.store(parent.started(limits={"cost_micro_usd": DOLLAR}))
+    core.store(child.started(parent_id="p"), ask(child, 0, 90, call_id="m"), stream_id=1)
+    core.store(child.progress(model_started={"call_id": "m"}), stream_id=1)
+    presence.detach(core.world, core.worker("c"), 1)
+    core.advance(61)
+    assert core.view("c").ending.outcome == record_pb2.OUTCOME_LOST
+    core.world.forget_finished(core.world.changes)
+    core.store(ask(parent, 1))
+    assert granted(core) == 1
+
+    core.advance(540)
+    core.store(ask(parent, 2))
+    assert granted(core) == 2
+    core.world.forget_finished(core.world.changes)
+    assert [worker_id for *_, worker_id in core.world.workers] == ["p"]
+
+
 def test_a_child_that_runs_again_cannot_use_an_allowance_that_has_gone_to_another():
     core, parent, first, second = Core(""), Sender("p"), Sender("a"), Sender("b")
     whole = {"cost_micro_usd": DOLLAR}
@@ -86,13 +106,14 @@ def test_a_call_that_skips_its_approval_is_reported():
 
 
 def reserved_under(top, measure):
-    live = (each for each in top.subtree() if each.state.live)
-    return sum(getattr(r, measure) for each in live for r in each.state.reservations.values())
+    return sum(
+        getattr(r, measure) for each in top.subtree() for r in each.state.reservations.values()
+    )
 
 
 def set_aside_for(worker):
     """By walking the tree, which the running totals are there to avoid."""
-    held = worker.state.reservations.values() if worker.state.live else ()
+    held = worker.state.reservations.values()
     below = sum(each.cost for each in held) + sum(map(set_aside_for, worker.children.values()))
     return max(below, (claims.allowance(worker) or 0) - worker.state.subtree.cost)
 

@@ -14,7 +14,8 @@ def allowance(worker: Worker) -> int | None:
 
 def recount(worker: Worker) -> None:
     """Call after a change to its reservations, or to whether it is live."""
-    held = worker.state.reservations.values() if worker.state.live else ()
+    # A worker that was given up as lost keeps them, since it may come back and make the calls.
+    held = worker.state.reservations.values()
     own = NO_CLAIMS
     if held:
         amounts = ((each.cost, each.tokens, each.turns, each.calls, each.cost) for each in held)

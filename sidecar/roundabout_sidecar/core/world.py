@@ -78,6 +78,9 @@ class World:
             self.count_live(worker, worker.state.live)
             if worker.state.parent_id:
                 worker.attach_to(worker.run.workers[worker.state.parent_id])
+            if worker.state.reservations:
+                # Even one that has ended stays in memory until they lapse.
+                self.unchecked[worker] = None
         return added
 
     def relative(self, worker: Worker, worker_id: str) -> Worker:
@@ -145,7 +148,7 @@ class World:
         runs = dict.fromkeys(self._new_runs)
         for candidate in (*changes.workers, *changes.moved, *self._newcomers):
             worker: Worker | None = candidate
-            while worker and not (worker.state.live or worker.children or worker.stream_id):
+            while worker and not _is_needed(worker):
                 if self.workers.pop(worker.identity, None) is None:
                     break
                 del worker.run.workers[worker.state.id]
@@ -185,3 +188,8 @@ class World:
             if worker and worker.wake == when:
                 worker.wake = NEVER
                 yield worker
+
+
+def _is_needed(worker: Worker) -> bool:
+    state = worker.state
+    return bool(state.live or state.reservations or worker.children or worker.stream_id)

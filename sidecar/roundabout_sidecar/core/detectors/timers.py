@@ -45,7 +45,7 @@ def _check(world: World, worker: Worker, due: Due) -> None:
             deadline.check(world, worker, due)
         if state.attempts and (worker.stream_id or not state.streamed or state.idle):
             stuck.check(world, worker, due)
-    if state.live and (state.requests or state.reservations):
+    if state.reservations or (state.live and state.requests):
         _expire(world, worker, due)
     for alert in list(state.alerts.values()) if state.alerts else ():
         if alert.next_step is not None and due.passed(max(alert.next_step, worker.grace_until)):
@@ -73,5 +73,6 @@ def _expire(world: World, worker: Worker, due: Due) -> None:
             requests.close(world, worker, request_id, record_pb2.VERDICT_EXPIRED, why)
     for key, reservation in list(state.reservations.items()):
         # A call that is under way may yet spend what was reserved for it.
-        if reservation.call_id not in state.calls and due.passed(reservation.expires):
+        under_way = state.live and reservation.call_id in state.calls
+        if not under_way and due.passed(reservation.expires):
             reservations.expire(world, worker, key)
