@@ -54,7 +54,7 @@ def test_a_parents_spend_against_its_budget_follows_its_descendants(top, termina
     publish("r/kid", started={"parent_id": "lead"})
     publish("r/grandkid", started={"parent_id": "kid"})
     top()
-    terminal.shows(r"r/lead .* \$0.00 of \$2.00")
+    terminal.shows(r"r/lead .* not measured \(limit \$2.00\)")
     publish("r/grandkid", model_ended={"usage": {"cost_micro_usd": 250_000}})
     terminal.shows(r"r/lead .* \$0.25 of \$2.00")
 
