@@ -39,8 +39,8 @@ def test_a_policy_is_tried_with_its_budgets(launch, runs, tmp_path):
     policy.write_text('[loop]\npreset = "strict"\n[budget]\ncalls = 5\n')
     out, _ = launch("replay", "--json", "--config", policy, runs).communicate()
     assert alerts(out) == {
-        ("a/loops", 6): [("loop", 4), ("budget", 6)],
-        ("moves", 6): [("budget", 6)],
+        ("a/loops", 6): [("budget", 4), ("loop", 4), ("budget", 6)],
+        ("moves", 6): [("budget", 4), ("budget", 6)],
     }
 
 
