@@ -6,6 +6,7 @@ from typing import Any, Self, TypedDict, Unpack
 
 from roundabout._types.feedback import Receipt
 from roundabout._types.values import error_fields, to_count, to_json, to_micro_usd, to_name, to_text
+from roundabout._types.waiting import Steps
 from roundabout._worker import requests
 from roundabout._worker.reporter import Reporter
 from roundabout.v1 import event_pb2
@@ -78,6 +79,14 @@ class _Call:
         if permit := self._permit():
             await self._reporter.notifier.run_async(requests.obtain(self._reporter, permit))
         return self._begin()
+
+    def _enter(self, *, blocking: bool) -> Steps[None]:
+        """Entering the block, for code that serves both sync and async callers."""
+        if wait := self._reporter.before_call(blocking=blocking):
+            yield from wait
+        if permit := self._permit():
+            yield from requests.obtain(self._reporter, permit)
+        self._begin()
 
     def _permit(self) -> event_pb2.Permit | None:
         """The permit to request, or None if the call needs none."""

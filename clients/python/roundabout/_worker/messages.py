@@ -163,6 +163,15 @@ class Inbox:
         with self._lock:
             self._steers.append(steer)
 
+    @property
+    def has_steers(self) -> bool:
+        return bool(self._steers)
+
+    def take_steers(self) -> list[record_pb2.Record]:
+        with self._lock:
+            taken, self._steers = self._steers, []
+        return taken
+
     def add(self, record: record_pb2.Record) -> None:
         if self._repeats_an_ending(record):
             return

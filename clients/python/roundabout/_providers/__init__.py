@@ -1,0 +1,1 @@
+"""Readers for model providers' HTTP formats. They do no I/O and need only the standard library."""

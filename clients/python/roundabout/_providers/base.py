@@ -1,0 +1,162 @@
+"""What every provider format has in common, and what each must supply."""
+
+import abc
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from roundabout._providers.values import Json, encode, parse
+
+
+@dataclass
+class ToolCall:
+    """A call that the model has asked for."""
+
+    id: str
+    name: str
+    # Fragments of its arguments, which are JSON or free text.
+    fragments: list[str] = field(default_factory=list)
+
+    @property
+    def arguments(self) -> object:
+        text = "".join(self.fragments) or "{}"
+        parsed = parse(text)
+        return {"input": text} if parsed is None else parsed
+
+
+class ToolResult(NamedTuple):
+    call_id: str
+    content: object
+    is_error: bool = False
+
+
+@dataclass
+class Request:
+    """A parsed request for a model call."""
+
+    format: "Format"
+    body: Json
+    model: str
+    streamed: bool
+    # The provider holds the earlier turns, under this id.
+    continues: str = ""
+    # It only counts tokens or compacts, so it gets earlier steers but no new ones.
+    is_turn: bool = True
+    # The body was changed, and must be encoded again.
+    changed: bool = False
+    # We asked for a usage chunk that the client did not, and it must not get one.
+    hides_usage: bool = False
+
+
+@dataclass
+class Reply:
+    """What has been read of a model's reply so far."""
+
+    id: str = ""
+    model: str = ""
+    # As Worker.usage() takes them. Empty until the provider reports some.
+    usage: dict[str, Any] = field(default_factory=dict)
+    # The provider has given its final count of output tokens.
+    usage_is_final: bool = False
+    service_tier: str = ""
+    text: list[str] = field(default_factory=list)
+    # Of all output: text, thinking and arguments.
+    chars: int = 0
+    # By the format's own index for each.
+    calls: dict[object, ToolCall] = field(default_factory=dict)
+    error: str = ""
+    # The model has stopped by itself, and the last event has been read.
+    stopped: bool = False
+    done: bool = False
+
+    def add_text(self, text: str) -> None:
+        self.text.append(text)
+        self.chars += len(text)
+
+    def add_arguments(self, index: object, fragment: str) -> None:
+        if call := self.calls.get(index):
+            call.fragments.append(fragment)
+        self.chars += len(fragment)
+
+
+class Format(abc.ABC):
+    name: str
+    # The status on which this provider's clients stop at once and show the message.
+    refusal_status = 400
+    # Sent between events to keep a silent stream open. Its clients ignore it.
+    ping = b": ping\n\n"
+
+    # Requests
+
+    @abc.abstractmethod
+    def request(self, path: str, body: Json) -> Request: ...
+
+    def ask_for_usage(self, request: Request) -> None:  # noqa: B027
+        """Changes the request, if its reply would otherwise have no usage."""
+
+    @abc.abstractmethod
+    def history(self, request: Request) -> list[Json]:
+        """The conversation's items, oldest first. Empty if they cannot be read."""
+
+    @abc.abstractmethod
+    def user_text(self, item: Json) -> str:
+        """Empty unless the item is a user's message."""
+
+    @abc.abstractmethod
+    def results_in(self, item: Json) -> list[ToolResult]: ...
+
+    @abc.abstractmethod
+    def is_from_model(self, item: Json) -> bool: ...
+
+    @abc.abstractmethod
+    def add_message(self, request: Request, after: int, text: str) -> None:
+        """Puts a user's text after that item of the history, and changes nothing before it."""
+
+    def latest_results(self, request: Request) -> Iterator[ToolResult]:
+        """The results that were added since the model last spoke."""
+        history = self.history(request)
+        first = len(history)
+        while first and not self.is_from_model(history[first - 1]):
+            first -= 1
+        for item in history[first:]:
+            yield from self.results_in(item)
+
+    # Replies
+
+    @abc.abstractmethod
+    def read_event(self, reply: Reply, event: Json) -> None: ...
+
+    @abc.abstractmethod
+    def read_body(self, reply: Reply, body: Json) -> None: ...
+
+    def is_usage_chunk(self, event: Json) -> bool:
+        return False
+
+    @abc.abstractmethod
+    def deny_in_events(
+        self, reply: Reply, events: list[Json], denied: Collection[object], notice: str
+    ) -> list[Json]:
+        """The events from the first tool call on, with the notice in place of the denied calls."""
+
+    @abc.abstractmethod
+    def deny_in_body(
+        self, reply: Reply, body: Json, denied: Collection[object], notice: str
+    ) -> None: ...
+
+    def encode_event(self, event: Json) -> bytes:
+        return b"data: %s\n\n" % encode(event)
+
+    # Errors
+
+    @abc.abstractmethod
+    def error(self, status: int, message: str) -> Json:
+        """The provider's own error body."""
+
+    def stream_error(self, message: str) -> bytes:
+        """Ends a stream that has begun."""
+        return self.encode_event(self.error(self.refusal_status, message))
+
+
+def named_event(event: Json) -> bytes:
+    name = "".join(str(event.get("type")).split())
+    return b"event: %s\ndata: %s\n\n" % (name.encode(errors="replace"), encode(event))

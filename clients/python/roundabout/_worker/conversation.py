@@ -1,0 +1,214 @@
+"""Reports and controls a worker from its traffic with a model. The gateway and instrument() use it.
+
+It does no I/O. Where it must wait for the sidecar it returns Steps, which the caller runs with
+the worker's notifier, from sync or async code.
+"""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from roundabout._providers import steering
+from roundabout._providers.base import Request
+from roundabout._providers.base import ToolCall as AskedCall
+from roundabout._providers.reader import ReplyReader
+from roundabout._providers.steering import Steer
+from roundabout._providers.values import encode
+from roundabout._types.errors import Cancelled, Denied, Expired
+from roundabout._types.waiting import Steps
+from roundabout._worker.calls import ModelCall, ToolCall
+from roundabout._worker.worker import Worker
+
+_MAX_OPEN_CALLS = 256
+
+
+class ModelError(Exception):
+    """The provider failed the call. The class's name is recorded with the message."""
+
+
+class _OpenCall(NamedTuple):
+    id: str
+    record: ToolCall
+    # The opening and the length of the history that asked for it. One worker may have several.
+    opening: str
+    length: int
+
+
+class Conversation:
+    """One worker's open tool calls and steers. Any thread or task may use it."""
+
+    def __init__(
+        self,
+        worker: Worker,
+        *,
+        store_prompts: bool = False,
+        report_tools: bool = True,
+        steers: Iterable[Steer] = (),
+        on_steer: Callable[[Steer], None] = lambda steer: None,
+    ) -> None:
+        """`on_steer` is called before a steer is first used, so that it can be saved."""
+        self.worker = worker
+        self.store_prompts = store_prompts
+        self.report_tools = report_tools
+        self._reporter = worker._reporter
+        self._steers = list(steers)
+        self._on_steer = on_steer
+        self._open: list[_OpenCall] = []
+        self._lock = threading.Lock()
+
+    @property
+    def has_open_calls(self) -> bool:
+        return bool(self._open)
+
+    @property
+    def guards_tools(self) -> bool:
+        """Whether any tool call may need a permit."""
+        held = self._reporter.permissions
+        guarded = held.permit_all or bool(held.catalogue.guarded) or held.grants is not None
+        return self.report_tools and guarded
+
+    def end_answered_calls(self, request: Request) -> None:
+        """End the calls whose results the request brings, and those that it has moved past."""
+        if not self._open:
+            return
+        opening, length = steering.opening_text(request), len(request.format.history(request))
+        with self._lock:
+            # Ids can repeat between histories, so this history's calls are tried first.
+            waiting = sorted(self._open, key=lambda call: call.opening != opening)
+            for result in request.format.latest_results(request):
+                if call := next((each for each in waiting if each.id == result.call_id), None):
+                    waiting.remove(call)
+                    call.record.result(result.content)
+                    failure = result.content if isinstance(result.content, str) else ""
+                    self._end(call, (failure or "the tool failed") if result.is_error else "")
+            for call in waiting if request.is_turn and not request.continues else ():
+                if call.opening == opening and length >= call.length:
+                    self._end(call, "the agent went on without sending a result")
+
+    def _end(self, call: _OpenCall, failure: str) -> None:
+        self._open.remove(call)
+        if failure:
+            call.record.fail(failure)
+        call.record.__exit__(None, None, None)
+
+    def steer(self, request: Request, *, take_new: bool) -> None:
+        """Add the earlier steers to the request, and any new ones at its end."""
+        with self._lock:
+            inbox = self._reporter.inbox
+            if take_new and inbox.has_steers and (anchor := steering.anchor_at_end(request)):
+                for record in inbox.take_steers():
+                    text = f"Message from {record.actor}: {record.command.steer.text}"
+                    self._steers.append(Steer(anchor, text))
+                    self._on_steer(self._steers[-1])
+                    self._reporter.sink.applied(self._reporter.attempt, record.command.command_id)
+            steering.apply(request, self._steers)
+
+    def start_call(
+        self, asked: AskedCall, opening: str, length: int, *, ask: bool, blocking: bool
+    ) -> Steps[None]:
+        """With `ask`, waits for any permit that it needs, and raises Denied or Expired."""
+        record = self.worker.tool_call(asked.name, asked.arguments)
+        if ask:
+            yield from record._enter(blocking=blocking)
+        else:
+            record._begin()
+        with self._lock:
+            self._open.append(_OpenCall(asked.id, record, opening, length))
+            del self._open[:-_MAX_OPEN_CALLS]
+
+
+class Exchange:
+    """One request and its reply: `begin`, `accept`, `feed` for each chunk, then `finish`.
+
+    Call `abort` instead of `finish` if it fails at any point after `begin`.
+    """
+
+    def __init__(
+        self,
+        conversation: Conversation,
+        request: Request | None,
+        *,
+        blocking: bool,
+        provider: str = "",
+    ) -> None:
+        """A request that could not be read is None. Its call is counted, as unmeasured."""
+        self._conversation = conversation
+        self._request = request
+        self._blocking = blocking
+        self._provider = provider
+        self._call: ModelCall | None = None
+        self._reader: ReplyReader | None = None
+        self._holds = False
+        self._opening, self._length = "", 0
+
+    def begin(self, *, take_steers: bool = True) -> Steps[bytes | None]:
+        """Returns the body to send, or None if it is unchanged. Raises Cancelled or Denied."""
+        conversation, request, prompt = self._conversation, self._request, ""
+        if request:
+            self._opening = steering.opening_text(request)
+            self._length = len(request.format.history(request))
+            conversation.end_answered_calls(request)
+            if conversation.store_prompts:
+                prompt = encode(request.format.history(request)).decode()
+        call = conversation.worker.model_call(request.model if request else "", prompt=prompt)
+        yield from call._enter(blocking=self._blocking)
+        self._call = call
+        if not request:
+            return None
+        conversation.steer(request, take_new=take_steers and request.is_turn)
+        request.format.ask_for_usage(request)
+        return encode(request.body) if request.changed else None
+
+    def accept(self, *, events: bool) -> ReplyReader | None:
+        """The provider has answered with success. `events` means server-sent events."""
+        if self._request:
+            self._holds = self._conversation.guards_tools
+            self._reader = ReplyReader(self._request, events=events, hold_calls=self._holds)
+        return self._reader
+
+    @property
+    def is_complete(self) -> bool:
+        """The last event has been fed. Finish before passing it on, since the agent acts on it."""
+        return bool(self._reader and self._reader.reply.done)
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Returns the bytes to pass on now."""
+        return self._reader.feed(chunk) if self._reader else chunk
+
+    def finish(self) -> Steps[bytes]:
+        """Returns the rest of the reply, once its held calls are settled. Raises Cancelled."""
+        reader, self._reader = self._reader, None
+        rest = reader.finish() if reader else b""
+        error = reader.reply.error if reader else ""
+        self._end(reader, ModelError(error) if error else None)
+        if reader is None:
+            return rest
+        denials: dict[object, str] = {}
+        starts_calls = self._conversation.report_tools and (self._holds or not error)
+        for index, asked in reader.reply.calls.items() if starts_calls else ():
+            try:
+                # Calls that were not held have reached the agent, whatever has happened since.
+                with contextlib.nullcontext() if self._holds else contextlib.suppress(Cancelled):
+                    yield from self._conversation.start_call(
+                        asked, self._opening, self._length, ask=self._holds, blocking=self._blocking
+                    )
+            except (Denied, Expired) as refusal:
+                denials[index] = str(refusal)
+        notice = f"[Roundabout did not run a tool call: {'; '.join(denials.values())}]"
+        return rest + reader.release(denials.keys(), notice)
+
+    def abort(self, error: BaseException) -> None:
+        """A reply that had begun is charged, as an estimate. Held calls are dropped."""
+        reader, self._reader = self._reader, None
+        self._end(reader, error)
+
+    def _end(self, reader: ReplyReader | None, error: BaseException | None) -> None:
+        call, self._call = self._call, None
+        if call is None:
+            return
+        if reader:
+            call.usage(**reader.usage(), provider=self._provider)
+            if self._conversation.store_prompts:
+                call.reply("".join(reader.reply.text))
+        call.__exit__(None, error, None)
