@@ -1,0 +1,1 @@
+"""The gateway: an HTTP proxy between agents and model providers."""

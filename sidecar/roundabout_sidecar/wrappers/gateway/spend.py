@@ -1,0 +1,157 @@
+"""The gateway's own totals, which hold a budget while no sidecar answers."""
+
+import asyncio
+import contextlib
+import functools
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, cast
+
+import roundabout
+from roundabout._types import format, notices
+from roundabout._types.values import to_micro_usd
+from roundabout._worker.calls import Usage, usage_message
+from roundabout.v1 import event_pb2, record_pb2, service_pb2
+from roundabout_sidecar.core import pricing
+from roundabout_sidecar.prices.cards import DAY, Query, RateCard
+from roundabout_sidecar.prices.child_process import Lookup
+from roundabout_sidecar.prices.unpriced import Unpriced
+from roundabout_sidecar.records.cost import Totals, cost_of_turn
+from roundabout_sidecar.records.format import cost_text, count, dollars, shorten
+
+_SIDECAR_SECONDS = 1.0
+
+# One thread loads the table and prices each call, in order, so the event loop never waits.
+_pricing = ThreadPoolExecutor(1, "roundabout-prices")
+
+
+@functools.cache
+def _table() -> Lookup:
+    return Lookup(None)
+
+
+@functools.lru_cache(maxsize=1024)
+def _card(query: Query) -> RateCard | None:
+    return _table().answer([query]).cards[0]
+
+
+class Spend:
+    """What some model calls have used, at the built-in table's prices."""
+
+    def __init__(self, budget_usd: float | None = None) -> None:
+        self._budget = to_micro_usd(budget_usd)
+        self._worker: roundabout.Worker | None = None
+        self._totals = Totals()
+        self.model_calls = 0
+        self._tool_calls = 0
+        self._priced: Future[Any] = _pricing.submit(_table)
+
+    def defer_to_sidecar(self, worker: roundabout.Worker) -> None:
+        """Name the worker that holds this budget, and under which the calls are reported.
+
+        A sidecar that answers for it then decides, since its policy may have other prices.
+        """
+        self._worker = worker
+        worker._reporter.meter.self_enforced.add("cost_micro_usd")
+
+    def add(self, usage: Mapping[str, Any], *, failed: bool = False) -> None:
+        """Count a model call. One with no tokens is unmeasured, unless it failed."""
+        ended = event_pb2.ModelEnded(
+            usage=usage_message(cast(Usage, usage)), error="failed" if failed else ""
+        )
+        self.model_calls += 1
+        self._priced = _pricing.submit(self._charge, ended, time.time_ns() // 1000)
+
+    def count_tool_calls(self, number: int) -> None:
+        self._tool_calls += number
+
+    async def refusal(self) -> str | None:
+        """Why the next model call must not be made, if it must not."""
+        if self._budget is None:
+            return None
+        # Only this call's wait may be cancelled, and not the pricing of an earlier one.
+        if self.model_calls and not self._priced.done():
+            await asyncio.shield(asyncio.wrap_future(self._priced))
+        totals = self._totals
+        if totals.cost <= self._budget or await self._sidecar_decides():
+            return None
+        spent = cost_text(totals.cost, totals.estimated_turns, totals.unpriced_turns)
+        return f"it has used {spent}, over the limit of {dollars(self._budget)}"
+
+    def summary(self) -> str:
+        """One line of calls, tokens and cost. It blocks, so call it off the event loop."""
+        self._priced.result()
+        totals: Totals | record_pb2.Totals = self._totals
+        cost, tool_calls = self._totals.cost, self._tool_calls
+        if (stored := self._stored_totals()) and stored.turns >= totals.turns:
+            totals, cost, tool_calls = stored, stored.cost_micro_usd, stored.calls
+        if not totals.turns:
+            return "no model call came through the gateway"
+        calls = f"{count(totals.turns, 'model call')}, {count(tool_calls, 'tool call')}"
+        line = f"{calls}, {_tokens(totals)}, {_cost(cost, totals)}"
+        if totals.unpriced_turns:
+            line += f"; the cost of {count(totals.unpriced_turns, 'model call')} is unknown"
+            line += "" if self._budget is None else ", so the budget could not be enforced in full"
+        return line
+
+    def _charge(self, ended: event_pb2.ModelEnded, now: int) -> None:
+        usage = ended.usage
+        if usage.model and pricing.needs_price(usage):
+            day, time_of_day = divmod(now, DAY)
+            query = Query(usage.provider, usage.model, usage.service_tier, day)
+            Unpriced(usage, query, time_of_day, 1).charge(_card(query))
+        added = cost_of_turn(ended)
+        self._totals.add(added)
+        # A sidecar that answers gives this warning itself.
+        if added.unpriced_turns and self._budget is not None and not self._sidecar_answers():
+            call = f"a call to {shorten(usage.model)}" if usage.model else "a model call"
+            cause = "reported no usage" if added.unmeasured_turns else "has no known cost"
+            notices.warn_once(f"the budget is not fully enforced: {call} {cause}")
+
+    def _sidecar_answers(self) -> bool:
+        if not (self._worker and (reporter := self._worker._reporter).is_open):
+            return False
+        return not (reporter.sink.down or reporter.sink.silent or reporter.attempt.rejected)
+
+    async def _sidecar_decides(self) -> bool:
+        if self._worker and self._sidecar_answers():
+            reporter = self._worker._reporter
+            # A frozen sidecar is noticed only by waiting for it. The call itself meets any refusal.
+            with contextlib.suppress(roundabout.Cancelled, roundabout.Denied):
+                if wait := reporter.before_call(blocking=False):
+                    await reporter.notifier.run_async(wait)
+        return self._sidecar_answers()
+
+    def _stored_totals(self) -> record_pb2.Totals | None:
+        """The sidecar's, if it answers and this process's token may read them."""
+        worker = self._worker
+        if not (worker and self._sidecar_answers() and roundabout.flush(_SIDECAR_SECONDS)):
+            return None
+        from roundabout._transport.client import SupervisorClient
+
+        ref = record_pb2.WorkerRef(
+            owner=worker.owner, run_id=worker.run_id, worker_id=worker.worker_id
+        )
+        request = service_pb2.PeekRequest(worker=ref)
+        with (
+            contextlib.suppress(roundabout.Refused, roundabout.Unreachable),
+            SupervisorClient(worker._reporter.sink.address) as client,
+        ):
+            peeked: service_pb2.PeekResponse = client.call(
+                client.stub.Peek, request, _SIDECAR_SECONDS
+            )
+            return peeked.report.worker.subtree_totals
+        return None
+
+
+def _tokens(totals: Totals | record_pb2.Totals) -> str:
+    cached = totals.cache_read_tokens + totals.cache_write_tokens
+    tokens = totals.input_tokens + cached + totals.output_tokens
+    if not totals.unmeasured_turns:
+        return count(tokens, "token")
+    return f"at least {count(tokens, 'token')}" if tokens else "tokens unknown"
+
+
+def _cost(micro_usd: int, totals: Totals | record_pb2.Totals) -> str:
+    return format.cost(micro_usd / 1e6, totals.unpriced_turns, totals.estimated_turns)
