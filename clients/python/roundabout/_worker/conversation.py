@@ -86,6 +86,11 @@ class Conversation:
                 if call.opening == opening and length >= call.length:
                     self._end(call, "the agent went on without sending a result")
 
+    def abandon_calls(self) -> None:
+        with self._lock:
+            for call in list(self._open):
+                self._end(call, "the agent never sent a result")
+
     def _end(self, call: _OpenCall, failure: str) -> None:
         self._open.remove(call)
         if failure:
@@ -131,8 +136,13 @@ class Exchange:
         *,
         blocking: bool,
         provider: str = "",
+        redact: Callable[[str], str] = lambda text: text,
     ) -> None:
-        """A request that could not be read is None. Its call is counted, as unmeasured."""
+        """A request that could not be read is None. Its call is counted, as unmeasured.
+
+        `redact` is applied to an error in the reply before it is recorded.
+        """
+        self._redact = redact
         self._conversation = conversation
         self._request = request
         self._blocking = blocking
@@ -181,7 +191,7 @@ class Exchange:
         reader, self._reader = self._reader, None
         rest = reader.finish() if reader else b""
         error = reader.reply.error if reader else ""
-        self._end(reader, ModelError(error) if error else None)
+        self._end(reader, ModelError(self._redact(error)) if error else None)
         if reader is None:
             return rest
         denials: dict[object, str] = {}
