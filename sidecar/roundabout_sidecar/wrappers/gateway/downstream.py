@@ -1,0 +1,93 @@
+"""Answers one client, with a provider's reply or with an error in that provider's form."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict
+
+from roundabout._providers.base import Format
+from roundabout._providers.values import encode
+from roundabout_sidecar.wrappers.gateway import headers
+
+
+def error_response(provider_format: Format, status: int, message: str) -> web.Response:
+    # Only an upstream that could not be reached is worth trying again.
+    retry = {} if status == web.HTTPBadGateway.status_code else {"x-should-retry": "false"}
+    body = encode(provider_format.error(status, message))
+    return web.Response(status=status, body=body, content_type="application/json", headers=retry)
+
+
+class Downstream:
+    def __init__(self, request: web.BaseRequest, provider_format: Format) -> None:
+        self.request = request
+        self.format = provider_format
+        self.headers: CIMultiDict[str] = CIMultiDict()
+        # Whether an event of our own can follow what has been sent.
+        self.between_events: Callable[[], bool] = lambda: False
+        self._status, self._reason = 200, ""
+        self._stream: web.StreamResponse | None = None
+        self._sent_at = 0.0
+
+    def copy_head(self, reply: aiohttp.ClientResponse) -> None:
+        """Nothing is sent yet, so an error can still take the reply's place."""
+        self._status, self._reason = reply.status, reply.reason or ""
+        self.headers = headers.forwarded(reply.headers)
+
+    async def start(self) -> web.StreamResponse:
+        if self._stream is None:
+            self._stream = web.StreamResponse(
+                status=self._status, reason=self._reason, headers=self.headers
+            )
+            self._sent_at = time.monotonic()
+            await self._stream.prepare(self.request)
+        return self._stream
+
+    async def send(self, data: bytes) -> None:
+        """Waits while the client is behind."""
+        if data:
+            self._sent_at = time.monotonic()
+            await (self._stream or await self.start()).write(data)
+
+    async def end(self, data: bytes = b"") -> web.StreamResponse:
+        if self._stream is None:
+            return web.Response(
+                status=self._status, reason=self._reason, headers=self.headers, body=data
+            )
+        await self._stream.write_eof(data)
+        return self._stream
+
+    async def refuse(self, reason: object) -> web.StreamResponse:
+        """Answers in the form on which the provider's clients stop and show the reason."""
+        message = f"Roundabout stopped this run: {str(reason).removesuffix('.')}."
+        if self._stream and self.between_events():
+            return await self.end(self.format.stream_error(message))
+        return self.fail(self.format.refusal_status, message)
+
+    def fail(self, status: int, message: str) -> web.StreamResponse:
+        """A reply that has begun is cut, so that the client does not take it for a whole one."""
+        if self._stream is None:
+            return error_response(self.format, status, message)
+        if transport := self.request.transport:
+            transport.close()
+        return self._stream
+
+    @contextlib.contextmanager
+    def pinging(self, seconds: float) -> Iterator[None]:
+        """Keeps a silent event stream open."""
+        task = asyncio.create_task(self._ping(seconds))
+        try:
+            yield
+        finally:
+            task.cancel()
+
+    async def _ping(self, seconds: float) -> None:
+        with contextlib.suppress(ConnectionError):
+            while transport := self.request.transport:
+                left = self._sent_at + seconds - time.monotonic()
+                if left <= 0 and self.between_events() and not transport.get_write_buffer_size():
+                    await self.send(self.format.ping)
+                await asyncio.sleep(left if left > 0 else seconds)

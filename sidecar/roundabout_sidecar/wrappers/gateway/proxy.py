@@ -1,0 +1,161 @@
+"""Handles each request: admits it, finds its worker, and relays or refuses it."""
+
+import hmac
+import traceback
+
+import aiohttp
+from aiohttp import web
+
+import roundabout
+from roundabout._providers import routes, steering
+from roundabout._providers.base import Format, Request
+from roundabout._providers.reader import ReplyTooLarge
+from roundabout._providers.values import encode
+from roundabout._types.notices import log
+from roundabout_sidecar.wrappers.gateway import compression
+from roundabout_sidecar.wrappers.gateway.callers import Caller, read_caller
+from roundabout_sidecar.wrappers.gateway.downstream import Downstream
+from roundabout_sidecar.wrappers.gateway.paths import Target, read_target
+from roundabout_sidecar.wrappers.gateway.placement import Placement
+from roundabout_sidecar.wrappers.gateway.relay import Relay, Send, pass_through
+from roundabout_sidecar.wrappers.gateway.sessions import Sessions
+from roundabout_sidecar.wrappers.gateway.settings import NotAdmitted, Settings
+from roundabout_sidecar.wrappers.gateway.store import Store
+from roundabout_sidecar.wrappers.gateway.upstreams import UpstreamFailed, Upstreams
+
+_ERROR_FORMS: dict[str, Format] = {"anthropic": routes.MESSAGES, "gemini": routes.GEMINI}
+# These names stand for a format, and may point at any server that speaks it.
+_GENERIC_UPSTREAMS = ("openai", "anthropic", "gemini")
+
+
+class Proxy:
+    def __init__(
+        self, settings: Settings, upstreams: Upstreams, store: Store, sessions: Sessions
+    ) -> None:
+        self._settings = settings
+        self._upstreams = upstreams
+        self._store = store
+        self._sessions = sessions
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        target = read_target(request.rel_url.raw_path, self._settings.upstreams)
+        known = routes.format_of(target.path)
+        client = Downstream(request, known or _ERROR_FORMS.get(target.upstream, routes.CHAT))
+        try:
+            try:
+                return await client.end(await self._serve(client, target, known))
+            except (roundabout.Cancelled, roundabout.Denied, roundabout.Expired) as reason:
+                return await client.refuse(reason)
+        except NotAdmitted as refusal:
+            return client.fail(refusal.status, f"Roundabout's gateway: {refusal}")
+        except (UpstreamFailed, ReplyTooLarge) as error:
+            return client.fail(502, f"Roundabout's gateway: {error}")
+        except ConnectionError:
+            return client.fail(400, "Roundabout's gateway: the connection was lost")
+        except Exception as error:
+            # Without its message, which may quote a key.
+            where = "".join(traceback.format_tb(error.__traceback__))
+            log.error("The gateway failed with %s\n%s", type(error).__name__, where)
+            return client.fail(500, f"Roundabout's gateway failed with {type(error).__name__}")
+
+    async def _serve(self, client: Downstream, target: Target, known: Format | None) -> bytes:
+        """Returns the end of the reply."""
+        request = client.request
+        owner = self._admit(request, target)
+        body = await self._read_body(request)
+
+        async def send(rewritten: bytes | None) -> aiohttp.ClientResponse:
+            return await self._upstreams.send(
+                target, request, rewritten or body, rewritten=bool(rewritten)
+            )
+
+        rewritten = None
+        # A run that was stopped must still be able to cancel what the provider has under way.
+        if request.method == "POST" and not target.path.endswith("/cancel"):
+            parsed = known and routes.read_request(known, target.path, self._plain(request, body))
+            caller, billed = read_caller(request.headers, parsed), routes.is_billed(target.path)
+            placement = self._sessions.placer.place(
+                caller, owner, target.worker, parsed, billed=billed
+            )
+            if billed:
+                return await self._call_model(client, target, parsed, caller, placement, send)
+            if parsed:
+                steering.apply(parsed, self._store.steers(placement.conversation))
+                rewritten = encode(parsed.body) if parsed.changed else None
+        async with await send(rewritten) as reply:
+            return await pass_through(reply, client)
+
+    async def _call_model(
+        self,
+        client: Downstream,
+        target: Target,
+        request: Request | None,
+        caller: Caller,
+        placement: Placement,
+        send: Send,
+    ) -> bytes:
+        settings = self._settings
+        task = steering.opening_text(request) if request and settings.store_prompts else ""
+        async with self._sessions.use(placement.lineage, task) as session, session.model_call():
+            conversation = session.conversation(
+                placement.conversation,
+                store_prompts=settings.store_prompts,
+                report_tools=caller.client not in settings.hooked_clients,
+            )
+            if settings.spend and (reason := await settings.spend.refusal()):
+                if request:
+                    conversation.end_answered_calls(request)
+                raise roundabout.Denied(reason, "budget")
+            is_agents_turn = bool(
+                request
+                and request.is_turn
+                and not placement.is_bystander
+                and not session.is_side_call(request, caller.client)
+            )
+            provider = "" if target.upstream in _GENERIC_UPSTREAMS else target.upstream
+            relay = Relay(conversation, request, client, settings, provider)
+            try:
+                return await relay.run(send, take_steers=is_agents_turn)
+            finally:
+                if is_agents_turn:
+                    session.note_turn(relay.reply)
+                if request and relay.reply:
+                    placer = self._sessions.placer
+                    placer.remember_reply(relay.reply.id, request, placement.lineage[0])
+
+    def _admit(self, request: web.BaseRequest, target: Target) -> str:
+        """Returns the owner, which is empty for the default. Raises NotAdmitted."""
+        settings = self._settings
+        given = target.secret.encode(errors="replace")
+        if settings.secret and not hmac.compare_digest(given, settings.secret.encode()):
+            raise NotAdmitted("the base URL lacks this gateway's secret")
+        request["secret"] = target.secret
+        owner = settings.admit(request) if settings.admit else None
+        if not target.upstream or (target.secret and not (settings.secret or settings.admit)):
+            names = ", ".join(f"/{name}" for name in settings.upstreams)
+            raise NotAdmitted(f"the base URL must end with one of {names}", 404)
+        if target.leaves_base:
+            raise NotAdmitted("a path must not contain '..'", 400)
+        if request.headers.get("Upgrade", "").lower() == "websocket":
+            raise NotAdmitted("WebSocket is not supported; use HTTP", 426)
+        return owner or ""
+
+    async def _read_body(self, request: web.BaseRequest) -> bytes:
+        self._check_size(request.content_length or 0)
+        if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        chunks, size = [], 0
+        while chunk := await request.content.readany():
+            chunks.append(chunk)
+            self._check_size(size := size + len(chunk))
+        return b"".join(chunks)
+
+    def _plain(self, request: web.BaseRequest, body: bytes) -> bytes:
+        encoding = request.headers.get("Content-Encoding", "")
+        plain = compression.decompress(body, encoding, self._settings.max_body_bytes + 1)
+        self._check_size(len(plain))
+        return plain
+
+    def _check_size(self, size: int) -> None:
+        if size > (most := self._settings.max_body_bytes):
+            raise NotAdmitted(f"a request's body may be {most:,} bytes", 413)

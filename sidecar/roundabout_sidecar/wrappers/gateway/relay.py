@@ -1,0 +1,162 @@
+"""Passes one request to its provider, and the reply back as it arrives."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import aiohttp
+from aiohttp.http import HttpProcessingError
+
+from roundabout._providers.base import Reply, Request
+from roundabout._providers.reader import ReplyReader
+from roundabout._types.waiting import Steps
+from roundabout._worker.conversation import Conversation, Exchange, ModelError
+from roundabout_sidecar.wrappers.gateway import compression, headers
+from roundabout_sidecar.wrappers.gateway.downstream import Downstream
+from roundabout_sidecar.wrappers.gateway.settings import Settings
+from roundabout_sidecar.wrappers.gateway.upstreams import UpstreamFailed
+
+T = TypeVar("T")
+# Sends the request upstream, with this body in place of the client's if one is given.
+Send = Callable[[bytes | None], Awaitable[aiohttp.ClientResponse]]
+
+
+class Disconnected(Exception):
+    """The client left before the reply had ended. The class's name is recorded."""
+
+
+async def pass_through(reply: aiohttp.ClientResponse, client: Downstream) -> bytes:
+    """Sends the reply unread, but for its end, which is returned."""
+    client.copy_head(reply)
+    while True:
+        chunk = await _read(reply)
+        if reply.content.at_eof():
+            return chunk
+        await client.send(chunk)
+
+
+class Relay:
+    """One model call. Whatever happens to it, it is recorded and charged once."""
+
+    def __init__(
+        self,
+        conversation: Conversation,
+        request: Request | None,
+        client: Downstream,
+        settings: Settings,
+        provider: str,
+    ) -> None:
+        self._conversation = conversation
+        self._request = request
+        self._client = client
+        self._settings = settings
+        self._provider = provider
+        self._exchange = Exchange(
+            conversation,
+            request,
+            blocking=False,
+            provider=provider,
+            redact=lambda text: headers.without_credentials(text, client.request),
+        )
+        self._reader: ReplyReader | None = None
+        self._is_open = False
+
+    @property
+    def reply(self) -> Reply | None:
+        return self._reader.reply if self._reader else None
+
+    async def run(self, send: Send, *, take_steers: bool) -> bytes:
+        """Returns the end of the reply, which is held back until the call has been recorded."""
+        body = await self._wait(self._exchange.begin(take_steers=take_steers))
+        self._is_open = True
+        reply = None
+        try:
+            reply = await send(body)
+            if 200 <= reply.status < 300:
+                return await self._relay(reply)
+            # The provider's own message is not recorded, since it may quote part of a key.
+            self._abort(ModelError(f"the provider answered with status {reply.status}"))
+            return await pass_through(reply, self._client)
+        except (asyncio.CancelledError, ConnectionError):
+            if reply is None:
+                # The provider has the prompt, and charges for it.
+                self._reader = self._exchange.accept(events=False)
+            cancel = self._conversation.worker._reporter.cancellation.requested
+            self._abort(cancel or Disconnected("the client left before the reply had ended"))
+            raise
+        except BaseException as error:
+            self._abort(error)
+            raise
+        finally:
+            if reply is not None:
+                # This closes the connection, unless the whole reply has come.
+                reply.release()
+
+    async def _relay(self, reply: aiohttp.ClientResponse) -> bytes:
+        client, encoding = self._client, reply.headers.get("Content-Encoding", "")
+        decoder = compression.decompressor(encoding)
+        if self._request is None or not (decoder or compression.is_identity(encoding)):
+            return await pass_through(reply, client) + await self._finish()
+        # Some servers send events with no Content-Type.
+        kind = reply.headers.get("Content-Type", "").lower()
+        events = "event-stream" in kind or (self._request.streamed and "json" not in kind)
+        reader = self._reader = self._exchange.accept(events=events)
+        client.copy_head(reply)
+        client.headers.popall("Content-Encoding", None)
+        if not (events and reader):
+            return await self._read_all(reply, decoder)
+        client.between_events = lambda: reader.between_events
+        # A short stream that has come whole is sent in one write, unless it may be held.
+        if reply.content.is_eof() and not self._conversation.guards_tools:
+            return await self._read_all(reply, decoder)
+        await client.start()
+        with client.pinging(self._settings.ping_seconds):
+            return await self._read_all(reply, decoder)
+
+    async def _read_all(
+        self, reply: aiohttp.ClientResponse, decoder: compression.Decompressor | None
+    ) -> bytes:
+        exchange, client = self._exchange, self._client
+        while True:
+            data = exchange.feed(await _read(reply, decoder))
+            ended = reply.content.at_eof()
+            if self._is_open and (ended or exchange.is_complete):
+                if self._conversation.guards_tools:
+                    # What came before a held call does not wait with it.
+                    await client.send(data)
+                    data = b""
+                data += await self._finish()
+            if ended:
+                return data
+            await client.send(data)
+
+    async def _finish(self) -> bytes:
+        try:
+            return await self._wait(self._exchange.finish())
+        finally:
+            self._charge(failed=bool(self.reply and self.reply.error))
+
+    def _abort(self, error: BaseException) -> None:
+        self._exchange.abort(error)
+        self._charge(failed=True)
+
+    def _charge(self, *, failed: bool) -> None:
+        was_open, self._is_open = self._is_open, False
+        if was_open and (spend := self._settings.spend):
+            usage = self._reader.usage() if self._reader else {}
+            model = self._request.model if self._request else ""
+            spend.add({"model": model, "provider": self._provider} | usage, failed=failed)
+            spend.count_tool_calls(len(self.reply.calls) if self.reply and not failed else 0)
+
+    def _wait(self, steps: Steps[T]) -> Awaitable[T]:
+        return self._conversation.worker._reporter.notifier.run_async(steps)
+
+
+async def _read(
+    reply: aiohttp.ClientResponse, decoder: compression.Decompressor | None = None
+) -> bytes:
+    try:
+        chunk = await reply.content.readany()
+        return decoder.decompress(chunk) if decoder and chunk else chunk
+    except (aiohttp.ClientError, HttpProcessingError, OSError, *compression.ERRORS) as error:
+        raise UpstreamFailed.because("the upstream's reply was cut short", error) from None

@@ -1,0 +1,153 @@
+"""One worker whose model calls pass through the gateway."""
+
+import asyncio
+import contextlib
+import contextvars
+import time
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+
+import roundabout
+from roundabout._providers.base import Reply, Request
+from roundabout._worker.conversation import Conversation
+from roundabout_sidecar.wrappers.gateway import callers
+from roundabout_sidecar.wrappers.gateway.store import Store
+
+_MAX_CONVERSATIONS = 64
+
+
+class Session:
+    """Lives on the gateway's event loop."""
+
+    def __init__(
+        self, worker: roundabout.Worker, store: Store, *, is_subagent: bool = False
+    ) -> None:
+        self.worker = worker
+        self.used_at = time.monotonic()
+        # Why its calls are refused, once they are.
+        self.cancel: roundabout.Cancelled | None = None
+        # Requests under way, its descendants' included.
+        self.users = 0
+        self.opened = asyncio.Event()
+        self._store = store
+        self._is_subagent = is_subagent
+        self._conversations: dict[str, Conversation] = {}
+        self._calls: set[asyncio.Timeout] = set()
+        self._no_calls = asyncio.Event()
+        self._no_calls.set()
+        self._closing = asyncio.Event()
+        # The model of the last request that offered tools.
+        self._agent_model: str | None = None
+        self._awaits_results = False
+        self._is_done = False
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether it is a sub-agent that has given its answer, and nothing of it is under way."""
+        return self._is_done and not self.users
+
+    def start(self, on_cancel: Callable[[roundabout.Cancelled], None]) -> asyncio.Task[None]:
+        """Opens the worker, unless it is open already, and holds it until `close` or a cancel."""
+        return asyncio.create_task(self._run(on_cancel), context=contextvars.Context())
+
+    def close(self) -> None:
+        self._closing.set()
+
+    def conversation(self, key: str, *, store_prompts: bool, report_tools: bool) -> Conversation:
+        conversation = self._conversations.pop(key, None) or Conversation(
+            self.worker,
+            store_prompts=store_prompts,
+            report_tools=report_tools,
+            steers=self._store.steers(key),
+            on_steer=partial(self._store.add_steer, key),
+        )
+        self._conversations[key] = conversation
+        if len(self._conversations) > _MAX_CONVERSATIONS:
+            self._conversations.pop(next(iter(self._conversations))).abandon_calls()
+        return conversation
+
+    def is_side_call(self, request: Request, client: str) -> bool:
+        """Whether it is for a title, a summary or the like, and so not the agent's own turn."""
+        if callers.offers_tools(request):
+            self._agent_model = request.model
+            return False
+        if self._agent_model is None:
+            return bool(client) and callers.is_small_model(request.model)
+        return bool(client) or request.model != self._agent_model
+
+    def note_turn(self, reply: Reply | None) -> None:
+        """The agent's own turn has ended. `reply` is None if it failed, or could not be read."""
+        self._awaits_results = bool(reply and reply.calls)
+        answered = bool(reply and reply.stopped and not (reply.calls or reply.error))
+        self._is_done = self._is_subagent and answered
+
+    @contextlib.asynccontextmanager
+    async def model_call(self) -> AsyncIterator[None]:
+        """Raises Cancelled at once, or at any await in the block, if the worker is cancelled."""
+        self.check()
+        scope = asyncio.timeout(None)
+        try:
+            async with scope:
+                self._calls.add(scope)
+                self._no_calls.clear()
+                yield
+        except TimeoutError:
+            if scope.expired():
+                self.check()
+            raise
+        finally:
+            self._calls.discard(scope)
+            if not self._calls:
+                self._no_calls.set()
+                self._report_if_idle()
+
+    def check(self) -> None:
+        self.worker._check_cancelled()
+        if self.cancel:
+            raise roundabout.Cancelled(*self.cancel.args)
+
+    def _report_if_idle(self) -> None:
+        has_open_calls = any(each.has_open_calls for each in self._conversations.values())
+        if not (has_open_calls or self._awaits_results or self._is_done or self.worker.cancelled):
+            with contextlib.suppress(roundabout.Cancelled):
+                self.worker.suspend("waiting for the next model call")
+
+    async def _run(self, on_cancel: Callable[[roundabout.Cancelled], None]) -> None:
+        try:
+            if self.worker._reporter.is_open:
+                await self._hold()
+                return
+            async with self.worker:
+                await self._hold()
+                for conversation in self._conversations.values():
+                    conversation.abandon_calls()
+                self.worker.result(partial=self._awaits_results)
+        except roundabout.Cancelled as cancel:
+            self.cancel = cancel
+            on_cancel(cancel)
+        finally:
+            self.opened.set()
+
+    async def _hold(self) -> None:
+        loop, reporter = asyncio.get_running_loop(), self.worker._reporter
+
+        def close_if_cancelled() -> None:
+            if self.worker.cancelled:
+                with contextlib.suppress(RuntimeError):  # The loop is closed.
+                    loop.call_soon_threadsafe(self._stop_calls)
+
+        self.opened.set()
+        with reporter.notifier.subscribed(close_if_cancelled):
+            try:
+                await self._closing.wait()
+            finally:
+                # The calls that a cancel cuts are charged before the worker ends.
+                self._stop_calls()
+                await self._no_calls.wait()
+
+    def _stop_calls(self) -> None:
+        if cancel := self.worker._reporter.cancellation.take() if self._calls else None:
+            self.cancel = cancel
+            for scope in self._calls:
+                if not scope.expired():
+                    scope.reschedule(0)
