@@ -28,6 +28,8 @@ class Downstream:
         self.headers: CIMultiDict[str] = CIMultiDict()
         # Whether an event of our own can follow what has been sent.
         self.between_events: Callable[[], bool] = lambda: False
+        # The reply's last event has been read, so nothing may be added to it.
+        self.is_whole = False
         self._status, self._reason = 200, ""
         self._stream: web.StreamResponse | None = None
         self._sent_at = 0.0
@@ -62,6 +64,8 @@ class Downstream:
 
     async def refuse(self, reason: object) -> web.StreamResponse:
         """Answers in the form on which the provider's clients stop and show the reason."""
+        if self._stream and self.is_whole:
+            return await self.end()
         message = f"Roundabout stopped this run: {str(reason).removesuffix('.')}."
         if self._stream and self.between_events():
             return await self.end(self.format.stream_error(message))
@@ -86,7 +90,7 @@ class Downstream:
 
     async def _ping(self, seconds: float) -> None:
         with contextlib.suppress(ConnectionError):
-            while transport := self.request.transport:
+            while (transport := self.request.transport) and not self.is_whole:
                 left = self._sent_at + seconds - time.monotonic()
                 if left <= 0 and self.between_events() and not transport.get_write_buffer_size():
                     await self.send(self.format.ping)

@@ -72,7 +72,9 @@ class Proxy:
         rewritten = None
         # A run that was stopped must still be able to cancel what the provider has under way.
         if request.method == "POST" and not target.path.endswith("/cancel"):
-            parsed = known and routes.read_request(known, target.path, self._plain(request, body))
+            parsed = None
+            if known:
+                parsed = routes.read_request(known, target.path, self._plain(request, body))
             caller, billed = read_caller(request.headers, parsed), routes.is_billed(target.path)
             placement = self._sessions.placer.place(
                 caller, owner, target.worker, parsed, billed=billed
@@ -129,8 +131,10 @@ class Proxy:
         given = target.secret.encode(errors="replace")
         if settings.secret and not hmac.compare_digest(given, settings.secret.encode()):
             raise NotAdmitted("the base URL lacks this gateway's secret")
-        request["secret"] = target.secret
-        owner = settings.admit(request) if settings.admit else None
+        owner = None
+        if settings.admit:
+            request["secret"] = target.secret
+            owner = settings.admit(request)
         if not target.upstream or (target.secret and not (settings.secret or settings.admit)):
             names = ", ".join(f"/{name}" for name in settings.upstreams)
             raise NotAdmitted(f"the base URL must end with one of {names}", 404)

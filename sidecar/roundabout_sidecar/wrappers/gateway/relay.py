@@ -7,6 +7,8 @@ from typing import TypeVar
 import aiohttp
 from aiohttp.http import HttpProcessingError
 
+from roundabout._providers import routes
+from roundabout._types.notices import warn_once
 from roundabout._providers.base import Reply, Request
 from roundabout._providers.reader import ReplyReader
 from roundabout._types.waiting import Steps
@@ -96,6 +98,8 @@ class Relay:
         client, encoding = self._client, reply.headers.get("Content-Encoding", "")
         decoder = compression.decompressor(encoding)
         if self._request is None or not (decoder or compression.is_identity(encoding)):
+            if self._conversation.guards_tools and routes.format_of(client.request.path):
+                warn_once("a model call could not be read, so its tool calls were not checked")
             return await pass_through(reply, client) + await self._finish()
         # Some servers send events with no Content-Type.
         kind = reply.headers.get("Content-Type", "").lower()
@@ -126,6 +130,8 @@ class Relay:
                     await client.send(data)
                     data = b""
                 data += await self._finish()
+                # A budget that this call passes cancels the worker, but the reply is paid for.
+                client.is_whole = True
             if ended:
                 return data
             await client.send(data)

@@ -20,12 +20,11 @@ class Session:
     """Lives on the gateway's event loop."""
 
     def __init__(
-        self, worker: roundabout.Worker, store: Store, *, is_subagent: bool = False
+        self, worker: roundabout.Worker, store: Store, *, is_subagent: bool, is_done: bool
     ) -> None:
+        """`is_done` is for a sub-agent that has answered before, and may not take another turn."""
         self.worker = worker
         self.used_at = time.monotonic()
-        # Why its calls are refused, once they are.
-        self.cancel: roundabout.Cancelled | None = None
         # Requests under way, its descendants' included.
         self.users = 0
         self.opened = asyncio.Event()
@@ -39,7 +38,8 @@ class Session:
         # The model of the last request that offered tools.
         self._agent_model: str | None = None
         self._awaits_results = False
-        self._is_done = False
+        self._is_done = is_done
+        self._is_idle = False
 
     @property
     def is_finished(self) -> bool:
@@ -90,6 +90,7 @@ class Session:
             async with scope:
                 self._calls.add(scope)
                 self._no_calls.clear()
+                self._is_idle = False
                 yield
         except TimeoutError:
             if scope.expired():
@@ -99,34 +100,34 @@ class Session:
             self._calls.discard(scope)
             if not self._calls:
                 self._no_calls.set()
-                self._report_if_idle()
 
     def check(self) -> None:
         self.worker._check_cancelled()
-        if self.cancel:
-            raise roundabout.Cancelled(*self.cancel.args)
 
-    def _report_if_idle(self) -> None:
+    def report_if_idle(self) -> None:
+        if self._is_idle or self._calls or self._awaits_results or self._is_done:
+            return
         has_open_calls = any(each.has_open_calls for each in self._conversations.values())
-        if not (has_open_calls or self._awaits_results or self._is_done or self.worker.cancelled):
+        if self.opened.is_set() and not (has_open_calls or self.worker.cancelled):
+            self._is_idle = True
             with contextlib.suppress(roundabout.Cancelled):
                 self.worker.suspend("waiting for the next model call")
 
     async def _run(self, on_cancel: Callable[[roundabout.Cancelled], None]) -> None:
+        if self.worker._reporter.is_open:
+            await self._hold()
+            return
         try:
-            if self.worker._reporter.is_open:
-                await self._hold()
-                return
-            async with self.worker:
-                await self._hold()
-                for conversation in self._conversations.values():
-                    conversation.abandon_calls()
-                self.worker.result(partial=self._awaits_results)
-        except roundabout.Cancelled as cancel:
-            self.cancel = cancel
-            on_cancel(cancel)
+            with contextlib.suppress(roundabout.Cancelled):
+                async with self.worker:
+                    await self._hold()
+                    for conversation in self._conversations.values():
+                        conversation.abandon_calls()
+                    self.worker.result(partial=self._awaits_results)
         finally:
             self.opened.set()
+        if cancel := self.worker._reporter.cancellation.requested:
+            on_cancel(cancel)
 
     async def _hold(self) -> None:
         loop, reporter = asyncio.get_running_loop(), self.worker._reporter
@@ -146,8 +147,8 @@ class Session:
                 await self._no_calls.wait()
 
     def _stop_calls(self) -> None:
-        if cancel := self.worker._reporter.cancellation.take() if self._calls else None:
-            self.cancel = cancel
+        # Once taken, the cancel cannot be revoked.
+        if self._calls and self.worker._reporter.cancellation.take():
             for scope in self._calls:
                 if not scope.expired():
                     scope.reschedule(0)

@@ -74,7 +74,9 @@ class Sessions:
             raise roundabout.Cancelled(reason)
         self._make_room()
         worker = root or _new_worker(node, above, task)
-        session = self._open[place] = Session(worker, self._store, is_subagent=node.is_subagent)
+        is_done = node.is_subagent and bool(self._store.get("done", place.key))
+        session = Session(worker, self._store, is_subagent=node.is_subagent, is_done=is_done)
+        self._open[place] = session
         self._tasks[place] = session.start(partial(self._on_cancel, place, session))
         self._tasks[place].add_done_callback(lambda _: self._tasks.pop(place))
         return session
@@ -84,7 +86,9 @@ class Sessions:
         session.used_at = time.monotonic()
         if self._open.get(place) is session:
             self._open[place] = self._open.pop(place)
+            session.report_if_idle()
             if session.is_finished:
+                self._store.put("done", place.key, "yes")
                 self._end(place)
 
     def _on_cancel(self, place: Place, session: Session, cancel: roundabout.Cancelled) -> None:
