@@ -10,10 +10,12 @@ from functools import partial
 import roundabout
 from roundabout._providers.base import Reply, Request
 from roundabout._worker.conversation import Conversation
+from roundabout.v1.event_pb2 import Idle
 from roundabout_sidecar.wrappers.gateway import callers
 from roundabout_sidecar.wrappers.gateway.store import Store
 
 _MAX_CONVERSATIONS = 64
+_IDLE_AFTER_SECONDS = 0.25
 
 
 class Session:
@@ -40,6 +42,7 @@ class Session:
         self._awaits_results = False
         self._is_done = is_done
         self._is_idle = False
+        self._idle_timer: asyncio.TimerHandle | None = None
 
     @property
     def is_finished(self) -> bool:
@@ -104,14 +107,20 @@ class Session:
     def check(self) -> None:
         self.worker._check_cancelled()
 
-    def report_if_idle(self) -> None:
-        if self._is_idle or self._calls or self._awaits_results or self._is_done:
-            return
+    def report_idle_soon(self) -> None:
+        """Not at once, so that a quick run of calls does not add an event for each."""
+        if self._idle_timer is None:
+            loop = asyncio.get_running_loop()
+            self._idle_timer = loop.call_later(_IDLE_AFTER_SECONDS, self._report_if_idle)
+
+    def _report_if_idle(self) -> None:
+        self._idle_timer, attempt = None, self.worker._reporter.attempt
         has_open_calls = any(each.has_open_calls for each in self._conversations.values())
-        if self.opened.is_set() and not (has_open_calls or self.worker.cancelled):
+        is_busy = self._calls or has_open_calls or self._awaits_results
+        is_open = self.opened.is_set() and not (self._closing.is_set() or attempt.closed)
+        if is_open and not (is_busy or attempt.idle or self.worker.cancelled):
             self._is_idle = True
-            with contextlib.suppress(roundabout.Cancelled):
-                self.worker.suspend("waiting for the next model call")
+            self.worker._reporter.emit("idle", Idle(reason="waiting for the next model call"))
 
     async def _run(self, on_cancel: Callable[[roundabout.Cancelled], None]) -> None:
         if self.worker._reporter.is_open:
@@ -132,13 +141,16 @@ class Session:
     async def _hold(self) -> None:
         loop, reporter = asyncio.get_running_loop(), self.worker._reporter
 
-        def close_if_cancelled() -> None:
-            if self.worker.cancelled:
-                with contextlib.suppress(RuntimeError):  # The loop is closed.
+        def on_news() -> None:
+            with contextlib.suppress(RuntimeError):  # The loop is closed.
+                if self.worker.cancelled:
                     loop.call_soon_threadsafe(self._stop_calls)
+                elif self._is_idle and not reporter.attempt.idle:
+                    # A note of the command's output has ended the pause.
+                    loop.call_soon_threadsafe(self.report_idle_soon)
 
         self.opened.set()
-        with reporter.notifier.subscribed(close_if_cancelled):
+        with reporter.notifier.subscribed(on_news):
             try:
                 await self._closing.wait()
             finally:

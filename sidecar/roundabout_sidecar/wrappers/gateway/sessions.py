@@ -86,7 +86,7 @@ class Sessions:
         session.used_at = time.monotonic()
         if self._open.get(place) is session:
             self._open[place] = self._open.pop(place)
-            session.report_if_idle()
+            session.report_idle_soon()
             if session.is_finished:
                 self._store.put("done", place.key, "yes")
                 self._end(place)
