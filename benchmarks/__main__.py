@@ -29,6 +29,7 @@ MEASURES = (
     "startup",
     "scale",
     "guards",
+    "gateway",
 )
 # These run only when named, to keep the whole to about ten minutes.
 FURTHER_MEASURES = ("cascade", "emit", "history", "fleet", "regression")

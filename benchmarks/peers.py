@@ -17,7 +17,7 @@ _UV = ROOT / ".tools" / "uv" / "bin" / "uv"
 
 @dataclass(frozen=True)
 class Peer:
-    # Of its environment, and of its module in `drivers`.
+    # Of its environment.
     name: str
     requirements: tuple[str, ...]
 
@@ -54,7 +54,8 @@ PHOENIX = Peer(
 AGENTFS = Peer("agentfs", ("agentfs-sdk==0.6.4", "pyturso==0.4.4"))
 JETSTREAM = Peer("jetstream", ("nats-py==2.17.0",))
 OTEL = Peer("otel", ("opentelemetry-sdk==1.46.2", "opentelemetry-exporter-otlp-proto-grpc==1.46.1"))
-PEERS = (PHOENIX, AGENTFS, JETSTREAM, OTEL)
+LITELLM = Peer("litellm", ("litellm[proxy]==1.108.22",))
+PEERS = (PHOENIX, AGENTFS, JETSTREAM, OTEL, LITELLM)
 
 
 def drive(python: Sequence[str | Path], driver: str, **work: object) -> Findings:
@@ -64,6 +65,18 @@ def drive(python: Sequence[str | Path], driver: str, **work: object) -> Findings
     )
     findings: Findings = json.loads(done.stdout.splitlines()[-1])
     return findings
+
+
+def own_network(peer: str) -> list[str]:
+    """What to put before a command to run it with nothing but a loopback of its own."""
+    for flags in (["--net"], ["--net", "--map-root-user"]):
+        prefix = ["unshare", *flags, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+        try:
+            subprocess.run([*prefix, "true"], capture_output=True, check=True)
+        except (OSError, subprocess.CalledProcessError):
+            continue
+        return prefix
+    raise Unavailable(f"`unshare` and `ip` cannot give {peer} a network namespace of its own here")
 
 
 def calls_of(load: Load) -> list[Call]:

@@ -1,13 +1,12 @@
 """Tool calls a second until they can be queried, beside Arize Phoenix on SQLite."""
 
 import statistics
-import subprocess
 from collections.abc import Iterator
 
-from benchmarks.harness import Bench, Figure, Row, Unavailable, ratio
+from benchmarks.harness import Bench, Figure, Row, ratio
 from benchmarks.load import Load
 from benchmarks.loads import on_both
-from benchmarks.peers import PHOENIX, calls_of, drive, rate
+from benchmarks.peers import PHOENIX, calls_of, drive, own_network, rate
 from benchmarks.throughput import ingest
 
 # Enough that the sidecar's round also outlasts its warm-up.
@@ -19,7 +18,7 @@ _DIFFERENCE = (
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    isolated = _own_network()
+    isolated = own_network("Phoenix")
     python = PHOENIX.install(bench)
 
     def rows(load: Load) -> Iterator[Row]:
@@ -40,18 +39,3 @@ def measure(bench: Bench) -> Iterator[Row]:
 
     yield from on_both(bench, _EVENTS_A_SECOND_ASKED, rows)
     yield _DIFFERENCE
-
-
-def _own_network() -> list[str]:
-    """What to put before a command to run it with nothing but a loopback of its own."""
-    for flags in (["--net"], ["--net", "--map-root-user"]):
-        prefix = ["unshare", *flags, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-        try:
-            subprocess.run([*prefix, "true"], capture_output=True, check=True)
-        except (OSError, subprocess.CalledProcessError):
-            continue
-        return prefix
-    raise Unavailable(
-        "Phoenix listens on every interface, and `unshare` and `ip` cannot give it a network"
-        " namespace of its own here"
-    )

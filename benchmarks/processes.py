@@ -1,7 +1,9 @@
-"""What a process and its descendants use."""
+"""What a process and its descendants use, and what they can reach."""
 
+import json
 import os
 import subprocess
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -24,3 +26,9 @@ def processor_seconds(pid: int) -> float:
     """Of all its threads, and of its children that have ended. Needs /proc."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+
+
+def require_only_loopback() -> None:
+    links = json.loads(subprocess.check_output(["ip", "-json", "link", "show", "up"]))
+    if [link["ifname"] for link in links if link] != ["lo"]:
+        sys.exit("this peer may listen or call beyond loopback, so it needs a network of its own")

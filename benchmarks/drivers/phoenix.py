@@ -17,7 +17,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from benchmarks.drivers import Call, Findings, serve
-from benchmarks.processes import family, resident_megabytes
+from benchmarks.processes import family, require_only_loopback, resident_megabytes
 
 _BATCH = 512
 _PATIENCE_SECONDS = 600
@@ -28,7 +28,7 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def drive(calls: list[Call], folder: str) -> Findings:
-    _require_only_loopback()
+    require_only_loopback()
     batches = [_batch(calls[first : first + _BATCH]) for first in range(0, len(calls), _BATCH)]
     began = time.perf_counter()
     with _phoenix(Path(folder)) as (pid, wait):
@@ -49,12 +49,6 @@ def drive(calls: list[Call], folder: str) -> Findings:
         wait(lambda: _pause_until_stored(len(calls), time.perf_counter() - began))
         findings["seconds"] = time.perf_counter() - began
         return findings | {"loaded": resident_megabytes(family(pid)), "read": _read_back()}
-
-
-def _require_only_loopback() -> None:
-    links = json.loads(subprocess.check_output(["ip", "-json", "link", "show", "up"]))
-    if [link["ifname"] for link in links if link] != ["lo"]:
-        sys.exit("Phoenix listens on every interface, so it needs a network with only loopback up")
 
 
 @contextmanager

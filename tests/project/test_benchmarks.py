@@ -49,6 +49,8 @@ def test_every_measure_gives_its_rows_and_leaves_nothing_behind(tmp_path):
         "Permit, 200 against 100",
         "Budgeted spawn, 200 against 100, daily limit",
         "Cancel to 1,000 below, worst",
+        "Gateway, memory",
+        "Gateway, concurrent streams",
     ):
         assert re.search(rf"^{row} +[\d,.]*[1-9]", done.stdout, re.MULTILINE), row
     assert done.stdout.count("SKIPPED: --no-peers") == len(PEERS)
