@@ -15,6 +15,6 @@ RUN install -d -o 65532 -g 65532 /data
 ENV PATH=/opt/roundabout/bin:$PATH ROUNDABOUT_DATA_DIR=/data/roundabout
 # A number, so that Kubernetes can tell that it is not root.
 USER 65532:65532
-EXPOSE 7411 7412 7413
+EXPOSE 7411 7412 7413 7414
 ENTRYPOINT ["roundabout"]
 CMD ["serve"]
