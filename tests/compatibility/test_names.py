@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import msgspec
+import pytest
 import typer
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -49,8 +50,9 @@ def test_verbs_flags_and_variables():
     check("command", arguments(typer.main.get_command(main._app(main._VERBS)), ["roundabout"]))
 
 
-def test_each_flag_of_serve_has_a_variable_of_the_same_name():
-    for flag in typer.main.get_command(main._app(["serve"])).commands["serve"].params:
+@pytest.mark.parametrize("verb", ["serve", "gateway"])
+def test_each_flag_of_a_server_has_a_variable_of_the_same_name(verb):
+    for flag in typer.main.get_command(main._app([verb])).commands[verb].params:
         assert flag.envvar == "ROUNDABOUT_" + flag.opts[0][2:].upper().replace("-", "_")
 
 

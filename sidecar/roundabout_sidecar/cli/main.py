@@ -16,6 +16,7 @@ _VERBS = (
     "serve",
     "demo",
     "run",
+    "gateway",
     "mcp",
     "ps",
     "top",

@@ -43,6 +43,31 @@ Owner = Annotated[
 Reason = Annotated[
     str, typer.Option(callback=checked_text, show_default=False, help="For the record.")
 ]
+TokensFile = Annotated[
+    Path | None,
+    typer.Option(
+        envvar="ROUNDABOUT_TOKENS_FILE",
+        help="A file of lines: NAME ROLE TOKEN and, optionally, OWNER.",
+    ),
+]
+TlsServerCert = Annotated[
+    Path | None,
+    typer.Option(
+        envvar="ROUNDABOUT_TLS_SERVER_CERT",
+        help="Serve clients over TLS with this certificate (PEM).",
+    ),
+]
+TlsServerKey = Annotated[
+    Path | None,
+    typer.Option(envvar="ROUNDABOUT_TLS_SERVER_KEY", help="The certificate's key (PEM)."),
+]
+TlsClientCa = Annotated[
+    Path | None,
+    typer.Option(
+        envvar="ROUNDABOUT_TLS_CLIENT_CA",
+        help="Admit only clients with a certificate from this authority (PEM).",
+    ),
+]
 Worker = Annotated[
     str,
     typer.Argument(callback=checked_text, help="RUN/WORKER, or a worker id that is unambiguous."),

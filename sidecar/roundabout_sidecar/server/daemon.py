@@ -5,7 +5,6 @@ import contextlib
 import gc
 import logging
 import os
-import resource
 import signal
 import sqlite3
 import sys
@@ -23,6 +22,7 @@ from roundabout_sidecar.rpc.server import RpcServer
 from roundabout_sidecar.server import logs
 from roundabout_sidecar.server.addresses import Address
 from roundabout_sidecar.server.fleet_settings import Membership
+from roundabout_sidecar.server.open_files import allow_more_files
 from roundabout_sidecar.server.policy_file import PolicyFile
 from roundabout_sidecar.server.tls import Tls
 from roundabout_sidecar.server.token_file import TokenFile
@@ -52,18 +52,8 @@ def run(settings: Settings) -> None:
     # Events make many short-lived objects and few cycles.
     gc.freeze()
     gc.set_threshold(20_000)
-    _allow_more_files()
+    allow_more_files()
     asyncio.run(_serve(settings))
-
-
-def _allow_more_files() -> None:
-    """Each connection is a file, and the usual soft limit is 1,024 (on macOS, 256)."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    # macOS calls its hard limit infinite, and may refuse more than 10,240.
-    for wanted in (hard, 10_240):
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-            return
 
 
 async def _serve(settings: Settings) -> None:

@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from roundabout_sidecar.cli.options import DEFAULT_DATA_DIR
+from roundabout_sidecar.cli import options
 
 
 def serve(
     data_dir: Annotated[
         Path, typer.Option(envvar="ROUNDABOUT_DATA_DIR", help="Where the log is kept.")
-    ] = DEFAULT_DATA_DIR,
+    ] = options.DEFAULT_DATA_DIR,
     grpc: Annotated[
         str, typer.Option(envvar="ROUNDABOUT_GRPC", help="For workers: HOST:PORT or unix:PATH.")
     ] = "127.0.0.1:7411",
@@ -25,31 +25,10 @@ def serve(
     config: Annotated[
         Path | None, typer.Option(envvar="ROUNDABOUT_CONFIG", help="The policy file (TOML).")
     ] = None,
-    tokens_file: Annotated[
-        Path | None,
-        typer.Option(
-            envvar="ROUNDABOUT_TOKENS_FILE",
-            help="A file of lines: NAME ROLE TOKEN and, optionally, OWNER.",
-        ),
-    ] = None,
-    tls_server_cert: Annotated[
-        Path | None,
-        typer.Option(
-            envvar="ROUNDABOUT_TLS_SERVER_CERT",
-            help="Serve gRPC and web over TLS with this certificate (PEM).",
-        ),
-    ] = None,
-    tls_server_key: Annotated[
-        Path | None,
-        typer.Option(envvar="ROUNDABOUT_TLS_SERVER_KEY", help="The certificate's key (PEM)."),
-    ] = None,
-    tls_client_ca: Annotated[
-        Path | None,
-        typer.Option(
-            envvar="ROUNDABOUT_TLS_CLIENT_CA",
-            help="Admit only clients with a certificate from this authority (PEM).",
-        ),
-    ] = None,
+    tokens_file: options.TokensFile = None,
+    tls_server_cert: options.TlsServerCert = None,
+    tls_server_key: options.TlsServerKey = None,
+    tls_client_ca: options.TlsClientCa = None,
     drain_seconds: Annotated[
         float,
         typer.Option(

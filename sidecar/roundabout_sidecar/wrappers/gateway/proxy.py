@@ -1,5 +1,6 @@
 """Handles each request: admits it, finds its worker, and relays or refuses it."""
 
+import asyncio
 import hmac
 import traceback
 
@@ -23,6 +24,7 @@ from roundabout_sidecar.wrappers.gateway.settings import NotAdmitted, Settings
 from roundabout_sidecar.wrappers.gateway.store import Store
 from roundabout_sidecar.wrappers.gateway.upstreams import UpstreamFailed, Upstreams
 
+_READY_PATH = "/readyz"
 _ERROR_FORMS: dict[str, Format] = {"anthropic": routes.MESSAGES, "gemini": routes.GEMINI}
 # These names stand for a format, and may point at any server that speaks it.
 _GENERIC_UPSTREAMS = ("openai", "anthropic", "gemini")
@@ -36,8 +38,23 @@ class Proxy:
         self._upstreams = upstreams
         self._store = store
         self._sessions = sessions
+        self._under_way = 0
+        self.idle = asyncio.Event()
+        self.idle.set()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        if request.rel_url.raw_path == _READY_PATH:
+            return web.Response(text="ready\n")
+        self._under_way += 1
+        self.idle.clear()
+        try:
+            return await self._answer(request)
+        finally:
+            self._under_way -= 1
+            if not self._under_way:
+                self.idle.set()
+
+    async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
         target = read_target(request.rel_url.raw_path, self._settings.upstreams)
         known = routes.format_of(target.path)
         client = Downstream(request, known or _ERROR_FORMS.get(target.upstream, routes.CHAT))
@@ -104,7 +121,8 @@ class Proxy:
                 store_prompts=settings.store_prompts,
                 report_tools=caller.client not in settings.hooked_clients,
             )
-            if settings.spend and (reason := await settings.spend.refusal()):
+            spend = self._sessions.spend_of(placement.lineage[0].place)
+            if spend and (reason := await spend.refusal()):
                 if request:
                     conversation.end_answered_calls(request)
                 raise roundabout.Denied(reason, "budget")
@@ -115,7 +133,7 @@ class Proxy:
                 and not session.is_side_call(request, caller.client)
             )
             provider = "" if target.upstream in _GENERIC_UPSTREAMS else target.upstream
-            relay = Relay(conversation, request, client, settings, provider)
+            relay = Relay(conversation, request, client, settings, provider, spend)
             try:
                 return await relay.run(send, take_steers=is_agents_turn)
             finally:

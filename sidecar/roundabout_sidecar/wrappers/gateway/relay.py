@@ -16,6 +16,7 @@ from roundabout._worker.conversation import Conversation, Exchange, ModelError
 from roundabout_sidecar.wrappers.gateway import compression, headers
 from roundabout_sidecar.wrappers.gateway.downstream import Downstream
 from roundabout_sidecar.wrappers.gateway.settings import Settings
+from roundabout_sidecar.wrappers.gateway.spend import Spend
 from roundabout_sidecar.wrappers.gateway.upstreams import UpstreamFailed
 
 T = TypeVar("T")
@@ -47,12 +48,14 @@ class Relay:
         client: Downstream,
         settings: Settings,
         provider: str,
+        spend: Spend | None,
     ) -> None:
         self._conversation = conversation
         self._request = request
         self._client = client
         self._settings = settings
         self._provider = provider
+        self._spend = spend
         self._exchange = Exchange(
             conversation,
             request,
@@ -148,7 +151,7 @@ class Relay:
 
     def _charge(self, *, failed: bool) -> None:
         was_open, self._is_open = self._is_open, False
-        if was_open and (spend := self._settings.spend):
+        if was_open and (spend := self._spend):
             usage = self._reader.usage() if self._reader else {}
             model = self._request.model if self._request else ""
             spend.add({"model": model, "provider": self._provider} | usage, failed=failed)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import threading
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from urllib.parse import quote
@@ -28,13 +28,16 @@ class Gateway:
     settings: Settings
     port: int
     sessions: Sessions = field(repr=False)
+    # Stops listening, and returns once no request is under way.
+    drain: Callable[[], Awaitable[None]] = field(repr=False)
 
     @property
     def url(self) -> str:
         """With the secret, if there is one."""
         host, secret = self.settings.host, quote(self.settings.secret, safe="")
         host = f"[{host}]" if ":" in host else host
-        return f"http://{host}:{self.port}/{secret}".removesuffix("/")
+        scheme = "https" if self.settings.tls else "http"
+        return f"{scheme}://{host}:{self.port}/{secret}".removesuffix("/")
 
     def base_url(self, upstream: str, worker: str = "") -> str:
         prefix = f"/{WORKER_PREFIX}/{quote(worker, safe='')}" if worker else ""
@@ -51,8 +54,9 @@ async def serve(settings: Settings) -> AsyncIterator[Gateway]:
         store = stack.enter_context(contextlib.closing(Store(settings.state_file)))
         store.prune_if_due()
         sessions = await stack.enter_async_context(contextlib.aclosing(Sessions(settings, store)))
+        proxy = Proxy(settings, upstreams, store, sessions)
         server = web.Server(
-            Proxy(settings, upstreams, store, sessions).handle,
+            proxy.handle,
             handler_cancellation=True,
             auto_decompress=False,
             max_line_size=MAX_HEADER_BYTES,
@@ -63,8 +67,16 @@ async def serve(settings: Settings) -> AsyncIterator[Gateway]:
         runner = web.ServerRunner(server, shutdown_timeout=settings.drain_seconds)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
-        await web.TCPSite(runner, settings.host, settings.port, backlog=_BACKLOG).start()
-        yield Gateway(settings, runner.addresses[0][1], sessions)
+        site = web.TCPSite(
+            runner, settings.host, settings.port, ssl_context=settings.tls, backlog=_BACKLOG
+        )
+        await site.start()
+
+        async def drain() -> None:
+            await site.stop()
+            await proxy.idle.wait()
+
+        yield Gateway(settings, runner.addresses[0][1], sessions, drain)
 
 
 @contextlib.contextmanager

@@ -12,10 +12,12 @@ from roundabout._types.options import Subscription
 from roundabout_sidecar.wrappers.gateway.placement import Node, Place, Placer
 from roundabout_sidecar.wrappers.gateway.session import Session
 from roundabout_sidecar.wrappers.gateway.settings import Settings
+from roundabout_sidecar.wrappers.gateway.spend import Spend, load_prices
 from roundabout_sidecar.wrappers.gateway.store import Store
 
 _TASK = "Model calls through the gateway"
 _NAME_CHARS = 64
+_MAX_SPENDS = 10_000
 _SWEEPS_AN_IDLE_TIME = 10
 
 
@@ -28,6 +30,10 @@ class Sessions:
         # Least recently used first. A worker always comes after its descendants.
         self._open: dict[Place, Session] = {}
         self._tasks: dict[Place, asyncio.Task[None]] = {}
+        # Of sessions with a budget, least recently opened first. Each outlasts its worker.
+        self._spends: dict[Place, Spend] = {}
+        if settings.session_budget_usd is not None:
+            load_prices()
         self.placer = Placer(settings.root, store, self._open.__contains__)
         # A run that is started again under the same ids is not bound by the last one's cancels.
         self._scope = settings.root._reporter.attempt.id if settings.root else ""
@@ -56,6 +62,10 @@ class Sessions:
             for place, each in reversed(held):
                 self._release(place, each)
 
+    def spend_of(self, top: Place) -> Spend | None:
+        """What the calls in this worker's tree count against."""
+        return self._spends.get(top, self._settings.spend)
+
     def end_idle(self, now: float) -> None:
         oldest = now - self._settings.idle_seconds
         for place, session in list(self._open.items()):
@@ -73,13 +83,25 @@ class Sessions:
         if not root and (reason := self._store.get("cancel", self._scope + place.key)):
             raise roundabout.Cancelled(reason)
         self._make_room()
-        worker = root or _new_worker(node, above, task)
+        worker = root or (_new_worker(node, above, task) if above else self._new_top(node, task))
         is_done = node.is_subagent and bool(self._store.get("done", place.key))
         session = Session(worker, self._store, is_subagent=node.is_subagent, is_done=is_done)
         self._open[place] = session
         self._tasks[place] = session.start(partial(self._on_cancel, place, session))
         self._tasks[place].add_done_callback(lambda _: self._tasks.pop(place))
         return session
+
+    def _new_top(self, node: Node, task: str) -> roundabout.Worker:
+        budget = self._settings.session_budget_usd
+        named = node._replace(name=self._settings.session_name or node.name)
+        worker = _new_worker(named, None, task, budget)
+        if budget is not None:
+            spend = self._spends.pop(node.place, None) or Spend(budget)
+            spend.defer_to_sidecar(worker)
+            self._spends[node.place] = spend
+            if len(self._spends) > _MAX_SPENDS:
+                del self._spends[next(place for place in self._spends if place not in self._open)]
+        return worker
 
     def _release(self, place: Place, session: Session) -> None:
         session.users -= 1
@@ -118,7 +140,9 @@ class Sessions:
             self._store.prune_if_due()
 
 
-def _new_worker(node: Node, above: roundabout.Worker | None, task: str) -> roundabout.Worker:
+def _new_worker(
+    node: Node, above: roundabout.Worker | None, task: str, budget_usd: float | None = None
+) -> roundabout.Worker:
     with acting_as(above):
         return roundabout.worker(
             task or _TASK,
@@ -126,6 +150,7 @@ def _new_worker(node: Node, above: roundabout.Worker | None, task: str) -> round
             run_id=node.place.run_id,
             worker_id=node.place.worker_id,
             name=node.name[:_NAME_CHARS],
+            budget_usd=budget_usd,
             # Nothing reads its messages but for steers.
             subscribe=Subscription(depth=0),
         )

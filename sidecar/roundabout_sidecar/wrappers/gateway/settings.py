@@ -1,6 +1,7 @@
 """What a gateway is started with."""
 
 import os
+import ssl
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,10 +38,14 @@ class Settings:
     upstreams: Mapping[str, str] = field(default_factory=DEFAULT_UPSTREAMS.copy)
     host: str = "127.0.0.1"
     port: int = 0
+    tls: ssl.SSLContext | None = None
     # If set, every path must begin with it.
     secret: str = field(default="", repr=False)
     # An open worker, whose tree takes all the traffic. Without one, each session is a run.
     root: roundabout.Worker | None = None
+    # For the worker at the top of each such run. By default it is named for its client.
+    session_name: str = ""
+    session_budget_usd: float | None = None
     store_prompts: bool = False
     # Returns the owner of the request's workers, or None for the default. Raises NotAdmitted.
     # request["secret"] is the path's SECRET, if any. X-Roundabout-* headers are not forwarded.

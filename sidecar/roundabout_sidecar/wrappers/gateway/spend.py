@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import functools
 import time
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, cast
 
@@ -36,23 +37,29 @@ def _card(query: Query) -> RateCard | None:
     return _table().answer([query]).cards[0]
 
 
+def load_prices() -> Future[Any]:
+    """Begin to load the table, so that no call waits for it."""
+    return _pricing.submit(_table)
+
+
 class Spend:
     """What some model calls have used, at the built-in table's prices."""
 
     def __init__(self, budget_usd: float | None = None) -> None:
         self._budget = to_micro_usd(budget_usd)
-        self._worker: roundabout.Worker | None = None
+        self._worker: Callable[[], roundabout.Worker | None] = lambda: None
         self._totals = Totals()
         self.model_calls = 0
         self._tool_calls = 0
-        self._priced: Future[Any] = _pricing.submit(_table)
+        self._priced = load_prices()
 
     def defer_to_sidecar(self, worker: roundabout.Worker) -> None:
         """Name the worker that holds this budget, and under which the calls are reported.
 
         A sidecar that answers for it then decides, since its policy may have other prices.
         """
-        self._worker = worker
+        # Weakly, since the totals of a session are kept long after its worker has ended.
+        self._worker = weakref.ref(worker)
         worker._reporter.meter.self_enforced.add("cost_micro_usd")
 
     def add(self, usage: Mapping[str, Any], *, failed: bool = False) -> None:
@@ -110,13 +117,13 @@ class Spend:
             notices.warn_once(f"the budget is not fully enforced: {call} {cause}")
 
     def _sidecar_answers(self) -> bool:
-        if not (self._worker and (reporter := self._worker._reporter).is_open):
+        if not ((worker := self._worker()) and (reporter := worker._reporter).is_open):
             return False
         return not (reporter.sink.down or reporter.sink.silent or reporter.attempt.rejected)
 
     async def _sidecar_decides(self) -> bool:
-        if self._worker and self._sidecar_answers():
-            reporter = self._worker._reporter
+        if (worker := self._worker()) and self._sidecar_answers():
+            reporter = worker._reporter
             # A frozen sidecar is noticed only by waiting for it. The call itself meets any refusal.
             with contextlib.suppress(roundabout.Cancelled, roundabout.Denied):
                 if wait := reporter.before_call(blocking=False):
@@ -125,7 +132,7 @@ class Spend:
 
     def _stored_totals(self) -> record_pb2.Totals | None:
         """The sidecar's, if it answers and this process's token may read them."""
-        worker = self._worker
+        worker = self._worker()
         if not (worker and self._sidecar_answers() and roundabout.flush(_SIDECAR_SECONDS)):
             return None
         from roundabout._transport.client import SupervisorClient
