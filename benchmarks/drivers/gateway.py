@@ -195,7 +195,7 @@ async def _many_streams(seconds: float, client: _Client) -> Findings:
 
 def _stored_tokens(sidecar: SidecarProcess) -> int:
     """Of all but the stream that was cut short, whose tokens are an estimate."""
-    tokens, request = 0, service_pb2.ListWorkersRequest()
+    tokens, request = 0, service_pb2.ListWorkersRequest(include_finished=True)
     while True:
         page = sidecar.stub.ListWorkers(request)
         exact = (worker.totals for worker in page.workers if not worker.totals.estimated_turns)
