@@ -11,6 +11,7 @@ from tests.support.process import need_program
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 NATIVE = ["examples/deployment", "examples/job"]
+WITH_GATEWAY = "examples/gateway"
 SERVERS = ["shared", "console"]
 # The overlay that the docs give for TLS.
 WITH_TLS = "../../tests/deploy/with-tls"

@@ -24,12 +24,14 @@ from tests.deploy.manifests import (
     NATIVE,
     ROOT,
     SERVERS,
+    WITH_GATEWAY,
     WITH_TLS,
     pod_spec,
     rendered,
     sidecar_container,
 )
 from tests.support.process import eventually, free_address, missing
+from tests.support.provider import Provider, Turn, Usage, turns
 
 INSTRUCTIONS = re.findall(r"^([A-Z]+) (.*)", (DEPLOY / "Dockerfile").read_text(), re.M)
 ENTRYPOINT = json.loads(dict(INSTRUCTIONS)["ENTRYPOINT"])
@@ -68,17 +70,15 @@ class Pod:
     def __init__(self, folder, root, image, spawn, secrets):
         self.root, self._spawn = root, spawn
         self.spec, self.container = pod_spec(folder), sidecar_container(folder)
-        self.addresses = {port: free_address() for port in ("7411", "7412", "7413")}
+        self.addresses = {port: free_address() for port in ("7411", "7412", "7413", "7414")}
         self.env = {
             "PATH": f"{image}:{os.defpath}",
             "ROUNDABOUT_ADDRESS": self.addresses["7411"],
             "ROUNDABOUT_GRPC": self.addresses["7411"],
             "ROUNDABOUT_WEB": self.addresses["7412"],
         }
-        for source in self.container["envFrom"]:
-            if not source["secretRef"].get("optional"):
-                self.env |= secrets[source["secretRef"]["name"]]
-        maps = {each["metadata"]["name"]: each.get("data") for each in rendered(folder)}
+        self.secrets = secrets
+        self.maps = maps = {each["metadata"]["name"]: each.get("data") for each in rendered(folder)}
         volumes = {volume["name"]: volume for volume in self.spec["volumes"]}
         for mount in self.container["volumeMounts"]:
             match volumes.get(mount["name"]):
@@ -108,7 +108,15 @@ class Pod:
             return word.replace("=/", f"={self.root}/")
 
         words = [*container.get("command", ENTRYPOINT), *container.get("args", [])]
-        return self._spawn(*map(moved, words), env=self.env)
+        env = self.env.copy()
+        for source in container.get("envFrom", ()):
+            if "configMapRef" in source:
+                env |= self.maps[source["configMapRef"]["name"]]
+            elif not source["secretRef"].get("optional"):
+                env |= self.secrets[source["secretRef"]["name"]]
+        for each in container.get("env", ()):
+            env[each["name"]] = moved(f"={each['value']}")[1:]
+        return self._spawn(*map(moved, words), env=env)
 
     def answers(self, path):
         url = f"http://{self.addresses['7413']}{path}"
@@ -176,6 +184,24 @@ def test_a_native_sidecar_serves_its_agent_reloads_and_outlives_a_crash(make_pod
     if folder == NATIVE[0]:
         check_recovery(pod, sidecar)
     assert stops_cleanly(sidecar)
+
+
+def test_a_gateway_holds_an_unmodified_agent_to_its_budget(make_pod):
+    pod = make_pod(WITH_GATEWAY, {"provider-keys": {"OPENAI_API_KEY": "sk-made-up"}})
+    container, (agent,) = pod.spec["initContainers"][1], pod.spec["containers"]
+    probe = container["startupProbe"]["exec"]
+    assert pod.start(probe).wait(20) != 0
+    with Provider(turns(Turn("hello", usage=Usage(input=1_000_000)))) as provider:
+        pod.env["ROUNDABOUT_UPSTREAM"] = f"openai={provider.url} anthropic= gemini="
+        sidecar, gateway = pod.start(pod.container), pod.start(container)
+        eventually(lambda: logged(sidecar, "ready") and logged(gateway, "ready"))
+        assert pod.start(probe).wait(20) == 0
+        assert [pod.start(agent).wait(20) for _ in range(2)] == [0, 1]
+        assert provider.calls == 1
+    cancelled = 'roundabout_workers_finished_total{outcome="cancelled"} 1.0'
+    eventually(lambda: cancelled in pod.answers("/metrics"))
+    assert (pod.root / "state/roundabout/gateway.db").exists()
+    assert stops_cleanly(gateway)
 
 
 def test_the_pod_starts_even_if_its_sidecar_never_does(make_pod):

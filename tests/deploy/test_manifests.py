@@ -9,6 +9,7 @@ import pytest
 from tests.deploy.manifests import (
     NATIVE,
     SERVERS,
+    WITH_GATEWAY,
     WITH_TLS,
     pod_spec,
     rendered,
@@ -88,7 +89,7 @@ def test_an_api_server_accepts_everything_at_the_restricted_level(kubectl):
         return kubectl("create", *flags, "-f-", objects=objects)
 
     # The level only warns of a template, and is enforced on Pods.
-    folders = [*NATIVE, *SERVERS, WITH_TLS]
+    folders = [*NATIVE, *SERVERS, WITH_GATEWAY, WITH_TLS]
     objects = [each for folder in folders for each in (*rendered(folder), pod_of(folder))]
     accepted = submit(objects)
     assert (accepted.returncode, accepted.stderr) == (0, "")
@@ -109,6 +110,12 @@ def test_nothing_about_a_native_sidecar_holds_back_its_pod(folder):
     assert all(source["secretRef"]["optional"] for source in container["envFrom"])
     for volume in pod_spec(folder)["volumes"]:
         assert volume.get("emptyDir") == {} or volume["configMap"]["optional"]
+
+
+def test_a_gateway_starts_after_the_sidecar_and_so_stops_before_it():
+    containers = pod_spec(WITH_GATEWAY)["initContainers"]
+    started = [(each["args"][0], each["restartPolicy"]) for each in containers]
+    assert started == [("serve", "Always"), ("gateway", "Always")]
 
 
 @pytest.mark.parametrize("folder", [*NATIVE, *SERVERS])
