@@ -70,6 +70,10 @@ class Meter:
         if _is_away(sink):
             self._warn(notices.no_sidecar(sink.address))
 
+    def until_started(self, sink: Sink) -> Steps[bool]:
+        """Waits for the start's receipt, which follows policy's limits and guarded tools."""
+        return self._until_answered(sink, lambda: self._attempt.receipted_seq or _is_away(sink))
+
     def _require(self, sink: Sink, spend: Entry | None) -> Steps[None]:
         def decided() -> object:
             return self._obstacle() or (not _is_away(sink) and (spend is None or spend.settled))

@@ -23,12 +23,12 @@ class Access:
         self._hosts = ("localhost", "127.0.0.1", "::1", bound_host.lower())
         self._owner = owner
 
-    def admit(self, request: web.BaseRequest) -> str:
+    def admit(self, request: web.BaseRequest, in_path: str) -> str:
         """Returns the owner. Raises NotAdmitted."""
         if not self._keyring.required:
             self._refuse_web_pages(request)
             return self._owner
-        if not (token := request.headers.get(TOKEN_HEADER) or request["secret"]):
+        if not (token := request.headers.get(TOKEN_HEADER) or in_path):
             raise NotAdmitted(f"a token is needed, in {TOKEN_HEADER} or first in the URL's path")
         try:
             caller = Caller(self._keyring.identify(digest_of(token)))

@@ -15,9 +15,9 @@ class Caller(NamedTuple):
     # Empty for a program that is not known.
     client: str = ""
     session: str = ""
-    # Empty for the session's main agent.
+    # A worker id. Empty for the session's main agent.
     agent: str = ""
-    # The id of a sub-agent, or else of the main agent.
+    # Its parent's worker id, if that is a sub-agent too.
     parent: str = ""
     agent_type: str = ""
 
@@ -26,20 +26,24 @@ def read_caller(headers: Mapping[str, str], request: Request | None) -> Caller:
     def id_in(header: str) -> str:
         return to_id(value) if (value := headers.get(header)) else ""
 
+    def agent_in(header: str) -> str:
+        # As Claude Code's hooks name it.
+        return to_id(f"agent-{value}") if (value := headers.get(header)) else ""
+
     if session := id_in("x-claude-code-session-id") or _session_in_metadata(request):
-        agent, parent = id_in("x-claude-code-agent-id"), id_in("x-claude-code-parent-agent-id")
+        agent = agent_in("x-claude-code-agent-id")
+        parent = agent_in("x-claude-code-parent-agent-id")
         return Caller("claude-code", session, agent, parent, id_in("x-claude-code-agent-type"))
     if session := id_in("session-id"):
-        thread, parent = id_in("thread-id"), id_in("x-codex-parent-thread-id")
-        kind = id_in("x-openai-subagent")
-        agent = thread if (parent or kind) and thread != session else ""
-        return Caller("codex", session, agent, parent, kind)
+        parent, kind = agent_in("x-codex-parent-thread-id"), id_in("x-openai-subagent")
+        is_subagent = (parent or kind) and id_in("thread-id") != session
+        return Caller("codex", session, agent_in("thread-id") if is_subagent else "", parent, kind)
     user_agent = headers.get("User-Agent", "").lower()
     if session := id_in("x-session-id"):
         client = "opencode" if "opencode" in user_agent else ""
         # A sub-agent has a session id of its own, and names only its parent's.
         if parent := id_in("x-parent-session-id"):
-            return Caller(client, parent, session, parent)
+            return Caller(client, parent, agent_in("x-session-id"), agent_in("x-parent-session-id"))
         return Caller(client, session)
     return Caller("gemini-cli" if user_agent.startswith("geminicli") else "")
 

@@ -13,9 +13,8 @@ from roundabout_sidecar.intake.ids import to_id
 from roundabout_sidecar.wrappers.gateway.callers import Caller
 from roundabout_sidecar.wrappers.gateway.store import Store
 
-# The ids that Claude Code's hooks use too.
+# As Claude Code's hooks name it.
 _MAIN_WORKER = "main"
-_SUBAGENT_PREFIX = "agent-"
 _MAX_DEPTH = 16
 
 
@@ -73,7 +72,7 @@ class Placer:
             lineage = [self._unnamed(owner, caller.client, request, billed=billed)]
         top = lineage[-1].place
         for agent in agents:
-            place = top._replace(worker_id=to_id(_SUBAGENT_PREFIX + agent))
+            place = top._replace(worker_id=agent)
             lineage.append(Node(place, caller.agent_type if agent == caller.agent else "", True))
         if session:
             return Placement(lineage, f"{owner}//{session}/{caller.agent}")

@@ -149,10 +149,7 @@ class Proxy:
         given = target.secret.encode(errors="replace")
         if settings.secret and not hmac.compare_digest(given, settings.secret.encode()):
             raise NotAdmitted("the base URL lacks this gateway's secret")
-        owner = None
-        if settings.admit:
-            request["secret"] = target.secret
-            owner = settings.admit(request)
+        owner = settings.admit(request, target.secret) if settings.admit else None
         if not target.upstream or (target.secret and not (settings.secret or settings.admit)):
             names = ", ".join(f"/{name}" for name in settings.upstreams)
             raise NotAdmitted(f"the base URL must end with one of {names}", 404)

@@ -149,9 +149,11 @@ class Session:
                     # A note of the command's output has ended the pause.
                     loop.call_soon_threadsafe(self.report_idle_soon)
 
-        self.opened.set()
         with reporter.notifier.subscribed(on_news):
             try:
+                with contextlib.suppress(roundabout.Cancelled):
+                    await reporter.notifier.run_async(reporter.meter.until_started(reporter.sink))
+                self.opened.set()
                 await self._closing.wait()
             finally:
                 # The calls that a cancel cuts are charged before the worker ends.

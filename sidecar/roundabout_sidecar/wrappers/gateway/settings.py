@@ -48,8 +48,8 @@ class Settings:
     session_budget_usd: float | None = None
     store_prompts: bool = False
     # Returns the owner of the request's workers, or None for the default. Raises NotAdmitted.
-    # request["secret"] is the path's SECRET, if any. X-Roundabout-* headers are not forwarded.
-    admit: Callable[[web.BaseRequest], str | None] | None = None
+    # It is given the path's SECRET too, if any. X-Roundabout-* headers are not forwarded.
+    admit: Callable[[web.BaseRequest, str], str | None] | None = None
     spend: Spend | None = None
     # Clients, such as "claude-code", whose hooks report their tool calls.
     hooked_clients: frozenset[str] = frozenset()

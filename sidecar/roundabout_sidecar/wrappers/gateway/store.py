@@ -15,7 +15,6 @@ _KEPT_SECONDS = 30 * 86400
 _PRUNE_SECONDS = 3600
 _BUSY_SECONDS = 1
 _SCHEMA = """
-PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS steers (conversation TEXT, anchor TEXT, text TEXT, used_at REAL);
 CREATE INDEX IF NOT EXISTS steers_by_conversation ON steers (conversation);
@@ -23,6 +22,7 @@ CREATE TABLE IF NOT EXISTS facts (
     kind TEXT, key TEXT, value TEXT, used_at REAL, PRIMARY KEY (kind, key)
 ) WITHOUT ROWID;
 """
+_INSERTS = {table: f"REPLACE INTO {table} VALUES (?, ?, ?, ?)" for table in ("steers", "facts")}
 
 
 class Store:
@@ -53,7 +53,7 @@ class Store:
     def add_steer(self, conversation: str, steer: Steer) -> None:
         # The sidecar is about to be told that it is applied, and will not send it again.
         self._run("PRAGMA synchronous = FULL")
-        self._run("INSERT INTO steers VALUES (?, ?, ?, ?)", conversation, *steer, time.time())
+        self._run(_INSERTS["steers"], conversation, *steer, time.time())
         self._run("PRAGMA synchronous = NORMAL")
 
     def get(self, kind: str, key: str) -> str:
@@ -61,7 +61,7 @@ class Store:
         return str(rows[0][0]) if rows else ""
 
     def put(self, kind: str, key: str, value: str) -> None:
-        self._run("REPLACE INTO facts VALUES (?, ?, ?, ?)", kind, key, value, time.time())
+        self._run(_INSERTS["facts"], kind, key, value, time.time())
 
     def prune_if_due(self) -> None:
         if (now := time.time()) >= self._prune_at:
@@ -77,7 +77,8 @@ class Store:
                 self._use_memory(error)
                 # A full disk can still be read.
                 with contextlib.suppress(sqlite3.Error):
-                    failed.backup(self._db)
+                    for table, insert in _INSERTS.items():
+                        self._db.executemany(insert, failed.execute(f"SELECT * FROM {table}"))
             return self._db.execute(query, values).fetchall()
 
     def _use_memory(self, error: Exception) -> None:
@@ -88,6 +89,9 @@ class Store:
 def _connect(path: Path | str) -> sqlite3.Connection:
     db = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
     try:
+        # This fails at once if another gateway is doing the same, and then that one's holds.
+        with contextlib.suppress(sqlite3.OperationalError):
+            db.execute("PRAGMA journal_mode = WAL")
         db.executescript(_SCHEMA)
     except sqlite3.Error:
         db.close()
