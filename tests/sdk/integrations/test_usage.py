@@ -1,5 +1,7 @@
 """Each framework with its real OpenAI client, against a scripted server."""
 
+from dataclasses import replace
+
 import agents
 import pydantic_ai
 import pytest
@@ -17,13 +19,15 @@ from roundabout._types import notices
 from roundabout.integrations import _usage, langchain, openai_agents
 from roundabout.integrations import pydantic_ai as for_pydantic_ai
 from tests.sdk.integrations.frameworks import search
-from tests.sdk.integrations.provider import CHAT_USAGE, serve
 from tests.sdk.support import records
 from tests.support.process import free_address
+from tests.support.provider import Call, Provider, Turn, Usage, turns
 
 pytestmark = pytest.mark.filterwarnings("ignore:Model .* is deprecated")
 
 PROMPT = "word" * 1000
+USAGE = Usage(input=500, output=70, cache_read=300, cache_write=200)
+ANSWER = Turn("four" * 100, usage=USAGE, piece=400)
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +37,7 @@ def provider(monkeypatch):
     monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
     monkeypatch.setattr(agents.AgentBase, "get_all_tools", agents.AgentBase.get_all_tools)
     monkeypatch.setattr(notices, "_said", {})
-    with serve() as server:
+    with Provider(turns(ANSWER)) as server:
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         monkeypatch.setenv("OPENAI_API_KEY", "made-up")
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
@@ -115,7 +119,8 @@ async def test_tokens_are_in_their_classes_with_the_tier(run, tier, stream, prov
     ],
 )
 async def test_a_stream_with_no_usage_is_estimated(run, remedy, provider, captured, caplog):
-    provider.honours_include_usage = run is not with_pydantic_ai
+    if run is with_pydantic_ai:
+        provider.reset(turns(replace(ANSWER, usage=None)))
     await run(provider.url, stream=True, budget_usd=2)
     usage = only_usage(captured)
     assert usage.estimated
@@ -127,10 +132,13 @@ async def test_a_stream_with_no_usage_is_estimated(run, remedy, provider, captur
 async def test_a_limit_stops_each_framework_at_the_call_that_crosses_it(
     provider, connected, patient
 ):
-    provider.tool_turns, provider.honours_include_usage = 8, False
+    def script(prompt):
+        calls = [Call("search", {"query": str(prompt.number)})] if prompt.number <= 8 else []
+        return Turn(calls=calls, usage=None if prompt.streamed else USAGE)
+
     for run in (with_langchain, with_openai_agents, with_pydantic_ai):
         for stream in (False, True):
-            provider.requests.clear()
+            provider.reset(script)
             with pytest.raises(roundabout.Cancelled):
                 await run(provider.url, stream=stream, max_tokens=2500)
             assert len(provider.requests) == 3, (run, stream)
@@ -152,15 +160,15 @@ async def test_an_openai_agent_reports_the_model_that_it_asked_for(model, provid
     await agents.Runner.run(agents.Agent(name="finder", model=model), PROMPT)
     openai_agents.supervise()
     await agents.Runner.run(agents.Agent(name="finder", model=model), PROMPT)
-    unsupervised, supervised = provider.requests
+    unsupervised, supervised = (each.body for each in provider.prompts)
     assert supervised == unsupervised
     usage = only_usage(captured)
-    assert usage.model == provider.requests[0]["model"]
+    assert usage.model == provider.prompts[0].model
     assert classes(usage) == (500, 300, 200, 70)
 
 
 async def test_an_openai_agent_reports_one_hour_cache_writes(provider, captured):
-    provider.chat_usage = CHAT_USAGE | {"cache_creation": {"ephemeral_1h_input_tokens": 150}}
+    provider.reset(turns(replace(ANSWER, usage=replace(USAGE, cache_write_1h=150))))
     await with_openai_agents(provider.url)
     assert only_usage(captured).cache_write_1h_tokens == 150
 
