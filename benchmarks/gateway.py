@@ -14,6 +14,8 @@ from benchmarks.peers import LITELLM, drive, own_network
 _COMPARED = (
     ("processor time a request", "request_processor", "ms", 0.1),
     ("added latency", "request_latency", "ms", 0.1),
+    ("processor time, 10 ms apart", "spaced_processor", "ms", 0.1),
+    ("added latency, 10 ms apart", "spaced_latency", "ms", 0.1),
     ("a Chat chunk", "chat_chunk", "ms", 0.5),
     ("a Messages chunk", "messages_chunk", "ms", 0.5),
     ("memory", "memory", "MB", 0.25),
@@ -44,6 +46,7 @@ def measure(bench: Bench) -> Iterator[Row]:
             elif ours:
                 yield _median(title, ours, unit)
     yield _median("Sidecar's time a request", _rounds(found, "ours", "request_sidecar"), "ms")
+    yield _median("  10 ms apart", _rounds(found, "ours", "spaced_sidecar"), "ms")
     for name, key in (("processor time", "turn_processor"), ("added latency", "turn_latency")):
         title = f"Gateway, {HISTORY_BYTES // 1000} KB turn, {name}"
         yield _median(title, _rounds(found, "ours", key), "ms", at_most=5)

@@ -25,7 +25,7 @@ from tests.support.process import SidecarProcess, eventually
 
 STREAMS = 200
 HISTORY_BYTES = 400_000
-# Longer than the SDK gathers events for, so that no request shares the cost of a report.
+# Longer than the SDK gathers events for, so that spaced requests never share a report.
 _REQUEST_PAUSE = 0.01
 _CHUNK_PAUSE = 0.005
 _HISTORY_CALLS = 100
@@ -89,7 +89,8 @@ class _Client:
 
     def long(self, count: int) -> Iterator[bytes]:
         """Each brings the result of the last reply's tool call, and its reply asks for another."""
-        output = _OUTPUT_LINE * (HISTORY_BYTES // _HISTORY_CALLS // len(_OUTPUT_LINE))
+        room = HISTORY_BYTES // _HISTORY_CALLS - len(json.dumps(tool_call("call")))
+        output = _OUTPUT_LINE * (room // len(json.dumps(_OUTPUT_LINE)[1:-1]))
         for turn in itertools.islice(self._turns, count):
             history = []
             for number in range(turn - _HISTORY_CALLS, turn):
@@ -97,7 +98,7 @@ class _Client:
                 history += [tool_call(f"call{number}"), {"role": "tool", **result}]
             yield _body(CHAT_MODEL, Script(call_id=f"call{turn}"), history)
 
-    async def requests(self, bodies: Iterable[bytes]) -> float:
+    async def requests(self, bodies: Iterable[bytes], pause: float = 0) -> float:
         """The median time to a whole reply, in milliseconds."""
         times = []
         for body in bodies:
@@ -108,7 +109,7 @@ class _Client:
             if response.status != 200:
                 raise RuntimeError(f"{self.worker} answered {response.status}: {reply!r}")
             self.tokens += INPUT_TOKENS + 1
-            await asyncio.sleep(_REQUEST_PAUSE)
+            await asyncio.sleep(pause)
         return statistics.median(times)
 
     async def stream(self, route: str, script: Script, worker: str = "") -> None:
@@ -146,13 +147,14 @@ def _processor_ms(pid: int) -> float:
 async def _round(seconds: float, client: _Client, upstream: _Client, sidecar: int) -> Findings:
     found = {}
     work = {
-        "request": client.small(math.ceil(seconds * 30)),
-        "turn": list(client.long(math.ceil(seconds * 10))),
+        "request": (client.small(math.ceil(seconds * 30)), 0),
+        "spaced": (client.small(math.ceil(seconds * 20)), _REQUEST_PAUSE),
+        "turn": (list(client.long(math.ceil(seconds * 10))), _REQUEST_PAUSE),
     }
-    for name, bodies in work.items():
-        direct = await upstream.requests(bodies[: math.ceil(len(bodies) / 3)])
+    for name, (bodies, pause) in work.items():
+        direct = await upstream.requests(bodies[: math.ceil(len(bodies) / 3)], pause)
         before = client.processor_ms(), _processor_ms(sidecar)
-        found[f"{name}_latency"] = await client.requests(bodies) - direct
+        found[f"{name}_latency"] = await client.requests(bodies, pause) - direct
         found[f"{name}_processor"] = (client.processor_ms() - before[0]) / len(bodies)
         found[f"{name}_sidecar"] = (_processor_ms(sidecar) - before[1]) / len(bodies)
     script, streams = Script(math.ceil(seconds * 50), pause_seconds=_CHUNK_PAUSE), 4
