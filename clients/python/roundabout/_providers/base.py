@@ -60,6 +60,7 @@ class Reply:
     usage_is_final: bool = False
     service_tier: str = ""
     text: list[str] = field(default_factory=list)
+    keeps_text: bool = True
     # Of all output: text, thinking and arguments.
     chars: int = 0
     # By the format's own index for each.
@@ -70,7 +71,8 @@ class Reply:
     done: bool = False
 
     def add_text(self, text: str) -> None:
-        self.text.append(text)
+        if self.keeps_text:
+            self.text.append(text)
         self.chars += len(text)
 
     def add_arguments(self, index: object, fragment: str) -> None:

@@ -175,6 +175,7 @@ class Exchange:
         if self._request:
             self._holds = self._conversation.guards_tools
             self._reader = ReplyReader(self._request, events=events, hold_calls=self._holds)
+            self._reader.reply.keeps_text = self._conversation.store_prompts
         return self._reader
 
     @property
