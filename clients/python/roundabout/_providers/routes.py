@@ -1,6 +1,7 @@
 """From a request's path to its format."""
 
 import re
+from collections.abc import Callable
 
 from roundabout._providers.anthropic import Messages
 from roundabout._providers.base import Format, Request
@@ -33,7 +34,9 @@ def is_billed(path: str) -> bool:
     return not path.endswith(_FREE)
 
 
-def read_request(provider_format: Format, path: str, body: bytes) -> Request | None:
+def read_request(
+    provider_format: Format, path: str, body: bytes, parser: Callable[[bytes], object] = parse
+) -> Request | None:
     """None unless the body is a JSON object."""
-    parsed = parse(body)
+    parsed = parser(body)
     return provider_format.request(path, parsed) if isinstance(parsed, dict) else None

@@ -13,7 +13,7 @@ from roundabout._providers.base import Format, Request
 from roundabout._providers.reader import ReplyTooLarge
 from roundabout._providers.values import encode
 from roundabout._types.notices import log
-from roundabout_sidecar.wrappers.gateway import compression
+from roundabout_sidecar.wrappers.gateway import compression, json_body
 from roundabout_sidecar.wrappers.gateway.callers import Caller, read_caller
 from roundabout_sidecar.wrappers.gateway.downstream import Downstream
 from roundabout_sidecar.wrappers.gateway.paths import Target, read_target
@@ -91,7 +91,9 @@ class Proxy:
         if request.method == "POST" and not target.path.endswith("/cancel"):
             parsed = None
             if known:
-                parsed = routes.read_request(known, target.path, self._plain(request, body))
+                parsed = routes.read_request(
+                    known, target.path, self._plain(request, body), json_body.parse
+                )
             caller, billed = read_caller(request.headers, parsed), routes.is_billed(target.path)
             placement = self._sessions.placer.place(
                 caller, owner, target.worker, parsed, billed=billed

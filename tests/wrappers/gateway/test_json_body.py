@@ -1,0 +1,21 @@
+import pytest
+
+from roundabout._providers import values
+from roundabout_sidecar.wrappers.gateway import json_body
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b'{"seed": 123456789012345678901234567890, "a": 1, "a": 0.10000000000000002}',
+        b'{"text": "cut in half: \\ud83d"}',
+        b'{"bias": [NaN, -Infinity, 1e999]}',
+        b'\xef\xbb\xbf{"model": "m"}',
+        b'{"text": "\xff"}',
+        b"[" * 100_000,
+        b"",
+    ],
+    ids=["numbers", "surrogate", "not finite", "mark", "not UTF-8", "deep", "empty"],
+)
+def test_a_body_reads_as_it_does_in_the_sdk(body):
+    assert repr(json_body.parse(body)) == repr(values.parse(body))
