@@ -192,6 +192,13 @@ async def test_the_gateways_own_errors_have_each_providers_form(rig):
     assert reply.status == 413
 
 
+async def test_a_body_that_is_encoded_again_keeps_every_value(rig):
+    for odd in ("caf\u00e9 \U0001f600", "\ud83d", 2**70, 0.1, 1e300, float("inf")):
+        await rig.ask("chat", odd=odd)
+        got = rig.provider.prompts[-1].body
+        assert (got["odd"], got["stream_options"]) == (odd, {"include_usage": True})
+
+
 async def test_a_large_body_passes(rig):
     assert (await rig.ask(messages=[said("x" * 3_000_000)])).status == 200
     assert len(rig.provider.prompts[0].heard) == 3_000_000

@@ -1,6 +1,6 @@
 import pytest
 
-from roundabout._providers import values
+from roundabout._providers import routes, values
 from roundabout_sidecar.wrappers.gateway import json_body
 
 
@@ -18,4 +18,6 @@ from roundabout_sidecar.wrappers.gateway import json_body
     ids=["numbers", "surrogate", "not finite", "mark", "not UTF-8", "deep", "empty"],
 )
 def test_a_body_reads_as_it_does_in_the_sdk(body):
-    assert repr(json_body.parse(body)) == repr(values.parse(body))
+    request = json_body.read_request(routes.CHAT, "/chat/completions", body)
+    assert repr(request and request.body) == repr(values.parse(body))
+    assert not request or repr(values.parse(request.encode(request.body))) == repr(request.body)

@@ -1,7 +1,7 @@
 """What every provider format has in common, and what each must supply."""
 
 import abc
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -46,6 +46,8 @@ class Request:
     changed: bool = False
     # We asked for a usage chunk that the client did not, and it must not get one.
     hides_usage: bool = False
+    # Writes the body. Whoever parsed it may know of a quicker way.
+    encode: Callable[[Json], bytes] = encode
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """From a request's path to its format."""
 
 import re
-from collections.abc import Callable
 
 from roundabout._providers.anthropic import Messages
 from roundabout._providers.base import Format, Request
@@ -34,9 +33,7 @@ def is_billed(path: str) -> bool:
     return not path.endswith(_FREE)
 
 
-def read_request(
-    provider_format: Format, path: str, body: bytes, parser: Callable[[bytes], object] = parse
-) -> Request | None:
+def read_request(provider_format: Format, path: str, body: bytes) -> Request | None:
     """None unless the body is a JSON object."""
-    parsed = parser(body)
+    parsed = parse(body)
     return provider_format.request(path, parsed) if isinstance(parsed, dict) else None

@@ -168,7 +168,7 @@ class Exchange:
             return None
         conversation.steer(request, take_new=take_steers and request.is_turn)
         request.format.ask_for_usage(request)
-        return encode(request.body) if request.changed else None
+        return request.encode(request.body) if request.changed else None
 
     def accept(self, *, events: bool) -> ReplyReader | None:
         """The provider has answered with success. `events` means server-sent events."""

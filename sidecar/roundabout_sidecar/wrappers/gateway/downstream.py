@@ -33,6 +33,7 @@ class Downstream:
         self._status, self._reason = 200, ""
         self._stream: web.StreamResponse | None = None
         self._sent_at = 0.0
+        self._ping_task: asyncio.Task[None] | None = None
 
     def copy_head(self, reply: aiohttp.ClientResponse) -> None:
         """Nothing is sent yet, so an error can still take the reply's place."""
@@ -82,16 +83,26 @@ class Downstream:
     @contextlib.contextmanager
     def pinging(self, seconds: float) -> Iterator[None]:
         """Keeps a silent event stream open."""
-        task = asyncio.create_task(self._ping(seconds))
+        loop = asyncio.get_running_loop()
+
+        def ping_if_silent() -> None:
+            nonlocal pending
+            left = self._sent_at + seconds - time.monotonic()
+            pending = loop.call_later(left if left > 0 else seconds, ping_if_silent)
+            if left <= 0:
+                self._ping_task = loop.create_task(self._ping())
+
+        pending = loop.call_later(seconds, ping_if_silent)
         try:
             yield
         finally:
-            task.cancel()
+            pending.cancel()
+            if self._ping_task:
+                self._ping_task.cancel()
 
-    async def _ping(self, seconds: float) -> None:
-        with contextlib.suppress(ConnectionError):
-            while (transport := self.request.transport) and not self.is_whole:
-                left = self._sent_at + seconds - time.monotonic()
-                if left <= 0 and self.between_events() and not transport.get_write_buffer_size():
-                    await self.send(self.format.ping)
-                await asyncio.sleep(left if left > 0 else seconds)
+    async def _ping(self) -> None:
+        transport = self.request.transport
+        is_behind = transport is None or transport.get_write_buffer_size()
+        if self.between_events() and not (self.is_whole or is_behind):
+            with contextlib.suppress(ConnectionError):
+                await self.send(self.format.ping)

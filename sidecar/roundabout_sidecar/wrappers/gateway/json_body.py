@@ -1,14 +1,20 @@
-"""Parses a request's body, which is most of the cost of a turn with a long history."""
+"""Reads a request's body. On a long history msgspec is several times quicker than `json`."""
 
 import msgspec
 
-from roundabout._providers import values
+from roundabout._providers import routes
+from roundabout._providers.base import Format, Request
 
 
-def parse(body: bytes) -> object:
-    """As the SDK's own parser does, in a third of the time. None if it is not JSON."""
+def read_request(provider_format: Format, path: str, body: bytes) -> Request | None:
+    """None unless the body is a JSON object."""
     try:
-        return msgspec.json.decode(body)
+        parsed = msgspec.json.decode(body)
     except (msgspec.DecodeError, ValueError, RecursionError):
         # msgspec is stricter: it refuses NaN, a lone surrogate and a byte order mark.
-        return values.parse(body)
+        return routes.read_request(provider_format, path, body)
+    if not isinstance(parsed, dict):
+        return None
+    request = provider_format.request(path, parsed)
+    request.encode = msgspec.json.encode
+    return request

@@ -11,7 +11,6 @@ import roundabout
 from roundabout._providers import routes, steering
 from roundabout._providers.base import Format, Request
 from roundabout._providers.reader import ReplyTooLarge
-from roundabout._providers.values import encode
 from roundabout._types.notices import log
 from roundabout_sidecar.wrappers.gateway import compression, json_body
 from roundabout_sidecar.wrappers.gateway.callers import Caller, read_caller
@@ -91,9 +90,7 @@ class Proxy:
         if request.method == "POST" and not target.path.endswith("/cancel"):
             parsed = None
             if known:
-                parsed = routes.read_request(
-                    known, target.path, self._plain(request, body), json_body.parse
-                )
+                parsed = json_body.read_request(known, target.path, self._plain(request, body))
             caller, billed = read_caller(request.headers, parsed), routes.is_billed(target.path)
             placement = self._sessions.placer.place(
                 caller, owner, target.worker, parsed, billed=billed
@@ -102,7 +99,7 @@ class Proxy:
                 return await self._call_model(client, target, parsed, caller, placement, send)
             if parsed:
                 steering.apply(parsed, self._store.steers(placement.conversation))
-                rewritten = encode(parsed.body) if parsed.changed else None
+                rewritten = parsed.encode(parsed.body) if parsed.changed else None
         async with await send(rewritten) as reply:
             return await pass_through(reply, client)
 

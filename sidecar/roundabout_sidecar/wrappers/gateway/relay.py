@@ -8,9 +8,9 @@ import aiohttp
 from aiohttp.http import HttpProcessingError
 
 from roundabout._providers import routes
-from roundabout._types.notices import warn_once
 from roundabout._providers.base import Reply, Request
 from roundabout._providers.reader import ReplyReader
+from roundabout._types.notices import warn_once
 from roundabout._types.waiting import Steps
 from roundabout._worker.conversation import Conversation, Exchange, ModelError
 from roundabout_sidecar.wrappers.gateway import compression, headers

@@ -21,6 +21,8 @@ from roundabout_sidecar.wrappers.gateway.upstreams import MAX_HEADER_BYTES, Upst
 __all__ = ["DEFAULT_UPSTREAMS", "Gateway", "NotAdmitted", "Settings", "running_in_thread", "serve"]
 
 _BACKLOG = 1024
+# A long history is read without pausing the socket.
+_READ_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ async def serve(settings: Settings) -> AsyncIterator[Gateway]:
             proxy.handle,
             handler_cancellation=True,
             auto_decompress=False,
+            read_bufsize=_READ_BYTES,
             max_line_size=MAX_HEADER_BYTES,
             max_field_size=MAX_HEADER_BYTES,
             access_log=None,
