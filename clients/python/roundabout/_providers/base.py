@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from roundabout._providers.values import Json, encode, parse
+from roundabout._providers.values import Json, as_object, encode, parse
 
 
 @dataclass
@@ -48,6 +48,12 @@ class Request:
     hides_usage: bool = False
     # Writes the body. Whoever parsed it may know of a quicker way.
     encode: Callable[[Json], bytes] = encode
+
+    @property
+    def forces_tool(self) -> bool:
+        """It names the tool to call. Programs get structured output so, and send no result."""
+        choice = as_object(self.body.get("tool_choice"))
+        return bool(choice.get("name") or as_object(choice.get("function")).get("name"))
 
 
 @dataclass
@@ -124,6 +130,13 @@ class Format(abc.ABC):
             first -= 1
         for item in history[first:]:
             yield from self.results_in(item)
+
+    def result_as_text(self, request: Request, asked_at: int) -> str:
+        """Some agents keep a call as the model's text, and send its result as the user's."""
+        later = self.history(request)[asked_at:]
+        if not any(map(self.is_from_model, later)) or any(map(self.results_in, later)):
+            return ""
+        return self.user_text(later[-1])
 
     # Replies
 

@@ -84,7 +84,9 @@ class Conversation:
                     self._end(call, (failure or "the tool failed") if result.is_error else "")
             for call in waiting if request.is_turn and not request.continues else ():
                 if call.opening == opening and length >= call.length:
-                    self._end(call, "the agent went on without sending a result")
+                    if text := request.format.result_as_text(request, call.length):
+                        call.record.result(text)
+                    self._end(call, "" if text else "the agent went on without sending a result")
 
     def abandon_calls(self) -> None:
         with self._lock:
@@ -110,7 +112,14 @@ class Conversation:
             steering.apply(request, self._steers)
 
     def start_call(
-        self, asked: AskedCall, opening: str, length: int, *, ask: bool, blocking: bool
+        self,
+        asked: AskedCall,
+        opening: str,
+        length: int,
+        *,
+        ask: bool,
+        blocking: bool,
+        awaits_result: bool = True,
     ) -> Steps[None]:
         """With `ask`, waits for any permit that it needs, and raises Denied or Expired."""
         record = self.worker.tool_call(asked.name, asked.arguments)
@@ -118,6 +127,9 @@ class Conversation:
             yield from record._enter(blocking=blocking)
         else:
             record._begin()
+        if not awaits_result:
+            record.__exit__(None, None, None)
+            return
         with self._lock:
             self._open.append(_OpenCall(asked.id, record, opening, length))
             del self._open[:-_MAX_OPEN_CALLS]
@@ -170,6 +182,10 @@ class Exchange:
         request.format.ask_for_usage(request)
         return request.encode(request.body) if request.changed else None
 
+    @property
+    def has_begun(self) -> bool:
+        return self._call is not None
+
     def accept(self, *, events: bool) -> ReplyReader | None:
         """The provider has answered with success. `events` means server-sent events."""
         if self._request:
@@ -202,14 +218,23 @@ class Exchange:
                 # Calls that were not held have reached the agent, whatever has happened since.
                 with contextlib.nullcontext() if self._holds else contextlib.suppress(Cancelled):
                     yield from self._conversation.start_call(
-                        asked, self._opening, self._length, ask=self._holds, blocking=self._blocking
+                        asked,
+                        self._opening,
+                        self._length,
+                        ask=self._holds,
+                        blocking=self._blocking,
+                        awaits_result=not (self._request and self._request.forces_tool),
                     )
             except (Denied, Expired) as refusal:
                 denials[index] = str(refusal)
         notice = f"[Roundabout did not run a tool call: {'; '.join(denials.values())}]"
         return rest + reader.release(denials.keys(), notice)
 
-    def abort(self, error: BaseException) -> None:
+    def charge(self, error: BaseException) -> None:
+        """Ends the call as `abort` does, but goes on reading its reply."""
+        self._end(self._reader, error)
+
+    def abort(self, error: BaseException | None) -> None:
         """A reply that had begun is charged, as an estimate. Held calls are dropped."""
         reader, self._reader = self._reader, None
         self._end(reader, error)
