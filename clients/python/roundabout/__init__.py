@@ -8,6 +8,7 @@ with roundabout.worker("Find the cause of the outage") as w:
 """
 
 from roundabout import _supervisor, requires
+from roundabout._instrument import instrument
 from roundabout._supervisor import *  # noqa: F403
 from roundabout._transport.process import close, flush
 from roundabout._types.errors import Cancelled, Denied, Expired
@@ -41,6 +42,7 @@ __all__ = [
     "close",
     "current",
     "flush",
+    "instrument",
     "requires",
     "run",
     "tool",

@@ -34,6 +34,13 @@ def anchor_at_end(request: Request) -> str:
     return "" if any(map(request.format.is_from_model, history[index:])) else anchor
 
 
+def split_by_place(request: Request, steers: list[Steer]) -> tuple[list[Steer], list[Steer]]:
+    """Those whose anchors are in the request, and the rest."""
+    anchors = _anchors(request) if steers else {}
+    placed = [each for each in steers if each.anchor in anchors]
+    return placed, [each for each in steers if each.anchor not in anchors]
+
+
 def apply(request: Request, steers: Iterable[Steer]) -> None:
     """Adds those whose anchors are in the request."""
     texts: dict[str, list[str]] = {}

@@ -4,7 +4,7 @@ import contextlib
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Protocol
 
 from roundabout._types.feedback import Receipt
 from roundabout._types.options import (
@@ -45,8 +45,19 @@ def tool_start(
     return start
 
 
+class Traffic(Protocol):
+    """What instrument() keeps for a worker that has called a model through it."""
+
+    def tool_call(self, start: event_pb2.ToolStarted, wanted: event_pb2.Permit | None) -> ToolCall:
+        """A block that is not counted again if the model asked for it."""
+
+    def charge_unfinished(self) -> None:
+        """The worker is about to end, so replies that are still being read are charged now."""
+
+
 class CallMethods:
     _reporter: Reporter
+    _traffic: Traffic | None = None
 
     def tool_call(
         self,
@@ -75,6 +86,8 @@ class CallMethods:
         start.path = to_text(path)
         start.context_digest = to_name(context_digest) or start.context_digest
         start.turn = _turn(turn) or start.turn
+        if self._traffic:
+            return self._traffic.tool_call(start, wanted)
         return ToolCall(self._reporter, start, wanted, Receipt(self._reporter.notifier))
 
     def model_call(

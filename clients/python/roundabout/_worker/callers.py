@@ -1,4 +1,4 @@
-"""Finds the worker that a @tool call belongs to, so that no thread or process evades its guards."""
+"""Finds the worker of a @tool or model call, so that no thread or process evades its guards."""
 
 import asyncio
 import contextlib
@@ -85,9 +85,7 @@ def find_caller(tool: str, asks: bool) -> Caller | None:
     """None means a plain call. `asks` says that the tool's own options call for a permit."""
     current, outlived = cast("tuple[Worker | None, Worker | None]", locate())
     # Work that a worker left running gains nothing by its end: that worker refuses it.
-    if outlived and (
-        current is None or outlived.cancelled or not outlived._reporter.permissions.holds(tool)
-    ):
+    if outlived and (current is None or _refuses(outlived, tool)):
         return Caller(outlived, is_current=True)
     if current is None:
         if only := live.only_worker():
@@ -96,6 +94,15 @@ def find_caller(tool: str, asks: bool) -> Caller | None:
     if current._reporter.attempt.forked_copy:
         return _inherited(tool, asks, current)
     return Caller(current, is_current=True)
+
+
+def may_have_caller() -> bool:
+    """False only where find_caller() would find none."""
+    return bool(any(locate()) or live.here() or live.in_ancestor())
+
+
+def _refuses(ended: Worker, tool: str) -> bool:
+    return ended.cancelled or not (tool == live.MODEL or ended._reporter.permissions.holds(tool))
 
 
 def _inherited(tool: str, asks: bool, copy: Worker) -> Caller | None:

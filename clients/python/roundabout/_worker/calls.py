@@ -8,6 +8,7 @@ from roundabout._types.feedback import Receipt
 from roundabout._types.values import error_fields, to_count, to_json, to_micro_usd, to_name, to_text
 from roundabout._types.waiting import Steps
 from roundabout._worker import requests
+from roundabout._worker.cover import Cover
 from roundabout._worker.reporter import Reporter
 from roundabout.v1 import event_pb2
 
@@ -94,9 +95,12 @@ class _Call:
 
     def _begin(self) -> Self:
         self._reporter.cancellation.check()
-        self._reporter.emit(self._START_KIND, self._start)
+        self._emit_start()
         self._began_ns = time.monotonic_ns()
         return self
+
+    def _emit_start(self) -> None:
+        self._reporter.emit(self._START_KIND, self._start)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         duration_us = (time.monotonic_ns() - self._began_ns) // 1000 or 1
@@ -177,7 +181,7 @@ class ToolCall(_Call):
 class ModelCall(_Call):
     """A model call, open for the length of its `with` block. It counts as one turn."""
 
-    __slots__ = ("_ended", "receipt")
+    __slots__ = ("_cover", "_ended", "receipt")
     _START_KIND = "model_started"
 
     def __init__(
@@ -193,6 +197,17 @@ class ModelCall(_Call):
         self._ended = event_pb2.ModelEnded(
             call_id=start.call_id, step=step, usage=event_pb2.Usage(model=start.model)
         )
+        self._cover: Cover | None = None
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        self._cover = Cover(self._reporter)
+        return self
+
+    async def __aenter__(self) -> Self:
+        await super().__aenter__()
+        self._cover = Cover(self._reporter)
+        return self
 
     def usage(self, **usage: Unpack[Usage]) -> None:
         """Sets what this call used, replacing any earlier figures."""
@@ -210,6 +225,8 @@ class ModelCall(_Call):
         return permit
 
     def _end(self, error: BaseException | None, duration_us: int) -> None:
+        if self._cover:
+            self._cover.end()
         ended = event_pb2.ModelEnded(duration_us=duration_us)
         ended.MergeFrom(self._ended)
         if error is not None:

@@ -12,6 +12,9 @@ from roundabout._transport import shared_memory
 from roundabout._types.options import Identity
 from roundabout._worker.reporter import Reporter
 
+# Stands for a tool's name where a model is called. Its reply may ask for any tool.
+MODEL = "a model"
+
 
 class Guards(NamedTuple):
     """Which of a worker's tool calls must not go unseen."""
@@ -31,6 +34,8 @@ class Guards(NamedTuple):
         )
 
     def cover(self, tool: str) -> bool:
+        if tool == MODEL:
+            return self.every_call or self.grants is not None or bool(self.permits)
         ungranted = self.grants is not None and tool not in self.grants
         return self.every_call or ungranted or tool in self.permits
 

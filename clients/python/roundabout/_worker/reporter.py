@@ -52,6 +52,8 @@ class Reporter:
         self.children = ChildRegistry(identity, required)
         self.on_guards_changed: Callable[[], None] = lambda: None
         self.inbox = Inbox()
+        # A framework's adapter passes steers to the agent, so no other model call may take them.
+        self.has_adapter = False
         self.feedback: deque[Feedback] = deque(maxlen=_FEEDBACK_KEPT)
         # By tool, what its next calls take from tool_selected().
         self.selections: dict[str, deque[event_pb2.ToolStarted]] = {}

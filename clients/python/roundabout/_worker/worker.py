@@ -161,6 +161,7 @@ class Worker(CallMethods, RequestMethods, ChildMethods):
 
     def suspend(self, reason: str = "") -> Receipt:
         """Pauses until the next event. Leaving the block now does not end the worker."""
+        self._charge_unfinished()
         return self._reporter.report_and_check("idle", event_pb2.Idle(reason=to_text(reason)))
 
     def on_cancel(self, callback: Callback) -> Callback:
@@ -303,7 +304,12 @@ class Worker(CallMethods, RequestMethods, ChildMethods):
     def _end(self, kind: str, ending: object) -> Receipt:
         if self._reporter.attempt.closed:
             log.warning("Worker %s has ended already; its first ending stands", self.worker_id)
+        self._charge_unfinished()
         return self._reporter.report(kind, ending)
+
+    def _charge_unfinished(self) -> None:
+        if self._traffic:
+            self._traffic.charge_unfinished()
 
     def _whole(self, what: str, value: object) -> tuple[str, str]:
         """The value's JSON, or else why the sidecar would refuse it, which is also logged."""

@@ -85,6 +85,7 @@ class AgentRun:
         settings = {"name": name, **_ids_from(origin), **options, **_paused.pop(resumes, {})}
         self.worker: Worker = worker(task, **settings)
         self._reporter = self.worker._reporter
+        self._reporter.has_adapter = True
         self._lock = threading.Lock()
         self._opened = self._ended = False
 
@@ -125,6 +126,10 @@ class AgentRun:
 
     def check(self) -> None:
         self._reporter.cancellation.check()
+
+    @property
+    def has_steers(self) -> bool:
+        return self._reporter.inbox.has_steers
 
     def steers(self) -> str:
         """Takes what supervisors have said since the last turn."""

@@ -10,7 +10,10 @@ from collections.abc import Callable
 from contextvars import ContextVar, copy_context
 from typing import Any, Unpack
 
+from roundabout._providers import steering
+from roundabout._providers.routes import RESPONSES
 from roundabout._worker.calls import ModelCall, Usage
+from roundabout._worker.cover import Cover
 from roundabout.integrations import _usage
 from roundabout.integrations._agent_run import AgentRun, Options, ToolRefused, checked, needs_extra
 
@@ -40,6 +43,8 @@ _ONE_HOUR_WRITES = (
     ("cache_creation", "ephemeral_1h_input_tokens"),
     ("prompt_tokens_details", "cache_creation_token_details", "ephemeral_1h_input_tokens"),
 )
+# The arguments with which the provider keeps the history, and is sent only new items.
+_ON_SERVER = ("conversation_id", "previous_response_id", "auto_previous_response_id")
 
 _active: ContextVar[AgentRun | None] = ContextVar("roundabout.openai_agents", default=None)
 _get_all_tools = AgentBase.get_all_tools
@@ -104,6 +109,7 @@ class _Runner(AgentRunner):
     def _prepare(self, agent: Agent[Any], given: Any, kwargs: dict[str, Any]) -> "_Hooks":
         """Makes the run, and adds its hooks and its steering to the caller's arguments."""
         resumes = None
+        on_server = any(kwargs.get(name) or getattr(given, f"_{name}", None) for name in _ON_SERVER)
         if isinstance(given, RunState):
             resumes, given = (
                 _pause_key(agent.name, given.get_interruptions()),
@@ -112,36 +118,59 @@ class _Runner(AgentRunner):
         run = AgentRun(_task(given), agent.name, {} if _active.get() else self._options, resumes)
         config = kwargs.get("run_config") or RunConfig()
         config = RunConfig(**config) if isinstance(config, dict) else config
-        steering = _Steering(run, config.call_model_input_filter)
+        hooks = kwargs["hooks"] = _Hooks(run, agent.name, kwargs.get("hooks") or RunHooks(), config)
+        input_filter = _InputFilter(
+            hooks, _Steering(run, on_server), config.call_model_input_filter
+        )
         # Only the provider's own usage tells one-hour cache writes from the rest.
         settings = ModelSettings(preserve_raw_usage=True).resolve(config.model_settings)
         kwargs["run_config"] = dataclasses.replace(
-            config, call_model_input_filter=steering, model_settings=settings
+            config, call_model_input_filter=input_filter, model_settings=settings
         )
-        hooks = kwargs["hooks"] = _Hooks(run, agent.name, kwargs.get("hooks") or RunHooks(), config)
         return hooks
 
 
 class _Steering:
-    """The Agents SDK does not keep what a filter adds, so steers are added on every turn."""
+    """Appends steers to the input. The Agents SDK does not keep what a filter adds, so each is
+    put back in the same place on later turns, which keeps the prompt cache."""
 
-    def __init__(self, run: AgentRun, first: Callable[..., Any] | None) -> None:
+    def __init__(self, run: AgentRun, server_keeps_history: bool) -> None:
         self._run = run
+        self._server_keeps_history = server_keeps_history
+        self._steers: list[steering.Steer] = []
+
+    def apply(self, given: ModelInputData) -> ModelInputData:
+        if not (self._steers or self._run.has_steers):
+            return given
+        request = RESPONSES.request("/responses", {"input": given.input})
+        if end := steering.anchor_at_end(request):
+            self._steers, displaced = steering.split_by_place(request, self._steers)
+            # A handoff or the caller's filter may have cut the item that a steer followed.
+            texts = [] if self._server_keeps_history else [each.text for each in displaced]
+            texts.append(self._run.steers())
+            self._steers += [steering.Steer(end, text) for text in texts if text]
+        steering.apply(request, self._steers)
+        return ModelInputData(request.body["input"], given.instructions)
+
+
+class _InputFilter:
+    """Runs before each model call, in the task that makes it. Hooks run in tasks of their own."""
+
+    def __init__(
+        self, hooks: "_Hooks", steers: _Steering, first: Callable[..., Any] | None
+    ) -> None:
+        self._hooks = hooks
+        self._steers = steers
         # A sub-agent inherits its caller's configuration, but not its steers.
         self._first: Callable[..., Any] | None = (
-            first._first if isinstance(first, _Steering) else first
+            first._first if isinstance(first, _InputFilter) else first
         )
-        self._heard: list[str] = []
 
     async def __call__(self, data: CallModelData[Any]) -> ModelInputData:
         filtered = self._first(data) if self._first else data.model_data
         given: ModelInputData = await filtered if inspect.isawaitable(filtered) else filtered
-        if steers := self._run.steers():
-            self._heard.append(steers)
-        if not self._heard:
-            return given
-        instructions = "\n\n".join(filter(None, [given.instructions, *self._heard]))
-        return ModelInputData(given.input, instructions)
+        self._hooks.cover_next_call()
+        return self._steers.apply(given)
 
 
 class _Hooks(RunHooks[Any]):
@@ -156,15 +185,19 @@ class _Hooks(RunHooks[Any]):
         self._asked = Usage()
         self._sent: object = None
         self._call: ModelCall | None = None
+        self._cover: Cover | None = None
         for hook in vars(RunHooks.__origin__).keys() - vars(_Hooks).keys():  # type: ignore[attr-defined]
             if hook.startswith("on_"):
                 setattr(self, hook, getattr(theirs, hook))
+
+    def cover_next_call(self) -> None:
+        self._end_call(None)
+        self._cover = Cover(self.run.worker._reporter)
 
     async def on_llm_start(self, context: Any, agent: Agent[Any], *args: Any) -> None:
         await self._theirs.on_llm_start(context, agent, *args)
         self._asked = _asked_for(agent, self._config)
         self._sent = args, [getattr(tool, "description", None) for tool in agent.tools]
-        self._end_call(None)
         call = self.run.worker.model_call(self._asked["model"] or "", step=agent.name)
         self._call = await call.__aenter__()
 
@@ -188,6 +221,8 @@ class _Hooks(RunHooks[Any]):
         self.run.end(error)
 
     def _end_call(self, error: BaseException | None) -> None:
+        if self._cover:
+            self._cover.end()
         call, self._call = self._call, None
         if call:
             call.__exit__(None, error, None)

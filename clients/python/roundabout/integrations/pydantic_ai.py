@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Self, Unpack
 
 from roundabout._worker.calls import Usage
+from roundabout._worker.cover import covering_everywhere
 from roundabout.integrations import _usage
 from roundabout.integrations._agent_run import AgentRun, Options, ToolRefused, checked, needs_extra
 
@@ -82,7 +83,9 @@ class Roundabout(AbstractCapability[Any]):
     ) -> ModelResponse:
         model = request_context.model.model_name
         async with self._run.interruptible(), self._run.worker.model_call(model) as call:
-            response = await handler(request_context)
+            # A stream is opened by the task that reads it.
+            with covering_everywhere(self._run.worker._reporter):
+                response = await handler(request_context)
             tools = request_context.model_request_parameters.function_tools
             sent = [message.parts for message in request_context.messages], tools
             _usage.report(call, _usage_of(response), sent, response.parts, _REMEDY)

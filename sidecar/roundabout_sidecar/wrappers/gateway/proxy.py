@@ -11,13 +11,15 @@ import roundabout
 from roundabout._providers import routes, steering
 from roundabout._providers.base import Format, Request
 from roundabout._providers.reader import ReplyTooLarge
+from roundabout._types.gateway import REPORTED_HEADER
 from roundabout._types.notices import log
+from roundabout._worker.conversation import Conversation
 from roundabout_sidecar.wrappers.gateway import compression, json_body
 from roundabout_sidecar.wrappers.gateway.callers import Caller, read_caller
 from roundabout_sidecar.wrappers.gateway.downstream import Downstream
 from roundabout_sidecar.wrappers.gateway.paths import Target, read_target
 from roundabout_sidecar.wrappers.gateway.placement import Placement
-from roundabout_sidecar.wrappers.gateway.relay import Relay, Send, pass_through
+from roundabout_sidecar.wrappers.gateway.relay import Relay, Send, UnreportedExchange, pass_through
 from roundabout_sidecar.wrappers.gateway.sessions import Sessions
 from roundabout_sidecar.wrappers.gateway.settings import NotAdmitted, Settings
 from roundabout_sidecar.wrappers.gateway.store import Store
@@ -132,6 +134,11 @@ class Proxy:
                 and not session.is_side_call(request, caller.client)
             )
             provider = "" if target.upstream in _GENERIC_UPSTREAMS else target.upstream
+            # The clients of a gateway that stands alone must not be able to opt out of limits.
+            if settings.root and REPORTED_HEADER in client.request.headers:
+                quiet = Conversation(session.worker, report_tools=False)
+                relay = Relay(quiet, request, client, settings, provider, spend, UnreportedExchange)
+                return await relay.run(send, take_steers=False)
             relay = Relay(conversation, request, client, settings, provider, spend)
             try:
                 return await relay.run(send, take_steers=is_agents_turn)

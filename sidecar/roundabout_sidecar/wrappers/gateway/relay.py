@@ -38,6 +38,16 @@ async def pass_through(reply: aiohttp.ClientResponse, client: Downstream) -> byt
         await client.send(chunk)
 
 
+class UnreportedExchange(Exchange):
+    """A call that its client reports. It is read only for the gateway's own totals."""
+
+    def begin(self, *, take_steers: bool = True) -> Steps[bytes | None]:
+        yield from ()
+        if request := self._request:
+            request.format.ask_for_usage(request)
+        return request.encode(request.body) if request and request.changed else None
+
+
 class Relay:
     """One model call. Whatever happens to it, it is recorded and charged once."""
 
@@ -49,6 +59,7 @@ class Relay:
         settings: Settings,
         provider: str,
         spend: Spend | None,
+        exchange: type[Exchange] = Exchange,
     ) -> None:
         self._conversation = conversation
         self._request = request
@@ -56,7 +67,7 @@ class Relay:
         self._settings = settings
         self._provider = provider
         self._spend = spend
-        self._exchange = Exchange(
+        self._exchange = exchange(
             conversation,
             request,
             blocking=False,
