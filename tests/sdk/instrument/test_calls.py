@@ -109,6 +109,16 @@ async def test_a_stream_whose_task_is_cancelled_is_charged(provider, log):
         assert [call.usage.estimated for call in model_calls(log)] == [True]
 
 
+@sync_and_async
+async def test_a_call_that_times_out_is_charged_for_its_prompt(provider, log, is_async):
+    provider.reset(turns(Turn(delay=60)))
+    client = client_for("chat", is_async, max_retries=0, timeout=openai.Timeout(20, read=0.01))
+    with roundabout.worker("Ask"), pytest.raises(openai.APITimeoutError):
+        await ask(client, "chat")
+    (call,) = model_calls(log)
+    assert (call.usage.estimated, call.usage.input_tokens > 0) == (True, True)
+
+
 def test_a_stream_can_be_read_after_its_worker_has_ended(provider, log):
     with roundabout.worker("Ask"):
         stream = create(client_for("chat"), "chat", stream=True)

@@ -180,7 +180,9 @@ class _SyncSend(_Send):
             with call.aborting_on_error():
                 call.caller.open()
                 body = call.notifier.run(call.begin(may_change=not _is_signed(request)))
-                response = self._send(self._with_body(request, body), stream=True, **options)
+                request = self._with_body(request, body)
+                with call.awaiting_reply(self._http.ReadTimeout):
+                    response = self._send(request, stream=True, **options)
                 response = self._watched(call, response, bodies.SyncBody)
             if not stream:
                 with contextlib.closing(response):
@@ -196,7 +198,9 @@ class _AsyncSend(_Send):
             with call.aborting_on_error():
                 await call.caller.open_async()
                 body = await call.notifier.run_async(call.begin(may_change=not _is_signed(request)))
-                response = await self._send(self._with_body(request, body), stream=True, **options)
+                request = self._with_body(request, body)
+                with call.awaiting_reply(self._http.ReadTimeout):
+                    response = await self._send(request, stream=True, **options)
                 response = self._watched(call, response, bodies.AsyncBody)
             if not stream:
                 async with contextlib.aclosing(response):

@@ -1,5 +1,6 @@
 """One attempt at a model call: an Exchange, with our own faults kept from the caller."""
 
+import asyncio
 import contextlib
 import functools
 from collections.abc import Iterator
@@ -117,6 +118,15 @@ class ModelRequest:
             raise
         except BaseException as error:
             self.abort(error)
+            raise
+
+    @contextlib.contextmanager
+    def awaiting_reply(self, read_timeout: type[Exception]) -> Iterator[None]:
+        """If the caller stops waiting, the provider has the prompt, and charges for it."""
+        try:
+            yield
+        except (read_timeout, asyncio.CancelledError, KeyboardInterrupt):
+            self.accept(events=False)
             raise
 
     def abandon(self) -> None:
