@@ -4,18 +4,12 @@ import asyncio
 import contextlib
 import json
 
-import aiohttp
-import pytest
-
 import roundabout
 from roundabout.v1 import service_pb2
 from roundabout_sidecar.wrappers.gateway.server import Settings, serve
-from tests.support.provider import Provider
 
 KEY = "made-up-0123456789"
 FORMATS = ("chat", "responses", "anthropic", "gemini")
-# So that no daemon has to load the price table.
-PRICES = '\n[prices."*"]\ninput = 3.0\noutput = 15.0\n'
 
 
 def said(text):
@@ -61,6 +55,7 @@ class Rig:
         self.provider = provider
         self.http = http
         self.state_file = state_file
+        self.root = None
         self.running = contextlib.AsyncExitStack()
 
     async def start(self, **settings):
@@ -131,24 +126,6 @@ class Rig:
 
     async def upstream_is_closed(self):
         return await asyncio.to_thread(self.provider.abandoned.wait, 20)
-
-
-@pytest.fixture
-async def rig(start_daemon, monkeypatch, tmp_path, request):
-    """Its daemon has the test's `@policy`."""
-    daemon = await start_daemon(getattr(request.function, "policy", "") + PRICES)
-    monkeypatch.setenv("ROUNDABOUT_ADDRESS", daemon.address)
-    connector = aiohttp.TCPConnector(limit=0)
-    with Provider() as provider:
-        async with aiohttp.ClientSession(connector=connector, headers={"x-api-key": KEY}) as http:
-            made = Rig(daemon, provider, http, tmp_path / "state" / "gateway.db")
-            async with made.running:
-                await made.start()
-                yield made
-    if root := getattr(made, "root", None):
-        with contextlib.suppress(roundabout.Cancelled):
-            root._leave(None)
-    await asyncio.to_thread(roundabout.close)
 
 
 def policy(text):

@@ -8,9 +8,7 @@ from roundabout.v1 import record_pb2
 from roundabout_sidecar.wrappers.gateway.spend import Spend
 from tests.support.process import free_address
 from tests.support.provider import Call, Turn, turns
-from tests.wrappers.gateway.rig import FORMATS, after_result, claude, policy, rig, said, until
-
-__all__ = ["rig"]
+from tests.wrappers.gateway.rig import FORMATS, after_result, claude, policy, said, until
 
 STOPPED = "Roundabout stopped this run: enough."
 STALLS = Turn("word " * 50, cut_after=8, stall=True)

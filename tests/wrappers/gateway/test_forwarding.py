@@ -16,9 +16,7 @@ from tests.auth.support import certificate
 from tests.support.process import free_address
 from tests.support.provider import Provider, Turn, replies, turns
 from tests.support.provider.prompts import read_prompt
-from tests.wrappers.gateway.rig import FORMATS, KEY, request_in, rig, said, until
-
-__all__ = ["rig"]
+from tests.wrappers.gateway.rig import FORMATS, KEY, request_in, until
 
 COMPRESSORS = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstandard.compress}
 
@@ -200,7 +198,9 @@ async def test_a_body_that_is_encoded_again_keeps_every_value(rig):
 
 
 async def test_a_large_body_passes(rig):
-    assert (await rig.ask(messages=[said("x" * 3_000_000)])).status == 200
+    path, body = request_in("anthropic", text="x" * 3_000_000)
+    # As curl sends it.
+    assert (await rig.http.post(rig.gateway.url + path, json=body, expect100=True)).status == 200
     assert len(rig.provider.prompts[0].heard) == 3_000_000
 
 

@@ -3,9 +3,7 @@ import time
 
 from roundabout_sidecar.sources.claude_code.hooks import Hook
 from tests.support.provider import Call, Turn, turns
-from tests.wrappers.gateway.rig import after_result, claude, policy, rig, said
-
-__all__ = ["rig"]
+from tests.wrappers.gateway.rig import after_result, claude, policy, said
 
 SEARCH = Turn(calls=[Call("search", {"query": "x"}, id="c1")])
 TOOLS = [{"name": "search"}]
