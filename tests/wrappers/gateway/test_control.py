@@ -64,6 +64,20 @@ async def test_a_cancel_before_the_reply_has_begun_is_an_ordinary_refusal(rig):
     assert await rig.refusal(headers=claude("another")) == (402, STOPPED)
 
 
+async def test_a_root_that_was_cancelled_before_its_first_call_is_refused(rig):
+    await rig.start_under_root()
+    await rig.settle()
+    await rig.daemon.cancel("run/root", reason="enough")
+
+    async def heard():
+        return rig.root.cancelled
+
+    await until(heard)
+    for headers in ({}, claude("s", "a"), {}):
+        assert await rig.refusal(headers=headers) == (402, STOPPED)
+    assert not rig.provider.requests
+
+
 async def test_a_cancel_outlasts_the_gateway_and_covers_new_subagents_but_no_parent(rig):
     rig.provider.reset(turns(Turn(calls=[Call("search")])))
     await rig.ask(headers=claude("s", "a"))
@@ -214,6 +228,7 @@ async def test_a_denied_call_never_reaches_the_agent(rig):
             text = await (await asking).text()
             assert "ada said no" in text and '"deploy"' not in text, (name, stream)
     assert not (await rig.worker()).open_calls
+    await rig.reaches("idle")
 
 
 @policy(APPROVAL)

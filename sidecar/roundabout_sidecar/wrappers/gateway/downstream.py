@@ -84,6 +84,7 @@ class Downstream:
     def pinging(self, seconds: float) -> Iterator[None]:
         """Keeps a silent event stream open."""
         loop = asyncio.get_running_loop()
+        pending: asyncio.TimerHandle
 
         def ping_if_silent() -> None:
             nonlocal pending

@@ -144,7 +144,7 @@ class Proxy:
                 return await relay.run(send, take_steers=is_agents_turn)
             finally:
                 if is_agents_turn:
-                    session.note_turn(relay.reply)
+                    session.note_turn(relay.reply, conversation)
                 if request and relay.reply:
                     placer = self._sessions.placer
                     placer.remember_reply(relay.reply.id, request, placement.lineage[0])

@@ -78,10 +78,12 @@ class Session:
             return bool(client) and callers.is_small_model(request.model)
         return bool(client) or request.model != self._agent_model
 
-    def note_turn(self, reply: Reply | None) -> None:
+    def note_turn(self, reply: Reply | None, conversation: Conversation) -> None:
         """The agent's own turn has ended. `reply` is None if it failed, or could not be read."""
-        self._awaits_results = bool(reply and reply.calls)
-        answered = bool(reply and reply.stopped and not (reply.calls or reply.error))
+        # Calls that were all denied bring no results. Those left to hooks are not known to be open.
+        may_run = conversation.has_open_calls or not conversation.report_tools
+        self._awaits_results = bool(reply and reply.calls and may_run)
+        answered = bool(reply and reply.stopped and not (self._awaits_results or reply.error))
         self._is_done = self._is_subagent and answered
 
     @contextlib.asynccontextmanager
@@ -123,11 +125,11 @@ class Session:
             self.worker._reporter.emit("idle", Idle(reason="waiting for the next model call"))
 
     async def _run(self, on_cancel: Callable[[roundabout.Cancelled], None]) -> None:
-        if self.worker._reporter.is_open:
-            await self._hold()
-            return
         try:
             with contextlib.suppress(roundabout.Cancelled):
+                if self.worker._reporter.is_open:
+                    await self._hold()
+                    return
                 async with self.worker:
                     await self._hold()
                     for conversation in self._conversations.values():
@@ -151,8 +153,7 @@ class Session:
 
         with reporter.notifier.subscribed(on_news):
             try:
-                with contextlib.suppress(roundabout.Cancelled):
-                    await reporter.notifier.run_async(reporter.meter.until_started(reporter.sink))
+                await reporter.notifier.run_async(reporter.meter.until_started(reporter.sink))
                 self.opened.set()
                 await self._closing.wait()
             finally:
