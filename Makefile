@@ -4,10 +4,10 @@
 
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: help setup tools demo test lint format bench soak generate
+.PHONY: help setup tools demo test test-agents lint format bench soak generate
 
 help: ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-9s %s\n", $$1, $$2 }'
+	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-12s %s\n", $$1, $$2 }'
 
 setup: ## Install the project and its development packages into .venv
 	@scripts/setup
@@ -21,6 +21,10 @@ demo: setup ## Supervise real workers with a real sidecar
 test: setup tools ## Run the tests, and name any that were skipped
 	$(if $(ARGS),,scripts/clients test)
 	.venv/bin/pytest -n 2 --dist worksteal $(ARGS)
+	@echo "NOT RUN: the real Claude Code, Codex, Gemini CLI and opencode; run make test-agents"
+
+test-agents: setup ## Install four real agents from npm, and run them against a scripted provider
+	scripts/test-agents $(ARGS)
 
 lint: setup tools ## Check style, types, layers, the contract, generated code, console and clients
 	.venv/bin/ruff check

@@ -48,7 +48,10 @@ class WrapperOptions:
         return options.seconds(self.timeout)
 
     def new_worker(
-        self, grants: list[str] | None = None, max_calls: int | None = None
+        self,
+        grants: list[str] | None = None,
+        max_calls: int | None = None,
+        budget_usd: float | None = None,
     ) -> roundabout.Worker:
         if self.address:
             os.environ["ROUNDABOUT_ADDRESS"] = self.address
@@ -65,6 +68,7 @@ class WrapperOptions:
             timeout=self.seconds,
             grants=grants or None,
             max_calls=max_calls,
+            budget_usd=budget_usd,
             require_sidecar=self.require_sidecar,
         )
         # The wrapper stops at these by itself, so they hold without a sidecar.

@@ -105,6 +105,12 @@ class ProcessGroup:
             signal.signal(each, signal.SIG_DFL)
         return self._status
 
+    def stop_the_rest(self, on_wake: Callable[[int | None], object]) -> None:
+        """Once the command has exited, stops the processes that it left in its group."""
+        self._term_at = 0
+        self._escalate(termed=False)
+        self.wait(on_wake)
+
     def _escalate(self, termed: bool) -> None:
         now = time.monotonic()
         if now >= self._term_at and not self.stopped:

@@ -6,7 +6,7 @@ the worker's notifier, from sync or async code.
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from roundabout._providers import steering
@@ -33,6 +33,14 @@ class _OpenCall(NamedTuple):
     # The opening and the length of the history that asked for it. One worker may have several.
     opening: str
     length: int
+
+
+def take_steers(worker: Worker) -> Iterator[str]:
+    """The text of each waiting steer. One counts as applied once the next is asked for."""
+    reporter = worker._reporter
+    for record in reporter.inbox.take_steers():
+        yield f"Message from {record.actor}: {record.command.steer.text}"
+        reporter.sink.applied(reporter.attempt, record.command.command_id)
 
 
 class Conversation:
@@ -104,11 +112,9 @@ class Conversation:
         with self._lock:
             inbox = self._reporter.inbox
             if take_new and inbox.has_steers and (anchor := steering.anchor_at_end(request)):
-                for record in inbox.take_steers():
-                    text = f"Message from {record.actor}: {record.command.steer.text}"
+                for text in take_steers(self.worker):
                     self._steers.append(Steer(anchor, text))
                     self._on_steer(self._steers[-1])
-                    self._reporter.sink.applied(self._reporter.attempt, record.command.command_id)
             steering.apply(request, self._steers)
 
     def start_call(

@@ -12,6 +12,7 @@ from multidict import CIMultiDict
 from roundabout._providers.base import Format
 from roundabout._providers.values import encode
 from roundabout_sidecar.wrappers.gateway import headers
+from roundabout_sidecar.wrappers.gateway.refusals import refusal_message
 
 
 def error_response(provider_format: Format, status: int, message: str) -> web.Response:
@@ -67,7 +68,7 @@ class Downstream:
         """Answers in the form on which the provider's clients stop and show the reason."""
         if self._stream and self.is_whole:
             return await self.end()
-        message = f"Roundabout stopped this run: {str(reason).removesuffix('.')}."
+        message = refusal_message(reason)
         if self._stream and self.between_events():
             return await self.end(self.format.stream_error(message))
         return self.fail(self.format.refusal_status, message)

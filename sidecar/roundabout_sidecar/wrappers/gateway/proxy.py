@@ -27,7 +27,7 @@ from roundabout_sidecar.wrappers.gateway.upstreams import UpstreamFailed, Upstre
 
 _READY_PATH = "/readyz"
 _ERROR_FORMS: dict[str, Format] = {"anthropic": routes.MESSAGES, "gemini": routes.GEMINI}
-# These names stand for a format, and may point at any server that speaks it.
+# These names stand for a format, and may point at any server that speaks it. So may "openai.2".
 _GENERIC_UPSTREAMS = ("openai", "anthropic", "gemini")
 
 
@@ -57,6 +57,9 @@ class Proxy:
 
     async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
         target = read_target(request.rel_url.raw_path, self._settings.upstreams)
+        handler = None if target.upstream else self._settings.handlers.get(target.path)
+        if handler and self._has_secret(target):
+            return await handler(request)
         known = routes.format_of(target.path)
         client = Downstream(request, known or _ERROR_FORMS.get(target.upstream, routes.CHAT))
         try:
@@ -133,7 +136,8 @@ class Proxy:
                 and not placement.is_bystander
                 and not session.is_side_call(request, caller.client)
             )
-            provider = "" if target.upstream in _GENERIC_UPSTREAMS else target.upstream
+            is_generic = target.upstream.partition(".")[0] in _GENERIC_UPSTREAMS
+            provider = "" if is_generic else target.upstream
             # The clients of a gateway that stands alone must not be able to opt out of limits.
             if settings.root and REPORTED_HEADER in client.request.headers:
                 quiet = Conversation(session.worker, report_tools=False)
@@ -152,8 +156,7 @@ class Proxy:
     def _admit(self, request: web.BaseRequest, target: Target) -> str:
         """Returns the owner, which is empty for the default. Raises NotAdmitted."""
         settings = self._settings
-        given = target.secret.encode(errors="replace")
-        if settings.secret and not hmac.compare_digest(given, settings.secret.encode()):
+        if settings.secret and not self._has_secret(target):
             raise NotAdmitted("the base URL lacks this gateway's secret")
         owner = settings.admit(request, target.secret) if settings.admit else None
         if not target.upstream or (target.secret and not (settings.secret or settings.admit)):
@@ -164,6 +167,10 @@ class Proxy:
         if request.headers.get("Upgrade", "").lower() == "websocket":
             raise NotAdmitted("WebSocket is not supported; use HTTP", 426)
         return owner or ""
+
+    def _has_secret(self, target: Target) -> bool:
+        given = target.secret.encode(errors="replace")
+        return hmac.compare_digest(given, self._settings.secret.encode())
 
     async def _read_body(self, request: web.BaseRequest) -> bytes:
         self._check_size(request.content_length or 0)

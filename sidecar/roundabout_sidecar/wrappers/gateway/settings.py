@@ -2,7 +2,7 @@
 
 import os
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +16,8 @@ DEFAULT_UPSTREAMS = {
     "anthropic": "https://api.anthropic.com",
     "gemini": "https://generativelanguage.googleapis.com",
 }
+
+Handler = Callable[[web.BaseRequest], Awaitable[web.Response]]
 
 
 class NotAdmitted(Exception):
@@ -53,6 +55,8 @@ class Settings:
     spend: Spend | None = None
     # Clients, such as "claude-code", whose hooks report their tool calls.
     hooked_clients: frozenset[str] = frozenset()
+    # What to answer at paths of the gateway's own, after the secret.
+    handlers: dict[str, Handler] = field(default_factory=dict)
     # Holds steers and cancels across restarts.
     state_file: Path = field(default_factory=default_state_file)
     max_body_bytes: int = 64 << 20

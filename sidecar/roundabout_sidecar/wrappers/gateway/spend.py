@@ -21,6 +21,7 @@ from roundabout_sidecar.prices.unpriced import Unpriced
 from roundabout_sidecar.records.cost import Totals, cost_of_turn
 from roundabout_sidecar.records.format import cost_text, count, dollars, shorten
 
+NO_CALLS = "no model call came through the gateway"
 _SIDECAR_SECONDS = 1.0
 
 # One thread loads the table and prices each call, in order, so the event loop never waits.
@@ -94,7 +95,7 @@ class Spend:
         if (stored := self._stored_totals()) and stored.turns >= totals.turns:
             totals, cost, tool_calls = stored, stored.cost_micro_usd, stored.calls
         if not totals.turns:
-            return "no model call came through the gateway"
+            return NO_CALLS
         calls = f"{count(totals.turns, 'model call')}, {count(tool_calls, 'tool call')}"
         line = f"{calls}, {_tokens(totals)}, {_cost(cost, totals)}"
         if totals.unpriced_turns:

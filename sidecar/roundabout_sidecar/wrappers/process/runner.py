@@ -4,6 +4,7 @@ import contextlib
 import math
 import threading
 import time
+from collections.abc import Callable, Mapping
 
 import roundabout
 from roundabout_sidecar.terminal import printable
@@ -42,41 +43,95 @@ class _Notes:
                 self._worker.progress(text)
 
 
+class OverBudget(Exception):
+    """The wrapper's own count refused a model call. The class's name is recorded."""
+
+
+class Command:
+    """Starts the command. Make it and wait for it on the main thread."""
+
+    def __init__(
+        self,
+        worker: roundabout.Worker,
+        command: list[str],
+        environment: Mapping[str, str],
+        timeout: float | None,
+        grace: float,
+    ) -> None:
+        worker_process.wait_for_supervision(worker)
+        self._worker = worker
+        self._timeout = timeout
+        self._streams = streams = Streams()
+        self._group = ProcessGroup(
+            command, environment, streams.for_command, grace, streams.controlling_terminal
+        )
+        self._cancelled = threading.Event()
+        self._refusal: OverBudget | None = None
+        if timeout:
+            self._group.stop(after=timeout)
+
+    def wait(
+        self,
+        delay: Callable[[], float] = lambda: 0,
+        refusal: Callable[[], str | None] = lambda: None,
+    ) -> int:
+        """A cancel or a `refusal` stops it, once it has had `delay` seconds to exit by itself."""
+        worker, group, streams = self._worker, self._group, self._streams
+        notes = _Notes(worker, streams)
+        worker.on_cancel(lambda: group.stop(after=delay()))
+        worker.on_cancel(self._cancelled.set)
+
+        def check_refusal() -> None:
+            if not self._refusal and (reason := refusal()):
+                self._refusal = OverBudget(reason)
+                group.stop(after=delay())
+
+        def on_wake(number: int | None) -> None:
+            streams.on_signal(number)
+            notes.send_if_due()
+            check_refusal()
+
+        with streams.relayed():
+            status = group.wait(on_wake)
+            check_refusal()
+            if not group.stopped and (self._refusal or worker.cancelled) and delay():
+                # It has exited by itself. What it left running is stopped too.
+                group.stop_the_rest(on_wake)
+            streams.drain(_DRAIN_SECONDS if group.stopped else math.inf)
+        notes.send()
+        return status
+
+    def report(self, status: int) -> None:
+        """Ends the worker, and says why the command was stopped if it was."""
+        worker = self._worker
+        if not self._group.stopped:
+            worker_process.report_status(worker, status)
+        elif self._refusal and not worker.cancelled:
+            _say_why_stopped(self._refusal)
+            with contextlib.suppress(roundabout.Cancelled):
+                worker.fail(self._refusal)
+        elif self._cancelled.wait(worker_process.DEADLINE_CANCEL_SECONDS):
+            _say_why_stopped(worker_process.cancel_reason(worker))
+            worker_process.report_status(worker, status)
+        else:
+            _say_why_stopped(worker_process.timeout_error(self._timeout))
+            worker_process.report_timeout(worker, self._timeout)
+
+
 def run_command(
     worker: roundabout.Worker, command: list[str], timeout: float | None, grace: float
 ) -> int:
-    worker_process.wait_for_supervision(worker)
-    streams = Streams()
-    environment = worker_process.environment_under(worker)
-    group = ProcessGroup(
-        command, environment, streams.for_command, grace, streams.controlling_terminal
-    )
-    notes, cancelled = _Notes(worker, streams), threading.Event()
-    worker.on_cancel(group.stop)
-    worker.on_cancel(cancelled.set)
-    if timeout:
-        group.stop(after=timeout)
-
-    def on_wake(number: int | None) -> None:
-        streams.on_signal(number)
-        notes.send_if_due()
-
-    with streams.relayed():
-        status = group.wait(on_wake)
-        streams.drain(_DRAIN_SECONDS if group.stopped else math.inf)
-    notes.send()
-    if not group.stopped:
-        worker_process.report_status(worker, status)
-    elif cancelled.wait(worker_process.DEADLINE_CANCEL_SECONDS):
-        _say_why_stopped(worker_process.cancel_reason(worker))
-        worker_process.report_status(worker, status)
-    else:
-        _say_why_stopped(worker_process.timeout_error(timeout))
-        worker_process.report_timeout(worker, timeout)
+    running = Command(worker, command, worker_process.environment_under(worker), timeout, grace)
+    status = running.wait()
+    running.report(status)
     return status
 
 
-def _say_why_stopped(why: object) -> None:
-    line = f"roundabout: stopped the command: {printable(str(why))}\n"
+def say(text: str) -> None:
+    line = f"roundabout: {printable(text)}\n"
     # The command may have filled stderr, and nobody may be reading it.
     in_background(write_all, 2, line.encode()).join(_DRAIN_SECONDS)
+
+
+def _say_why_stopped(why: object) -> None:
+    say(f"stopped the command: {why}")

@@ -1,0 +1,1 @@
+"""Points a command's model calls at a gateway, without changing the user's settings files."""
