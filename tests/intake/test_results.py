@@ -4,7 +4,10 @@ from roundabout_sidecar.core.admitted import ResultClass
 from roundabout_sidecar.intake.results import classify, mask_volatile
 
 
-@pytest.mark.parametrize("shape", [b"took 1%d ms", b"at 0x7f00aa0%d", b"[10:00:0%d] up", b"PID=%d"])
+@pytest.mark.parametrize(
+    "shape",
+    [b"took 1%d ms", b"at 0x7f00aa0%d", b"[10:00:0%d] up", b"PID=%d", b"Process Group PGID: %d"],
+)
 @pytest.mark.parametrize("padding", [b"", b"word " * 20_000], ids=["short", "long"])
 def test_noise_is_masked(shape, padding):
     assert mask_volatile(padding + shape % 1) == mask_volatile(padding + shape % 2)

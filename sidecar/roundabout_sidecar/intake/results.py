@@ -6,7 +6,8 @@ from roundabout_sidecar.core.admitted import ResultClass
 from roundabout_sidecar.intake.redaction.text import matcher
 
 _LABELS = (
-    *("pid", "process", "elapsed", "duration", "took", "latency", "time", "timestamp", "_at"),
+    *("pid", "pgid", "process"),
+    *("elapsed", "duration", "took", "latency", "time", "timestamp", "_at"),
     *('"ts', "request_id", "request-id", "requestid", "trace_id", "traceid"),
 )
 _LABELLED_VALUE = (
