@@ -101,8 +101,9 @@ each_agent = pytest.mark.parametrize("name", AGENTS)
 
 @pytest.fixture(scope="module")
 def shared_sidecar(tmp_path_factory):
-    interfaces = [name for _, name in socket.if_nameindex()]
-    assert interfaces == ["lo"], "the agents must have no network: use `make test-agents`"
+    # The kernel puts these idle tunnels in every namespace, if their modules are loaded.
+    interfaces = {name for _, name in socket.if_nameindex()} - {"tunl0", "sit0", "ip6tnl0"}
+    assert interfaces == {"lo"}, "the agents must have no network: use `make test-agents`"
     sidecar = SidecarProcess(tmp_path_factory.mktemp("sidecar"), POLICY)
     yield sidecar.start()
     sidecar.kill()
@@ -236,3 +237,15 @@ def test_a_budget_holds_through_a_script_with_no_sidecar(run, name):
     assert (run.project / "ran").exists()
     assert run.provider.calls == 1
     assert done.stderr.splitlines()[-1].startswith("roundabout: 1 model call, 1 tool call, 40,050")
+
+
+@pytest.mark.parametrize("name", ["codex"])
+def test_codex_is_seen_with_a_provider_from_a_profile(run, name):
+    url = run.env.pop("OPENAI_BASE_URL")
+    table = f'name = "Mine"\nbase_url = "{url}"\nenv_key = "CODEX_API_KEY"'
+    profile = f'model_provider = "mine"\n[model_providers.mine]\n{table}'
+    write(run.home / ".codex/work.config.toml", profile)
+    script(run, lambda prompt: "All fixed")
+    done = run("--gateway", "--", name, "exec", "--skip-git-repo-check", "-p", "work", "fix it")
+    assert done.returncode == 0, done.stdout + done.stderr
+    run.assert_exact(done, tool_calls=0)

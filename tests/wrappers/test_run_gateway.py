@@ -51,18 +51,18 @@ def stored(run):
     return run.sidecar.cli("export", "--run", run.run_id).stdout
 
 
-def test_prompts_are_stored_when_asked_for(run, tmp_path):
-    done = run("--gateway", "--store-prompts", "--", *AGENT)
+def test_it_counts_each_call_and_stores_no_prompt(run, tmp_path):
+    done = run("--gateway", "--", *AGENT)
     assert (done.returncode, len(done.stderr.splitlines())) == (0, 1), done.stderr
     run.assert_exact(done, tool_calls=1)
-    assert "a private prompt" in stored(run)
+    assert "a private prompt" not in stored(run)
     assert not list(tmp_path.glob("roundabout*"))
 
 
-def test_a_nested_run_counts_each_call_once_and_stores_no_prompt(run):
-    done = run("--gateway", "--", *INNER_RUN, *AGENT)
+def test_a_nested_run_counts_each_call_once_and_stores_prompts_if_the_outer_does(run):
+    done = run("--gateway", "--store-prompts", "--", *INNER_RUN, *AGENT)
     run.assert_exact(done, tool_calls=1)
-    assert "a private prompt" not in stored(run)
+    assert "a private prompt" in stored(run)
 
 
 def test_a_refused_agent_exits_by_itself(run):

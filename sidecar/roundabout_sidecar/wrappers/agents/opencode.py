@@ -44,7 +44,7 @@ def _config_files(launch: Launch) -> list[Path]:
     """Each overrides those before it."""
     environment = launch.environment
     user = Path(environment.get("XDG_CONFIG_HOME") or launch.home / ".config", "opencode")
-    project = []
+    project: list[Path] = []
     for folder in (launch.cwd, *launch.cwd.parents):
         project.insert(0, folder)
         if (folder / ".git").exists():

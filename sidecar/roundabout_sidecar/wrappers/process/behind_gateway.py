@@ -27,8 +27,8 @@ class BehindGateway:
         """Make it before the worker opens. Raises ValueError."""
         self._worker = worker
         self._budget_usd = budget_usd
-        self._store_prompts = store_prompts
         self._enclosing = nesting.Enclosing.from_environment()
+        self._store_prompts = store_prompts or self._enclosing.store_prompts
         self._spend = nesting.RunSpend(budget_usd, self._enclosing.url)
         self._spend.defer_to_sidecar(worker)
 
@@ -66,9 +66,8 @@ class BehindGateway:
             settings.handlers[HOOKS_PATH] = partial(claude_code_hooks.answer, gateway.sessions)
             settings.handlers[nesting.SPEND_PATH] = self._spend.answer
             originals = self._enclosing.originals | launch.originals
-            launch.environment[nesting.VARIABLE] = nesting.Enclosing(
-                gateway.url, originals
-            ).encode()
+            ours = nesting.Enclosing(gateway.url, originals, self._store_prompts)
+            launch.environment[nesting.VARIABLE] = ours.encode()
             yield launch
 
     def _launch(self, command: list[str], folder: Path, url: str) -> Launch:

@@ -30,6 +30,7 @@ class Enclosing(msgspec.Struct):
     url: str = ""
     # The base URL that each of its own stands for.
     originals: dict[str, str] = {}
+    store_prompts: bool = False
 
     @classmethod
     def from_environment(cls) -> "Enclosing":
