@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import roundabout
+from roundabout._types.gateway import URL_VARIABLE
 from roundabout_sidecar.wrappers.agents.claude_code import HOOKS_PATH
 from roundabout_sidecar.wrappers.agents.launch import Launch, SetupError
 from roundabout_sidecar.wrappers.agents.setup import set_up
@@ -68,6 +69,7 @@ class BehindGateway:
             originals = self._enclosing.originals | launch.originals
             ours = nesting.Enclosing(gateway.url, originals, self._store_prompts)
             launch.environment[nesting.VARIABLE] = ours.encode()
+            launch.environment[URL_VARIABLE] = gateway.url
             yield launch
 
     def _launch(self, command: list[str], folder: Path, url: str) -> Launch:
