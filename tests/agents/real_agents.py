@@ -10,12 +10,14 @@ from typing import NamedTuple
 import pytest
 
 from roundabout.v1 import record_pb2, service_pb2
+from roundabout.v1.event_pb2 import Event
 from tests.support.process import SidecarProcess, need_program
 from tests.support.provider import Call, Provider, Turn
 from tests.wrappers.behind_gateway import POLICY, REFUSAL, GatewayRun, costly
 
 MODULES = Path(__file__).parent / "node_modules"
 KEY = "made-up-key"
+PRICED = {"model": "gpt-4o", "input_tokens": 1}
 # The command line, with a line on stderr for each request that the gateway refuses.
 COUNTING_REFUSALS = """
 import sys
@@ -105,7 +107,14 @@ def shared_sidecar(tmp_path_factory):
     interfaces = {name for _, name in socket.if_nameindex()} - {"tunl0", "sit0", "ip6tnl0"}
     assert interfaces == {"lo"}, "the agents must have no network: use `make test-agents`"
     sidecar = SidecarProcess(tmp_path_factory.mktemp("sidecar"), POLICY)
-    yield sidecar.start()
+    # Its first model call waits for the price table, while a scripted model takes many turns.
+    events = [
+        Event(run_id="first", worker_id="w", progress=progress)
+        for progress in ({"started": {}}, {"model_ended": {"usage": PRICED}})
+    ]
+    receipts = sidecar.start().stub.Publish(service_pb2.PublishRequest(events=events)).receipts
+    assert [each.status for each in receipts] == [service_pb2.RECEIPT_STATUS_STORED] * 2
+    yield sidecar
     sidecar.kill()
 
 
@@ -176,10 +185,11 @@ def test_a_budget_stops_it(run, name):
 def test_loop_policy_stops_it(run, name):
     # The reason quotes the call, and these words must not make a client retry or compact.
     call = AGENTS[name].shell_call("cat '429 rate limit: overloaded, prompt is too long'")
-    script(run, lambda prompt: Turn(calls=[call]) if prompt.number < 12 else "Not stopped")
+    script(run, lambda prompt: Turn(calls=[call]) if prompt.number < 30 else "Not stopped")
     done = run("--gateway", "--", name, *AGENTS[name].arguments)
     assert_stopped(done, "the same")
-    assert 3 <= run.provider.calls <= 10
+    # With no limit set, a call does not wait for the verdict on the one before it.
+    assert 3 <= run.provider.calls <= 15
     assert run.workers()["w"].ending.outcome == record_pb2.OUTCOME_CANCELLED
 
 
