@@ -96,19 +96,6 @@ async def test_a_root_is_idle_again_after_a_note_of_its_output(rig):
     await rig.reaches("idle", "run/root")
 
 
-async def test_calls_that_hooks_report_are_left_to_them(rig):
-    await rig.start(hooked_clients=frozenset({"claude-code"}))
-    rig.provider.reset(turns(SEARCH))
-    await rig.ask(headers=claude("hooked"), tools=TOOLS)
-    await rig.ask(headers=claude("hooked"), model="claude-haiku-4-5")
-    rig.provider.reset(turns("done"))
-    await rig.ask()
-    await rig.reaches("idle")
-    assert not (await rig.worker("hooked/main")).open_calls
-    # Its tool is running, and an idle worker would never be found stuck.
-    assert await rig.daemon.state("hooked/main") == "running"
-
-
 async def test_a_subagent_ends_with_its_answer_and_may_be_resumed(rig):
     rig.provider.reset(turns(SEARCH, "a summary", "found it"))
     agent = claude("s", "a")

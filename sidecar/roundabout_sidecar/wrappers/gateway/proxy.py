@@ -121,9 +121,7 @@ class Proxy:
         task = steering.opening_text(request) if request and settings.store_prompts else ""
         async with self._sessions.use(placement.lineage, task) as session, session.model_call():
             conversation = session.conversation(
-                placement.conversation,
-                store_prompts=settings.store_prompts,
-                report_tools=caller.client not in settings.hooked_clients,
+                placement.conversation, store_prompts=settings.store_prompts
             )
             spend = self._sessions.spend_of(placement.lineage[0].place)
             if spend and (reason := await spend.refusal()):

@@ -56,11 +56,10 @@ class Session:
     def close(self) -> None:
         self._closing.set()
 
-    def conversation(self, key: str, *, store_prompts: bool, report_tools: bool) -> Conversation:
+    def conversation(self, key: str, *, store_prompts: bool) -> Conversation:
         conversation = self._conversations.pop(key, None) or Conversation(
             self.worker,
             store_prompts=store_prompts,
-            report_tools=report_tools,
             steers=self._store.steers(key),
             on_steer=partial(self._store.add_steer, key),
         )
@@ -80,9 +79,8 @@ class Session:
 
     def note_turn(self, reply: Reply | None, conversation: Conversation) -> None:
         """The agent's own turn has ended. `reply` is None if it failed, or could not be read."""
-        # Calls that were all denied bring no results. Those left to hooks are not known to be open.
-        may_run = conversation.has_open_calls or not conversation.report_tools
-        self._awaits_results = bool(reply and reply.calls and may_run)
+        # Calls that were all denied bring no results.
+        self._awaits_results = bool(reply and reply.calls and conversation.has_open_calls)
         answered = bool(reply and reply.stopped and not (self._awaits_results or reply.error))
         self._is_done = self._is_subagent and answered
 

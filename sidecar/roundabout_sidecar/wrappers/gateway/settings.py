@@ -53,8 +53,6 @@ class Settings:
     # It is given the path's SECRET too, if any. X-Roundabout-* headers are not forwarded.
     admit: Callable[[web.BaseRequest, str], str | None] | None = None
     spend: Spend | None = None
-    # Clients, such as "claude-code", whose hooks report their tool calls.
-    hooked_clients: frozenset[str] = frozenset()
     # What to answer at paths of the gateway's own, after the secret.
     handlers: dict[str, Handler] = field(default_factory=dict)
     # Holds steers and cancels across restarts.
