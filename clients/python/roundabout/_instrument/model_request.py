@@ -10,7 +10,7 @@ from typing import Any
 from roundabout._instrument.traffic import WorkerTraffic
 from roundabout._providers import routes
 from roundabout._providers.base import Format
-from roundabout._providers.reader import ReplyReader, ReplyTooLarge
+from roundabout._providers.reader import ReplyReader, UncheckedReply
 from roundabout._types import notices
 from roundabout._types.errors import Denied, Expired
 from roundabout._types.waiting import Steps
@@ -147,7 +147,7 @@ class ModelRequest:
 
     def _give_up(self, fault: Exception) -> bytes:
         has_calls = bool(self._reader and self._reader.reply.calls)
-        if isinstance(fault, ReplyTooLarge) or (has_calls and self._traffic.guards_tools):
+        if isinstance(fault, UncheckedReply) or (has_calls and self._traffic.guards_tools):
             message = f"the reply was denied: its tool calls could not be checked: {fault}"
             raise Denied(message, "unreadable") from fault
         _warn(fault)

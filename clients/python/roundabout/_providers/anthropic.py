@@ -79,7 +79,7 @@ class Messages(Format):
             case "content_block_start":
                 _read_block(reply, index, as_object(event.get("content_block")))
             case "message_start":
-                _read_head(reply, as_object(event.get("message")))
+                _read_message(reply, as_object(event.get("message")))
             case "message_delta":
                 reply.stopped = bool(delta.get("stop_reason"))
                 reply.usage_is_final = _read_usage(reply, as_object(event.get("usage")))
@@ -90,10 +90,10 @@ class Messages(Format):
                 reply.done = True
 
     def read_body(self, reply: Reply, body: Json) -> None:
-        reply.usage_is_final = _read_head(reply, body)
+        if body.get("type") == "error":
+            self.read_event(reply, body)
+        reply.usage_is_final = _read_message(reply, body)
         reply.stopped = body.get("type") == "message" or "stop_reason" in body
-        for index, block in enumerate(as_objects(body.get("content"))):
-            _read_block(reply, index, block)
 
     def deny_in_events(
         self, reply: Reply, events: list[Json], denied: Collection[object], notice: str
@@ -101,10 +101,12 @@ class Messages(Format):
         # Each denied block becomes a text block, so that the others keep their indexes.
         kept = []
         for event in events:
-            kind, index = event.get("type"), event.get("index")
+            kind, index = event.get("type"), as_count(event.get("index"))
             if kind == "message_delta":
                 _end_turn_if_no_calls(reply, as_object(event.get("delta")), denied)
-            elif type(index) is int and index in denied and kind != "content_block_stop":
+            elif kind == "message_start":
+                self.deny_in_body(reply, as_object(event.get("message")), denied, notice)
+            elif index in denied and kind in ("content_block_start", "content_block_delta"):
                 if kind == "content_block_start":
                     delta = {"type": "text_delta", "text": notice}
                     kept.append(event | {"content_block": _text_block("")})
@@ -137,18 +139,23 @@ def _end_turn_if_no_calls(reply: Reply, holder: Json, denied: Collection[object]
         holder["stop_reason"] = "end_turn"
 
 
-def _read_head(reply: Reply, message: Json) -> bool:
+def _read_message(reply: Reply, message: Json) -> bool:
+    for index, block in enumerate(as_objects(message.get("content"))):
+        _read_block(reply, index, block)
     reply.id, reply.model = as_text(message.get("id")), as_text(message.get("model"))
     return _read_usage(reply, as_object(message.get("usage")))
 
 
 def _read_block(reply: Reply, index: int, block: Json) -> None:
     if block.get("type") == "tool_use":
+        reply.lost_a_call = reply.lost_a_call or index in reply.calls
         reply.calls[index] = ToolCall(as_text(block.get("id")), as_text(block.get("name")))
         if block.get("input"):
             reply.add_arguments(index, encode(block["input"]).decode())
     elif block.get("type") == "text":
         reply.add_text(as_text(block.get("text")))
+    else:
+        reply.chars += len(as_text(block.get("thinking")))
 
 
 def _read_usage(reply: Reply, usage: Json) -> bool:
@@ -164,4 +171,4 @@ def _read_usage(reply: Reply, usage: Json) -> bool:
     if usage.get("speed") == "fast":
         reply.service_tier = "fast"
     reply.service_tier = reply.service_tier or as_text(usage.get("service_tier"))
-    return any("output_tokens" in part for part in parts)
+    return any(type(part.get("output_tokens")) is int for part in parts)

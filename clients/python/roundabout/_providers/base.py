@@ -16,6 +16,8 @@ class ToolCall:
     name: str
     # Fragments of its arguments, which are JSON or free text.
     fragments: list[str] = field(default_factory=list)
+    # The format's own name for this type of call, where it has several.
+    kind: str = ""
 
     @property
     def arguments(self) -> object:
@@ -40,6 +42,8 @@ class Request:
     streamed: bool
     # The provider holds the earlier turns, under this id.
     continues: str = ""
+    # That id stays the same from turn to turn, so what the provider has accepted is not sent again.
+    appends: bool = False
     # It only counts tokens or compacts, so it gets earlier steers but no new ones.
     is_turn: bool = True
     # The body was changed, and must be encoded again.
@@ -73,6 +77,8 @@ class Reply:
     chars: int = 0
     # By the format's own index for each.
     calls: dict[object, ToolCall] = field(default_factory=dict)
+    # Two calls came under one index, so `calls` lacks one.
+    lost_a_call: bool = False
     error: str = ""
     # The model has stopped by itself, and the last event has been read.
     stopped: bool = False
@@ -159,6 +165,13 @@ class Format(abc.ABC):
     def deny_in_body(
         self, reply: Reply, body: Json, denied: Collection[object], notice: str
     ) -> None: ...
+
+    def kept_under(self, request: Request, reply: Reply) -> str:
+        """The id by which a later request can continue from the provider's copy of this reply."""
+        return ""
+
+    def add_denials(self, request: Request, calls: list[ToolCall], notice: str) -> None:  # noqa: B027
+        """Gives results for denied calls, which the provider's copy has and the client's lacks."""
 
     def encode_event(self, event: Json) -> bytes:
         return b"data: %s\n\n" % encode(event)

@@ -1,10 +1,22 @@
 """OpenAI's Chat Completions, which most compatible servers speak too."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Reversible
+from typing import NamedTuple
 
 from roundabout._providers.base import Reply, Request, ToolCall, ToolResult
 from roundabout._providers.openai import OpenAIFormat, read_head
 from roundabout._providers.values import Json, as_count, as_object, as_objects, as_text, text_of
+
+# The index of a call in the older `function_call` field. It has no id, so its name serves.
+_LEGACY = -1
+
+
+class _Key(NamedTuple):
+    """Some servers give every call the same index, or none. A new id is then a new call."""
+
+    choice: int
+    position: int
+    id: str
 
 
 class ChatCompletions(OpenAIFormat):
@@ -26,9 +38,10 @@ class ChatCompletions(OpenAIFormat):
         return text_of(item.get("content")) if item.get("role") == "user" else ""
 
     def results_in(self, item: Json) -> list[ToolResult]:
-        if item.get("role") != "tool":
+        if item.get("role") not in ("tool", "function"):
             return []
-        return [ToolResult(as_text(item.get("tool_call_id")), text_of(item.get("content")))]
+        call_id = as_text(item.get("tool_call_id" if item["role"] == "tool" else "name"))
+        return [ToolResult(call_id, text_of(item.get("content")))]
 
     def is_from_model(self, item: Json) -> bool:
         return item.get("role") == "assistant"
@@ -49,78 +62,77 @@ class ChatCompletions(OpenAIFormat):
     def deny_in_events(
         self, reply: Reply, events: list[Json], denied: Collection[object], notice: str
     ) -> list[Json]:
-        # Fragments are joined by index, so the allowed calls are sent again whole, from 0.
-        sent: set[int] = set()
-        for choice in (each for event in events for each in as_objects(event.get("choices"))):
-            number, delta = as_count(choice.get("index")), as_object(choice.get("delta"))
-            if delta.pop("tool_calls", None) and number not in sent:
-                sent.add(number)
-                allowed = enumerate(_allowed(reply, number, denied))
-                calls = [{"index": at, **_as_json(call)} for at, call in allowed]
-                _replace_calls(reply, number, delta, calls, notice)
-            _stop_if_no_calls(reply, choice, denied)
+        _deny(reply, events, "delta", denied, notice)
         return events
 
     def deny_in_body(
         self, reply: Reply, body: Json, denied: Collection[object], notice: str
     ) -> None:
-        for choice in as_objects(body.get("choices")):
-            number, message = as_count(choice.get("index")), as_object(choice.get("message"))
-            given = enumerate(as_objects(message.pop("tool_calls", None)))
-            calls = [call for at, call in given if (number, at) not in denied]
-            _replace_calls(reply, number, message, calls, notice)
-            _stop_if_no_calls(reply, choice, denied)
+        _deny(reply, [body], "message", denied, notice)
 
 
 def _read(reply: Reply, holder: Json, part: str) -> None:
-    read_head(reply, holder, "prompt_tokens", "completion_tokens")
-    for choice in as_objects(holder.get("choices")):
-        number, message = as_count(choice.get("index")), as_object(choice.get(part))
+    choices = as_objects(holder.get("choices"))
+    for choice in choices:
+        message = as_object(choice.get(part))
         reply.stopped = reply.stopped or bool(choice.get("finish_reason")) or part == "message"
         reply.add_text(as_text(message.get("content")))
-        reply.chars += len(as_text(message.get("reasoning_content")))
-        for at, given in enumerate(as_objects(message.get("tool_calls"))):
-            index = number, (at if part == "message" else _stream_index(reply, number, given))
-            call = reply.calls.setdefault(index, ToolCall("", ""))
-            function = as_object(given.get("function") or given.get("custom"))
-            call.id = call.id or as_text(given.get("id"))
-            call.name = call.name or as_text(function.get("name"))
-            reply.add_arguments(index, as_text(function.get("arguments") or function.get("input")))
+        reply.chars += len(as_text(message.get("reasoning_content") or message.get("reasoning")))
+        if "tool_calls" in message or "function_call" in message:
+            for key, fragment in _fragments(choice, part, reply.calls):
+                _read_fragment(reply, key, fragment)
+    # Some servers put a running count in every chunk.
+    is_last = reply.stopped or not choices
+    read_head(reply, holder, "prompt_tokens", "completion_tokens", is_last=is_last)
 
 
-def _stream_index(reply: Reply, choice: int, fragment: Json) -> object:
-    """Some servers give every call the same index, or none. A new id is then a new call."""
-    index, call_id = as_count(fragment.get("index")), as_text(fragment.get("id"))
-    same_index = [key[1] for key in reply.calls if isinstance(key, tuple) and key[0] == choice]
-    same_index = [each for each in same_index if each[0] == index]
-    if same_index and call_id in ("", reply.calls[choice, same_index[-1]].id):
-        return same_index[-1]
-    return index, len(same_index)
+def _read_fragment(reply: Reply, key: _Key, fragment: Json) -> None:
+    call = reply.calls.setdefault(key, ToolCall("", ""))
+    function = as_object(fragment.get("function") or fragment.get("custom"))
+    # A name may come in pieces, or whole in every fragment.
+    if (name := as_text(function.get("name"))) != call.name:
+        call.name += name
+    call.id = call.name if key.position == _LEGACY else call.id or as_text(fragment.get("id"))
+    reply.add_arguments(key, as_text(function.get("arguments") or function.get("input")))
 
 
-def _allowed(reply: Reply, choice: int, denied: Collection[object]) -> list[ToolCall]:
-    own = (
-        item for item in reply.calls.items() if isinstance(item[0], tuple) and item[0][0] == choice
-    )
-    return [call for index, call in own if index not in denied]
+def _fragments(choice: Json, part: str, known: Reversible[object]) -> Iterator[tuple[_Key, Json]]:
+    """Each call, or piece of one, with its key. The caller adds each key to `known`."""
+    number, message = as_count(choice.get("index")), as_object(choice.get(part))
+    if function := as_object(message.get("function_call")):
+        yield _Key(number, _LEGACY, ""), {"function": function}
+    for at, fragment in enumerate(as_objects(message.get("tool_calls"))):
+        position = at if part == "message" else as_count(fragment.get("index"))
+        key = _Key(number, position, as_text(fragment.get("id")))
+        earlier = (each for each in reversed(known) if isinstance(each, _Key))
+        last = next((each for each in earlier if each[:2] == key[:2]), key)
+        yield (key if key.id and last.id else last), fragment
 
 
-def _as_json(call: ToolCall) -> Json:
-    function = {"name": call.name, "arguments": "".join(call.fragments)}
-    return {"id": call.id, "type": "function", "function": function}
-
-
-def _replace_calls(
-    reply: Reply, choice: int, message: Json, calls: list[Json], notice: str
+def _deny(
+    reply: Reply, holders: list[Json], part: str, denied: Collection[object], notice: str
 ) -> None:
-    if calls:
-        message["tool_calls"] = calls
-    if len(calls) < len(_allowed(reply, choice, ())):
-        message["content"] = as_text(message.get("content")) + notice
-
-
-def _stop_if_no_calls(reply: Reply, choice: Json, denied: Collection[object]) -> None:
-    if choice.get("finish_reason") == "tool_calls" and not _allowed(
-        reply, as_count(choice.get("index")), denied
-    ):
-        choice["finish_reason"] = "stop"
+    # By choice, the calls that stay. Clients join fragments by index, so these count from 0.
+    allowed: dict[int, list[_Key]] = {}
+    for key in reply.calls:
+        if isinstance(key, _Key) and key not in denied:
+            allowed.setdefault(key.choice, []).append(key)
+    seen: dict[object, None] = {}
+    told: set[int] = set()
+    for choice in (each for holder in holders for each in as_objects(holder.get("choices"))):
+        number, message, kept = as_count(choice.get("index")), as_object(choice.get(part)), []
+        for key, fragment in _fragments(choice, part, seen):
+            seen[key] = None
+            if key in denied and number not in told:
+                told.add(number)
+                message["content"] = as_text(message.get("content")) + notice
+            if key.position == _LEGACY:
+                if key in denied:
+                    del message["function_call"]
+            elif key in allowed.get(number, ()):
+                index = {"index": allowed[number].index(key)} if part == "delta" else {}
+                kept.append(fragment | index)
+        message.pop("tool_calls", None)
+        message |= {"tool_calls": kept} if kept else {}
+        if choice.get("finish_reason") in ("tool_calls", "function_call") and number not in allowed:
+            choice["finish_reason"] = "stop"

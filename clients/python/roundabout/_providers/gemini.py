@@ -21,6 +21,8 @@ _STATUSES = {
     404: "NOT_FOUND",
     413: "INVALID_ARGUMENT",
 }
+# How their names end. Vertex AI says ON_DEMAND_FLEX.
+_TIERS = ("flex", "priority")
 
 
 class GenerateContent(Format):
@@ -35,7 +37,8 @@ class GenerateContent(Format):
         return request
 
     def history(self, request: Request) -> list[Json]:
-        return as_objects(request.body.get("contents"))
+        contents = _holder(request).get("contents")
+        return [contents] if isinstance(contents, dict) else as_objects(contents)
 
     def user_text(self, item: Json) -> str:
         return "" if self.is_from_model(item) else text_of(item.get("parts"))
@@ -45,16 +48,14 @@ class GenerateContent(Format):
         results = []
         for part in as_objects(item.get("parts")):
             if given := as_object(part.get("functionResponse") or part.get("function_response")):
-                response = given.get("response")
-                failed = bool(as_object(response).get("error"))
-                results.append(ToolResult(as_text(given.get("name")), response, failed))
+                results.append(_result(as_text(given.get("name")), given.get("response")))
         return results
 
     def is_from_model(self, item: Json) -> bool:
         return item.get("role") == "model"
 
     def add_message(self, request: Request, after: int, text: str) -> None:
-        contents = request.body["contents"] = self.history(request)
+        contents = _holder(request)["contents"] = self.history(request)
         contents.insert(after + 1, {"role": "user", "parts": [{"text": text}]})
 
     def read_event(self, reply: Reply, event: Json) -> None:
@@ -75,7 +76,8 @@ class GenerateContent(Format):
                 reply.chars += len(as_text(part.get("text")))
             else:
                 reply.add_text(as_text(part.get("text")))
-        counts = Counter({k: as_count(v) for k, v in as_object(event.get("usageMetadata")).items()})
+        usage = as_object(event.get("usageMetadata"))
+        counts = Counter({name: as_count(value) for name, value in usage.items()})
         if counts["promptTokenCount"]:
             reply.usage = {
                 "inclusive": True,
@@ -83,7 +85,10 @@ class GenerateContent(Format):
                 "cache_read_tokens": counts["cachedContentTokenCount"],
                 "output_tokens": counts["candidatesTokenCount"] + counts["thoughtsTokenCount"],
             }
-        reply.usage_is_final = reply.stopped and bool(reply.usage)
+            is_counted = bool(reply.usage["output_tokens"]) or not reply.chars
+            reply.usage_is_final = reply.stopped and is_counted
+        if tier := as_text(usage.get("serviceTier") or usage.get("trafficType")):
+            reply.service_tier = next(filter(tier.lower().endswith, _TIERS), "")
 
     def read_body(self, reply: Reply, body: Json) -> None:
         self.read_event(reply, body)
@@ -115,6 +120,21 @@ class GenerateContent(Format):
     def error(self, status: int, message: str) -> Json:
         name = _STATUSES.get(status, "UNAVAILABLE")
         return {"error": {"code": status, "message": message, "status": name}}
+
+
+def _holder(request: Request) -> Json:
+    """A count of tokens may wrap the request that it counts."""
+    return as_object(request.body.get("generateContentRequest")) or request.body
+
+
+def _result(name: str, response: object) -> ToolResult:
+    """A response must be an object, so clients wrap a tool's value or error in one."""
+    fields = as_object(response)
+    if error := fields.get("error"):
+        return ToolResult(name, as_object(error).get("message") or error, True)
+    if len(fields) == 1 and fields.keys() <= {"output", "result", "content"}:
+        [response] = fields.values()
+    return ToolResult(name, response)
 
 
 def _parts(event: Json) -> Iterator[Json]:

@@ -1,12 +1,12 @@
 """Reads one reply as its bytes pass, and says which of them to pass on."""
 
+import re
 from collections.abc import Collection
 from typing import Any
 
 from roundabout._providers.base import Reply, Request
 from roundabout._providers.sse import EventSplitter, data_of
 from roundabout._providers.values import (
-    Json,
     as_objects,
     encode,
     estimate_tokens,
@@ -15,16 +15,19 @@ from roundabout._providers.values import (
 )
 
 MAX_BUFFERED_BYTES = 64 << 20
+# What every format's tool calls have in them.
+_SIGN_OF_A_CALL = re.compile(rb"tool_use|_call|functionCall")
 
 
-class ReplyTooLarge(Exception):
-    """Too much of a reply would have to be held back."""
+class UncheckedReply(Exception):
+    """A reply may have tool calls that cannot be checked, so it must not be passed on."""
 
 
 class ReplyReader:
     """For a successful, uncompressed reply. `events` says whether it is server-sent events.
 
-    With `hold_calls`, nothing from the first tool call on is passed until `release`.
+    With `hold_calls`, nothing from the first tool call on is passed until `release`, and `feed`
+    and `finish` may raise UncheckedReply.
     """
 
     def __init__(self, request: Request, *, events: bool, hold_calls: bool) -> None:
@@ -46,7 +49,7 @@ class ReplyReader:
         return self._splitter is not None and (self._filters or not self._splitter.partial)
 
     def feed(self, chunk: bytes) -> bytes:
-        """Returns the bytes to pass on now. Raises ReplyTooLarge only with `hold_calls`."""
+        """Returns the bytes to pass on now."""
         if self._gave_up:
             return chunk
         if self._splitter is None:
@@ -58,7 +61,9 @@ class ReplyReader:
         partial = self._splitter.partial if self._splitter else b""
         if self._buffered + len(partial) > MAX_BUFFERED_BYTES:
             if self._hold_calls:
-                raise ReplyTooLarge(f"a reply may be {MAX_BUFFERED_BYTES >> 20} MiB")
+                raise UncheckedReply(
+                    f"a reply that may hold tool calls is over {MAX_BUFFERED_BYTES >> 20} MiB"
+                )
             passed += partial if self._filters else b""
             self._gave_up, self._understood, self._splitter, self._buffer = True, False, None, []
         return passed
@@ -69,10 +74,10 @@ class ReplyReader:
         if self._splitter is not None:
             passed = b"".join(map(self._read_event, self._splitter.finish()))
         elif not self.reply.done:
-            for document in _documents(parse(b"".join(self._buffer))):
-                self._understood = True
-                self._format.read_body(self.reply, document)
+            self._read_body(b"".join(self._buffer))
         self.reply.done = True
+        if self._hold_calls and self.reply.lost_a_call:
+            raise UncheckedReply("a reply that may hold tool calls has two tool calls in one place")
         return passed if self._filters else b""
 
     def release(self, denied: Collection[object] = (), notice: str = "") -> bytes:
@@ -102,12 +107,25 @@ class ReplyReader:
             usage["service_tier"] = reply.service_tier
         # A whole reply that could not be read stays unmeasured, and one that only failed is free.
         has_output = reply.chars or reply.calls or reply.usage
-        unknown = reply.done and not (has_output or (self._understood and reply.stopped))
+        was_cut = self._splitter is not None and reply.id and not reply.error
+        unknown = reply.done and not (has_output or was_cut or reply.stopped)
         if not (reply.usage_is_final or unknown or self._gave_up):
             usage.setdefault("input_tokens", estimate_tokens(self._request.body))
             usage["output_tokens"] = max(usage.get("output_tokens", 0), tokens_in(reply.chars))
             usage["estimated"] = True
         return usage
+
+    def _read_body(self, body: bytes) -> None:
+        parsed, self.reply.done = parse(body), True
+        if isinstance(parsed, dict):
+            self._understood = True
+            self._format.read_body(self.reply, parsed)
+        # Gemini streams a JSON array unless asked for server-sent events.
+        for event in as_objects(parsed):
+            self._understood = True
+            self._format.read_event(self.reply, event)
+        if self._hold_calls and not self._understood and _SIGN_OF_A_CALL.search(body):
+            raise UncheckedReply("a reply that may hold tool calls is not valid JSON")
 
     def _read_event(self, raw: bytes) -> bytes:
         data = data_of(raw)
@@ -118,16 +136,20 @@ class ReplyReader:
             self._format.read_event(self.reply, event)
             if self._request.hides_usage and self._format.is_usage_chunk(event):
                 return b""
+        elif self._hold_calls and self._may_hide_a_call(raw, data):
+            raise UncheckedReply(
+                "a reply that may hold tool calls has an event that is not valid JSON"
+            )
         if self._hold_calls and self.reply.calls:
             self._keep(raw)
             return b""
         return raw
 
+    def _may_hide_a_call(self, raw: bytes, data: bytes) -> bool:
+        if self.reply.done:
+            return False
+        return bool((data and self.reply.calls) or _SIGN_OF_A_CALL.search(raw))
+
     def _keep(self, data: bytes) -> None:
         self._buffer.append(data)
         self._buffered += len(data)
-
-
-def _documents(body: object) -> list[Json]:
-    # Gemini streams a JSON array unless asked for server-sent events.
-    return [body] if isinstance(body, dict) else as_objects(body)

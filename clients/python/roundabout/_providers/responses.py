@@ -23,6 +23,10 @@ _CALLS = {
     "apply_patch_call": "operation",
 }
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_ARGUMENT_EVENTS = (
+    "response.function_call_arguments.delta",
+    "response.custom_tool_call_input.delta",
+)
 _RESULTS_SEARCHED = 512
 
 
@@ -36,6 +40,7 @@ class Responses(OpenAIFormat):
         request.continues = as_text(
             body.get("previous_response_id") or as_object(conversation).get("id") or conversation
         )
+        request.appends = bool(request.continues) and not body.get("previous_response_id")
         return request
 
     def history(self, request: Request) -> list[Json]:
@@ -69,43 +74,52 @@ class Responses(OpenAIFormat):
         kind = as_text(event.get("type"))
         if kind == "response.output_text.delta":
             reply.add_text(as_text(event.get("delta")))
+        elif kind in _ARGUMENT_EVENTS:
+            reply.add_arguments(_index_of(event), as_text(event.get("delta")))
         elif kind.endswith(".delta"):
             reply.chars += len(as_text(event.get("delta")))
         elif kind in ("response.output_item.added", "response.output_item.done"):
             _read_call(reply, _index_of(event), as_object(event.get("item")))
         elif kind == "error":
-            reply.error = as_text(event.get("message")) or "error"
+            reply.error = (
+                as_text((as_object(event.get("error")) or event).get("message")) or "error"
+            )
             reply.done = True
         elif response := as_object(event.get("response")):
-            read_head(reply, response, "input_tokens", "output_tokens")
             reply.done = reply.stopped = kind in _LAST_EVENTS
-            if reply.done and not reply.calls:
-                for index, item in enumerate(as_objects(response.get("output"))):
-                    _read_call(reply, index, item)
+            read_head(reply, response, "input_tokens", "output_tokens", is_last=reply.done)
+            # Some servers name a call only here.
+            known = {call.id for call in reply.calls.values()}
+            for index, item in enumerate(as_objects(response.get("output"))):
+                if _call_id(item) not in known:
+                    _read_call(reply, _call_id(item) if index in reply.calls else index, item)
 
     def read_body(self, reply: Reply, body: Json) -> None:
-        read_head(reply, body, "input_tokens", "output_tokens")
+        read_head(reply, body, "input_tokens", "output_tokens", is_last=True)
         reply.stopped = "output" in body and body.get("status") not in ("queued", "in_progress")
         # A compaction returns the history, whose calls have been run already.
         for index, item in enumerate(as_objects(body.get("output"))):
             if body.get("object") != "response.compaction":
                 _read_call(reply, index, item)
-                reply.add_text(
-                    text_of(item.get("content")) if item.get("type") == "message" else ""
-                )
+                if item.get("type") == "message":
+                    reply.add_text(text_of(item.get("content")))
+        reply.chars += sum(len(call.fragments[0]) for call in reply.calls.values())
 
     def deny_in_events(
         self, reply: Reply, events: list[Json], denied: Collection[object], notice: str
     ) -> list[Json]:
-        kept = []
+        kept, waiting = [], set(denied)
         for event in events:
             if response := as_object(event.get("response")):
                 self.deny_in_body(reply, response, denied, notice)
             elif (index := _index_of(event)) in denied and _is_about_an_item(event):
-                if event.get("type") == "response.output_item.done":
+                if index in waiting:
+                    waiting.remove(index)
                     kept += _message_events(event, _message(reply.calls[index], notice))
                 continue
             kept.append(event)
+        if events and type(first := events[0].get("sequence_number")) is int:
+            return [event | {"sequence_number": at} for at, event in enumerate(kept, first)]
         return kept
 
     def deny_in_body(
@@ -118,6 +132,17 @@ class Responses(OpenAIFormat):
             else item
             for item in as_objects(body.get("output"))
         ]
+
+    def kept_under(self, request: Request, reply: Reply) -> str:
+        if request.appends:
+            return request.continues
+        return "" if request.body.get("store") is False else reply.id
+
+    def add_denials(self, request: Request, calls: list[ToolCall], notice: str) -> None:
+        items = self.history(request)
+        answered = {result.call_id for item in items for result in self.results_in(item)}
+        outputs = [_output(call, notice) for call in calls if call.id not in answered]
+        request.body["input"], request.changed = outputs + items, True
 
     def encode_event(self, event: Json) -> bytes:
         return named_event(event)
@@ -151,7 +176,21 @@ def _read_call(reply: Reply, index: object, item: Json) -> None:
         given = item.get(_CALLS[item["type"]])
         arguments = given if isinstance(given, str) else encode(given or {}).decode()
         name = as_text(item.get("name")) or item["type"].removesuffix("_call")
-        reply.calls[index] = ToolCall(_call_id(item), name, [arguments])
+        call = ToolCall(_call_id(item), name, [arguments], item["type"])
+        # An item's start and end have the same id, unless the start had none yet.
+        if reply.calls.get(index, call).id not in ("", item.get("id"), call.id):
+            reply.lost_a_call = True
+        reply.calls[index] = call
+
+
+def _output(call: ToolCall, text: str) -> Json:
+    item: Json = {"type": f"{call.kind}_output", "call_id": call.id, "output": text}
+    if call.kind == "shell_call":
+        outcome = {"type": "exit", "exit_code": 1}
+        item["output"] = [{"stdout": "", "stderr": text, "outcome": outcome}]
+    elif call.kind == "apply_patch_call":
+        item["status"] = "failed"
+    return item
 
 
 def _message(instead_of: ToolCall, text: str) -> Json:
@@ -164,8 +203,8 @@ def _message(instead_of: ToolCall, text: str) -> Json:
     }
 
 
-def _message_events(done: Json, message: Json) -> list[Json]:
-    shared = {key: value for key, value in done.items() if key != "item"}
+def _message_events(instead_of: Json, message: Json) -> list[Json]:
+    shared = {key: value for key, value in instead_of.items() if key == "output_index"}
     within = shared | {"item_id": message["id"], "content_index": 0}
     [part] = message["content"]
     return [
@@ -174,5 +213,5 @@ def _message_events(done: Json, message: Json) -> list[Json]:
         within | {"type": "response.output_text.delta", "delta": part["text"], "logprobs": []},
         within | {"type": "response.output_text.done", "text": part["text"], "logprobs": []},
         within | {"type": "response.content_part.done", "part": part},
-        shared | {"item": message},
+        shared | {"type": "response.output_item.done", "item": message},
     ]

@@ -41,6 +41,11 @@ def split_by_place(request: Request, steers: list[Steer]) -> tuple[list[Steer], 
     return placed, [each for each in steers if each.anchor not in anchors]
 
 
+def of_other_conversations(request: Request, steers: list[Steer]) -> list[Steer]:
+    own = _conversation(request)
+    return [each for each in steers if not each.anchor.startswith(own)]
+
+
 def apply(request: Request, steers: Iterable[Steer]) -> None:
     """Adds those whose anchors are in the request."""
     texts: dict[str, list[str]] = {}
@@ -57,12 +62,16 @@ def _anchors(request: Request) -> dict[str, int]:
     """By anchor, the index of each user's message and tool result."""
     anchors: dict[str, int] = {}
     seen: Counter[str] = Counter()
-    conversation = _digest(request.continues or opening_text(request))
+    conversation = _conversation(request)
     for index, item in enumerate(request.format.history(request)):
         if mark := _mark(request, item):
             seen[mark] += 1
             anchors[f"{conversation}:{mark}:{seen[mark]}"] = index
     return anchors
+
+
+def _conversation(request: Request) -> str:
+    return _digest(request.continues or opening_text(request))
 
 
 def _mark(request: Request, item: Json) -> str:
@@ -74,4 +83,6 @@ def _mark(request: Request, item: Json) -> str:
 
 
 def _digest(text: str) -> str:
-    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).hexdigest()
+    # Without white space, which differs when a client joins blocks into one string.
+    data = text.encode(errors="surrogatepass").translate(None, b" \t\r\n")
+    return hashlib.blake2b(data, digest_size=8).hexdigest()

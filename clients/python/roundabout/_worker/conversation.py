@@ -12,7 +12,7 @@ from typing import NamedTuple
 from roundabout._providers import steering
 from roundabout._providers.base import Request
 from roundabout._providers.base import ToolCall as AskedCall
-from roundabout._providers.reader import ReplyReader
+from roundabout._providers.reader import ReplyReader, UncheckedReply
 from roundabout._providers.steering import Steer
 from roundabout._providers.values import encode
 from roundabout._types.errors import Cancelled, Denied, Expired
@@ -63,6 +63,8 @@ class Conversation:
         self._steers = list(steers)
         self._on_steer = on_steer
         self._open: list[_OpenCall] = []
+        # By the id under which the provider keeps them: denied calls, and the notice for them.
+        self._denied: dict[str, tuple[list[AskedCall], str]] = {}
         self._lock = threading.Lock()
 
     @property
@@ -116,6 +118,23 @@ class Conversation:
                     self._steers.append(Steer(anchor, text))
                     self._on_steer(self._steers[-1])
             steering.apply(request, self._steers)
+
+    def remember_denied(self, kept_under: str, calls: list[AskedCall], notice: str) -> None:
+        with self._lock:
+            self._denied[kept_under] = calls, notice
+            if len(self._denied) > _MAX_OPEN_CALLS:
+                del self._denied[next(iter(self._denied))]
+
+    def answer_denied(self, request: Request) -> None:
+        """A provider that keeps the history refuses to go on while a call in it has no result."""
+        if denied := self._denied.get(request.continues):
+            request.format.add_denials(request, *denied)
+
+    def forget_delivered(self, request: Request) -> None:
+        """The provider has added this request to a history that it keeps."""
+        with self._lock:
+            self._denied.pop(request.continues, None)
+            self._steers = steering.of_other_conversations(request, self._steers)
 
     def start_call(
         self,
@@ -185,6 +204,7 @@ class Exchange:
         if not request:
             return None
         conversation.steer(request, take_new=take_steers and request.is_turn)
+        conversation.answer_denied(request)
         request.format.ask_for_usage(request)
         return request.encode(request.body) if request.changed else None
 
@@ -195,6 +215,8 @@ class Exchange:
     def accept(self, *, events: bool) -> ReplyReader | None:
         """The provider has answered with success. `events` means server-sent events."""
         if self._request:
+            if self._request.appends:
+                self._conversation.forget_delivered(self._request)
             self._holds = self._conversation.guards_tools
             self._reader = ReplyReader(self._request, events=events, hold_calls=self._holds)
             self._reader.reply.keeps_text = self._conversation.store_prompts
@@ -210,9 +232,13 @@ class Exchange:
         return self._reader.feed(chunk) if self._reader else chunk
 
     def finish(self) -> Steps[bytes]:
-        """Returns the rest of the reply, once its held calls are settled. Raises Cancelled."""
+        """Returns the rest, once held calls are settled. Raises Cancelled or UncheckedReply."""
+        try:
+            rest = self._reader.finish() if self._reader else b""
+        except UncheckedReply as unchecked:
+            self.abort(unchecked)
+            raise
         reader, self._reader = self._reader, None
-        rest = reader.finish() if reader else b""
         error = reader.reply.error if reader else ""
         self._end(reader, ModelError(self._redact(error)) if error else None)
         if reader is None:
@@ -234,6 +260,10 @@ class Exchange:
             except (Denied, Expired) as refusal:
                 denials[index] = str(refusal)
         notice = f"[Roundabout did not run a tool call: {'; '.join(denials.values())}]"
+        request = self._request
+        if denials and request and (key := request.format.kept_under(request, reader.reply)):
+            denied = [reader.reply.calls[index] for index in denials]
+            self._conversation.remember_denied(key, denied, notice)
         return rest + reader.release(denials.keys(), notice)
 
     def charge(self, error: BaseException) -> None:

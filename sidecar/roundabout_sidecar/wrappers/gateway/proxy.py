@@ -10,7 +10,7 @@ from aiohttp import web
 import roundabout
 from roundabout._providers import routes, steering
 from roundabout._providers.base import Format, Request
-from roundabout._providers.reader import ReplyTooLarge
+from roundabout._providers.reader import UncheckedReply
 from roundabout._types.gateway import REPORTED_HEADER
 from roundabout._types.notices import log
 from roundabout._worker.conversation import Conversation
@@ -69,7 +69,7 @@ class Proxy:
                 return await client.refuse(reason)
         except NotAdmitted as refusal:
             return client.fail(refusal.status, f"Roundabout's gateway: {refusal}")
-        except (UpstreamFailed, ReplyTooLarge) as error:
+        except (UpstreamFailed, UncheckedReply) as error:
             return client.fail(502, f"Roundabout's gateway: {error}")
         except ConnectionError:
             return client.fail(400, "Roundabout's gateway: the connection was lost")
