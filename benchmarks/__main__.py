@@ -29,10 +29,9 @@ MEASURES = (
     "startup",
     "scale",
     "guards",
-    "gateway",
 )
 # These run only when named, to keep the whole to about ten minutes.
-FURTHER_MEASURES = ("cascade", "emit", "history", "fleet", "regression")
+FURTHER_MEASURES = ("cascade", "emit", "history", "fleet", "gateway", "regression")
 
 
 def main() -> None:

@@ -33,7 +33,7 @@ def recorded_runs(folder):
 
 @pytest.mark.timeout(300)
 def test_every_measure_gives_its_rows_and_leaves_nothing_behind(tmp_path):
-    names = (*MEASURES, "cascade")
+    names = (*MEASURES, "cascade", "gateway")
     done = bench(*names, "--seconds", "0.02", "--no-peers", "--dir", tmp_path, "--runs", tmp_path)
     assert done.returncode == 0, done.stderr
     for row in (
