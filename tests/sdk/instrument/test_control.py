@@ -142,6 +142,6 @@ async def test_a_held_call_that_cannot_be_judged_is_denied(provider, log, monkey
     provider.reset(turns(Turn(calls=[Call("deploy", {"service": "x" * 2000})])))
     with roundabout.worker("Ship it"):
         for streamed in (True, False):
-            with pytest.raises(roundabout.Denied, match="a reply may be"):
+            with pytest.raises(roundabout.Denied, match="is over 0 MiB"):
                 await drained(create(client_for("anthropic"), "anthropic", stream=streamed))
     assert provider.calls == 2
