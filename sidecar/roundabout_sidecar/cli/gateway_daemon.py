@@ -49,7 +49,7 @@ async def _serve(
         await signals.get()
 
         log.info("stopping")
-        waits = [asyncio.create_task(each) for each in (gateway.drain(), signals.get())]
+        waits = [asyncio.ensure_future(each) for each in (gateway.drain(), signals.get())]
         await asyncio.wait(waits, timeout=drain_seconds, return_when="FIRST_COMPLETED")
         for task in waits:
             task.cancel()
