@@ -94,7 +94,7 @@ func (w *Worker) awaitSpend(ctx context.Context, counted func() bool) {
 		return
 	}
 	c.sendNow()
-	if w.waitOn(ctx, &c.changed, work.ReplyTimeout, over); !over() && w.stopCause(ctx) == nil {
+	if w.waitForSidecar(ctx, &c.changed, work.ReplyTimeout, over); !over() && w.stopCause(ctx) == nil {
 		c.silent = true
 	}
 }
@@ -106,7 +106,7 @@ func (w *Worker) awaitSidecar(ctx context.Context, tool string) error {
 	over := func() bool { return w.rejection() != "" || counted() && !c.down && !c.silent }
 	if !over() {
 		c.sendNow()
-		w.waitOn(ctx, &c.changed, work.RequireTimeout, over)
+		w.waitForSidecar(ctx, &c.changed, work.RequireTimeout, over)
 	}
 	if err := w.stopCause(ctx); err != nil {
 		return err

@@ -16,6 +16,7 @@ import (
 	"unicode"
 
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 
 	"example.com/roundabout/internal/pb"
 	"example.com/roundabout/internal/work"
@@ -55,6 +56,8 @@ type Client struct {
 	warned       map[string]bool
 	// Connections begun and ended, and those that have failed in a row.
 	dials, outages, failures int
+	// The empty frames by which the sidecar says that receipts are still to come.
+	keepalives int
 }
 
 // NewClient checks the configuration. It connects when first needed, so the sidecar may be down.
@@ -245,6 +248,9 @@ func (c *Client) receive(response *pb.WorkResponse) {
 	c.protocol.Receive(response, time.Now())
 	c.reached, c.unresponsive = true, c.protocol.Retries > 0
 	c.down = false
+	if proto.Size(response) == 0 {
+		c.keepalives++
+	}
 	if len(response.Receipts) > 0 || c.protocol.Drained() {
 		c.silent = c.silent && c.unresponsive
 	}

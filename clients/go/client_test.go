@@ -36,6 +36,8 @@ type recorder struct {
 	events        chan *pb.Event
 	// If set, it gives each event's receipt. A batch that has a nil gets none.
 	receipt atomic.Pointer[func(*pb.Event) *pb.Receipt]
+	// How many empty frames, a tenth of a second apart, come before the receipt of spend.
+	keepalives atomic.Int32
 }
 
 func (r *recorder) Work(stream pb.EventService_WorkServer) error {
@@ -50,6 +52,10 @@ func (r *recorder) Work(stream pb.EventService_WorkServer) error {
 		batch := &pb.Receipts{}
 		for _, event := range frame.Events {
 			r.events <- event
+			for event.GetProgress().GetModelEnded() != nil && r.keepalives.Add(-1) >= 0 {
+				stream.Send(&pb.WorkResponse{})
+				time.Sleep(100 * time.Millisecond)
+			}
 			receipt := &pb.Receipt{Status: pb.ReceiptStatus_RECEIPT_STATUS_STORED}
 			if custom := r.receipt.Load(); custom != nil {
 				receipt = (*custom)(event)

@@ -113,6 +113,23 @@ func TestFrozenSidecarCostsOneWaitAndTheLimitIsSaidNotToHold(t *testing.T) {
 	}
 }
 
+func TestSidecarThatSendsKeepalivesIsWaitedFor(t *testing.T) {
+	r, _ := serve(t, "")
+	r.keepalives.Store(15)
+	r.receipt.Store(new(func(*pb.Event) *pb.Receipt {
+		return &pb.Receipt{Status: pb.ReceiptStatus_RECEIPT_STATUS_STORED, Terms: &pb.Terms{Metered: true}}
+	}))
+	defer func(before time.Duration) { work.ReplyTimeout = before }(work.ReplyTimeout)
+	work.ReplyTimeout = time.Second
+	within(t.Context(), connect(t), Spec{Limits: Limits{BudgetUSD: new(1.0)}}, func(ctx context.Context) {
+		FromContext(ctx).Usage(Usage{OutputTokens: 7})
+		Tool(ToolSpec{Name: "read"}, echo)(ctx, 1)
+		if left := r.keepalives.Load(); left >= 0 {
+			t.Errorf("the call ran with %d keepalives still to come", left)
+		}
+	})
+}
+
 func TestWorkerWhoseStartIsRejectedIsToldOrRefused(t *testing.T) {
 	r, _ := serve(t, "")
 	r.receipt.Store(new(func(*pb.Event) *pb.Receipt {

@@ -124,12 +124,23 @@ func (w *Worker) waitOn(ctx context.Context, changed *sync.Cond, timeout time.Du
 	await(ctx, changed, done)
 }
 
+// waitForSidecar is waitOn, repeated for as long as the sidecar sends keepalives.
+func (w *Worker) waitForSidecar(ctx context.Context, changed *sync.Cond, timeout time.Duration, done func() bool) {
+	for {
+		keepalives := w.client.keepalives
+		w.waitOn(ctx, changed, timeout, done)
+		if done() || w.stopCause(ctx) != nil || w.client.keepalives == keepalives {
+			return
+		}
+	}
+}
+
 // waitForReply waits until done, the next outage or work.ReplyTimeout.
 func (w *Worker) waitForReply(ctx context.Context, done func() bool) {
 	outages := w.client.outages
 	notify(w.client.redial)
 	over := func() bool { return done() || w.client.outages > outages }
-	if w.wait(ctx, work.ReplyTimeout, over); !over() && w.stopCause(ctx) == nil {
+	if w.waitForSidecar(ctx, &w.changed, work.ReplyTimeout, over); !over() && w.stopCause(ctx) == nil {
 		w.client.silent = true
 	}
 }

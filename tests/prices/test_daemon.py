@@ -10,22 +10,45 @@ import pytest
 
 from tests.server.support import log_events, log_lines, publish, timeline
 from tests.support.events import Sender
-from tests.support.process import eventually
+from tests.support.process import SidecarProcess, eventually
 
 AGENT = """
-import sys, roundabout, roundabout._worker.reporter as reporter
+import sys, roundabout
 
-reporter.REPLY_SECONDS = 20  # The machine may be busy.
 with roundabout.worker("spend", worker_id="agent", run_id="r1", budget_usd=2) as worker:
     for turn in range(30):
         with worker.model_call(sys.argv[1]) as call:
             call.usage(input_tokens=60_000, output_tokens=2_000)
+"""
+# The table takes longer to load than the SDK waits for a silent sidecar.
+SLOW_SIDECAR = """
+import asyncio
+from roundabout_sidecar.cli.main import main
+from roundabout_sidecar.engine.price_process import PriceProcess
+
+async def slowly(process, queries, ask=PriceProcess.ask):
+    return (await asyncio.gather(ask(process, queries), asyncio.sleep(2.5)))[0]
+
+PriceProcess.ask = slowly
+main()
 """
 TWO_DOLLARS = {"cost_micro_usd": 2_000_000}
 
 
 @pytest.mark.parametrize("model, turn", [("gpt-4o", 170_000), ("claude-sonnet-4-5", 210_000)])
 def test_a_budget_stops_an_agent_with_no_policy(sidecar, model, turn):
+    assert_stopped_at_two_dollars(sidecar, model, turn)
+
+
+def test_a_budget_holds_while_prices_are_slow_to_load(tmp_path):
+    sidecar = SidecarProcess(tmp_path, command=[sys.executable, "-c", SLOW_SIDECAR])
+    try:
+        assert_stopped_at_two_dollars(sidecar.start(), "gpt-4o", 170_000)
+    finally:
+        sidecar.kill()
+
+
+def assert_stopped_at_two_dollars(sidecar, model, turn):
     command = [sys.executable, "-c", AGENT, model]
     done = subprocess.run(command, env=sidecar.env, capture_output=True, text=True, timeout=60)
     assert "over the limit of $2.00" in done.stderr

@@ -87,6 +87,7 @@ class _CaptureSink:
 
     address = ""
     down = silent = False
+    keepalives = 0
 
     def __init__(self, events: list[Event]) -> None:
         self._events = events

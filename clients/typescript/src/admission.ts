@@ -32,7 +32,7 @@ function awaitSpend(reporter: Reporter): Promise<void> | undefined {
   const over = () => counted() || connection.down || connection.silent;
   if (over()) return undefined;
   connection.sendNow();
-  return reporter.until(over, timeouts.replyMs, connection.notifier).then(() => {
+  return reporter.untilSilent(over, timeouts.replyMs, connection.notifier).then(() => {
     if (!over() && !reporter.attempt.closed) connection.silent = true;
     reporter.warnIfUnenforced();
   });
@@ -43,7 +43,7 @@ async function awaitSidecar(reporter: Reporter, tool: string): Promise<void> {
   const counted = reporter.spendGoal();
   const reached = () => counted() && !connection.down && !connection.silent;
   if (!reached()) connection.sendNow();
-  await reporter.until(
+  await reporter.untilSilent(
     () => reached() || reporter.rejection,
     timeouts.requireMs,
     connection.notifier,

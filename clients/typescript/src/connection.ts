@@ -32,6 +32,8 @@ export class Connection {
   down = false;
   /** A wait for a receipt has timed out, and the sidecar has taken no event since. */
   silent = false;
+  /** Counts the empty frames by which the sidecar says that receipts are still to come. */
+  keepalives = 0;
   readonly #port: MessagePort;
   readonly #posted = new Int32Array(new SharedArrayBuffer(4));
   #endpoint: Endpoint;
@@ -212,6 +214,7 @@ export class Connection {
       this.#post({ kind: "heartbeat", everyMs: Number(response.welcome.heartbeatMs) });
     }
     protocol.receive(response, performance.now());
+    if (!bytes.length) this.keepalives++;
     this.#everReached = true;
     this.responsive = !protocol.retries;
     this.down = false;

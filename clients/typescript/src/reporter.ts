@@ -169,12 +169,21 @@ export class Reporter implements Listener {
     this.throwIfCancelled();
   }
 
+  /** The same, repeated for as long as the sidecar sends keepalives. */
+  async untilSilent(done: () => unknown, timeoutMs: number, notifier?: Notifier): Promise<void> {
+    let keepalives;
+    do {
+      keepalives = this.connection.keepalives;
+      await this.until(done, timeoutMs, notifier);
+    } while (!done() && !this.attempt.closed && this.connection.keepalives > keepalives);
+  }
+
   /** Waits for a reply until the next outage, or at most for the reply timeout. */
   async untilReply(done: () => unknown): Promise<void> {
     const outages = this.#outages;
     const over = (): boolean => Boolean(done()) || this.#outages > outages;
     this.connection.redial();
-    await this.until(over, timeouts.replyMs);
+    await this.untilSilent(over, timeouts.replyMs);
     if (!over() && !this.attempt.closed) this.connection.silent = true;
   }
 

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { create } from "@bufbuild/protobuf";
 import * as pb from "../src/proto.js";
-import { serve } from "./server.js";
+import { type Call, serve } from "./server.js";
 
 const { STORED, REJECTED } = pb.ReceiptStatus;
 const detailOf = ({ kind }: pb.Event) => (kind.case === "progress" ? kind.value.detail : undefined);
@@ -75,6 +75,26 @@ test("a frozen sidecar costs one wait, and the limit is said not to hold", async
   );
   assert.equal(stdout, "done\n");
   assert.equal(stderr.match(/not being enforced.*ROUNDABOUT_REQUIRE_SIDECAR/g)?.length, 1);
+});
+
+test("a sidecar that sends keepalives is waited for", async (t) => {
+  const receipt = (event: pb.Event, call: Call) => {
+    if (detailOf(event)?.case !== "modelEnded") return METERED;
+    const timer = setInterval(() => call.write(create(pb.WorkResponseSchema)), 100);
+    t.after(() => clearInterval(timer));
+    return null;
+  };
+  const { run } = await serve(t, { receipt });
+  const { stdout } = await run(
+    `const { timeouts } = await import("${sourceOf("reporter")}");
+    await w.modelCall("m", (call) => call.usage({ outputTokens: 7 }));
+    timeouts.replyMs = 1000;
+    const later = new Promise((resolve) => setTimeout(resolve, 1500, "held"));
+    console.log(await Promise.race([w.modelCall("m", () => "ran"), later]));
+    process.exit();`,
+    NO_FLUSH,
+  );
+  assert.equal(stdout, "held\n");
 });
 
 test("a worker whose start is rejected is told so, or refused on request", async (t) => {

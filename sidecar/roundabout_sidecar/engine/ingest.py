@@ -1,6 +1,7 @@
 """Batches of events: through intake, into the writer in slices, and back as receipts."""
 
 import asyncio
+import contextlib
 import itertools
 import logging
 import time
@@ -55,6 +56,9 @@ class Source:
         self.owner = owner
         # After one event is told to retry, so is each later one, or it would overtake.
         self.stalled = False
+
+    def held_for_prices(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
     def confine(self, items: list[Admitted | Refused]) -> list[Admitted | Refused]:
         if not self.owner:
@@ -211,7 +215,8 @@ class Ingest:
                     await asyncio.sleep(0)
             if unpriced:
                 # Outside the lock, so that only this source waits for the price table.
-                await self.pricer.price_rest(unpriced)
+                with source.held_for_prices():
+                    await self.pricer.price_rest(unpriced)
                 await self._writer.wait_for_room()
                 self._writer.submit(mutation, urgent=False)
             slices.append(mutation)

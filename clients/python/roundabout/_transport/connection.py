@@ -59,6 +59,7 @@ class Connection:
         self._responsive = True
         # Both hold until the sidecar answers: the stream broke, or a wait for a reply timed out.
         self.down = self.silent = False
+        self.keepalives = 0
         self._awaiting_answer: set[Attempt] = set()
         self._failures = 0
         # The highest level at which the current outage has been logged.
@@ -276,6 +277,7 @@ class Connection:
         with self._lock:
             self._protocol.receive(response, time.monotonic())
             self._ever_reached = self._responsive = True
+            self.keepalives += not response.ListFields()
             if response.receipts or not self._protocol.outbox.size:
                 # Not reset on a welcome alone: the sidecar may disconnect on each batch.
                 self._failures = 0

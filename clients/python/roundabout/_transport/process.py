@@ -26,6 +26,8 @@ class Sink(Protocol):
     # Both hold until the sidecar answers: the stream broke, or a wait for a reply timed out.
     down: bool
     silent: bool
+    # Counts the empty frames by which the sidecar says that receipts are still to come.
+    keepalives: int
 
     def open(self, attempt: Attempt, started: event_pb2.Started) -> None:
         """Emits Started, and tells the attempt's listener when it may go ahead."""

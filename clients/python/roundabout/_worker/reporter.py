@@ -128,8 +128,12 @@ class Reporter:
         return self.meter.before_call(self.sink, blocking) if self.attempt.metered else None
 
     def _within_reply_time(self, done: Callable[[], object]) -> Steps[bool]:
-        if not (in_time := (yield from self.until(done, REPLY_SECONDS))):
-            self.sink.reply_timed_out()
+        keepalives = self.sink.keepalives
+        while not (in_time := (yield from self.until(done, REPLY_SECONDS))):
+            if self.sink.keepalives == keepalives:
+                self.sink.reply_timed_out()
+                break
+            keepalives = self.sink.keepalives
         # A cancel comes just before the receipt of the spend that caused it.
         self.cancellation.check()
         return in_time

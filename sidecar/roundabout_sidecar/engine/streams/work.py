@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from roundabout.v1 import record_pb2, service_pb2, state_pb2
@@ -19,7 +19,7 @@ from roundabout_sidecar.core.policy import micros
 from roundabout_sidecar.core.tree import DEFAULT_OWNER, Identity, Worker, ref_of
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.engine import cursors
-from roundabout_sidecar.engine.clock import Clock
+from roundabout_sidecar.engine.clock import Alarm, Clock
 from roundabout_sidecar.engine.frames import framed
 from roundabout_sidecar.engine.ingest import Batch, Ingest, Source, read_set_of
 from roundabout_sidecar.engine.mutations import Mutation, ReadSet
@@ -30,6 +30,8 @@ from roundabout_sidecar.records.selection import Selection
 from roundabout_sidecar.store import records
 
 _UNANSWERED_BATCHES = 64
+# Well within the 2 seconds after which a client takes the sidecar for silent.
+_KEEPALIVE_SECONDS = 0.5
 
 
 def sender_identity(ref: record_pb2.WorkerRef) -> Identity:
@@ -71,6 +73,7 @@ class Stream(Source):
         self._selections: dict[_Attachment, Selection] = {}
         self._resumed_at: dict[Identity, int] = {}
         self._welcome_due = True
+        self._keepalive_due = False
         self._commands: list[record_pb2.Command] = []
         self._terms: list[state_pb2.Terms] = []
         self._batches: deque[Batch] = deque()
@@ -121,7 +124,8 @@ class Stream(Source):
                 self._ingest.intake.admit_omitted(each.earlier)
             except Refused:
                 each.earlier.Clear()
-            await self._ingest.pricer.price_sums(identity, each.earlier)
+            with self.held_for_prices():
+                await self._ingest.pricer.price_sums(identity, each.earlier)
             standing = [
                 item
                 for item in await self._admit_standing(each)
@@ -192,11 +196,33 @@ class Stream(Source):
             else:
                 await self._ready.wait()
 
+    @contextlib.contextmanager
+    def held_for_prices(self) -> Iterator[None]:
+        """Sends empty frames meanwhile, or the client would stop waiting and overspend."""
+
+        def schedule() -> Alarm:
+            due = self._clock.now().monotonic + micros(_KEEPALIVE_SECONDS)
+            return self._clock.call_at(due, send)
+
+        def send() -> None:
+            nonlocal alarm
+            self._keepalive_due, alarm = True, schedule()
+            self._ready.set()
+
+        alarm = schedule()
+        try:
+            yield
+        finally:
+            alarm.cancel()
+
     async def _control_frames(self) -> list[WorkResponse]:
         frames = []
         if self._welcome_due:
             self._welcome_due = False
             frames.append(WorkResponse(welcome=terms.welcome(self._writer.policy)))
+        if self._keepalive_due:
+            self._keepalive_due = False
+            frames.append(WorkResponse())
         # All three are taken at one moment, so that they are sent in the order that they arose.
         commands, self._commands = self._commands, []
         changed_terms, self._terms = self._terms, []
