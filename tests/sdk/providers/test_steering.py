@@ -17,7 +17,7 @@ def steer_for(name, body):
 def steered(name, body, *steers):
     request = request_of(name, body)
     steering.apply(request, steers)
-    return request.format.history(request)
+    return request.history
 
 
 @each_format

@@ -41,7 +41,7 @@ class Messages(Format):
         request.continues = encode(body["thread"]).decode() if body.get("thread") else ""
         return request
 
-    def history(self, request: Request) -> list[Json]:
+    def read_history(self, request: Request) -> list[Json]:
         return as_objects(request.body.get("messages"))
 
     def user_text(self, item: Json) -> str:
@@ -62,7 +62,7 @@ class Messages(Format):
         return item.get("role") == "assistant"
 
     def add_message(self, request: Request, after: int, text: str) -> None:
-        message = self.history(request)[after]
+        message = request.history[after]
         content = message.get("content")
         blocks = content if isinstance(content, list) else [_text_block(as_text(content))]
         message["content"] = [*blocks, _text_block(text)]

@@ -1,6 +1,7 @@
 """What every provider format has in common, and what each must supply."""
 
 import abc
+import functools
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -52,6 +53,11 @@ class Request:
     hides_usage: bool = False
     # Writes the body. Whoever parsed it may know of a quicker way.
     encode: Callable[[Json], bytes] = encode
+
+    @functools.cached_property
+    def history(self) -> list[Json]:
+        """Read once, since it may be long. Whatever adds an item to the body adds it here."""
+        return self.format.read_history(self)
 
     @property
     def forces_tool(self) -> bool:
@@ -111,7 +117,7 @@ class Format(abc.ABC):
         """Changes the request, if its reply would otherwise have no usage."""
 
     @abc.abstractmethod
-    def history(self, request: Request) -> list[Json]:
+    def read_history(self, request: Request) -> list[Json]:
         """The conversation's items, oldest first. Empty if they cannot be read."""
 
     @abc.abstractmethod
@@ -130,7 +136,7 @@ class Format(abc.ABC):
 
     def latest_results(self, request: Request) -> Iterator[ToolResult]:
         """The results that were added since the model last spoke."""
-        history = self.history(request)
+        history = request.history
         first = len(history)
         while first and not self.is_from_model(history[first - 1]):
             first -= 1
@@ -139,7 +145,7 @@ class Format(abc.ABC):
 
     def result_as_text(self, request: Request, asked_at: int) -> str:
         """Some agents keep a call as the model's text, and send its result as the user's."""
-        later = self.history(request)[asked_at:]
+        later = request.history[asked_at:]
         if not any(map(self.is_from_model, later)) or any(map(self.results_in, later)):
             return ""
         return self.user_text(later[-1])

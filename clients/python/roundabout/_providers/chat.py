@@ -31,7 +31,7 @@ class ChatCompletions(OpenAIFormat):
             request.body["stream_options"] = options | {"include_usage": True}
             request.changed = request.hides_usage = True
 
-    def history(self, request: Request) -> list[Json]:
+    def read_history(self, request: Request) -> list[Json]:
         return as_objects(request.body.get("messages"))
 
     def user_text(self, item: Json) -> str:
@@ -47,7 +47,7 @@ class ChatCompletions(OpenAIFormat):
         return item.get("role") == "assistant"
 
     def add_message(self, request: Request, after: int, text: str) -> None:
-        messages = request.body["messages"] = self.history(request)
+        messages = request.body["messages"] = request.history
         messages.insert(after + 1, {"role": "user", "content": text})
 
     def read_event(self, reply: Reply, event: Json) -> None:

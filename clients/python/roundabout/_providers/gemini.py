@@ -36,7 +36,7 @@ class GenerateContent(Format):
         request.is_turn = method != "countTokens"
         return request
 
-    def history(self, request: Request) -> list[Json]:
+    def read_history(self, request: Request) -> list[Json]:
         contents = _holder(request).get("contents")
         return [contents] if isinstance(contents, dict) else as_objects(contents)
 
@@ -55,7 +55,7 @@ class GenerateContent(Format):
         return item.get("role") == "model"
 
     def add_message(self, request: Request, after: int, text: str) -> None:
-        contents = _holder(request)["contents"] = self.history(request)
+        contents = _holder(request)["contents"] = request.history
         contents.insert(after + 1, {"role": "user", "parts": [{"text": text}]})
 
     def read_event(self, reply: Reply, event: Json) -> None:

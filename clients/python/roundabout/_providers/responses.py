@@ -43,7 +43,7 @@ class Responses(OpenAIFormat):
         request.appends = bool(request.continues) and not body.get("previous_response_id")
         return request
 
-    def history(self, request: Request) -> list[Json]:
+    def read_history(self, request: Request) -> list[Json]:
         given = request.body.get("input")
         return [{"role": "user", "content": given}] if isinstance(given, str) else as_objects(given)
 
@@ -62,11 +62,11 @@ class Responses(OpenAIFormat):
 
     def latest_results(self, request: Request) -> Iterator[ToolResult]:
         # A client may put each output straight after its call, rather than after all the calls.
-        for item in reversed(self.history(request)[-_RESULTS_SEARCHED:]):
+        for item in reversed(request.history[-_RESULTS_SEARCHED:]):
             yield from self.results_in(item)
 
     def add_message(self, request: Request, after: int, text: str) -> None:
-        items = request.body["input"] = self.history(request)
+        items = request.body["input"] = request.history
         content = [{"type": "input_text", "text": text}]
         items.insert(after + 1, {"type": "message", "role": "user", "content": content})
 
@@ -139,10 +139,11 @@ class Responses(OpenAIFormat):
         return "" if request.body.get("store") is False else reply.id
 
     def add_denials(self, request: Request, calls: list[ToolCall], notice: str) -> None:
-        items = self.history(request)
+        items = request.history
         answered = {result.call_id for item in items for result in self.results_in(item)}
         outputs = [_output(call, notice) for call in calls if call.id not in answered]
-        request.body["input"], request.changed = outputs + items, True
+        items[:0] = outputs
+        request.body["input"], request.changed = items, True
 
     def encode_event(self, event: Json) -> bytes:
         return named_event(event)

@@ -21,13 +21,13 @@ class Steer(NamedTuple):
 
 def opening_text(request: Request) -> str:
     """The first thing that the user said."""
-    texts = map(request.format.user_text, request.format.history(request))
+    texts = map(request.format.user_text, request.history)
     return next(filter(None, texts), "")
 
 
 def anchor_at_end(request: Request) -> str:
     """Where a new message would go. Empty if the request ends with the model's own words."""
-    anchors, history = _anchors(request), request.format.history(request)
+    anchors, history = _anchors(request), request.history
     if not anchors:
         return ""
     anchor, index = anchors.popitem()
@@ -63,7 +63,7 @@ def _anchors(request: Request) -> dict[str, int]:
     anchors: dict[str, int] = {}
     seen: Counter[str] = Counter()
     conversation = _conversation(request)
-    for index, item in enumerate(request.format.history(request)):
+    for index, item in enumerate(request.history):
         if mark := _mark(request, item):
             seen[mark] += 1
             anchors[f"{conversation}:{mark}:{seen[mark]}"] = index

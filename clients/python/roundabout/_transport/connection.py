@@ -57,6 +57,7 @@ class Connection:
         self._call: Any = None
         self._opening: weakref.WeakSet[Attempt] = weakref.WeakSet()
         self._responsive = True
+        self._flushes = 0
         # Both hold until the sidecar answers: the stream broke, or a wait for a reply timed out.
         self.down = self.silent = False
         self.keepalives = 0
@@ -153,10 +154,14 @@ class Connection:
 
             protocol.skip_linger()
             self._changed.notify_all()
-            self._changed.wait_for(
-                lambda: done() or not (through_outages or self._responsive),
-                deadline - time.monotonic(),
-            )
+            self._flushes += 1
+            try:
+                self._changed.wait_for(
+                    lambda: done() or not (through_outages or self._responsive),
+                    deadline - time.monotonic(),
+                )
+            finally:
+                self._flushes -= 1
             return done()
 
     def close(self, deadline: float) -> int:
@@ -275,6 +280,7 @@ class Connection:
 
     def _receive(self, response: service_pb2.WorkResponse) -> None:
         with self._lock:
+            frame_was_due_at = self._protocol.next_frame_at()
             self._protocol.receive(response, time.monotonic())
             self._ever_reached = self._responsive = True
             self.keepalives += not response.ListFields()
@@ -287,7 +293,9 @@ class Connection:
                 self.down = self.silent = False
             while self._awaiting_answer:
                 self._awaiting_answer.pop().listener.on_answered()
-            self._changed.notify_all()
+            # Most receipts give the sender nothing to do, and waking a thread is costly.
+            if self._flushes or self._protocol.next_frame_at() < frame_was_due_at:
+                self._changed.notify_all()
         self._log_notices()
 
     def _mark_unresponsive(self) -> None:

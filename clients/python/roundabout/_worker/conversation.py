@@ -82,7 +82,7 @@ class Conversation:
         """End the calls whose results the request brings, and those that it has moved past."""
         if not self._open:
             return
-        opening, length = steering.opening_text(request), len(request.format.history(request))
+        opening, length = steering.opening_text(request), len(request.history)
         with self._lock:
             # Ids can repeat between histories, so this history's calls are tried first.
             waiting = sorted(self._open, key=lambda call: call.opening != opening)
@@ -186,7 +186,8 @@ class Exchange:
         self._provider = provider
         self._call: ModelCall | None = None
         self._reader: ReplyReader | None = None
-        self._holds = False
+        # The reply waits for its tool calls' permits.
+        self.holds = False
         self._opening, self._length = "", 0
 
     def begin(self, *, take_steers: bool = True) -> Steps[bytes | None]:
@@ -194,10 +195,10 @@ class Exchange:
         conversation, request, prompt = self._conversation, self._request, ""
         if request:
             self._opening = steering.opening_text(request)
-            self._length = len(request.format.history(request))
+            self._length = len(request.history)
             conversation.end_answered_calls(request)
             if conversation.store_prompts:
-                prompt = encode(request.format.history(request)).decode()
+                prompt = encode(request.history).decode()
         call = conversation.worker.model_call(request.model if request else "", prompt=prompt)
         yield from call._enter(blocking=self._blocking)
         self._call = call
@@ -217,8 +218,8 @@ class Exchange:
         if self._request:
             if self._request.appends:
                 self._conversation.forget_delivered(self._request)
-            self._holds = self._conversation.guards_tools
-            self._reader = ReplyReader(self._request, events=events, hold_calls=self._holds)
+            self.holds = self._conversation.guards_tools
+            self._reader = ReplyReader(self._request, events=events, hold_calls=self.holds)
             self._reader.reply.keeps_text = self._conversation.store_prompts
         return self._reader
 
@@ -244,16 +245,16 @@ class Exchange:
         if reader is None:
             return rest
         denials: dict[object, str] = {}
-        starts_calls = self._conversation.report_tools and (self._holds or not error)
+        starts_calls = self._conversation.report_tools and (self.holds or not error)
         for index, asked in reader.reply.calls.items() if starts_calls else ():
             try:
                 # Calls that were not held have reached the agent, whatever has happened since.
-                with contextlib.nullcontext() if self._holds else contextlib.suppress(Cancelled):
+                with contextlib.nullcontext() if self.holds else contextlib.suppress(Cancelled):
                     yield from self._conversation.start_call(
                         asked,
                         self._opening,
                         self._length,
-                        ask=self._holds,
+                        ask=self.holds,
                         blocking=self._blocking,
                         awaits_result=not (self._request and self._request.forces_tool),
                     )

@@ -14,6 +14,9 @@ from roundabout._providers.values import encode
 from roundabout_sidecar.wrappers.gateway import headers
 from roundabout_sidecar.wrappers.gateway.refusals import refusal_message
 
+# Well under the 64 KiB at which asyncio makes a writer wait.
+_SENT_AT_ONCE_BYTES = 32 << 10
+
 
 def error_response(provider_format: Format, status: int, message: str) -> web.Response:
     # Only an upstream that could not be reached is worth trying again.
@@ -58,11 +61,25 @@ class Downstream:
 
     async def end(self, data: bytes = b"") -> web.StreamResponse:
         if self._stream is None:
-            return web.Response(
-                status=self._status, reason=self._reason, headers=self.headers, body=data
-            )
+            return self._response(data)
         await self._stream.write_eof(data)
         return self._stream
+
+    def can_send_whole(self, body: bytes) -> bool:
+        """Whether `send_whole` would return without letting any other task run."""
+        if self._stream is not None or not (transport := self.request.transport):
+            return False
+        return not transport.get_write_buffer_size() and len(body) <= _SENT_AT_ONCE_BYTES
+
+    async def send_whole(self, body: bytes) -> None:
+        self._stream, self.is_whole = self._response(body), True
+        await self._stream.prepare(self.request)
+        await self._stream.write_eof()
+
+    def _response(self, body: bytes) -> web.Response:
+        return web.Response(
+            status=self._status, reason=self._reason, headers=self.headers, body=body
+        )
 
     async def refuse(self, reason: object) -> web.StreamResponse:
         """Answers in the form on which the provider's clients stop and show the reason."""

@@ -119,8 +119,8 @@ class Placer:
         mark, is_new = "", True
         if request:
             mark = request.continues or steering.opening_text(request)
-            history = request.format.history(request)
-            is_new = not (request.continues or any(map(request.format.is_from_model, history)))
+            has_replies = any(map(request.format.is_from_model, request.history))
+            is_new = not (request.continues or has_replies)
         key = f"{owner}/{_digest(mark)}"
         if request and request.continues and (saved := self._store.get("reply", key)):
             place, name, _ = json.loads(saved)

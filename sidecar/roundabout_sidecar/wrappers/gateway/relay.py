@@ -82,7 +82,7 @@ class Relay:
         return self._reader.reply if self._reader else None
 
     async def run(self, send: Send, *, take_steers: bool) -> bytes:
-        """Returns the end of the reply, which is held back until the call has been recorded."""
+        """Returns what is left to send. The call is recorded before the client's next is read."""
         body = await self._wait(self._exchange.begin(take_steers=take_steers))
         self._is_open = True
         reply = None
@@ -122,7 +122,7 @@ class Relay:
         client.copy_head(reply)
         client.headers.popall("Content-Encoding", None)
         if not (events and reader):
-            return await self._read_all(reply, decoder)
+            return await self._read_body(reply, decoder)
         client.between_events = lambda: reader.between_events
         # A short stream that has come whole is sent in one write, unless it may be held.
         if reply.content.is_eof() and not self._conversation.guards_tools:
@@ -130,6 +130,21 @@ class Relay:
         await client.start()
         with client.pinging(self._settings.ping_seconds):
             return await self._read_all(reply, decoder)
+
+    async def _read_body(
+        self, reply: aiohttp.ClientResponse, decoder: compression.Decompressor | None
+    ) -> bytes:
+        """A short one that has come whole, and is not held, is sent first and then recorded."""
+        if self._exchange.holds or not reply.content.is_eof():
+            return await self._read_all(reply, decoder)
+        body = self._exchange.feed(await _read(reply, decoder))
+        if not self._client.can_send_whole(body):
+            return body + await self._finish()
+        try:
+            await self._client.send_whole(body)
+        finally:
+            await self._finish()
+        return b""
 
     async def _read_all(
         self, reply: aiohttp.ClientResponse, decoder: compression.Decompressor | None

@@ -23,6 +23,7 @@ __all__ = ["DEFAULT_UPSTREAMS", "Gateway", "NotAdmitted", "Settings", "running_i
 _BACKLOG = 1024
 # A long history is read without pausing the socket.
 _READ_BYTES = 1 << 20
+_HEAP_BLOCK_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,9 @@ class Gateway:
 @contextlib.asynccontextmanager
 async def serve(settings: Settings) -> AsyncIterator[Gateway]:
     """Raises ValueError for a bad upstream, and OSError if it cannot listen."""
+    # Once glibc has freed a block of this size, it keeps smaller ones for reuse (see mallopt(3)).
+    # Otherwise each copy of a long history takes fresh pages from the system.
+    bytes(_HEAP_BLOCK_BYTES)
     async with contextlib.AsyncExitStack() as stack:
         upstreams = await stack.enter_async_context(
             contextlib.aclosing(Upstreams(settings.upstreams))

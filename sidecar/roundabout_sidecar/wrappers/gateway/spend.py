@@ -23,9 +23,11 @@ from roundabout_sidecar.records.format import cost_text, count, dollars, shorten
 
 NO_CALLS = "no model call came through the gateway"
 _SIDECAR_SECONDS = 1.0
+_MAX_CARDS = 1024
 
-# One thread loads the table and prices each call, in order, so the event loop never waits.
+# One thread loads the table and looks up each new model, so the event loop never waits.
 _pricing = ThreadPoolExecutor(1, "roundabout-prices")
+_cards: dict[Query, RateCard | None] = {}
 
 
 @functools.cache
@@ -33,9 +35,12 @@ def _table() -> Lookup:
     return Lookup(None)
 
 
-@functools.lru_cache(maxsize=1024)
 def _card(query: Query) -> RateCard | None:
-    return _table().answer([query]).cards[0]
+    if query not in _cards:
+        if len(_cards) >= _MAX_CARDS:
+            _cards.clear()
+        _cards[query] = _table().answer([query]).cards[0]
+    return _cards[query]
 
 
 def load_prices() -> Future[Any]:
@@ -69,7 +74,13 @@ class Spend:
             usage=usage_message(cast(Usage, usage)), error="failed" if failed else ""
         )
         self.model_calls += 1
-        self._priced = _pricing.submit(self._charge, ended, time.time_ns() // 1000)
+        day, time_of_day = divmod(time.time_ns() // 1000, DAY)
+        query = Query(ended.usage.provider, ended.usage.model, ended.usage.service_tier, day)
+        # Only if no earlier call is being charged, so that one thread at a time adds to the totals.
+        if self._priced.done() and (card := _cards.get(query)):
+            self._charge(ended, query, time_of_day, card)
+        else:
+            self._priced = _pricing.submit(self._charge, ended, query, time_of_day)
 
     def count_tool_calls(self, number: int) -> None:
         self._tool_calls += number
@@ -103,12 +114,16 @@ class Spend:
             line += "" if self._budget is None else ", so the budget could not be enforced in full"
         return line
 
-    def _charge(self, ended: event_pb2.ModelEnded, now: int) -> None:
+    def _charge(
+        self,
+        ended: event_pb2.ModelEnded,
+        query: Query,
+        time_of_day: int,
+        card: RateCard | None = None,
+    ) -> None:
         usage = ended.usage
         if usage.model and pricing.needs_price(usage):
-            day, time_of_day = divmod(now, DAY)
-            query = Query(usage.provider, usage.model, usage.service_tier, day)
-            Unpriced(usage, query, time_of_day, 1).charge(_card(query))
+            Unpriced(usage, query, time_of_day, 1).charge(card or _card(query))
         added = cost_of_turn(ended)
         self._totals.add(added)
         # A sidecar that answers gives this warning itself.
