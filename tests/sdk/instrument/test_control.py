@@ -1,11 +1,14 @@
 """Budgets, cancels, steers and approvals, through the real SDKs."""
 
 import asyncio
+import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import roundabout
+import roundabout.testing
 from roundabout._providers import reader
 from tests.sdk.instrument.agents_by_hand import (
     APIS,
@@ -112,6 +115,25 @@ async def test_a_denied_call_never_reaches_the_agent(provider, log, api, is_asyn
     answered.result()
     assert "not today" in answer
     assert tool_events(log) == []
+
+
+async def test_the_first_call_waits_for_late_terms(provider, log, instrument_sidecar, monkeypatch):
+    monkeypatch.setattr("roundabout._worker.reporter.OPEN_SECONDS", 0)
+    provider.reset(turns(DEPLOY, "done"))
+    client, sidecar = client_for("chat"), instrument_sidecar.process
+    sidecar.send_signal(signal.SIGSTOP)
+    threading.Timer(0.5, sidecar.send_signal, [signal.SIGCONT]).start()
+    answered = answering(log, lambda request: roundabout.deny(request, "not today"))
+    with roundabout.worker("Ship it"):
+        assert "not today" in await run_agent(client, "chat", {"deploy": deploy})
+    answered.result()
+
+
+def test_no_terms_are_awaited_from_the_stand_in_for_a_sidecar(provider, monkeypatch):
+    monkeypatch.setattr("roundabout._worker.meter.Meter.until_started", None)
+    with roundabout.testing.capture() as captured, roundabout.worker("Ask"):
+        create(client_for("chat"), "chat")
+    assert "worker_model_ended" in captured.types
 
 
 def deploy(service):

@@ -55,7 +55,11 @@ class ModelRequest:
 
     def begin(self, *, may_change: bool) -> Steps[bytes | None]:
         """Returns the body to send, or None if it is unchanged."""
-        take_steers = may_change and not self._reporter.has_adapter
+        reporter = self._reporter
+        # A worker opens without its terms if they are slow to come, and they may guard this call.
+        if not reporter.attempt.receipted_seq and reporter.sink.unsettled(reporter.attempt):
+            yield from reporter.meter.until_started(reporter.sink)
+        take_steers = may_change and not reporter.has_adapter
         try:
             body = yield from self._exchange.begin(take_steers=take_steers)
         except (Denied, Expired):
