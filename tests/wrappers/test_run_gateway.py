@@ -89,9 +89,9 @@ def test_with_no_sidecar_the_budget_holds_and_a_signal_follows(run, between):
 
 def test_it_says_when_the_budget_did_not_apply(run):
     done = run("--budget", "2", "--", sys.executable, "-c", "")
-    assert (done.returncode, done.stderr.splitlines()[-1]) == (
+    assert (done.returncode, done.stderr) == (
         0,
-        "roundabout: no model call came through the gateway, so the budget did not apply",
+        "roundabout: no model call came through the gateway, so the budget did not apply\n",
     )
 
 

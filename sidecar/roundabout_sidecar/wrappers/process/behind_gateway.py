@@ -9,7 +9,9 @@ from functools import partial
 from pathlib import Path
 
 import roundabout
+from roundabout._types import notices
 from roundabout._types.gateway import URL_VARIABLE
+from roundabout_sidecar.records import remedies
 from roundabout_sidecar.wrappers.agents.claude_code import HOOKS_PATH
 from roundabout_sidecar.wrappers.agents.launch import Launch, SetupError
 from roundabout_sidecar.wrappers.agents.setup import set_up
@@ -35,6 +37,9 @@ class BehindGateway:
 
     def run(self, command: list[str], timeout: float | None, grace: float) -> int:
         spend = self._spend
+        if self._budget_usd is not None:
+            # The last line says so instead. The sidecar's remedy is meant for users of the SDK.
+            notices.log.addFilter(lambda record: remedies.UNSEEN not in record.getMessage())
         with self._serving(command) as launch:
             running = Command(self._worker, launch.command, launch.environment, timeout, grace)
             # An agent that is refused shows the reason and exits, if it is given the time.
