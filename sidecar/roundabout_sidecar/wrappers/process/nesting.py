@@ -57,11 +57,13 @@ class RunSpend(Spend):
 
     def add(self, usage: Mapping[str, Any], *, failed: bool = False) -> None:
         super().add(usage, failed=failed)
-        self._sender.submit(self._post, {"usage": dict(usage), "failed": failed})
+        if self._enclosing_url:
+            self._sender.submit(self._post, {"usage": dict(usage), "failed": failed})
 
     def count_tool_calls(self, number: int) -> None:
         super().count_tool_calls(number)
-        self._sender.submit(self._post, {"tool_calls": number})
+        if self._enclosing_url:
+            self._sender.submit(self._post, {"tool_calls": number})
 
     async def refusal(self) -> str | None:
         self.was_asked = True
@@ -88,8 +90,6 @@ class RunSpend(Spend):
         return web.Response()
 
     def _post(self, message: dict[str, Any]) -> str:
-        if not self._enclosing_url:
-            return ""
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         url, body = self._enclosing_url + SPEND_PATH, json.dumps(message).encode()
         with contextlib.suppress(OSError), direct.open(url, body, _TIMEOUT_SECONDS) as reply:
