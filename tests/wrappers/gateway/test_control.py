@@ -114,10 +114,17 @@ async def test_the_call_that_passes_a_limit_is_whole_and_the_next_is_refused(rig
     assert not (await rig.worker()).totals.estimated_turns
 
 
-async def test_with_no_sidecar_calls_pass_until_the_local_budget_is_spent(rig, monkeypatch):
+@policy("[budget]\ntokens = 150")
+async def test_a_reply_that_is_sent_before_it_is_recorded_still_stops_the_next_call(rig):
+    statuses = [(await rig.ask(stream=False)).status for _ in range(3)]
+    assert (statuses, rig.provider.calls) == ([200, 200, 402], 2)
+
+
+@pytest.mark.parametrize("stream", [True, False])
+async def test_with_no_sidecar_calls_pass_until_the_local_budget_is_spent(rig, monkeypatch, stream):
     monkeypatch.setenv("ROUNDABOUT_ADDRESS", free_address())
     await rig.start(spend=Spend(0.0005))
-    statuses = [(await rig.ask()).status for _ in range(4)]
+    statuses = [(await rig.ask(stream=stream)).status for _ in range(4)]
     assert (statuses, rig.provider.calls) == ([200, 200, 402, 402], 2)
 
 

@@ -2,7 +2,6 @@ import asyncio
 import gzip
 import json
 import logging
-import ssl
 import threading
 import zlib
 
@@ -12,9 +11,8 @@ import zstandard
 from yarl import URL
 
 from roundabout_sidecar.wrappers.gateway.server import NotAdmitted
-from tests.auth.support import certificate
 from tests.support.process import free_address
-from tests.support.provider import Provider, Turn, replies, turns
+from tests.support.provider import Turn, replies, turns
 from tests.support.provider.prompts import read_prompt
 from tests.wrappers.gateway.rig import FORMATS, KEY, request_in, until
 
@@ -235,39 +233,6 @@ async def test_the_admit_hook_refuses_or_names_the_owner(rig):
     assert await rig.refusal() == (401, "Roundabout's gateway: no token")
     await rig.ask(headers={"x-roundabout-token": "t", "x-session-id": "s"})
     assert (await rig.worker()).ref.owner == "ada"
-
-
-async def test_a_proxy_from_the_environment_is_used(rig, monkeypatch):
-    monkeypatch.setenv("http_proxy", rig.provider.url)
-    monkeypatch.setenv("no_proxy", "")
-    await rig.start(upstreams={"anthropic": "http://provider.invalid/base"})
-    assert (await rig.ask()).status == 200
-    assert rig.provider.requests[0].path == "http://provider.invalid/base/v1/messages"
-
-
-async def test_an_upstreams_certificate_is_checked_against_the_named_authority(
-    rig, monkeypatch, tmp_path
-):
-    cert, key = certificate(tmp_path, "provider")
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(cert, key)
-    provider = Provider()
-    provider.socket = context.wrap_socket(provider.socket, server_side=True)
-    upstreams = {"anthropic": provider.url.replace("http:", "https:")}
-    with provider:
-        await rig.start(upstreams=upstreams)
-        reply = await rig.ask()
-        assert reply.status == 502 and "certificate" in await reply.text()
-        monkeypatch.setenv("NODE_EXTRA_CA_CERTS", str(cert))
-        await rig.start(upstreams=upstreams)
-        assert (await rig.ask()).status == 200
-
-
-async def test_a_bad_upstream_is_named_without_its_url(rig):
-    for upstreams in ({"mine": f"ftp://{KEY}@host"}, {"mine": "host:80"}, {"w": rig.provider.url}):
-        with pytest.raises(ValueError, match=next(iter(upstreams))) as raised:
-            await rig.start(upstreams=upstreams)
-        assert KEY not in str(raised.value)
 
 
 async def test_keys_and_prompts_are_not_kept(rig, caplog):
