@@ -164,7 +164,7 @@ def test_a_compressed_reply_is_read(provider, log):
 
 
 @pytest.mark.parametrize("streamed", [False, True])
-@pytest.mark.parametrize("broken", ["request", "history", "ask_for_usage", "read"])
+@pytest.mark.parametrize("broken", ["request", "read_history", "ask_for_usage", "read"])
 async def test_a_fault_in_reading_does_not_fail_the_call(
     provider, log, monkeypatch, caplog, broken, streamed
 ):

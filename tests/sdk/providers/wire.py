@@ -66,7 +66,8 @@ _ROUNDS = {
 
 def request_of(name, body=None, *, streamed=False):
     body = (body or body_of(name)) | {"stream": streamed}
-    return routes.read_request(routes.format_of(PATHS[name]), PATHS[name], json.dumps(body))
+    source = json.dumps(body).encode()
+    return routes.read_request(routes.format_of(PATHS[name]), PATHS[name], source)
 
 
 def render(name, turn=TURN):

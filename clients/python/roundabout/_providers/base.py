@@ -53,6 +53,9 @@ class Request:
     hides_usage: bool = False
     # Writes the body. Whoever parsed it may know of a quicker way.
     encode: Callable[[Json], bytes] = encode
+    # The body as it came, and with any fields that `set_field` has added to its end.
+    source: bytes = field(default=b"", repr=False)
+    _is_extended: bool = False
 
     @functools.cached_property
     def history(self) -> list[Json]:
@@ -64,6 +67,22 @@ class Request:
         """It names the tool to call. Programs get structured output so, and send no result."""
         choice = as_object(self.body.get("tool_choice"))
         return bool(choice.get("name") or as_object(choice.get("function")).get("name"))
+
+    def set_field(self, name: str, value: object) -> None:
+        """A new field is added to the source, so that a long history is not encoded again."""
+        is_utf8_object = self.source.startswith(b"{") and self.source.endswith(b"}")
+        if is_utf8_object and self.body and name not in self.body:
+            self.source = b"%b,%b" % (memoryview(self.source)[:-1], encode({name: value})[1:])
+            self._is_extended = True
+        else:
+            self.changed = True
+        self.body[name] = value
+
+    def rewritten(self) -> bytes | None:
+        """The body to send, or None if it is unchanged."""
+        if self.changed:
+            return self.encode(self.body)
+        return self.source if self._is_extended else None
 
 
 @dataclass

@@ -28,8 +28,8 @@ class ChatCompletions(OpenAIFormat):
     def ask_for_usage(self, request: Request) -> None:
         options = as_object(request.body.get("stream_options"))
         if request.streamed and not options.get("include_usage"):
-            request.body["stream_options"] = options | {"include_usage": True}
-            request.changed = request.hides_usage = True
+            request.set_field("stream_options", options | {"include_usage": True})
+            request.hides_usage = True
 
     def read_history(self, request: Request) -> list[Json]:
         return as_objects(request.body.get("messages"))

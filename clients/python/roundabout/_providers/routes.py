@@ -35,5 +35,8 @@ def is_billed(path: str) -> bool:
 
 def read_request(provider_format: Format, path: str, body: bytes) -> Request | None:
     """None unless the body is a JSON object."""
-    parsed = parse(body)
-    return provider_format.request(path, parsed) if isinstance(parsed, dict) else None
+    if not isinstance(parsed := parse(body), dict):
+        return None
+    request = provider_format.request(path, parsed)
+    request.source = body
+    return request

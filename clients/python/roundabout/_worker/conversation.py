@@ -207,7 +207,7 @@ class Exchange:
         conversation.steer(request, take_new=take_steers and request.is_turn)
         conversation.answer_denied(request)
         request.format.ask_for_usage(request)
-        return request.encode(request.body) if request.changed else None
+        return request.rewritten()
 
     @property
     def has_begun(self) -> bool:

@@ -16,5 +16,5 @@ def read_request(provider_format: Format, path: str, body: bytes) -> Request | N
     if not isinstance(parsed, dict):
         return None
     request = provider_format.request(path, parsed)
-    request.encode = msgspec.json.encode
+    request.source, request.encode = body, msgspec.json.encode
     return request

@@ -104,7 +104,7 @@ class Proxy:
                 return await self._call_model(client, target, parsed, caller, placement, send)
             if parsed:
                 steering.apply(parsed, self._store.steers(placement.conversation))
-                rewritten = parsed.encode(parsed.body) if parsed.changed else None
+                rewritten = parsed.rewritten()
         async with await send(rewritten) as reply:
             return await pass_through(reply, client)
 

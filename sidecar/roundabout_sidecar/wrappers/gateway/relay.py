@@ -45,7 +45,7 @@ class UnreportedExchange(Exchange):
         yield from ()
         if request := self._request:
             request.format.ask_for_usage(request)
-        return request.encode(request.body) if request and request.changed else None
+        return request.rewritten() if request else None
 
 
 class Relay:
