@@ -72,7 +72,7 @@ class Request:
         """A new field is added to the source, so that a long history is not encoded again."""
         is_utf8_object = self.source.startswith(b"{") and self.source.endswith(b"}")
         if is_utf8_object and self.body and name not in self.body:
-            self.source = b"%b,%b" % (memoryview(self.source)[:-1], encode({name: value})[1:])
+            self.source = b",".join((memoryview(self.source)[:-1], encode({name: value})[1:]))
             self._is_extended = True
         else:
             self.changed = True
