@@ -447,6 +447,7 @@ type Progress struct {
 	//	*Progress_Omitted
 	//	*Progress_Waiting
 	//	*Progress_Withdrawn
+	//	*Progress_ToolExited
 	Detail        isProgress_Detail `protobuf_oneof:"detail"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -615,6 +616,15 @@ func (x *Progress) GetWithdrawn() *Withdrawn {
 	return nil
 }
 
+func (x *Progress) GetToolExited() *ToolExited {
+	if x != nil {
+		if x, ok := x.Detail.(*Progress_ToolExited); ok {
+			return x.ToolExited
+		}
+	}
+	return nil
+}
+
 type isProgress_Detail interface {
 	isProgress_Detail()
 }
@@ -675,6 +685,10 @@ type Progress_Withdrawn struct {
 	Withdrawn *Withdrawn `protobuf:"bytes,14,opt,name=withdrawn,proto3,oneof"`
 }
 
+type Progress_ToolExited struct {
+	ToolExited *ToolExited `protobuf:"bytes,15,opt,name=tool_exited,json=toolExited,proto3,oneof"`
+}
+
 func (*Progress_Started) isProgress_Detail() {}
 
 func (*Progress_Note) isProgress_Detail() {}
@@ -703,6 +717,8 @@ func (*Progress_Waiting) isProgress_Detail() {}
 
 func (*Progress_Withdrawn) isProgress_Detail() {}
 
+func (*Progress_ToolExited) isProgress_Detail() {}
+
 // Opens an attempt. Its receipt carries the worker's Terms. Where the worker was spawned, empty
 // fields keep what Spawned said, and limits and grants can only get stricter.
 type Started struct {
@@ -717,7 +733,10 @@ type Started struct {
 	// Absent: whatever the parent and policy allow.
 	Grants *Grants `protobuf:"bytes,6,opt,name=grants,proto3" json:"grants,omitempty"`
 	// Which records of its subtree are delivered to this worker. Absent: a summary of its children.
-	Subscription  *Filter `protobuf:"bytes,7,opt,name=subscription,proto3" json:"subscription,omitempty"`
+	Subscription *Filter `protobuf:"bytes,7,opt,name=subscription,proto3" json:"subscription,omitempty"`
+	// What this attempt obeys beyond cancel, steer and answer: "interrupt", which covers a forced
+	// cancel too, and "pause". For any other, the sidecar reports the worker as unable.
+	Obeys         []string `protobuf:"bytes,8,rep,name=obeys,proto3" json:"obeys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -797,6 +816,13 @@ func (x *Started) GetGrants() *Grants {
 func (x *Started) GetSubscription() *Filter {
 	if x != nil {
 		return x.Subscription
+	}
+	return nil
+}
+
+func (x *Started) GetObeys() []string {
+	if x != nil {
+		return x.Obeys
 	}
 	return nil
 }
@@ -1702,12 +1728,15 @@ type ToolFailed struct {
 	CallId string                 `protobuf:"bytes,1,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
 	Tool   string                 `protobuf:"bytes,2,opt,name=tool,proto3" json:"tool,omitempty"`
 	// What the tool returned, if it reported the failure as a value.
-	ResultJson    string `protobuf:"bytes,3,opt,name=result_json,json=resultJson,proto3" json:"result_json,omitempty"`
-	DurationUs    int64  `protobuf:"varint,4,opt,name=duration_us,json=durationUs,proto3" json:"duration_us,omitempty"`
-	CostMicroUsd  *int64 `protobuf:"varint,5,opt,name=cost_micro_usd,json=costMicroUsd,proto3,oneof" json:"cost_micro_usd,omitempty"`
-	ErrorType     string `protobuf:"bytes,6,opt,name=error_type,json=errorType,proto3" json:"error_type,omitempty"`
-	Message       string `protobuf:"bytes,7,opt,name=message,proto3" json:"message,omitempty"`
-	Traceback     string `protobuf:"bytes,8,opt,name=traceback,proto3" json:"traceback,omitempty"`
+	ResultJson   string `protobuf:"bytes,3,opt,name=result_json,json=resultJson,proto3" json:"result_json,omitempty"`
+	DurationUs   int64  `protobuf:"varint,4,opt,name=duration_us,json=durationUs,proto3" json:"duration_us,omitempty"`
+	CostMicroUsd *int64 `protobuf:"varint,5,opt,name=cost_micro_usd,json=costMicroUsd,proto3,oneof" json:"cost_micro_usd,omitempty"`
+	ErrorType    string `protobuf:"bytes,6,opt,name=error_type,json=errorType,proto3" json:"error_type,omitempty"`
+	Message      string `protobuf:"bytes,7,opt,name=message,proto3" json:"message,omitempty"`
+	Traceback    string `protobuf:"bytes,8,opt,name=traceback,proto3" json:"traceback,omitempty"`
+	// The agent has gone on without the call, whose code could not be stopped. Send ToolExited, not
+	// a second end, when it returns.
+	StillRunning  bool `protobuf:"varint,9,opt,name=still_running,json=stillRunning,proto3" json:"still_running,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1798,6 +1827,58 @@ func (x *ToolFailed) GetTraceback() string {
 	return ""
 }
 
+func (x *ToolFailed) GetStillRunning() bool {
+	if x != nil {
+		return x.StillRunning
+	}
+	return false
+}
+
+// The code of a call that was left still running has returned. It counts nothing.
+type ToolExited struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	CallId        string                 `protobuf:"bytes,1,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ToolExited) Reset() {
+	*x = ToolExited{}
+	mi := &file_roundabout_v1_event_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ToolExited) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ToolExited) ProtoMessage() {}
+
+func (x *ToolExited) ProtoReflect() protoreflect.Message {
+	mi := &file_roundabout_v1_event_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ToolExited.ProtoReflect.Descriptor instead.
+func (*ToolExited) Descriptor() ([]byte, []int) {
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ToolExited) GetCallId() string {
+	if x != nil {
+		return x.CallId
+	}
+	return ""
+}
+
 type ModelStarted struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	CallId        string                 `protobuf:"bytes,1,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
@@ -1809,7 +1890,7 @@ type ModelStarted struct {
 
 func (x *ModelStarted) Reset() {
 	*x = ModelStarted{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[16]
+	mi := &file_roundabout_v1_event_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1821,7 +1902,7 @@ func (x *ModelStarted) String() string {
 func (*ModelStarted) ProtoMessage() {}
 
 func (x *ModelStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[16]
+	mi := &file_roundabout_v1_event_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1834,7 +1915,7 @@ func (x *ModelStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelStarted.ProtoReflect.Descriptor instead.
 func (*ModelStarted) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{16}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ModelStarted) GetCallId() string {
@@ -1875,7 +1956,7 @@ type ModelEnded struct {
 
 func (x *ModelEnded) Reset() {
 	*x = ModelEnded{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[17]
+	mi := &file_roundabout_v1_event_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1887,7 +1968,7 @@ func (x *ModelEnded) String() string {
 func (*ModelEnded) ProtoMessage() {}
 
 func (x *ModelEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[17]
+	mi := &file_roundabout_v1_event_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1900,7 +1981,7 @@ func (x *ModelEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelEnded.ProtoReflect.Descriptor instead.
 func (*ModelEnded) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{17}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ModelEnded) GetCallId() string {
@@ -1957,8 +2038,8 @@ type Usage struct {
 	OutputTokens     int64 `protobuf:"varint,5,opt,name=output_tokens,json=outputTokens,proto3" json:"output_tokens,omitempty"`
 	// Absent: the sidecar fills it from policy's prices or the built-in ones, or leaves it unknown.
 	CostMicroUsd *int64 `protobuf:"varint,6,opt,name=cost_micro_usd,json=costMicroUsd,proto3,oneof" json:"cost_micro_usd,omitempty"`
-	// Only in Omitted: how many model calls used these tokens. If their cost stays unknown, so many
-	// turns are unpriced.
+	// How many model calls used these tokens, where they are a sum, as in Omitted. If their cost
+	// stays unknown, so many turns are unpriced.
 	Turns int64 `protobuf:"varint,7,opt,name=turns,proto3" json:"turns,omitempty"`
 	// The part of cache_write_tokens that is kept for an hour. The rest is kept for five minutes.
 	CacheWrite_1HTokens int64 `protobuf:"varint,8,opt,name=cache_write_1h_tokens,json=cacheWrite1hTokens,proto3" json:"cache_write_1h_tokens,omitempty"`
@@ -1974,7 +2055,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[18]
+	mi := &file_roundabout_v1_event_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1986,7 +2067,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[18]
+	mi := &file_roundabout_v1_event_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1999,7 +2080,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{18}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Usage) GetModel() string {
@@ -2091,7 +2172,7 @@ type DocumentProposal struct {
 
 func (x *DocumentProposal) Reset() {
 	*x = DocumentProposal{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[19]
+	mi := &file_roundabout_v1_event_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2103,7 +2184,7 @@ func (x *DocumentProposal) String() string {
 func (*DocumentProposal) ProtoMessage() {}
 
 func (x *DocumentProposal) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[19]
+	mi := &file_roundabout_v1_event_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2116,7 +2197,7 @@ func (x *DocumentProposal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DocumentProposal.ProtoReflect.Descriptor instead.
 func (*DocumentProposal) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{19}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DocumentProposal) GetDocument() string {
@@ -2146,7 +2227,7 @@ type Edit struct {
 
 func (x *Edit) Reset() {
 	*x = Edit{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[20]
+	mi := &file_roundabout_v1_event_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2158,7 +2239,7 @@ func (x *Edit) String() string {
 func (*Edit) ProtoMessage() {}
 
 func (x *Edit) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[20]
+	mi := &file_roundabout_v1_event_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2171,7 +2252,7 @@ func (x *Edit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Edit.ProtoReflect.Descriptor instead.
 func (*Edit) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{20}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Edit) GetSection() string {
@@ -2213,7 +2294,7 @@ type Omitted struct {
 
 func (x *Omitted) Reset() {
 	*x = Omitted{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[21]
+	mi := &file_roundabout_v1_event_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2225,7 +2306,7 @@ func (x *Omitted) String() string {
 func (*Omitted) ProtoMessage() {}
 
 func (x *Omitted) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[21]
+	mi := &file_roundabout_v1_event_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2238,7 +2319,7 @@ func (x *Omitted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Omitted.ProtoReflect.Descriptor instead.
 func (*Omitted) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{21}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Omitted) GetEvents() int64 {
@@ -2288,7 +2369,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[22]
+	mi := &file_roundabout_v1_event_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2300,7 +2381,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[22]
+	mi := &file_roundabout_v1_event_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2313,7 +2394,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{22}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Result) GetValueJson() string {
@@ -2340,14 +2421,16 @@ type Failed struct {
 	// The worker stopped because it was cancelled.
 	Cancelled bool `protobuf:"varint,5,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
 	// Whatever work was done.
-	PartialJson   string `protobuf:"bytes,6,opt,name=partial_json,json=partialJson,proto3" json:"partial_json,omitempty"`
+	PartialJson string `protobuf:"bytes,6,opt,name=partial_json,json=partialJson,proto3" json:"partial_json,omitempty"`
+	// The ids of open tool calls whose code goes on. Send each one's end when it comes.
+	StillRunning  []string `protobuf:"bytes,7,rep,name=still_running,json=stillRunning,proto3" json:"still_running,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Failed) Reset() {
 	*x = Failed{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[23]
+	mi := &file_roundabout_v1_event_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2359,7 +2442,7 @@ func (x *Failed) String() string {
 func (*Failed) ProtoMessage() {}
 
 func (x *Failed) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[23]
+	mi := &file_roundabout_v1_event_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2372,7 +2455,7 @@ func (x *Failed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failed.ProtoReflect.Descriptor instead.
 func (*Failed) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{23}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Failed) GetErrorType() string {
@@ -2417,6 +2500,13 @@ func (x *Failed) GetPartialJson() string {
 	return ""
 }
 
+func (x *Failed) GetStillRunning() []string {
+	if x != nil {
+		return x.StillRunning
+	}
+	return nil
+}
+
 // Asks for something. Exactly one Answer command comes back, unless it is withdrawn or the attempt
 // ends first.
 type Request struct {
@@ -2437,7 +2527,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[24]
+	mi := &file_roundabout_v1_event_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2449,7 +2539,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[24]
+	mi := &file_roundabout_v1_event_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2462,7 +2552,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{24}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Request) GetRequestId() string {
@@ -2546,7 +2636,7 @@ type Withdrawn struct {
 
 func (x *Withdrawn) Reset() {
 	*x = Withdrawn{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[25]
+	mi := &file_roundabout_v1_event_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2558,7 +2648,7 @@ func (x *Withdrawn) String() string {
 func (*Withdrawn) ProtoMessage() {}
 
 func (x *Withdrawn) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[25]
+	mi := &file_roundabout_v1_event_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2571,7 +2661,7 @@ func (x *Withdrawn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Withdrawn.ProtoReflect.Descriptor instead.
 func (*Withdrawn) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{25}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Withdrawn) GetRequestId() string {
@@ -2592,7 +2682,7 @@ type Question struct {
 
 func (x *Question) Reset() {
 	*x = Question{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[26]
+	mi := &file_roundabout_v1_event_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2604,7 +2694,7 @@ func (x *Question) String() string {
 func (*Question) ProtoMessage() {}
 
 func (x *Question) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[26]
+	mi := &file_roundabout_v1_event_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2617,7 +2707,7 @@ func (x *Question) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Question.ProtoReflect.Descriptor instead.
 func (*Question) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{26}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Question) GetText() string {
@@ -2644,7 +2734,7 @@ type Help struct {
 
 func (x *Help) Reset() {
 	*x = Help{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[27]
+	mi := &file_roundabout_v1_event_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2656,7 +2746,7 @@ func (x *Help) String() string {
 func (*Help) ProtoMessage() {}
 
 func (x *Help) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[27]
+	mi := &file_roundabout_v1_event_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2669,7 +2759,7 @@ func (x *Help) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Help.ProtoReflect.Descriptor instead.
 func (*Help) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{27}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Help) GetText() string {
@@ -2680,7 +2770,8 @@ func (x *Help) GetText() string {
 }
 
 // May I make this call? Ask when the tool is outside Terms.grants, when Terms.permit_all or the
-// tool's ToolSpec says so, or to reserve budget. Make the call only if the answer is GRANTED.
+// tool's ToolSpec says so, or to reserve budget. Make the call only if the answer is GRANTED. If it
+// is denied by the rule "paused", ask again once Terms.paused is false.
 type Permit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The call that will follow. Its end releases the reservation, as do Withdrawn and expiry.
@@ -2700,7 +2791,7 @@ type Permit struct {
 
 func (x *Permit) Reset() {
 	*x = Permit{}
-	mi := &file_roundabout_v1_event_proto_msgTypes[28]
+	mi := &file_roundabout_v1_event_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2712,7 +2803,7 @@ func (x *Permit) String() string {
 func (*Permit) ProtoMessage() {}
 
 func (x *Permit) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_event_proto_msgTypes[28]
+	mi := &file_roundabout_v1_event_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2725,7 +2816,7 @@ func (x *Permit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Permit.ProtoReflect.Descriptor instead.
 func (*Permit) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{28}
+	return file_roundabout_v1_event_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Permit) GetCallId() string {
@@ -2802,7 +2893,7 @@ const file_roundabout_v1_event_proto_rawDesc = "" +
 	"\x06failed\x18\n" +
 	" \x01(\v2\x15.roundabout.v1.FailedH\x00R\x06failed\x122\n" +
 	"\arequest\x18\v \x01(\v2\x16.roundabout.v1.RequestH\x00R\arequestB\x06\n" +
-	"\x04kind\"\xd0\x06\n" +
+	"\x04kind\"\x8e\a\n" +
 	"\bProgress\x122\n" +
 	"\astarted\x18\x01 \x01(\v2\x16.roundabout.v1.StartedH\x00R\astarted\x12)\n" +
 	"\x04note\x18\x02 \x01(\v2\x13.roundabout.v1.NoteH\x00R\x04note\x122\n" +
@@ -2820,8 +2911,10 @@ const file_roundabout_v1_event_proto_rawDesc = "" +
 	"\x11document_proposal\x18\v \x01(\v2\x1f.roundabout.v1.DocumentProposalH\x00R\x10documentProposal\x122\n" +
 	"\aomitted\x18\f \x01(\v2\x16.roundabout.v1.OmittedH\x00R\aomitted\x122\n" +
 	"\awaiting\x18\r \x01(\v2\x16.roundabout.v1.WaitingH\x00R\awaiting\x128\n" +
-	"\twithdrawn\x18\x0e \x01(\v2\x18.roundabout.v1.WithdrawnH\x00R\twithdrawnB\b\n" +
-	"\x06detail\"\xde\x02\n" +
+	"\twithdrawn\x18\x0e \x01(\v2\x18.roundabout.v1.WithdrawnH\x00R\twithdrawn\x12<\n" +
+	"\vtool_exited\x18\x0f \x01(\v2\x19.roundabout.v1.ToolExitedH\x00R\n" +
+	"toolExitedB\b\n" +
+	"\x06detail\"\xf4\x02\n" +
 	"\aStarted\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1b\n" +
@@ -2829,7 +2922,8 @@ const file_roundabout_v1_event_proto_rawDesc = "" +
 	"\x06labels\x18\x04 \x03(\v2\".roundabout.v1.Started.LabelsEntryR\x06labels\x12-\n" +
 	"\x06limits\x18\x05 \x01(\v2\x15.roundabout.v1.LimitsR\x06limits\x12-\n" +
 	"\x06grants\x18\x06 \x01(\v2\x15.roundabout.v1.GrantsR\x06grants\x129\n" +
-	"\fsubscription\x18\a \x01(\v2\x15.roundabout.v1.FilterR\fsubscription\x1a9\n" +
+	"\fsubscription\x18\a \x01(\v2\x15.roundabout.v1.FilterR\fsubscription\x12\x14\n" +
+	"\x05obeys\x18\b \x03(\tR\x05obeys\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xeb\x01\n" +
@@ -2916,7 +3010,7 @@ const file_roundabout_v1_event_proto_rawDesc = "" +
 	"\rbytes_written\x18\x06 \x01(\x03R\fbytesWritten\x12\x1e\n" +
 	"\bis_error\x18\a \x01(\bH\x01R\aisError\x88\x01\x01B\x11\n" +
 	"\x0f_cost_micro_usdB\v\n" +
-	"\t_is_error\"\x90\x02\n" +
+	"\t_is_error\"\xb5\x02\n" +
 	"\n" +
 	"ToolFailed\x12\x17\n" +
 	"\acall_id\x18\x01 \x01(\tR\x06callId\x12\x12\n" +
@@ -2929,8 +3023,12 @@ const file_roundabout_v1_event_proto_rawDesc = "" +
 	"\n" +
 	"error_type\x18\x06 \x01(\tR\terrorType\x12\x18\n" +
 	"\amessage\x18\a \x01(\tR\amessage\x12\x1c\n" +
-	"\ttraceback\x18\b \x01(\tR\ttracebackB\x11\n" +
-	"\x0f_cost_micro_usd\"U\n" +
+	"\ttraceback\x18\b \x01(\tR\ttraceback\x12#\n" +
+	"\rstill_running\x18\t \x01(\bR\fstillRunningB\x11\n" +
+	"\x0f_cost_micro_usd\"%\n" +
+	"\n" +
+	"ToolExited\x12\x17\n" +
+	"\acall_id\x18\x01 \x01(\tR\x06callId\"U\n" +
 	"\fModelStarted\x12\x17\n" +
 	"\acall_id\x18\x01 \x01(\tR\x06callId\x12\x14\n" +
 	"\x05model\x18\x02 \x01(\tR\x05model\x12\x16\n" +
@@ -2974,7 +3072,7 @@ const file_roundabout_v1_event_proto_rawDesc = "" +
 	"\x06Result\x12\x1d\n" +
 	"\n" +
 	"value_json\x18\x01 \x01(\tR\tvalueJson\x12\x18\n" +
-	"\apartial\x18\x02 \x01(\bR\apartial\"\xbe\x01\n" +
+	"\apartial\x18\x02 \x01(\bR\apartial\"\xe3\x01\n" +
 	"\x06Failed\x12\x1d\n" +
 	"\n" +
 	"error_type\x18\x01 \x01(\tR\terrorType\x12\x18\n" +
@@ -2982,7 +3080,8 @@ const file_roundabout_v1_event_proto_rawDesc = "" +
 	"\ttraceback\x18\x03 \x01(\tR\ttraceback\x12\x1c\n" +
 	"\tretryable\x18\x04 \x01(\bR\tretryable\x12\x1c\n" +
 	"\tcancelled\x18\x05 \x01(\bR\tcancelled\x12!\n" +
-	"\fpartial_json\x18\x06 \x01(\tR\vpartialJson\"\xe2\x01\n" +
+	"\fpartial_json\x18\x06 \x01(\tR\vpartialJson\x12#\n" +
+	"\rstill_running\x18\a \x03(\tR\fstillRunning\"\xe2\x01\n" +
 	"\aRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x1d\n" +
@@ -3046,7 +3145,7 @@ func file_roundabout_v1_event_proto_rawDescGZIP() []byte {
 }
 
 var file_roundabout_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_roundabout_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_roundabout_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_roundabout_v1_event_proto_goTypes = []any{
 	(Verbosity)(0),           // 0: roundabout.v1.Verbosity
 	(ContextStatus)(0),       // 1: roundabout.v1.ContextStatus
@@ -3068,27 +3167,28 @@ var file_roundabout_v1_event_proto_goTypes = []any{
 	(*ToolTraits)(nil),       // 17: roundabout.v1.ToolTraits
 	(*ToolCompleted)(nil),    // 18: roundabout.v1.ToolCompleted
 	(*ToolFailed)(nil),       // 19: roundabout.v1.ToolFailed
-	(*ModelStarted)(nil),     // 20: roundabout.v1.ModelStarted
-	(*ModelEnded)(nil),       // 21: roundabout.v1.ModelEnded
-	(*Usage)(nil),            // 22: roundabout.v1.Usage
-	(*DocumentProposal)(nil), // 23: roundabout.v1.DocumentProposal
-	(*Edit)(nil),             // 24: roundabout.v1.Edit
-	(*Omitted)(nil),          // 25: roundabout.v1.Omitted
-	(*Result)(nil),           // 26: roundabout.v1.Result
-	(*Failed)(nil),           // 27: roundabout.v1.Failed
-	(*Request)(nil),          // 28: roundabout.v1.Request
-	(*Withdrawn)(nil),        // 29: roundabout.v1.Withdrawn
-	(*Question)(nil),         // 30: roundabout.v1.Question
-	(*Help)(nil),             // 31: roundabout.v1.Help
-	(*Permit)(nil),           // 32: roundabout.v1.Permit
-	nil,                      // 33: roundabout.v1.Started.LabelsEntry
-	nil,                      // 34: roundabout.v1.Spawned.LabelsEntry
+	(*ToolExited)(nil),       // 20: roundabout.v1.ToolExited
+	(*ModelStarted)(nil),     // 21: roundabout.v1.ModelStarted
+	(*ModelEnded)(nil),       // 22: roundabout.v1.ModelEnded
+	(*Usage)(nil),            // 23: roundabout.v1.Usage
+	(*DocumentProposal)(nil), // 24: roundabout.v1.DocumentProposal
+	(*Edit)(nil),             // 25: roundabout.v1.Edit
+	(*Omitted)(nil),          // 26: roundabout.v1.Omitted
+	(*Result)(nil),           // 27: roundabout.v1.Result
+	(*Failed)(nil),           // 28: roundabout.v1.Failed
+	(*Request)(nil),          // 29: roundabout.v1.Request
+	(*Withdrawn)(nil),        // 30: roundabout.v1.Withdrawn
+	(*Question)(nil),         // 31: roundabout.v1.Question
+	(*Help)(nil),             // 32: roundabout.v1.Help
+	(*Permit)(nil),           // 33: roundabout.v1.Permit
+	nil,                      // 34: roundabout.v1.Started.LabelsEntry
+	nil,                      // 35: roundabout.v1.Spawned.LabelsEntry
 }
 var file_roundabout_v1_event_proto_depIdxs = []int32{
 	5,  // 0: roundabout.v1.Event.progress:type_name -> roundabout.v1.Progress
-	26, // 1: roundabout.v1.Event.result:type_name -> roundabout.v1.Result
-	27, // 2: roundabout.v1.Event.failed:type_name -> roundabout.v1.Failed
-	28, // 3: roundabout.v1.Event.request:type_name -> roundabout.v1.Request
+	27, // 1: roundabout.v1.Event.result:type_name -> roundabout.v1.Result
+	28, // 2: roundabout.v1.Event.failed:type_name -> roundabout.v1.Failed
+	29, // 3: roundabout.v1.Event.request:type_name -> roundabout.v1.Request
 	6,  // 4: roundabout.v1.Progress.started:type_name -> roundabout.v1.Started
 	10, // 5: roundabout.v1.Progress.note:type_name -> roundabout.v1.Note
 	11, // 6: roundabout.v1.Progress.spawned:type_name -> roundabout.v1.Spawned
@@ -3097,38 +3197,39 @@ var file_roundabout_v1_event_proto_depIdxs = []int32{
 	15, // 9: roundabout.v1.Progress.tool_started:type_name -> roundabout.v1.ToolStarted
 	18, // 10: roundabout.v1.Progress.tool_completed:type_name -> roundabout.v1.ToolCompleted
 	19, // 11: roundabout.v1.Progress.tool_failed:type_name -> roundabout.v1.ToolFailed
-	20, // 12: roundabout.v1.Progress.model_started:type_name -> roundabout.v1.ModelStarted
-	21, // 13: roundabout.v1.Progress.model_ended:type_name -> roundabout.v1.ModelEnded
-	23, // 14: roundabout.v1.Progress.document_proposal:type_name -> roundabout.v1.DocumentProposal
-	25, // 15: roundabout.v1.Progress.omitted:type_name -> roundabout.v1.Omitted
+	21, // 12: roundabout.v1.Progress.model_started:type_name -> roundabout.v1.ModelStarted
+	22, // 13: roundabout.v1.Progress.model_ended:type_name -> roundabout.v1.ModelEnded
+	24, // 14: roundabout.v1.Progress.document_proposal:type_name -> roundabout.v1.DocumentProposal
+	26, // 15: roundabout.v1.Progress.omitted:type_name -> roundabout.v1.Omitted
 	13, // 16: roundabout.v1.Progress.waiting:type_name -> roundabout.v1.Waiting
-	29, // 17: roundabout.v1.Progress.withdrawn:type_name -> roundabout.v1.Withdrawn
-	33, // 18: roundabout.v1.Started.labels:type_name -> roundabout.v1.Started.LabelsEntry
-	7,  // 19: roundabout.v1.Started.limits:type_name -> roundabout.v1.Limits
-	8,  // 20: roundabout.v1.Started.grants:type_name -> roundabout.v1.Grants
-	9,  // 21: roundabout.v1.Started.subscription:type_name -> roundabout.v1.Filter
-	0,  // 22: roundabout.v1.Filter.verbosity:type_name -> roundabout.v1.Verbosity
-	34, // 23: roundabout.v1.Spawned.labels:type_name -> roundabout.v1.Spawned.LabelsEntry
-	7,  // 24: roundabout.v1.Spawned.limits:type_name -> roundabout.v1.Limits
-	8,  // 25: roundabout.v1.Spawned.grants:type_name -> roundabout.v1.Grants
-	16, // 26: roundabout.v1.ToolStarted.authority:type_name -> roundabout.v1.Authority
-	17, // 27: roundabout.v1.ToolStarted.traits:type_name -> roundabout.v1.ToolTraits
-	1,  // 28: roundabout.v1.Authority.context_status:type_name -> roundabout.v1.ContextStatus
-	2,  // 29: roundabout.v1.Authority.action_type:type_name -> roundabout.v1.ActionType
-	2,  // 30: roundabout.v1.ToolTraits.action_type:type_name -> roundabout.v1.ActionType
-	22, // 31: roundabout.v1.ModelEnded.usage:type_name -> roundabout.v1.Usage
-	24, // 32: roundabout.v1.DocumentProposal.edit:type_name -> roundabout.v1.Edit
-	22, // 33: roundabout.v1.Omitted.usage:type_name -> roundabout.v1.Usage
-	30, // 34: roundabout.v1.Request.question:type_name -> roundabout.v1.Question
-	31, // 35: roundabout.v1.Request.help:type_name -> roundabout.v1.Help
-	32, // 36: roundabout.v1.Request.permit:type_name -> roundabout.v1.Permit
-	3,  // 37: roundabout.v1.Permit.approval:type_name -> roundabout.v1.Approval
-	17, // 38: roundabout.v1.Permit.traits:type_name -> roundabout.v1.ToolTraits
-	39, // [39:39] is the sub-list for method output_type
-	39, // [39:39] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	30, // 17: roundabout.v1.Progress.withdrawn:type_name -> roundabout.v1.Withdrawn
+	20, // 18: roundabout.v1.Progress.tool_exited:type_name -> roundabout.v1.ToolExited
+	34, // 19: roundabout.v1.Started.labels:type_name -> roundabout.v1.Started.LabelsEntry
+	7,  // 20: roundabout.v1.Started.limits:type_name -> roundabout.v1.Limits
+	8,  // 21: roundabout.v1.Started.grants:type_name -> roundabout.v1.Grants
+	9,  // 22: roundabout.v1.Started.subscription:type_name -> roundabout.v1.Filter
+	0,  // 23: roundabout.v1.Filter.verbosity:type_name -> roundabout.v1.Verbosity
+	35, // 24: roundabout.v1.Spawned.labels:type_name -> roundabout.v1.Spawned.LabelsEntry
+	7,  // 25: roundabout.v1.Spawned.limits:type_name -> roundabout.v1.Limits
+	8,  // 26: roundabout.v1.Spawned.grants:type_name -> roundabout.v1.Grants
+	16, // 27: roundabout.v1.ToolStarted.authority:type_name -> roundabout.v1.Authority
+	17, // 28: roundabout.v1.ToolStarted.traits:type_name -> roundabout.v1.ToolTraits
+	1,  // 29: roundabout.v1.Authority.context_status:type_name -> roundabout.v1.ContextStatus
+	2,  // 30: roundabout.v1.Authority.action_type:type_name -> roundabout.v1.ActionType
+	2,  // 31: roundabout.v1.ToolTraits.action_type:type_name -> roundabout.v1.ActionType
+	23, // 32: roundabout.v1.ModelEnded.usage:type_name -> roundabout.v1.Usage
+	25, // 33: roundabout.v1.DocumentProposal.edit:type_name -> roundabout.v1.Edit
+	23, // 34: roundabout.v1.Omitted.usage:type_name -> roundabout.v1.Usage
+	31, // 35: roundabout.v1.Request.question:type_name -> roundabout.v1.Question
+	32, // 36: roundabout.v1.Request.help:type_name -> roundabout.v1.Help
+	33, // 37: roundabout.v1.Request.permit:type_name -> roundabout.v1.Permit
+	3,  // 38: roundabout.v1.Permit.approval:type_name -> roundabout.v1.Approval
+	17, // 39: roundabout.v1.Permit.traits:type_name -> roundabout.v1.ToolTraits
+	40, // [40:40] is the sub-list for method output_type
+	40, // [40:40] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_roundabout_v1_event_proto_init() }
@@ -3157,14 +3258,15 @@ func file_roundabout_v1_event_proto_init() {
 		(*Progress_Omitted)(nil),
 		(*Progress_Waiting)(nil),
 		(*Progress_Withdrawn)(nil),
+		(*Progress_ToolExited)(nil),
 	}
 	file_roundabout_v1_event_proto_msgTypes[3].OneofWrappers = []any{}
 	file_roundabout_v1_event_proto_msgTypes[5].OneofWrappers = []any{}
 	file_roundabout_v1_event_proto_msgTypes[6].OneofWrappers = []any{}
 	file_roundabout_v1_event_proto_msgTypes[14].OneofWrappers = []any{}
 	file_roundabout_v1_event_proto_msgTypes[15].OneofWrappers = []any{}
-	file_roundabout_v1_event_proto_msgTypes[18].OneofWrappers = []any{}
-	file_roundabout_v1_event_proto_msgTypes[24].OneofWrappers = []any{
+	file_roundabout_v1_event_proto_msgTypes[19].OneofWrappers = []any{}
+	file_roundabout_v1_event_proto_msgTypes[25].OneofWrappers = []any{
 		(*Request_Question)(nil),
 		(*Request_Help)(nil),
 		(*Request_Permit)(nil),
@@ -3175,7 +3277,7 @@ func file_roundabout_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_roundabout_v1_event_proto_rawDesc), len(file_roundabout_v1_event_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   31,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -276,13 +276,13 @@ type Record struct {
 	//	event:    worker_started worker_note worker_spawned worker_idle worker_tool_selected
 	//	          worker_tool_started worker_tool_completed worker_tool_failed worker_model_started
 	//	          worker_model_ended worker_omitted worker_waiting worker_request worker_withdrawn
-	//	          worker_complete worker_failed document_proposed
+	//	          worker_tool_exited worker_complete worker_failed document_proposed
 	//	          worker_permit (a permit that the guards settled at once)
 	//	none:     worker_revived (a worker given up as lost or abandoned has come back)
 	//	alert:    alert alert_escalated alert_cleared
 	//	guard:    guard
 	//	command:  command answer permit (the answer to a worker_permit)
-	//	status:   command_delivered command_applied command_overdue
+	//	status:   command_delivered command_applied command_overdue command_unable
 	//	request:  request_forwarded (the ancestor that held it has ended, or its worker is revived)
 	//	revision: document_revised document_rejected
 	//	run:      run_opened run_updated run_closed run_abandoned run_reopened
@@ -777,7 +777,8 @@ type Alert struct {
 	Rule string `protobuf:"bytes,2,opt,name=rule,proto3" json:"rule,omitempty"`
 	// The evidence, in a sentence.
 	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
-	// The step of policy's ladder that has been reached: notify, steer, block or cancel.
+	// The step of policy's ladder that has been reached: notify, steer, block, interrupt, pause or
+	// cancel.
 	Action        string `protobuf:"bytes,4,opt,name=action,proto3" json:"action,omitempty"`
 	Tool          string `protobuf:"bytes,5,opt,name=tool,proto3" json:"tool,omitempty"`
 	RaisedAtUs    int64  `protobuf:"varint,6,opt,name=raised_at_us,json=raisedAtUs,proto3" json:"raised_at_us,omitempty"`
@@ -943,6 +944,10 @@ type Command struct {
 	//	*Command_Revoke
 	//	*Command_Steer
 	//	*Command_Answer
+	//	*Command_Interrupt
+	//	*Command_Pause
+	//	*Command_Resume
+	//	*Command_Limit
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1056,6 +1061,42 @@ func (x *Command) GetAnswer() *Answer {
 	return nil
 }
 
+func (x *Command) GetInterrupt() *Interrupt {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Interrupt); ok {
+			return x.Interrupt
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetPause() *Pause {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Pause); ok {
+			return x.Pause
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetResume() *Unpause {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Resume); ok {
+			return x.Resume
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetLimit() *Limits {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Limit); ok {
+			return x.Limit
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -1076,6 +1117,23 @@ type Command_Answer struct {
 	Answer *Answer `protobuf:"bytes,8,opt,name=answer,proto3,oneof"`
 }
 
+type Command_Interrupt struct {
+	Interrupt *Interrupt `protobuf:"bytes,10,opt,name=interrupt,proto3,oneof"`
+}
+
+type Command_Pause struct {
+	// A worker is not sent these three. It learns of them from its Terms.
+	Pause *Pause `protobuf:"bytes,11,opt,name=pause,proto3,oneof"`
+}
+
+type Command_Resume struct {
+	Resume *Unpause `protobuf:"bytes,12,opt,name=resume,proto3,oneof"`
+}
+
+type Command_Limit struct {
+	Limit *Limits `protobuf:"bytes,13,opt,name=limit,proto3,oneof"`
+}
+
 func (*Command_Cancel) isCommand_Kind() {}
 
 func (*Command_Revoke) isCommand_Kind() {}
@@ -1084,12 +1142,23 @@ func (*Command_Steer) isCommand_Kind() {}
 
 func (*Command_Answer) isCommand_Kind() {}
 
+func (*Command_Interrupt) isCommand_Kind() {}
+
+func (*Command_Pause) isCommand_Kind() {}
+
+func (*Command_Resume) isCommand_Kind() {}
+
+func (*Command_Limit) isCommand_Kind() {}
+
 // Stop, and confirm with a Failed event that has `cancelled` set; the worker's ending is what
 // applies a cancel. It stands, for later attempts and later descendants too, until revoked.
 type Cancel struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The kind of alert that issued it, if one did.
-	AlertKind     string `protobuf:"bytes,1,opt,name=alert_kind,json=alertKind,proto3" json:"alert_kind,omitempty"`
+	AlertKind string `protobuf:"bytes,1,opt,name=alert_kind,json=alertKind,proto3" json:"alert_kind,omitempty"`
+	// Also end each open call, as Interrupt does, but with the cancel as its error. It may follow a
+	// plain cancel, under a new command_id.
+	Force         bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1131,6 +1200,153 @@ func (x *Cancel) GetAlertKind() string {
 	return ""
 }
 
+func (x *Cancel) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+// End one open call with the error type "Interrupted" and the command's reason, and carry on. The
+// call's end is what applies it. If the call cannot be ended, say why in Ack.unable.
+type Interrupt struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From a supervisor, empty means the oldest open call. A worker is always sent an id.
+	CallId        string `protobuf:"bytes,1,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Interrupt) Reset() {
+	*x = Interrupt{}
+	mi := &file_roundabout_v1_record_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Interrupt) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Interrupt) ProtoMessage() {}
+
+func (x *Interrupt) ProtoReflect() protoreflect.Message {
+	mi := &file_roundabout_v1_record_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Interrupt.ProtoReflect.Descriptor instead.
+func (*Interrupt) Descriptor() ([]byte, []int) {
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Interrupt) GetCallId() string {
+	if x != nil {
+		return x.CallId
+	}
+	return ""
+}
+
+// Holds a worker and its descendants before their next calls. It stands, for later attempts and
+// later descendants too, until it is resumed.
+type Pause struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The kind of alert that issued it, if one did.
+	AlertKind     string `protobuf:"bytes,1,opt,name=alert_kind,json=alertKind,proto3" json:"alert_kind,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pause) Reset() {
+	*x = Pause{}
+	mi := &file_roundabout_v1_record_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pause) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pause) ProtoMessage() {}
+
+func (x *Pause) ProtoReflect() protoreflect.Message {
+	mi := &file_roundabout_v1_record_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pause.ProtoReflect.Descriptor instead.
+func (*Pause) Descriptor() ([]byte, []int) {
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Pause) GetAlertKind() string {
+	if x != nil {
+		return x.AlertKind
+	}
+	return ""
+}
+
+// Ends the pauses that stand on a worker.
+type Unpause struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Set by the sidecar, to end only the pause that this kind of alert issued.
+	AlertKind     string `protobuf:"bytes,1,opt,name=alert_kind,json=alertKind,proto3" json:"alert_kind,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Unpause) Reset() {
+	*x = Unpause{}
+	mi := &file_roundabout_v1_record_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Unpause) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Unpause) ProtoMessage() {}
+
+func (x *Unpause) ProtoReflect() protoreflect.Message {
+	mi := &file_roundabout_v1_record_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Unpause.ProtoReflect.Descriptor instead.
+func (*Unpause) Descriptor() ([]byte, []int) {
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Unpause) GetAlertKind() string {
+	if x != nil {
+		return x.AlertKind
+	}
+	return ""
+}
+
 // Withdraws a standing cancel. A worker that has not acted on the cancel yet carries on.
 type Revoke struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1140,7 +1356,7 @@ type Revoke struct {
 
 func (x *Revoke) Reset() {
 	*x = Revoke{}
-	mi := &file_roundabout_v1_record_proto_msgTypes[8]
+	mi := &file_roundabout_v1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1152,7 +1368,7 @@ func (x *Revoke) String() string {
 func (*Revoke) ProtoMessage() {}
 
 func (x *Revoke) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_record_proto_msgTypes[8]
+	mi := &file_roundabout_v1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1165,7 +1381,7 @@ func (x *Revoke) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revoke.ProtoReflect.Descriptor instead.
 func (*Revoke) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{8}
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{11}
 }
 
 // A message for the worker's next turn. Applied once the agent has been given it.
@@ -1178,7 +1394,7 @@ type Steer struct {
 
 func (x *Steer) Reset() {
 	*x = Steer{}
-	mi := &file_roundabout_v1_record_proto_msgTypes[9]
+	mi := &file_roundabout_v1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1190,7 +1406,7 @@ func (x *Steer) String() string {
 func (*Steer) ProtoMessage() {}
 
 func (x *Steer) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_record_proto_msgTypes[9]
+	mi := &file_roundabout_v1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1203,7 +1419,7 @@ func (x *Steer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Steer.ProtoReflect.Descriptor instead.
 func (*Steer) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{9}
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Steer) GetText() string {
@@ -1230,7 +1446,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_roundabout_v1_record_proto_msgTypes[10]
+	mi := &file_roundabout_v1_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1242,7 +1458,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_record_proto_msgTypes[10]
+	mi := &file_roundabout_v1_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1255,7 +1471,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{10}
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Answer) GetRequestId() string {
@@ -1296,20 +1512,22 @@ func (x *Answer) GetExpiresAtUs() int64 {
 type CommandStatus struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	CommandId string                 `protobuf:"bytes,1,opt,name=command_id,json=commandId,proto3" json:"command_id,omitempty"`
-	// cancel, revoke, steer or answer.
+	// cancel, revoke, steer, answer, interrupt or pause.
 	Kind  string       `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	State CommandState `protobuf:"varint,3,opt,name=state,proto3,enum=roundabout.v1.CommandState" json:"state,omitempty"`
-	// A cancel that was not applied within policy's time.
-	Overdue       bool   `protobuf:"varint,4,opt,name=overdue,proto3" json:"overdue,omitempty"`
-	Actor         string `protobuf:"bytes,5,opt,name=actor,proto3" json:"actor,omitempty"`
-	Reason        string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	// A cancel or interrupt that was not applied within policy's time.
+	Overdue bool   `protobuf:"varint,4,opt,name=overdue,proto3" json:"overdue,omitempty"`
+	Actor   string `protobuf:"bytes,5,opt,name=actor,proto3" json:"actor,omitempty"`
+	Reason  string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Why the worker cannot obey it, if it cannot. Of a forced cancel, the cancel still stands.
+	Unable        string `protobuf:"bytes,7,opt,name=unable,proto3" json:"unable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CommandStatus) Reset() {
 	*x = CommandStatus{}
-	mi := &file_roundabout_v1_record_proto_msgTypes[11]
+	mi := &file_roundabout_v1_record_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1321,7 +1539,7 @@ func (x *CommandStatus) String() string {
 func (*CommandStatus) ProtoMessage() {}
 
 func (x *CommandStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_record_proto_msgTypes[11]
+	mi := &file_roundabout_v1_record_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1334,7 +1552,7 @@ func (x *CommandStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommandStatus.ProtoReflect.Descriptor instead.
 func (*CommandStatus) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{11}
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CommandStatus) GetCommandId() string {
@@ -1379,6 +1597,13 @@ func (x *CommandStatus) GetReason() string {
 	return ""
 }
 
+func (x *CommandStatus) GetUnable() string {
+	if x != nil {
+		return x.Unable
+	}
+	return ""
+}
+
 // A request that waits for its answer.
 type OpenRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -1398,7 +1623,7 @@ type OpenRequest struct {
 
 func (x *OpenRequest) Reset() {
 	*x = OpenRequest{}
-	mi := &file_roundabout_v1_record_proto_msgTypes[12]
+	mi := &file_roundabout_v1_record_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1410,7 +1635,7 @@ func (x *OpenRequest) String() string {
 func (*OpenRequest) ProtoMessage() {}
 
 func (x *OpenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_record_proto_msgTypes[12]
+	mi := &file_roundabout_v1_record_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1423,7 +1648,7 @@ func (x *OpenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenRequest.ProtoReflect.Descriptor instead.
 func (*OpenRequest) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{12}
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *OpenRequest) GetRequestId() string {
@@ -1498,7 +1723,7 @@ type Revision struct {
 
 func (x *Revision) Reset() {
 	*x = Revision{}
-	mi := &file_roundabout_v1_record_proto_msgTypes[13]
+	mi := &file_roundabout_v1_record_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1510,7 +1735,7 @@ func (x *Revision) String() string {
 func (*Revision) ProtoMessage() {}
 
 func (x *Revision) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_record_proto_msgTypes[13]
+	mi := &file_roundabout_v1_record_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1523,7 +1748,7 @@ func (x *Revision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revision.ProtoReflect.Descriptor instead.
 func (*Revision) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{13}
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Revision) GetDocument() string {
@@ -1576,7 +1801,7 @@ type RunChange struct {
 
 func (x *RunChange) Reset() {
 	*x = RunChange{}
-	mi := &file_roundabout_v1_record_proto_msgTypes[14]
+	mi := &file_roundabout_v1_record_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1588,7 +1813,7 @@ func (x *RunChange) String() string {
 func (*RunChange) ProtoMessage() {}
 
 func (x *RunChange) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_record_proto_msgTypes[14]
+	mi := &file_roundabout_v1_record_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1601,7 +1826,7 @@ func (x *RunChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunChange.ProtoReflect.Descriptor instead.
 func (*RunChange) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{14}
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RunChange) GetLabels() map[string]string {
@@ -1661,7 +1886,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_roundabout_v1_record_proto_msgTypes[15]
+	mi := &file_roundabout_v1_record_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1673,7 +1898,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_record_proto_msgTypes[15]
+	mi := &file_roundabout_v1_record_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1686,7 +1911,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{15}
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Snapshot) GetDurationUs() int64 {
@@ -1767,7 +1992,7 @@ type Totals struct {
 
 func (x *Totals) Reset() {
 	*x = Totals{}
-	mi := &file_roundabout_v1_record_proto_msgTypes[16]
+	mi := &file_roundabout_v1_record_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1779,7 +2004,7 @@ func (x *Totals) String() string {
 func (*Totals) ProtoMessage() {}
 
 func (x *Totals) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_record_proto_msgTypes[16]
+	mi := &file_roundabout_v1_record_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1792,7 +2017,7 @@ func (x *Totals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Totals.ProtoReflect.Descriptor instead.
 func (*Totals) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{16}
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Totals) GetCostMicroUsd() int64 {
@@ -1886,7 +2111,7 @@ type ToolSummary struct {
 
 func (x *ToolSummary) Reset() {
 	*x = ToolSummary{}
-	mi := &file_roundabout_v1_record_proto_msgTypes[17]
+	mi := &file_roundabout_v1_record_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1898,7 +2123,7 @@ func (x *ToolSummary) String() string {
 func (*ToolSummary) ProtoMessage() {}
 
 func (x *ToolSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_record_proto_msgTypes[17]
+	mi := &file_roundabout_v1_record_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1911,7 +2136,7 @@ func (x *ToolSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolSummary.ProtoReflect.Descriptor instead.
 func (*ToolSummary) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{17}
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ToolSummary) GetTool() string {
@@ -1967,7 +2192,7 @@ type FileSummary struct {
 
 func (x *FileSummary) Reset() {
 	*x = FileSummary{}
-	mi := &file_roundabout_v1_record_proto_msgTypes[18]
+	mi := &file_roundabout_v1_record_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1979,7 +2204,7 @@ func (x *FileSummary) String() string {
 func (*FileSummary) ProtoMessage() {}
 
 func (x *FileSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_record_proto_msgTypes[18]
+	mi := &file_roundabout_v1_record_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1992,7 +2217,7 @@ func (x *FileSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileSummary.ProtoReflect.Descriptor instead.
 func (*FileSummary) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{18}
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *FileSummary) GetPath() string {
@@ -2084,7 +2309,7 @@ const file_roundabout_v1_record_proto_rawDesc = "" +
 	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x18\n" +
 	"\arefused\x18\x02 \x01(\bR\arefused\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x17\n" +
-	"\acall_id\x18\x04 \x01(\tR\x06callId\"\xee\x02\n" +
+	"\acall_id\x18\x04 \x01(\tR\x06callId\"\xb7\x04\n" +
 	"\aCommand\x12\x1d\n" +
 	"\n" +
 	"command_id\x18\x01 \x01(\tR\tcommandId\x120\n" +
@@ -2095,9 +2320,23 @@ const file_roundabout_v1_record_proto_rawDesc = "" +
 	"\x06cancel\x18\x05 \x01(\v2\x15.roundabout.v1.CancelH\x00R\x06cancel\x12/\n" +
 	"\x06revoke\x18\x06 \x01(\v2\x15.roundabout.v1.RevokeH\x00R\x06revoke\x12,\n" +
 	"\x05steer\x18\a \x01(\v2\x14.roundabout.v1.SteerH\x00R\x05steer\x12/\n" +
-	"\x06answer\x18\b \x01(\v2\x15.roundabout.v1.AnswerH\x00R\x06answerB\x06\n" +
-	"\x04kind\"'\n" +
+	"\x06answer\x18\b \x01(\v2\x15.roundabout.v1.AnswerH\x00R\x06answer\x128\n" +
+	"\tinterrupt\x18\n" +
+	" \x01(\v2\x18.roundabout.v1.InterruptH\x00R\tinterrupt\x12,\n" +
+	"\x05pause\x18\v \x01(\v2\x14.roundabout.v1.PauseH\x00R\x05pause\x120\n" +
+	"\x06resume\x18\f \x01(\v2\x16.roundabout.v1.UnpauseH\x00R\x06resume\x12-\n" +
+	"\x05limit\x18\r \x01(\v2\x15.roundabout.v1.LimitsH\x00R\x05limitB\x06\n" +
+	"\x04kind\"=\n" +
 	"\x06Cancel\x12\x1d\n" +
+	"\n" +
+	"alert_kind\x18\x01 \x01(\tR\talertKind\x12\x14\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\"$\n" +
+	"\tInterrupt\x12\x17\n" +
+	"\acall_id\x18\x01 \x01(\tR\x06callId\"&\n" +
+	"\x05Pause\x12\x1d\n" +
+	"\n" +
+	"alert_kind\x18\x01 \x01(\tR\talertKind\"(\n" +
+	"\aUnpause\x12\x1d\n" +
 	"\n" +
 	"alert_kind\x18\x01 \x01(\tR\talertKind\"\b\n" +
 	"\x06Revoke\"\x1b\n" +
@@ -2110,7 +2349,7 @@ const file_roundabout_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"value_json\x18\x03 \x01(\tR\tvalueJson\x12\x12\n" +
 	"\x04rule\x18\x04 \x01(\tR\x04rule\x12\"\n" +
-	"\rexpires_at_us\x18\x05 \x01(\x03R\vexpiresAtUs\"\xbd\x01\n" +
+	"\rexpires_at_us\x18\x05 \x01(\x03R\vexpiresAtUs\"\xd5\x01\n" +
 	"\rCommandStatus\x12\x1d\n" +
 	"\n" +
 	"command_id\x18\x01 \x01(\tR\tcommandId\x12\x12\n" +
@@ -2118,7 +2357,8 @@ const file_roundabout_v1_record_proto_rawDesc = "" +
 	"\x05state\x18\x03 \x01(\x0e2\x1b.roundabout.v1.CommandStateR\x05state\x12\x18\n" +
 	"\aoverdue\x18\x04 \x01(\bR\aoverdue\x12\x14\n" +
 	"\x05actor\x18\x05 \x01(\tR\x05actor\x12\x16\n" +
-	"\x06reason\x18\x06 \x01(\tR\x06reason\"\xfb\x01\n" +
+	"\x06reason\x18\x06 \x01(\tR\x06reason\x12\x16\n" +
+	"\x06unable\x18\a \x01(\tR\x06unable\"\xfb\x01\n" +
 	"\vOpenRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
@@ -2222,7 +2462,7 @@ func file_roundabout_v1_record_proto_rawDescGZIP() []byte {
 }
 
 var file_roundabout_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_roundabout_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_roundabout_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_roundabout_v1_record_proto_goTypes = []any{
 	(Outcome)(0),          // 0: roundabout.v1.Outcome
 	(Verdict)(0),          // 1: roundabout.v1.Verdict
@@ -2235,59 +2475,67 @@ var file_roundabout_v1_record_proto_goTypes = []any{
 	(*Guard)(nil),         // 8: roundabout.v1.Guard
 	(*Command)(nil),       // 9: roundabout.v1.Command
 	(*Cancel)(nil),        // 10: roundabout.v1.Cancel
-	(*Revoke)(nil),        // 11: roundabout.v1.Revoke
-	(*Steer)(nil),         // 12: roundabout.v1.Steer
-	(*Answer)(nil),        // 13: roundabout.v1.Answer
-	(*CommandStatus)(nil), // 14: roundabout.v1.CommandStatus
-	(*OpenRequest)(nil),   // 15: roundabout.v1.OpenRequest
-	(*Revision)(nil),      // 16: roundabout.v1.Revision
-	(*RunChange)(nil),     // 17: roundabout.v1.RunChange
-	(*Snapshot)(nil),      // 18: roundabout.v1.Snapshot
-	(*Totals)(nil),        // 19: roundabout.v1.Totals
-	(*ToolSummary)(nil),   // 20: roundabout.v1.ToolSummary
-	(*FileSummary)(nil),   // 21: roundabout.v1.FileSummary
-	nil,                   // 22: roundabout.v1.Record.RedactionsEntry
-	nil,                   // 23: roundabout.v1.RunChange.LabelsEntry
-	nil,                   // 24: roundabout.v1.Snapshot.WorkersEntry
-	nil,                   // 25: roundabout.v1.Snapshot.AlertsEntry
-	(*Event)(nil),         // 26: roundabout.v1.Event
-	(Approval)(0),         // 27: roundabout.v1.Approval
-	(*Edit)(nil),          // 28: roundabout.v1.Edit
+	(*Interrupt)(nil),     // 11: roundabout.v1.Interrupt
+	(*Pause)(nil),         // 12: roundabout.v1.Pause
+	(*Unpause)(nil),       // 13: roundabout.v1.Unpause
+	(*Revoke)(nil),        // 14: roundabout.v1.Revoke
+	(*Steer)(nil),         // 15: roundabout.v1.Steer
+	(*Answer)(nil),        // 16: roundabout.v1.Answer
+	(*CommandStatus)(nil), // 17: roundabout.v1.CommandStatus
+	(*OpenRequest)(nil),   // 18: roundabout.v1.OpenRequest
+	(*Revision)(nil),      // 19: roundabout.v1.Revision
+	(*RunChange)(nil),     // 20: roundabout.v1.RunChange
+	(*Snapshot)(nil),      // 21: roundabout.v1.Snapshot
+	(*Totals)(nil),        // 22: roundabout.v1.Totals
+	(*ToolSummary)(nil),   // 23: roundabout.v1.ToolSummary
+	(*FileSummary)(nil),   // 24: roundabout.v1.FileSummary
+	nil,                   // 25: roundabout.v1.Record.RedactionsEntry
+	nil,                   // 26: roundabout.v1.RunChange.LabelsEntry
+	nil,                   // 27: roundabout.v1.Snapshot.WorkersEntry
+	nil,                   // 28: roundabout.v1.Snapshot.AlertsEntry
+	(*Event)(nil),         // 29: roundabout.v1.Event
+	(*Limits)(nil),        // 30: roundabout.v1.Limits
+	(Approval)(0),         // 31: roundabout.v1.Approval
+	(*Edit)(nil),          // 32: roundabout.v1.Edit
 }
 var file_roundabout_v1_record_proto_depIdxs = []int32{
-	22, // 0: roundabout.v1.Record.redactions:type_name -> roundabout.v1.Record.RedactionsEntry
+	25, // 0: roundabout.v1.Record.redactions:type_name -> roundabout.v1.Record.RedactionsEntry
 	5,  // 1: roundabout.v1.Record.cuts:type_name -> roundabout.v1.Cut
 	6,  // 2: roundabout.v1.Record.ending:type_name -> roundabout.v1.Ending
-	26, // 3: roundabout.v1.Record.event:type_name -> roundabout.v1.Event
+	29, // 3: roundabout.v1.Record.event:type_name -> roundabout.v1.Event
 	7,  // 4: roundabout.v1.Record.alert:type_name -> roundabout.v1.Alert
 	8,  // 5: roundabout.v1.Record.guard:type_name -> roundabout.v1.Guard
 	9,  // 6: roundabout.v1.Record.command:type_name -> roundabout.v1.Command
-	14, // 7: roundabout.v1.Record.status:type_name -> roundabout.v1.CommandStatus
-	15, // 8: roundabout.v1.Record.request:type_name -> roundabout.v1.OpenRequest
-	16, // 9: roundabout.v1.Record.revision:type_name -> roundabout.v1.Revision
-	17, // 10: roundabout.v1.Record.run:type_name -> roundabout.v1.RunChange
+	17, // 7: roundabout.v1.Record.status:type_name -> roundabout.v1.CommandStatus
+	18, // 8: roundabout.v1.Record.request:type_name -> roundabout.v1.OpenRequest
+	19, // 9: roundabout.v1.Record.revision:type_name -> roundabout.v1.Revision
+	20, // 10: roundabout.v1.Record.run:type_name -> roundabout.v1.RunChange
 	0,  // 11: roundabout.v1.Ending.outcome:type_name -> roundabout.v1.Outcome
 	3,  // 12: roundabout.v1.Command.worker:type_name -> roundabout.v1.WorkerRef
 	10, // 13: roundabout.v1.Command.cancel:type_name -> roundabout.v1.Cancel
-	11, // 14: roundabout.v1.Command.revoke:type_name -> roundabout.v1.Revoke
-	12, // 15: roundabout.v1.Command.steer:type_name -> roundabout.v1.Steer
-	13, // 16: roundabout.v1.Command.answer:type_name -> roundabout.v1.Answer
-	1,  // 17: roundabout.v1.Answer.verdict:type_name -> roundabout.v1.Verdict
-	2,  // 18: roundabout.v1.CommandStatus.state:type_name -> roundabout.v1.CommandState
-	27, // 19: roundabout.v1.OpenRequest.approval:type_name -> roundabout.v1.Approval
-	28, // 20: roundabout.v1.Revision.edits:type_name -> roundabout.v1.Edit
-	23, // 21: roundabout.v1.RunChange.labels:type_name -> roundabout.v1.RunChange.LabelsEntry
-	18, // 22: roundabout.v1.RunChange.snapshot:type_name -> roundabout.v1.Snapshot
-	24, // 23: roundabout.v1.Snapshot.workers:type_name -> roundabout.v1.Snapshot.WorkersEntry
-	19, // 24: roundabout.v1.Snapshot.totals:type_name -> roundabout.v1.Totals
-	20, // 25: roundabout.v1.Snapshot.tools:type_name -> roundabout.v1.ToolSummary
-	25, // 26: roundabout.v1.Snapshot.alerts:type_name -> roundabout.v1.Snapshot.AlertsEntry
-	21, // 27: roundabout.v1.Snapshot.files:type_name -> roundabout.v1.FileSummary
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	14, // 14: roundabout.v1.Command.revoke:type_name -> roundabout.v1.Revoke
+	15, // 15: roundabout.v1.Command.steer:type_name -> roundabout.v1.Steer
+	16, // 16: roundabout.v1.Command.answer:type_name -> roundabout.v1.Answer
+	11, // 17: roundabout.v1.Command.interrupt:type_name -> roundabout.v1.Interrupt
+	12, // 18: roundabout.v1.Command.pause:type_name -> roundabout.v1.Pause
+	13, // 19: roundabout.v1.Command.resume:type_name -> roundabout.v1.Unpause
+	30, // 20: roundabout.v1.Command.limit:type_name -> roundabout.v1.Limits
+	1,  // 21: roundabout.v1.Answer.verdict:type_name -> roundabout.v1.Verdict
+	2,  // 22: roundabout.v1.CommandStatus.state:type_name -> roundabout.v1.CommandState
+	31, // 23: roundabout.v1.OpenRequest.approval:type_name -> roundabout.v1.Approval
+	32, // 24: roundabout.v1.Revision.edits:type_name -> roundabout.v1.Edit
+	26, // 25: roundabout.v1.RunChange.labels:type_name -> roundabout.v1.RunChange.LabelsEntry
+	21, // 26: roundabout.v1.RunChange.snapshot:type_name -> roundabout.v1.Snapshot
+	27, // 27: roundabout.v1.Snapshot.workers:type_name -> roundabout.v1.Snapshot.WorkersEntry
+	22, // 28: roundabout.v1.Snapshot.totals:type_name -> roundabout.v1.Totals
+	23, // 29: roundabout.v1.Snapshot.tools:type_name -> roundabout.v1.ToolSummary
+	28, // 30: roundabout.v1.Snapshot.alerts:type_name -> roundabout.v1.Snapshot.AlertsEntry
+	24, // 31: roundabout.v1.Snapshot.files:type_name -> roundabout.v1.FileSummary
+	32, // [32:32] is the sub-list for method output_type
+	32, // [32:32] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_roundabout_v1_record_proto_init() }
@@ -2311,6 +2559,10 @@ func file_roundabout_v1_record_proto_init() {
 		(*Command_Revoke)(nil),
 		(*Command_Steer)(nil),
 		(*Command_Answer)(nil),
+		(*Command_Interrupt)(nil),
+		(*Command_Pause)(nil),
+		(*Command_Resume)(nil),
+		(*Command_Limit)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2318,7 +2570,7 @@ func file_roundabout_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_roundabout_v1_record_proto_rawDesc), len(file_roundabout_v1_record_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   23,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -510,8 +510,10 @@ type Ack struct {
 	Worker    *WorkerRef             `protobuf:"bytes,1,opt,name=worker,proto3" json:"worker,omitempty"`
 	CommandId string                 `protobuf:"bytes,2,opt,name=command_id,json=commandId,proto3" json:"command_id,omitempty"`
 	// DELIVERED on arrival, APPLIED once acted on; APPLIED alone says both. Repeats are harmless.
-	// For a cancel send only DELIVERED.
-	State         CommandState `protobuf:"varint,3,opt,name=state,proto3,enum=roundabout.v1.CommandState" json:"state,omitempty"`
+	// For a cancel or an interrupt send only DELIVERED.
+	State CommandState `protobuf:"varint,3,opt,name=state,proto3,enum=roundabout.v1.CommandState" json:"state,omitempty"`
+	// Why an interrupt, or the force of a cancel, cannot be obeyed. Up to 1,000 bytes.
+	Unable        string `protobuf:"bytes,4,opt,name=unable,proto3" json:"unable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -565,6 +567,13 @@ func (x *Ack) GetState() CommandState {
 		return x.State
 	}
 	return CommandState_COMMAND_STATE_UNSPECIFIED
+}
+
+func (x *Ack) GetUnable() string {
+	if x != nil {
+		return x.Unable
+	}
+	return ""
 }
 
 // Handle the fields in the order written: a standing cancel comes no later than the receipt of
@@ -942,7 +951,9 @@ type PublishResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Receipts []*Receipt             `protobuf:"bytes,1,rep,name=receipts,proto3" json:"receipts,omitempty"`
 	// What awaits the workers in this batch, repeated in each reply until applied.
-	Commands      []*Command `protobuf:"bytes,2,rep,name=commands,proto3" json:"commands,omitempty"`
+	Commands []*Command `protobuf:"bytes,2,rep,name=commands,proto3" json:"commands,omitempty"`
+	// The terms of those workers in this batch that are paused.
+	Paused        []*Terms `protobuf:"bytes,3,rep,name=paused,proto3" json:"paused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -987,6 +998,13 @@ func (x *PublishResponse) GetReceipts() []*Receipt {
 func (x *PublishResponse) GetCommands() []*Command {
 	if x != nil {
 		return x.Commands
+	}
+	return nil
+}
+
+func (x *PublishResponse) GetPaused() []*Terms {
+	if x != nil {
+		return x.Paused
 	}
 	return nil
 }
@@ -1750,13 +1768,14 @@ type CommandRequest struct {
 	CommandId string `protobuf:"bytes,1,opt,name=command_id,json=commandId,proto3" json:"command_id,omitempty"`
 	// An answer needs it only if its request id is ambiguous.
 	Target *WorkerRef `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
-	// For a cancel or revoke that is meant for more than one worker's subtree.
+	// For a cancel, revoke, pause or resume that is meant for more than one worker's subtree.
 	Extent Extent `protobuf:"varint,10,opt,name=extent,proto3,enum=roundabout.v1.Extent" json:"extent,omitempty"`
 	// Who is acting, for the record.
 	Actor  string `protobuf:"bytes,3,opt,name=actor,proto3" json:"actor,omitempty"`
 	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
-	// Set when a worker is acting. It may direct only its descendants, cannot grant a permit that
-	// needs a person, and cannot revoke the cancel of a budget, an operator or a worker above it.
+	// Set when a worker is acting. It may direct only its descendants, and cannot grant a permit that
+	// needs a person. It cannot undo the cancel or pause of a budget, an operator or a worker above
+	// it, nor raise a limit past policy's or an operator's.
 	Issuer *WorkerRef `protobuf:"bytes,5,opt,name=issuer,proto3" json:"issuer,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
@@ -1764,6 +1783,10 @@ type CommandRequest struct {
 	//	*CommandRequest_Revoke
 	//	*CommandRequest_Steer
 	//	*CommandRequest_Answer
+	//	*CommandRequest_Interrupt
+	//	*CommandRequest_Pause
+	//	*CommandRequest_Resume
+	//	*CommandRequest_Limit
 	Kind          isCommandRequest_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1884,6 +1907,42 @@ func (x *CommandRequest) GetAnswer() *Answer {
 	return nil
 }
 
+func (x *CommandRequest) GetInterrupt() *Interrupt {
+	if x != nil {
+		if x, ok := x.Kind.(*CommandRequest_Interrupt); ok {
+			return x.Interrupt
+		}
+	}
+	return nil
+}
+
+func (x *CommandRequest) GetPause() *Pause {
+	if x != nil {
+		if x, ok := x.Kind.(*CommandRequest_Pause); ok {
+			return x.Pause
+		}
+	}
+	return nil
+}
+
+func (x *CommandRequest) GetResume() *Unpause {
+	if x != nil {
+		if x, ok := x.Kind.(*CommandRequest_Resume); ok {
+			return x.Resume
+		}
+	}
+	return nil
+}
+
+func (x *CommandRequest) GetLimit() *Limits {
+	if x != nil {
+		if x, ok := x.Kind.(*CommandRequest_Limit); ok {
+			return x.Limit
+		}
+	}
+	return nil
+}
+
 type isCommandRequest_Kind interface {
 	isCommandRequest_Kind()
 }
@@ -1904,6 +1963,24 @@ type CommandRequest_Answer struct {
 	Answer *Answer `protobuf:"bytes,9,opt,name=answer,proto3,oneof"`
 }
 
+type CommandRequest_Interrupt struct {
+	Interrupt *Interrupt `protobuf:"bytes,11,opt,name=interrupt,proto3,oneof"`
+}
+
+type CommandRequest_Pause struct {
+	Pause *Pause `protobuf:"bytes,12,opt,name=pause,proto3,oneof"`
+}
+
+type CommandRequest_Resume struct {
+	Resume *Unpause `protobuf:"bytes,13,opt,name=resume,proto3,oneof"`
+}
+
+type CommandRequest_Limit struct {
+	// Each field that is set replaces that limit, for later attempts too. It ends a pause or a
+	// cancel that the old limit caused.
+	Limit *Limits `protobuf:"bytes,14,opt,name=limit,proto3,oneof"`
+}
+
 func (*CommandRequest_Cancel) isCommandRequest_Kind() {}
 
 func (*CommandRequest_Revoke) isCommandRequest_Kind() {}
@@ -1912,6 +1989,14 @@ func (*CommandRequest_Steer) isCommandRequest_Kind() {}
 
 func (*CommandRequest_Answer) isCommandRequest_Kind() {}
 
+func (*CommandRequest_Interrupt) isCommandRequest_Kind() {}
+
+func (*CommandRequest_Pause) isCommandRequest_Kind() {}
+
+func (*CommandRequest_Resume) isCommandRequest_Kind() {}
+
+func (*CommandRequest_Limit) isCommandRequest_Kind() {}
+
 type CommandResponse struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	CommandId string                 `protobuf:"bytes,1,opt,name=command_id,json=commandId,proto3" json:"command_id,omitempty"`
@@ -1919,9 +2004,11 @@ type CommandResponse struct {
 	Workers []*WorkerRef `protobuf:"bytes,2,rep,name=workers,proto3" json:"workers,omitempty"`
 	// For an answer. The guards deny a permit that you grant if its budget has gone meanwhile.
 	Verdict Verdict `protobuf:"varint,3,opt,name=verdict,proto3,enum=roundabout.v1.Verdict" json:"verdict,omitempty"`
-	// Set if the command is stored, but cannot reach a worker on another node of the fleet for now.
-	// It says why. Show it to whoever gave the command.
-	Warning       string `protobuf:"bytes,4,opt,name=warning,proto3" json:"warning,omitempty"`
+	// Set if the command is stored but will not have its whole effect, as when a worker is unable, or
+	// is on a node of the fleet that cannot be reached for now. Show it to whoever gave the command.
+	Warning string `protobuf:"bytes,4,opt,name=warning,proto3" json:"warning,omitempty"`
+	// Those of `workers` whose client cannot obey it.
+	Unable        []*WorkerRef `protobuf:"bytes,5,rep,name=unable,proto3" json:"unable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1982,6 +2069,13 @@ func (x *CommandResponse) GetWarning() string {
 		return x.Warning
 	}
 	return ""
+}
+
+func (x *CommandResponse) GetUnable() []*WorkerRef {
+	if x != nil {
+		return x.Unable
+	}
+	return nil
 }
 
 type ListWorkersRequest struct {
@@ -3230,12 +3324,13 @@ const file_roundabout_v1_service_proto_rawDesc = "" +
 	"\aattempt\x18\x02 \x01(\tR\aattempt\x120\n" +
 	"\bstanding\x18\x03 \x03(\v2\x14.roundabout.v1.EventR\bstanding\x120\n" +
 	"\aearlier\x18\x04 \x01(\v2\x16.roundabout.v1.OmittedR\aearlier\x12\x16\n" +
-	"\x06cursor\x18\x05 \x01(\tR\x06cursor\"\x89\x01\n" +
+	"\x06cursor\x18\x05 \x01(\tR\x06cursor\"\xa1\x01\n" +
 	"\x03Ack\x120\n" +
 	"\x06worker\x18\x01 \x01(\v2\x18.roundabout.v1.WorkerRefR\x06worker\x12\x1d\n" +
 	"\n" +
 	"command_id\x18\x02 \x01(\tR\tcommandId\x121\n" +
-	"\x05state\x18\x03 \x01(\x0e2\x1b.roundabout.v1.CommandStateR\x05state\"\x8e\x02\n" +
+	"\x05state\x18\x03 \x01(\x0e2\x1b.roundabout.v1.CommandStateR\x05state\x12\x16\n" +
+	"\x06unable\x18\x04 \x01(\tR\x06unable\"\x8e\x02\n" +
 	"\fWorkResponse\x120\n" +
 	"\awelcome\x18\x01 \x01(\v2\x16.roundabout.v1.WelcomeR\awelcome\x122\n" +
 	"\bcommands\x18\x02 \x03(\v2\x16.roundabout.v1.CommandR\bcommands\x12*\n" +
@@ -3261,10 +3356,11 @@ const file_roundabout_v1_service_proto_rawDesc = "" +
 	"\x06cursor\x18\x03 \x01(\tR\x06cursor\"f\n" +
 	"\x0ePublishRequest\x12,\n" +
 	"\x06events\x18\x01 \x03(\v2\x14.roundabout.v1.EventR\x06events\x12&\n" +
-	"\x04acks\x18\x02 \x03(\v2\x12.roundabout.v1.AckR\x04acks\"y\n" +
+	"\x04acks\x18\x02 \x03(\v2\x12.roundabout.v1.AckR\x04acks\"\xa7\x01\n" +
 	"\x0fPublishResponse\x122\n" +
 	"\breceipts\x18\x01 \x03(\v2\x16.roundabout.v1.ReceiptR\breceipts\x122\n" +
-	"\bcommands\x18\x02 \x03(\v2\x16.roundabout.v1.CommandR\bcommands\"h\n" +
+	"\bcommands\x18\x02 \x03(\v2\x16.roundabout.v1.CommandR\bcommands\x12,\n" +
+	"\x06paused\x18\x03 \x03(\v2\x14.roundabout.v1.TermsR\x06paused\"h\n" +
 	"\x05Scope\x12\x14\n" +
 	"\x05owner\x18\x01 \x01(\tR\x05owner\x12\x15\n" +
 	"\x06run_id\x18\x02 \x01(\tR\x05runId\x122\n" +
@@ -3308,7 +3404,7 @@ const file_roundabout_v1_service_proto_rawDesc = "" +
 	"\x05reply\"Q\n" +
 	"\x03Gap\x120\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x18.roundabout.v1.GapReasonR\x06reason\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"\xb9\x03\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\x82\x05\n" +
 	"\x0eCommandRequest\x12\x1d\n" +
 	"\n" +
 	"command_id\x18\x01 \x01(\tR\tcommandId\x120\n" +
@@ -3321,14 +3417,19 @@ const file_roundabout_v1_service_proto_rawDesc = "" +
 	"\x06cancel\x18\x06 \x01(\v2\x15.roundabout.v1.CancelH\x00R\x06cancel\x12/\n" +
 	"\x06revoke\x18\a \x01(\v2\x15.roundabout.v1.RevokeH\x00R\x06revoke\x12,\n" +
 	"\x05steer\x18\b \x01(\v2\x14.roundabout.v1.SteerH\x00R\x05steer\x12/\n" +
-	"\x06answer\x18\t \x01(\v2\x15.roundabout.v1.AnswerH\x00R\x06answerB\x06\n" +
-	"\x04kind\"\xb0\x01\n" +
+	"\x06answer\x18\t \x01(\v2\x15.roundabout.v1.AnswerH\x00R\x06answer\x128\n" +
+	"\tinterrupt\x18\v \x01(\v2\x18.roundabout.v1.InterruptH\x00R\tinterrupt\x12,\n" +
+	"\x05pause\x18\f \x01(\v2\x14.roundabout.v1.PauseH\x00R\x05pause\x120\n" +
+	"\x06resume\x18\r \x01(\v2\x16.roundabout.v1.UnpauseH\x00R\x06resume\x12-\n" +
+	"\x05limit\x18\x0e \x01(\v2\x15.roundabout.v1.LimitsH\x00R\x05limitB\x06\n" +
+	"\x04kind\"\xe2\x01\n" +
 	"\x0fCommandResponse\x12\x1d\n" +
 	"\n" +
 	"command_id\x18\x01 \x01(\tR\tcommandId\x122\n" +
 	"\aworkers\x18\x02 \x03(\v2\x18.roundabout.v1.WorkerRefR\aworkers\x120\n" +
 	"\averdict\x18\x03 \x01(\x0e2\x16.roundabout.v1.VerdictR\averdict\x12\x18\n" +
-	"\awarning\x18\x04 \x01(\tR\awarning\"\xa8\x01\n" +
+	"\awarning\x18\x04 \x01(\tR\awarning\x120\n" +
+	"\x06unable\x18\x05 \x03(\v2\x18.roundabout.v1.WorkerRefR\x06unable\"\xa8\x01\n" +
 	"\x12ListWorkersRequest\x12\x14\n" +
 	"\x05owner\x18\x01 \x01(\tR\x05owner\x12\x15\n" +
 	"\x06run_id\x18\x02 \x01(\tR\x05runId\x12)\n" +
@@ -3538,13 +3639,17 @@ var file_roundabout_v1_service_proto_goTypes = []any{
 	(*Revoke)(nil),                 // 61: roundabout.v1.Revoke
 	(*Steer)(nil),                  // 62: roundabout.v1.Steer
 	(*Answer)(nil),                 // 63: roundabout.v1.Answer
-	(Verdict)(0),                   // 64: roundabout.v1.Verdict
-	(*Worker)(nil),                 // 65: roundabout.v1.Worker
-	(RunStatus)(0),                 // 66: roundabout.v1.RunStatus
-	(*Run)(nil),                    // 67: roundabout.v1.Run
-	(*Snapshot)(nil),               // 68: roundabout.v1.Snapshot
-	(*Document)(nil),               // 69: roundabout.v1.Document
-	(*Edit)(nil),                   // 70: roundabout.v1.Edit
+	(*Interrupt)(nil),              // 64: roundabout.v1.Interrupt
+	(*Pause)(nil),                  // 65: roundabout.v1.Pause
+	(*Unpause)(nil),                // 66: roundabout.v1.Unpause
+	(*Limits)(nil),                 // 67: roundabout.v1.Limits
+	(Verdict)(0),                   // 68: roundabout.v1.Verdict
+	(*Worker)(nil),                 // 69: roundabout.v1.Worker
+	(RunStatus)(0),                 // 70: roundabout.v1.RunStatus
+	(*Run)(nil),                    // 71: roundabout.v1.Run
+	(*Snapshot)(nil),               // 72: roundabout.v1.Snapshot
+	(*Document)(nil),               // 73: roundabout.v1.Document
+	(*Edit)(nil),                   // 74: roundabout.v1.Edit
 }
 var file_roundabout_v1_service_proto_depIdxs = []int32{
 	6,  // 0: roundabout.v1.WorkRequest.resume:type_name -> roundabout.v1.Resume
@@ -3572,87 +3677,93 @@ var file_roundabout_v1_service_proto_depIdxs = []int32{
 	8,  // 22: roundabout.v1.PublishRequest.acks:type_name -> roundabout.v1.Ack
 	12, // 23: roundabout.v1.PublishResponse.receipts:type_name -> roundabout.v1.Receipt
 	53, // 24: roundabout.v1.PublishResponse.commands:type_name -> roundabout.v1.Command
-	50, // 25: roundabout.v1.Scope.workers:type_name -> roundabout.v1.WorkerRef
-	18, // 26: roundabout.v1.MonitorRequest.subscribe:type_name -> roundabout.v1.Subscribe
-	19, // 27: roundabout.v1.MonitorRequest.decision:type_name -> roundabout.v1.Decision
-	16, // 28: roundabout.v1.Subscribe.scope:type_name -> roundabout.v1.Scope
-	58, // 29: roundabout.v1.Subscribe.filter:type_name -> roundabout.v1.Filter
-	30, // 30: roundabout.v1.Decision.peek:type_name -> roundabout.v1.PeekRequest
-	26, // 31: roundabout.v1.Decision.command:type_name -> roundabout.v1.CommandRequest
-	21, // 32: roundabout.v1.MonitorResponse.picture:type_name -> roundabout.v1.Picture
-	22, // 33: roundabout.v1.MonitorResponse.records:type_name -> roundabout.v1.Records
-	23, // 34: roundabout.v1.MonitorResponse.check_in:type_name -> roundabout.v1.CheckIn
-	24, // 35: roundabout.v1.MonitorResponse.reply:type_name -> roundabout.v1.DecisionReply
-	25, // 36: roundabout.v1.MonitorResponse.gap:type_name -> roundabout.v1.Gap
-	59, // 37: roundabout.v1.Picture.reports:type_name -> roundabout.v1.Report
-	57, // 38: roundabout.v1.Records.records:type_name -> roundabout.v1.Record
-	59, // 39: roundabout.v1.CheckIn.reports:type_name -> roundabout.v1.Report
-	31, // 40: roundabout.v1.DecisionReply.peek:type_name -> roundabout.v1.PeekResponse
-	27, // 41: roundabout.v1.DecisionReply.command:type_name -> roundabout.v1.CommandResponse
-	56, // 42: roundabout.v1.DecisionReply.refusal:type_name -> roundabout.v1.Refusal
-	1,  // 43: roundabout.v1.Gap.reason:type_name -> roundabout.v1.GapReason
-	50, // 44: roundabout.v1.CommandRequest.target:type_name -> roundabout.v1.WorkerRef
-	2,  // 45: roundabout.v1.CommandRequest.extent:type_name -> roundabout.v1.Extent
-	50, // 46: roundabout.v1.CommandRequest.issuer:type_name -> roundabout.v1.WorkerRef
-	60, // 47: roundabout.v1.CommandRequest.cancel:type_name -> roundabout.v1.Cancel
-	61, // 48: roundabout.v1.CommandRequest.revoke:type_name -> roundabout.v1.Revoke
-	62, // 49: roundabout.v1.CommandRequest.steer:type_name -> roundabout.v1.Steer
-	63, // 50: roundabout.v1.CommandRequest.answer:type_name -> roundabout.v1.Answer
-	50, // 51: roundabout.v1.CommandResponse.workers:type_name -> roundabout.v1.WorkerRef
-	64, // 52: roundabout.v1.CommandResponse.verdict:type_name -> roundabout.v1.Verdict
-	65, // 53: roundabout.v1.ListWorkersResponse.workers:type_name -> roundabout.v1.Worker
-	50, // 54: roundabout.v1.PeekRequest.worker:type_name -> roundabout.v1.WorkerRef
-	59, // 55: roundabout.v1.PeekResponse.report:type_name -> roundabout.v1.Report
-	16, // 56: roundabout.v1.TimelineRequest.scope:type_name -> roundabout.v1.Scope
-	58, // 57: roundabout.v1.TimelineRequest.filter:type_name -> roundabout.v1.Filter
-	57, // 58: roundabout.v1.TimelineResponse.records:type_name -> roundabout.v1.Record
-	57, // 59: roundabout.v1.SearchResponse.records:type_name -> roundabout.v1.Record
-	57, // 60: roundabout.v1.RestoreRequest.records:type_name -> roundabout.v1.Record
-	12, // 61: roundabout.v1.RestoreResponse.receipts:type_name -> roundabout.v1.Receipt
-	66, // 62: roundabout.v1.ListRunsRequest.status:type_name -> roundabout.v1.RunStatus
-	3,  // 63: roundabout.v1.ListRunsRequest.order:type_name -> roundabout.v1.RunOrder
-	67, // 64: roundabout.v1.ListRunsResponse.runs:type_name -> roundabout.v1.Run
-	67, // 65: roundabout.v1.GetRunResponse.run:type_name -> roundabout.v1.Run
-	68, // 66: roundabout.v1.GetRunResponse.snapshot:type_name -> roundabout.v1.Snapshot
-	4,  // 67: roundabout.v1.UpdateRunRequest.action:type_name -> roundabout.v1.RunAction
-	48, // 68: roundabout.v1.UpdateRunRequest.labels:type_name -> roundabout.v1.UpdateRunRequest.LabelsEntry
-	67, // 69: roundabout.v1.UpdateRunResponse.run:type_name -> roundabout.v1.Run
-	68, // 70: roundabout.v1.UpdateRunResponse.snapshot:type_name -> roundabout.v1.Snapshot
-	69, // 71: roundabout.v1.GetDocumentResponse.document:type_name -> roundabout.v1.Document
-	70, // 72: roundabout.v1.ReviseDocumentRequest.edits:type_name -> roundabout.v1.Edit
-	5,  // 73: roundabout.v1.EventService.Work:input_type -> roundabout.v1.WorkRequest
-	14, // 74: roundabout.v1.EventService.Publish:input_type -> roundabout.v1.PublishRequest
-	17, // 75: roundabout.v1.EventService.Monitor:input_type -> roundabout.v1.MonitorRequest
-	26, // 76: roundabout.v1.EventService.Command:input_type -> roundabout.v1.CommandRequest
-	28, // 77: roundabout.v1.EventService.ListWorkers:input_type -> roundabout.v1.ListWorkersRequest
-	30, // 78: roundabout.v1.EventService.Peek:input_type -> roundabout.v1.PeekRequest
-	32, // 79: roundabout.v1.EventService.Timeline:input_type -> roundabout.v1.TimelineRequest
-	34, // 80: roundabout.v1.EventService.Search:input_type -> roundabout.v1.SearchRequest
-	36, // 81: roundabout.v1.EventService.Restore:input_type -> roundabout.v1.RestoreRequest
-	38, // 82: roundabout.v1.EventService.ListRuns:input_type -> roundabout.v1.ListRunsRequest
-	40, // 83: roundabout.v1.EventService.GetRun:input_type -> roundabout.v1.GetRunRequest
-	42, // 84: roundabout.v1.EventService.UpdateRun:input_type -> roundabout.v1.UpdateRunRequest
-	44, // 85: roundabout.v1.EventService.GetDocument:input_type -> roundabout.v1.GetDocumentRequest
-	46, // 86: roundabout.v1.EventService.ReviseDocument:input_type -> roundabout.v1.ReviseDocumentRequest
-	9,  // 87: roundabout.v1.EventService.Work:output_type -> roundabout.v1.WorkResponse
-	15, // 88: roundabout.v1.EventService.Publish:output_type -> roundabout.v1.PublishResponse
-	20, // 89: roundabout.v1.EventService.Monitor:output_type -> roundabout.v1.MonitorResponse
-	27, // 90: roundabout.v1.EventService.Command:output_type -> roundabout.v1.CommandResponse
-	29, // 91: roundabout.v1.EventService.ListWorkers:output_type -> roundabout.v1.ListWorkersResponse
-	31, // 92: roundabout.v1.EventService.Peek:output_type -> roundabout.v1.PeekResponse
-	33, // 93: roundabout.v1.EventService.Timeline:output_type -> roundabout.v1.TimelineResponse
-	35, // 94: roundabout.v1.EventService.Search:output_type -> roundabout.v1.SearchResponse
-	37, // 95: roundabout.v1.EventService.Restore:output_type -> roundabout.v1.RestoreResponse
-	39, // 96: roundabout.v1.EventService.ListRuns:output_type -> roundabout.v1.ListRunsResponse
-	41, // 97: roundabout.v1.EventService.GetRun:output_type -> roundabout.v1.GetRunResponse
-	43, // 98: roundabout.v1.EventService.UpdateRun:output_type -> roundabout.v1.UpdateRunResponse
-	45, // 99: roundabout.v1.EventService.GetDocument:output_type -> roundabout.v1.GetDocumentResponse
-	47, // 100: roundabout.v1.EventService.ReviseDocument:output_type -> roundabout.v1.ReviseDocumentResponse
-	87, // [87:101] is the sub-list for method output_type
-	73, // [73:87] is the sub-list for method input_type
-	73, // [73:73] is the sub-list for extension type_name
-	73, // [73:73] is the sub-list for extension extendee
-	0,  // [0:73] is the sub-list for field type_name
+	54, // 25: roundabout.v1.PublishResponse.paused:type_name -> roundabout.v1.Terms
+	50, // 26: roundabout.v1.Scope.workers:type_name -> roundabout.v1.WorkerRef
+	18, // 27: roundabout.v1.MonitorRequest.subscribe:type_name -> roundabout.v1.Subscribe
+	19, // 28: roundabout.v1.MonitorRequest.decision:type_name -> roundabout.v1.Decision
+	16, // 29: roundabout.v1.Subscribe.scope:type_name -> roundabout.v1.Scope
+	58, // 30: roundabout.v1.Subscribe.filter:type_name -> roundabout.v1.Filter
+	30, // 31: roundabout.v1.Decision.peek:type_name -> roundabout.v1.PeekRequest
+	26, // 32: roundabout.v1.Decision.command:type_name -> roundabout.v1.CommandRequest
+	21, // 33: roundabout.v1.MonitorResponse.picture:type_name -> roundabout.v1.Picture
+	22, // 34: roundabout.v1.MonitorResponse.records:type_name -> roundabout.v1.Records
+	23, // 35: roundabout.v1.MonitorResponse.check_in:type_name -> roundabout.v1.CheckIn
+	24, // 36: roundabout.v1.MonitorResponse.reply:type_name -> roundabout.v1.DecisionReply
+	25, // 37: roundabout.v1.MonitorResponse.gap:type_name -> roundabout.v1.Gap
+	59, // 38: roundabout.v1.Picture.reports:type_name -> roundabout.v1.Report
+	57, // 39: roundabout.v1.Records.records:type_name -> roundabout.v1.Record
+	59, // 40: roundabout.v1.CheckIn.reports:type_name -> roundabout.v1.Report
+	31, // 41: roundabout.v1.DecisionReply.peek:type_name -> roundabout.v1.PeekResponse
+	27, // 42: roundabout.v1.DecisionReply.command:type_name -> roundabout.v1.CommandResponse
+	56, // 43: roundabout.v1.DecisionReply.refusal:type_name -> roundabout.v1.Refusal
+	1,  // 44: roundabout.v1.Gap.reason:type_name -> roundabout.v1.GapReason
+	50, // 45: roundabout.v1.CommandRequest.target:type_name -> roundabout.v1.WorkerRef
+	2,  // 46: roundabout.v1.CommandRequest.extent:type_name -> roundabout.v1.Extent
+	50, // 47: roundabout.v1.CommandRequest.issuer:type_name -> roundabout.v1.WorkerRef
+	60, // 48: roundabout.v1.CommandRequest.cancel:type_name -> roundabout.v1.Cancel
+	61, // 49: roundabout.v1.CommandRequest.revoke:type_name -> roundabout.v1.Revoke
+	62, // 50: roundabout.v1.CommandRequest.steer:type_name -> roundabout.v1.Steer
+	63, // 51: roundabout.v1.CommandRequest.answer:type_name -> roundabout.v1.Answer
+	64, // 52: roundabout.v1.CommandRequest.interrupt:type_name -> roundabout.v1.Interrupt
+	65, // 53: roundabout.v1.CommandRequest.pause:type_name -> roundabout.v1.Pause
+	66, // 54: roundabout.v1.CommandRequest.resume:type_name -> roundabout.v1.Unpause
+	67, // 55: roundabout.v1.CommandRequest.limit:type_name -> roundabout.v1.Limits
+	50, // 56: roundabout.v1.CommandResponse.workers:type_name -> roundabout.v1.WorkerRef
+	68, // 57: roundabout.v1.CommandResponse.verdict:type_name -> roundabout.v1.Verdict
+	50, // 58: roundabout.v1.CommandResponse.unable:type_name -> roundabout.v1.WorkerRef
+	69, // 59: roundabout.v1.ListWorkersResponse.workers:type_name -> roundabout.v1.Worker
+	50, // 60: roundabout.v1.PeekRequest.worker:type_name -> roundabout.v1.WorkerRef
+	59, // 61: roundabout.v1.PeekResponse.report:type_name -> roundabout.v1.Report
+	16, // 62: roundabout.v1.TimelineRequest.scope:type_name -> roundabout.v1.Scope
+	58, // 63: roundabout.v1.TimelineRequest.filter:type_name -> roundabout.v1.Filter
+	57, // 64: roundabout.v1.TimelineResponse.records:type_name -> roundabout.v1.Record
+	57, // 65: roundabout.v1.SearchResponse.records:type_name -> roundabout.v1.Record
+	57, // 66: roundabout.v1.RestoreRequest.records:type_name -> roundabout.v1.Record
+	12, // 67: roundabout.v1.RestoreResponse.receipts:type_name -> roundabout.v1.Receipt
+	70, // 68: roundabout.v1.ListRunsRequest.status:type_name -> roundabout.v1.RunStatus
+	3,  // 69: roundabout.v1.ListRunsRequest.order:type_name -> roundabout.v1.RunOrder
+	71, // 70: roundabout.v1.ListRunsResponse.runs:type_name -> roundabout.v1.Run
+	71, // 71: roundabout.v1.GetRunResponse.run:type_name -> roundabout.v1.Run
+	72, // 72: roundabout.v1.GetRunResponse.snapshot:type_name -> roundabout.v1.Snapshot
+	4,  // 73: roundabout.v1.UpdateRunRequest.action:type_name -> roundabout.v1.RunAction
+	48, // 74: roundabout.v1.UpdateRunRequest.labels:type_name -> roundabout.v1.UpdateRunRequest.LabelsEntry
+	71, // 75: roundabout.v1.UpdateRunResponse.run:type_name -> roundabout.v1.Run
+	72, // 76: roundabout.v1.UpdateRunResponse.snapshot:type_name -> roundabout.v1.Snapshot
+	73, // 77: roundabout.v1.GetDocumentResponse.document:type_name -> roundabout.v1.Document
+	74, // 78: roundabout.v1.ReviseDocumentRequest.edits:type_name -> roundabout.v1.Edit
+	5,  // 79: roundabout.v1.EventService.Work:input_type -> roundabout.v1.WorkRequest
+	14, // 80: roundabout.v1.EventService.Publish:input_type -> roundabout.v1.PublishRequest
+	17, // 81: roundabout.v1.EventService.Monitor:input_type -> roundabout.v1.MonitorRequest
+	26, // 82: roundabout.v1.EventService.Command:input_type -> roundabout.v1.CommandRequest
+	28, // 83: roundabout.v1.EventService.ListWorkers:input_type -> roundabout.v1.ListWorkersRequest
+	30, // 84: roundabout.v1.EventService.Peek:input_type -> roundabout.v1.PeekRequest
+	32, // 85: roundabout.v1.EventService.Timeline:input_type -> roundabout.v1.TimelineRequest
+	34, // 86: roundabout.v1.EventService.Search:input_type -> roundabout.v1.SearchRequest
+	36, // 87: roundabout.v1.EventService.Restore:input_type -> roundabout.v1.RestoreRequest
+	38, // 88: roundabout.v1.EventService.ListRuns:input_type -> roundabout.v1.ListRunsRequest
+	40, // 89: roundabout.v1.EventService.GetRun:input_type -> roundabout.v1.GetRunRequest
+	42, // 90: roundabout.v1.EventService.UpdateRun:input_type -> roundabout.v1.UpdateRunRequest
+	44, // 91: roundabout.v1.EventService.GetDocument:input_type -> roundabout.v1.GetDocumentRequest
+	46, // 92: roundabout.v1.EventService.ReviseDocument:input_type -> roundabout.v1.ReviseDocumentRequest
+	9,  // 93: roundabout.v1.EventService.Work:output_type -> roundabout.v1.WorkResponse
+	15, // 94: roundabout.v1.EventService.Publish:output_type -> roundabout.v1.PublishResponse
+	20, // 95: roundabout.v1.EventService.Monitor:output_type -> roundabout.v1.MonitorResponse
+	27, // 96: roundabout.v1.EventService.Command:output_type -> roundabout.v1.CommandResponse
+	29, // 97: roundabout.v1.EventService.ListWorkers:output_type -> roundabout.v1.ListWorkersResponse
+	31, // 98: roundabout.v1.EventService.Peek:output_type -> roundabout.v1.PeekResponse
+	33, // 99: roundabout.v1.EventService.Timeline:output_type -> roundabout.v1.TimelineResponse
+	35, // 100: roundabout.v1.EventService.Search:output_type -> roundabout.v1.SearchResponse
+	37, // 101: roundabout.v1.EventService.Restore:output_type -> roundabout.v1.RestoreResponse
+	39, // 102: roundabout.v1.EventService.ListRuns:output_type -> roundabout.v1.ListRunsResponse
+	41, // 103: roundabout.v1.EventService.GetRun:output_type -> roundabout.v1.GetRunResponse
+	43, // 104: roundabout.v1.EventService.UpdateRun:output_type -> roundabout.v1.UpdateRunResponse
+	45, // 105: roundabout.v1.EventService.GetDocument:output_type -> roundabout.v1.GetDocumentResponse
+	47, // 106: roundabout.v1.EventService.ReviseDocument:output_type -> roundabout.v1.ReviseDocumentResponse
+	93, // [93:107] is the sub-list for method output_type
+	79, // [79:93] is the sub-list for method input_type
+	79, // [79:79] is the sub-list for extension type_name
+	79, // [79:79] is the sub-list for extension extendee
+	0,  // [0:79] is the sub-list for field type_name
 }
 
 func init() { file_roundabout_v1_service_proto_init() }
@@ -3688,6 +3799,10 @@ func file_roundabout_v1_service_proto_init() {
 		(*CommandRequest_Revoke)(nil),
 		(*CommandRequest_Steer)(nil),
 		(*CommandRequest_Answer)(nil),
+		(*CommandRequest_Interrupt)(nil),
+		(*CommandRequest_Pause)(nil),
+		(*CommandRequest_Resume)(nil),
+		(*CommandRequest_Limit)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

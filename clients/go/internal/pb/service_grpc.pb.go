@@ -54,7 +54,7 @@ type EventServiceClient interface {
 	// A supervisor's stream. Open with `subscribe`, then send decisions. Closing your side leaves
 	// the subscription running; cancel the call to end it.
 	Monitor(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[MonitorRequest, MonitorResponse], error)
-	// Cancels, revokes a cancel, steers or answers. Returns once the command is stored.
+	// Issues one command, of any kind. Returns once it is stored.
 	Command(ctx context.Context, in *CommandRequest, opts ...grpc.CallOption) (*CommandResponse, error)
 	ListWorkers(ctx context.Context, in *ListWorkersRequest, opts ...grpc.CallOption) (*ListWorkersResponse, error)
 	Peek(ctx context.Context, in *PeekRequest, opts ...grpc.CallOption) (*PeekResponse, error)
@@ -253,7 +253,7 @@ type EventServiceServer interface {
 	// A supervisor's stream. Open with `subscribe`, then send decisions. Closing your side leaves
 	// the subscription running; cancel the call to end it.
 	Monitor(grpc.BidiStreamingServer[MonitorRequest, MonitorResponse]) error
-	// Cancels, revokes a cancel, steers or answers. Returns once the command is stored.
+	// Issues one command, of any kind. Returns once it is stored.
 	Command(context.Context, *CommandRequest) (*CommandResponse, error)
 	ListWorkers(context.Context, *ListWorkersRequest) (*ListWorkersResponse, error)
 	Peek(context.Context, *PeekRequest) (*PeekResponse, error)

@@ -30,7 +30,7 @@ const (
 	// Spawned, not yet started.
 	WorkerState_WORKER_STATE_PENDING WorkerState = 1
 	WorkerState_WORKER_STATE_RUNNING WorkerState = 2
-	// On an answer, on a child, or as it said with Waiting.
+	// On an answer, on a child, on the end of a pause, or as it said with Waiting.
 	WorkerState_WORKER_STATE_WAITING WorkerState = 3
 	WorkerState_WORKER_STATE_IDLE    WorkerState = 4
 	// Its stream or heartbeats stopped. It fails unless it is back within the grace period.
@@ -253,16 +253,21 @@ type Worker struct {
 	OpenCalls    []*OpenCall    `protobuf:"bytes,11,rep,name=open_calls,json=openCalls,proto3" json:"open_calls,omitempty"`
 	OpenRequests []*OpenRequest `protobuf:"bytes,12,rep,name=open_requests,json=openRequests,proto3" json:"open_requests,omitempty"`
 	Alerts       []*Alert       `protobuf:"bytes,13,rep,name=alerts,proto3" json:"alerts,omitempty"`
-	// Those not yet applied, and the standing cancel.
+	// Those not yet applied, the standing cancel, and the pauses that were issued to this worker.
 	Commands []*CommandStatus `protobuf:"bytes,14,rep,name=commands,proto3" json:"commands,omitempty"`
 	// Its own, and with all its descendants'.
 	Totals        *Totals `protobuf:"bytes,15,opt,name=totals,proto3" json:"totals,omitempty"`
 	SubtreeTotals *Totals `protobuf:"bytes,16,opt,name=subtree_totals,json=subtreeTotals,proto3" json:"subtree_totals,omitempty"`
 	Limits        *Limits `protobuf:"bytes,17,opt,name=limits,proto3" json:"limits,omitempty"`
 	// From its latest notes.
-	Note          string   `protobuf:"bytes,18,opt,name=note,proto3" json:"note,omitempty"`
-	Fraction      *float64 `protobuf:"fixed64,19,opt,name=fraction,proto3,oneof" json:"fraction,omitempty"`
-	Ending        *Ending  `protobuf:"bytes,20,opt,name=ending,proto3" json:"ending,omitempty"`
+	Note     string   `protobuf:"bytes,18,opt,name=note,proto3" json:"note,omitempty"`
+	Fraction *float64 `protobuf:"fixed64,19,opt,name=fraction,proto3,oneof" json:"fraction,omitempty"`
+	Ending   *Ending  `protobuf:"bytes,20,opt,name=ending,proto3" json:"ending,omitempty"`
+	// Set while a pause, its own or an ancestor's, holds it before its next call.
+	Paused *Paused `protobuf:"bytes,21,opt,name=paused,proto3" json:"paused,omitempty"`
+	// Calls that the agent has gone on without, or that outlast its ending, and whose code still runs.
+	// A worker that has any is listed with the live ones.
+	StillRunning  []*OpenCall `protobuf:"bytes,22,rep,name=still_running,json=stillRunning,proto3" json:"still_running,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -437,6 +442,90 @@ func (x *Worker) GetEnding() *Ending {
 	return nil
 }
 
+func (x *Worker) GetPaused() *Paused {
+	if x != nil {
+		return x.Paused
+	}
+	return nil
+}
+
+func (x *Worker) GetStillRunning() []*OpenCall {
+	if x != nil {
+		return x.StillRunning
+	}
+	return nil
+}
+
+type Paused struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The worker that the pause was issued to. Resume that one, or raise its limit.
+	WorkerId string `protobuf:"bytes,1,opt,name=worker_id,json=workerId,proto3" json:"worker_id,omitempty"`
+	Actor    string `protobuf:"bytes,2,opt,name=actor,proto3" json:"actor,omitempty"`
+	Reason   string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// As in Pause.
+	AlertKind     string `protobuf:"bytes,4,opt,name=alert_kind,json=alertKind,proto3" json:"alert_kind,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Paused) Reset() {
+	*x = Paused{}
+	mi := &file_roundabout_v1_state_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Paused) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Paused) ProtoMessage() {}
+
+func (x *Paused) ProtoReflect() protoreflect.Message {
+	mi := &file_roundabout_v1_state_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Paused.ProtoReflect.Descriptor instead.
+func (*Paused) Descriptor() ([]byte, []int) {
+	return file_roundabout_v1_state_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Paused) GetWorkerId() string {
+	if x != nil {
+		return x.WorkerId
+	}
+	return ""
+}
+
+func (x *Paused) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+func (x *Paused) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Paused) GetAlertKind() string {
+	if x != nil {
+		return x.AlertKind
+	}
+	return ""
+}
+
 type OpenCall struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	CallId string                 `protobuf:"bytes,1,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
@@ -451,7 +540,7 @@ type OpenCall struct {
 
 func (x *OpenCall) Reset() {
 	*x = OpenCall{}
-	mi := &file_roundabout_v1_state_proto_msgTypes[1]
+	mi := &file_roundabout_v1_state_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -463,7 +552,7 @@ func (x *OpenCall) String() string {
 func (*OpenCall) ProtoMessage() {}
 
 func (x *OpenCall) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_state_proto_msgTypes[1]
+	mi := &file_roundabout_v1_state_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -476,7 +565,7 @@ func (x *OpenCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenCall.ProtoReflect.Descriptor instead.
 func (*OpenCall) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_state_proto_rawDescGZIP(), []int{1}
+	return file_roundabout_v1_state_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *OpenCall) GetCallId() string {
@@ -537,7 +626,7 @@ type Run struct {
 
 func (x *Run) Reset() {
 	*x = Run{}
-	mi := &file_roundabout_v1_state_proto_msgTypes[2]
+	mi := &file_roundabout_v1_state_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -549,7 +638,7 @@ func (x *Run) String() string {
 func (*Run) ProtoMessage() {}
 
 func (x *Run) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_state_proto_msgTypes[2]
+	mi := &file_roundabout_v1_state_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -562,7 +651,7 @@ func (x *Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Run.ProtoReflect.Descriptor instead.
 func (*Run) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_state_proto_rawDescGZIP(), []int{2}
+	return file_roundabout_v1_state_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Run) GetOwner() string {
@@ -663,7 +752,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_roundabout_v1_state_proto_msgTypes[3]
+	mi := &file_roundabout_v1_state_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -675,7 +764,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_state_proto_msgTypes[3]
+	mi := &file_roundabout_v1_state_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -688,7 +777,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_state_proto_rawDescGZIP(), []int{3}
+	return file_roundabout_v1_state_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Report) GetWorker() *Worker {
@@ -729,15 +818,20 @@ type Terms struct {
 	// The last checkpoint. Set only in the receipt of Started.
 	CheckpointJson string `protobuf:"bytes,7,opt,name=checkpoint_json,json=checkpointJson,proto3" json:"checkpoint_json,omitempty"`
 	// Its spend counts against a limit: its own, an ancestor's or its owner's. Before a call, wait for
-	// the receipts of what it has spent so far. A cancel that this spend causes comes before them.
-	Metered       bool `protobuf:"varint,8,opt,name=metered,proto3" json:"metered,omitempty"`
+	// the receipts of what it has spent so far. A cancel or pause that it causes comes before them.
+	Metered bool `protobuf:"varint,8,opt,name=metered,proto3" json:"metered,omitempty"`
+	// Start no call while this is set, even if the stream breaks; report the wait with Waiting. A
+	// cancel ends the wait. Set only for an attempt that obeys "pause".
+	Paused bool `protobuf:"varint,9,opt,name=paused,proto3" json:"paused,omitempty"`
+	// Why, while it is paused.
+	PauseReason   string `protobuf:"bytes,10,opt,name=pause_reason,json=pauseReason,proto3" json:"pause_reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Terms) Reset() {
 	*x = Terms{}
-	mi := &file_roundabout_v1_state_proto_msgTypes[4]
+	mi := &file_roundabout_v1_state_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -749,7 +843,7 @@ func (x *Terms) String() string {
 func (*Terms) ProtoMessage() {}
 
 func (x *Terms) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_state_proto_msgTypes[4]
+	mi := &file_roundabout_v1_state_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -762,7 +856,7 @@ func (x *Terms) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Terms.ProtoReflect.Descriptor instead.
 func (*Terms) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_state_proto_rawDescGZIP(), []int{4}
+	return file_roundabout_v1_state_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Terms) GetWorker() *WorkerRef {
@@ -821,6 +915,20 @@ func (x *Terms) GetMetered() bool {
 	return false
 }
 
+func (x *Terms) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *Terms) GetPauseReason() string {
+	if x != nil {
+		return x.PauseReason
+	}
+	return ""
+}
+
 // A tool in policy's catalogue.
 type ToolSpec struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -837,7 +945,7 @@ type ToolSpec struct {
 
 func (x *ToolSpec) Reset() {
 	*x = ToolSpec{}
-	mi := &file_roundabout_v1_state_proto_msgTypes[5]
+	mi := &file_roundabout_v1_state_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -849,7 +957,7 @@ func (x *ToolSpec) String() string {
 func (*ToolSpec) ProtoMessage() {}
 
 func (x *ToolSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_state_proto_msgTypes[5]
+	mi := &file_roundabout_v1_state_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -862,7 +970,7 @@ func (x *ToolSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolSpec.ProtoReflect.Descriptor instead.
 func (*ToolSpec) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_state_proto_rawDescGZIP(), []int{5}
+	return file_roundabout_v1_state_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ToolSpec) GetName() string {
@@ -917,7 +1025,7 @@ type Document struct {
 
 func (x *Document) Reset() {
 	*x = Document{}
-	mi := &file_roundabout_v1_state_proto_msgTypes[6]
+	mi := &file_roundabout_v1_state_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -929,7 +1037,7 @@ func (x *Document) String() string {
 func (*Document) ProtoMessage() {}
 
 func (x *Document) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_state_proto_msgTypes[6]
+	mi := &file_roundabout_v1_state_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -942,7 +1050,7 @@ func (x *Document) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Document.ProtoReflect.Descriptor instead.
 func (*Document) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_state_proto_rawDescGZIP(), []int{6}
+	return file_roundabout_v1_state_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Document) GetName() string {
@@ -990,7 +1098,7 @@ type Section struct {
 
 func (x *Section) Reset() {
 	*x = Section{}
-	mi := &file_roundabout_v1_state_proto_msgTypes[7]
+	mi := &file_roundabout_v1_state_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1002,7 +1110,7 @@ func (x *Section) String() string {
 func (*Section) ProtoMessage() {}
 
 func (x *Section) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_state_proto_msgTypes[7]
+	mi := &file_roundabout_v1_state_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1015,7 +1123,7 @@ func (x *Section) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Section.ProtoReflect.Descriptor instead.
 func (*Section) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_state_proto_rawDescGZIP(), []int{7}
+	return file_roundabout_v1_state_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Section) GetHeading() string {
@@ -1048,7 +1156,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_roundabout_v1_state_proto_msgTypes[8]
+	mi := &file_roundabout_v1_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1060,7 +1168,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_state_proto_msgTypes[8]
+	mi := &file_roundabout_v1_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1073,7 +1181,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_state_proto_rawDescGZIP(), []int{8}
+	return file_roundabout_v1_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Refusal) GetCode() RefusalCode {
@@ -1108,7 +1216,7 @@ var File_roundabout_v1_state_proto protoreflect.FileDescriptor
 
 const file_roundabout_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x19roundabout/v1/state.proto\x12\rroundabout.v1\x1a\x19roundabout/v1/event.proto\x1a\x1aroundabout/v1/record.proto\"\x8e\a\n" +
+	"\x19roundabout/v1/state.proto\x12\rroundabout.v1\x1a\x19roundabout/v1/event.proto\x1a\x1aroundabout/v1/record.proto\"\xfb\a\n" +
 	"\x06Worker\x12*\n" +
 	"\x03ref\x18\x01 \x01(\v2\x18.roundabout.v1.WorkerRefR\x03ref\x12\x1b\n" +
 	"\tparent_id\x18\x02 \x01(\tR\bparentId\x12\x12\n" +
@@ -1132,11 +1240,19 @@ const file_roundabout_v1_state_proto_rawDesc = "" +
 	"\x06limits\x18\x11 \x01(\v2\x15.roundabout.v1.LimitsR\x06limits\x12\x12\n" +
 	"\x04note\x18\x12 \x01(\tR\x04note\x12\x1f\n" +
 	"\bfraction\x18\x13 \x01(\x01H\x00R\bfraction\x88\x01\x01\x12-\n" +
-	"\x06ending\x18\x14 \x01(\v2\x15.roundabout.v1.EndingR\x06ending\x1a9\n" +
+	"\x06ending\x18\x14 \x01(\v2\x15.roundabout.v1.EndingR\x06ending\x12-\n" +
+	"\x06paused\x18\x15 \x01(\v2\x15.roundabout.v1.PausedR\x06paused\x12<\n" +
+	"\rstill_running\x18\x16 \x03(\v2\x17.roundabout.v1.OpenCallR\fstillRunning\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\v\n" +
-	"\t_fraction\"~\n" +
+	"\t_fraction\"r\n" +
+	"\x06Paused\x12\x1b\n" +
+	"\tworker_id\x18\x01 \x01(\tR\bworkerId\x12\x14\n" +
+	"\x05actor\x18\x02 \x01(\tR\x05actor\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x1d\n" +
+	"\n" +
+	"alert_kind\x18\x04 \x01(\tR\talertKind\"~\n" +
 	"\bOpenCall\x12\x17\n" +
 	"\acall_id\x18\x01 \x01(\tR\x06callId\x12\x12\n" +
 	"\x04tool\x18\x02 \x01(\tR\x04tool\x12\x14\n" +
@@ -1165,7 +1281,7 @@ const file_roundabout_v1_state_proto_rawDesc = "" +
 	"\x06Report\x12-\n" +
 	"\x06worker\x18\x01 \x01(\v2\x15.roundabout.v1.WorkerR\x06worker\x121\n" +
 	"\bactivity\x18\x02 \x03(\v2\x15.roundabout.v1.RecordR\bactivity\x12-\n" +
-	"\x06ending\x18\x03 \x01(\v2\x15.roundabout.v1.RecordR\x06ending\"\xb3\x02\n" +
+	"\x06ending\x18\x03 \x01(\v2\x15.roundabout.v1.RecordR\x06ending\"\xee\x02\n" +
 	"\x05Terms\x120\n" +
 	"\x06worker\x18\x01 \x01(\v2\x18.roundabout.v1.WorkerRefR\x06worker\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\tR\aattempt\x12\x1e\n" +
@@ -1177,7 +1293,10 @@ const file_roundabout_v1_state_proto_rawDesc = "" +
 	"\n" +
 	"permit_all\x18\x06 \x01(\bR\tpermitAll\x12'\n" +
 	"\x0fcheckpoint_json\x18\a \x01(\tR\x0echeckpointJson\x12\x18\n" +
-	"\ametered\x18\b \x01(\bR\ametered\"\xac\x01\n" +
+	"\ametered\x18\b \x01(\bR\ametered\x12\x16\n" +
+	"\x06paused\x18\t \x01(\bR\x06paused\x12!\n" +
+	"\fpause_reason\x18\n" +
+	" \x01(\tR\vpauseReason\"\xac\x01\n" +
 	"\bToolSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x1f\n" +
@@ -1244,63 +1363,66 @@ func file_roundabout_v1_state_proto_rawDescGZIP() []byte {
 }
 
 var file_roundabout_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_roundabout_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_roundabout_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_roundabout_v1_state_proto_goTypes = []any{
 	(WorkerState)(0),      // 0: roundabout.v1.WorkerState
 	(RunStatus)(0),        // 1: roundabout.v1.RunStatus
 	(RefusalCode)(0),      // 2: roundabout.v1.RefusalCode
 	(*Worker)(nil),        // 3: roundabout.v1.Worker
-	(*OpenCall)(nil),      // 4: roundabout.v1.OpenCall
-	(*Run)(nil),           // 5: roundabout.v1.Run
-	(*Report)(nil),        // 6: roundabout.v1.Report
-	(*Terms)(nil),         // 7: roundabout.v1.Terms
-	(*ToolSpec)(nil),      // 8: roundabout.v1.ToolSpec
-	(*Document)(nil),      // 9: roundabout.v1.Document
-	(*Section)(nil),       // 10: roundabout.v1.Section
-	(*Refusal)(nil),       // 11: roundabout.v1.Refusal
-	nil,                   // 12: roundabout.v1.Worker.LabelsEntry
-	nil,                   // 13: roundabout.v1.Run.LabelsEntry
-	(*WorkerRef)(nil),     // 14: roundabout.v1.WorkerRef
-	(*OpenRequest)(nil),   // 15: roundabout.v1.OpenRequest
-	(*Alert)(nil),         // 16: roundabout.v1.Alert
-	(*CommandStatus)(nil), // 17: roundabout.v1.CommandStatus
-	(*Totals)(nil),        // 18: roundabout.v1.Totals
-	(*Limits)(nil),        // 19: roundabout.v1.Limits
-	(*Ending)(nil),        // 20: roundabout.v1.Ending
-	(*Record)(nil),        // 21: roundabout.v1.Record
-	(*Grants)(nil),        // 22: roundabout.v1.Grants
-	(*ToolTraits)(nil),    // 23: roundabout.v1.ToolTraits
+	(*Paused)(nil),        // 4: roundabout.v1.Paused
+	(*OpenCall)(nil),      // 5: roundabout.v1.OpenCall
+	(*Run)(nil),           // 6: roundabout.v1.Run
+	(*Report)(nil),        // 7: roundabout.v1.Report
+	(*Terms)(nil),         // 8: roundabout.v1.Terms
+	(*ToolSpec)(nil),      // 9: roundabout.v1.ToolSpec
+	(*Document)(nil),      // 10: roundabout.v1.Document
+	(*Section)(nil),       // 11: roundabout.v1.Section
+	(*Refusal)(nil),       // 12: roundabout.v1.Refusal
+	nil,                   // 13: roundabout.v1.Worker.LabelsEntry
+	nil,                   // 14: roundabout.v1.Run.LabelsEntry
+	(*WorkerRef)(nil),     // 15: roundabout.v1.WorkerRef
+	(*OpenRequest)(nil),   // 16: roundabout.v1.OpenRequest
+	(*Alert)(nil),         // 17: roundabout.v1.Alert
+	(*CommandStatus)(nil), // 18: roundabout.v1.CommandStatus
+	(*Totals)(nil),        // 19: roundabout.v1.Totals
+	(*Limits)(nil),        // 20: roundabout.v1.Limits
+	(*Ending)(nil),        // 21: roundabout.v1.Ending
+	(*Record)(nil),        // 22: roundabout.v1.Record
+	(*Grants)(nil),        // 23: roundabout.v1.Grants
+	(*ToolTraits)(nil),    // 24: roundabout.v1.ToolTraits
 }
 var file_roundabout_v1_state_proto_depIdxs = []int32{
-	14, // 0: roundabout.v1.Worker.ref:type_name -> roundabout.v1.WorkerRef
-	12, // 1: roundabout.v1.Worker.labels:type_name -> roundabout.v1.Worker.LabelsEntry
+	15, // 0: roundabout.v1.Worker.ref:type_name -> roundabout.v1.WorkerRef
+	13, // 1: roundabout.v1.Worker.labels:type_name -> roundabout.v1.Worker.LabelsEntry
 	0,  // 2: roundabout.v1.Worker.state:type_name -> roundabout.v1.WorkerState
-	4,  // 3: roundabout.v1.Worker.open_calls:type_name -> roundabout.v1.OpenCall
-	15, // 4: roundabout.v1.Worker.open_requests:type_name -> roundabout.v1.OpenRequest
-	16, // 5: roundabout.v1.Worker.alerts:type_name -> roundabout.v1.Alert
-	17, // 6: roundabout.v1.Worker.commands:type_name -> roundabout.v1.CommandStatus
-	18, // 7: roundabout.v1.Worker.totals:type_name -> roundabout.v1.Totals
-	18, // 8: roundabout.v1.Worker.subtree_totals:type_name -> roundabout.v1.Totals
-	19, // 9: roundabout.v1.Worker.limits:type_name -> roundabout.v1.Limits
-	20, // 10: roundabout.v1.Worker.ending:type_name -> roundabout.v1.Ending
-	1,  // 11: roundabout.v1.Run.status:type_name -> roundabout.v1.RunStatus
-	13, // 12: roundabout.v1.Run.labels:type_name -> roundabout.v1.Run.LabelsEntry
-	18, // 13: roundabout.v1.Run.totals:type_name -> roundabout.v1.Totals
-	3,  // 14: roundabout.v1.Report.worker:type_name -> roundabout.v1.Worker
-	21, // 15: roundabout.v1.Report.activity:type_name -> roundabout.v1.Record
-	21, // 16: roundabout.v1.Report.ending:type_name -> roundabout.v1.Record
-	14, // 17: roundabout.v1.Terms.worker:type_name -> roundabout.v1.WorkerRef
-	19, // 18: roundabout.v1.Terms.limits:type_name -> roundabout.v1.Limits
-	22, // 19: roundabout.v1.Terms.grants:type_name -> roundabout.v1.Grants
-	23, // 20: roundabout.v1.ToolSpec.traits:type_name -> roundabout.v1.ToolTraits
-	10, // 21: roundabout.v1.Document.sections:type_name -> roundabout.v1.Section
-	21, // 22: roundabout.v1.Document.proposals:type_name -> roundabout.v1.Record
-	2,  // 23: roundabout.v1.Refusal.code:type_name -> roundabout.v1.RefusalCode
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	5,  // 3: roundabout.v1.Worker.open_calls:type_name -> roundabout.v1.OpenCall
+	16, // 4: roundabout.v1.Worker.open_requests:type_name -> roundabout.v1.OpenRequest
+	17, // 5: roundabout.v1.Worker.alerts:type_name -> roundabout.v1.Alert
+	18, // 6: roundabout.v1.Worker.commands:type_name -> roundabout.v1.CommandStatus
+	19, // 7: roundabout.v1.Worker.totals:type_name -> roundabout.v1.Totals
+	19, // 8: roundabout.v1.Worker.subtree_totals:type_name -> roundabout.v1.Totals
+	20, // 9: roundabout.v1.Worker.limits:type_name -> roundabout.v1.Limits
+	21, // 10: roundabout.v1.Worker.ending:type_name -> roundabout.v1.Ending
+	4,  // 11: roundabout.v1.Worker.paused:type_name -> roundabout.v1.Paused
+	5,  // 12: roundabout.v1.Worker.still_running:type_name -> roundabout.v1.OpenCall
+	1,  // 13: roundabout.v1.Run.status:type_name -> roundabout.v1.RunStatus
+	14, // 14: roundabout.v1.Run.labels:type_name -> roundabout.v1.Run.LabelsEntry
+	19, // 15: roundabout.v1.Run.totals:type_name -> roundabout.v1.Totals
+	3,  // 16: roundabout.v1.Report.worker:type_name -> roundabout.v1.Worker
+	22, // 17: roundabout.v1.Report.activity:type_name -> roundabout.v1.Record
+	22, // 18: roundabout.v1.Report.ending:type_name -> roundabout.v1.Record
+	15, // 19: roundabout.v1.Terms.worker:type_name -> roundabout.v1.WorkerRef
+	20, // 20: roundabout.v1.Terms.limits:type_name -> roundabout.v1.Limits
+	23, // 21: roundabout.v1.Terms.grants:type_name -> roundabout.v1.Grants
+	24, // 22: roundabout.v1.ToolSpec.traits:type_name -> roundabout.v1.ToolTraits
+	11, // 23: roundabout.v1.Document.sections:type_name -> roundabout.v1.Section
+	22, // 24: roundabout.v1.Document.proposals:type_name -> roundabout.v1.Record
+	2,  // 25: roundabout.v1.Refusal.code:type_name -> roundabout.v1.RefusalCode
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_roundabout_v1_state_proto_init() }
@@ -1317,7 +1439,7 @@ func file_roundabout_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_roundabout_v1_state_proto_rawDesc), len(file_roundabout_v1_state_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   11,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -204,6 +204,7 @@ class Progress(google.protobuf.message.Message):
     OMITTED_FIELD_NUMBER: builtins.int
     WAITING_FIELD_NUMBER: builtins.int
     WITHDRAWN_FIELD_NUMBER: builtins.int
+    TOOL_EXITED_FIELD_NUMBER: builtins.int
     @property
     def started(self) -> global___Started: ...
     @property
@@ -232,6 +233,8 @@ class Progress(google.protobuf.message.Message):
     def waiting(self) -> global___Waiting: ...
     @property
     def withdrawn(self) -> global___Withdrawn: ...
+    @property
+    def tool_exited(self) -> global___ToolExited: ...
     def __init__(
         self,
         *,
@@ -249,10 +252,11 @@ class Progress(google.protobuf.message.Message):
         omitted: global___Omitted | None = ...,
         waiting: global___Waiting | None = ...,
         withdrawn: global___Withdrawn | None = ...,
+        tool_exited: global___ToolExited | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["detail", b"detail", "document_proposal", b"document_proposal", "idle", b"idle", "model_ended", b"model_ended", "model_started", b"model_started", "note", b"note", "omitted", b"omitted", "spawned", b"spawned", "started", b"started", "tool_completed", b"tool_completed", "tool_failed", b"tool_failed", "tool_selected", b"tool_selected", "tool_started", b"tool_started", "waiting", b"waiting", "withdrawn", b"withdrawn"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["detail", b"detail", "document_proposal", b"document_proposal", "idle", b"idle", "model_ended", b"model_ended", "model_started", b"model_started", "note", b"note", "omitted", b"omitted", "spawned", b"spawned", "started", b"started", "tool_completed", b"tool_completed", "tool_failed", b"tool_failed", "tool_selected", b"tool_selected", "tool_started", b"tool_started", "waiting", b"waiting", "withdrawn", b"withdrawn"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["detail", b"detail"]) -> typing.Literal["started", "note", "spawned", "idle", "tool_selected", "tool_started", "tool_completed", "tool_failed", "model_started", "model_ended", "document_proposal", "omitted", "waiting", "withdrawn"] | None: ...
+    def HasField(self, field_name: typing.Literal["detail", b"detail", "document_proposal", b"document_proposal", "idle", b"idle", "model_ended", b"model_ended", "model_started", b"model_started", "note", b"note", "omitted", b"omitted", "spawned", b"spawned", "started", b"started", "tool_completed", b"tool_completed", "tool_exited", b"tool_exited", "tool_failed", b"tool_failed", "tool_selected", b"tool_selected", "tool_started", b"tool_started", "waiting", b"waiting", "withdrawn", b"withdrawn"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["detail", b"detail", "document_proposal", b"document_proposal", "idle", b"idle", "model_ended", b"model_ended", "model_started", b"model_started", "note", b"note", "omitted", b"omitted", "spawned", b"spawned", "started", b"started", "tool_completed", b"tool_completed", "tool_exited", b"tool_exited", "tool_failed", b"tool_failed", "tool_selected", b"tool_selected", "tool_started", b"tool_started", "waiting", b"waiting", "withdrawn", b"withdrawn"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["detail", b"detail"]) -> typing.Literal["started", "note", "spawned", "idle", "tool_selected", "tool_started", "tool_completed", "tool_failed", "model_started", "model_ended", "document_proposal", "omitted", "waiting", "withdrawn", "tool_exited"] | None: ...
 
 global___Progress = Progress
 
@@ -287,6 +291,7 @@ class Started(google.protobuf.message.Message):
     LIMITS_FIELD_NUMBER: builtins.int
     GRANTS_FIELD_NUMBER: builtins.int
     SUBSCRIPTION_FIELD_NUMBER: builtins.int
+    OBEYS_FIELD_NUMBER: builtins.int
     task: builtins.str
     name: builtins.str
     """What sort of worker this is, such as "researcher". Policy is set by name, so keep names few."""
@@ -304,6 +309,12 @@ class Started(google.protobuf.message.Message):
     def subscription(self) -> global___Filter:
         """Which records of its subtree are delivered to this worker. Absent: a summary of its children."""
 
+    @property
+    def obeys(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """What this attempt obeys beyond cancel, steer and answer: "interrupt", which covers a forced
+        cancel too, and "pause". For any other, the sidecar reports the worker as unable.
+        """
+
     def __init__(
         self,
         *,
@@ -314,9 +325,10 @@ class Started(google.protobuf.message.Message):
         limits: global___Limits | None = ...,
         grants: global___Grants | None = ...,
         subscription: global___Filter | None = ...,
+        obeys: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["grants", b"grants", "limits", b"limits", "subscription", b"subscription"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["grants", b"grants", "labels", b"labels", "limits", b"limits", "name", b"name", "parent_id", b"parent_id", "subscription", b"subscription", "task", b"task"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["grants", b"grants", "labels", b"labels", "limits", b"limits", "name", b"name", "obeys", b"obeys", "parent_id", b"parent_id", "subscription", b"subscription", "task", b"task"]) -> None: ...
 
 global___Started = Started
 
@@ -744,6 +756,7 @@ class ToolFailed(google.protobuf.message.Message):
     ERROR_TYPE_FIELD_NUMBER: builtins.int
     MESSAGE_FIELD_NUMBER: builtins.int
     TRACEBACK_FIELD_NUMBER: builtins.int
+    STILL_RUNNING_FIELD_NUMBER: builtins.int
     call_id: builtins.str
     tool: builtins.str
     result_json: builtins.str
@@ -753,6 +766,10 @@ class ToolFailed(google.protobuf.message.Message):
     error_type: builtins.str
     message: builtins.str
     traceback: builtins.str
+    still_running: builtins.bool
+    """The agent has gone on without the call, whose code could not be stopped. Send ToolExited, not
+    a second end, when it returns.
+    """
     def __init__(
         self,
         *,
@@ -764,12 +781,30 @@ class ToolFailed(google.protobuf.message.Message):
         error_type: builtins.str = ...,
         message: builtins.str = ...,
         traceback: builtins.str = ...,
+        still_running: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_cost_micro_usd", b"_cost_micro_usd", "cost_micro_usd", b"cost_micro_usd"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_cost_micro_usd", b"_cost_micro_usd", "call_id", b"call_id", "cost_micro_usd", b"cost_micro_usd", "duration_us", b"duration_us", "error_type", b"error_type", "message", b"message", "result_json", b"result_json", "tool", b"tool", "traceback", b"traceback"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_cost_micro_usd", b"_cost_micro_usd", "call_id", b"call_id", "cost_micro_usd", b"cost_micro_usd", "duration_us", b"duration_us", "error_type", b"error_type", "message", b"message", "result_json", b"result_json", "still_running", b"still_running", "tool", b"tool", "traceback", b"traceback"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_cost_micro_usd", b"_cost_micro_usd"]) -> typing.Literal["cost_micro_usd"] | None: ...
 
 global___ToolFailed = ToolFailed
+
+@typing.final
+class ToolExited(google.protobuf.message.Message):
+    """The code of a call that was left still running has returned. It counts nothing."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALL_ID_FIELD_NUMBER: builtins.int
+    call_id: builtins.str
+    def __init__(
+        self,
+        *,
+        call_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["call_id", b"call_id"]) -> None: ...
+
+global___ToolExited = ToolExited
 
 @typing.final
 class ModelStarted(google.protobuf.message.Message):
@@ -856,8 +891,8 @@ class Usage(google.protobuf.message.Message):
     cost_micro_usd: builtins.int
     """Absent: the sidecar fills it from policy's prices or the built-in ones, or leaves it unknown."""
     turns: builtins.int
-    """Only in Omitted: how many model calls used these tokens. If their cost stays unknown, so many
-    turns are unpriced.
+    """How many model calls used these tokens, where they are a sum, as in Omitted. If their cost
+    stays unknown, so many turns are unpriced.
     """
     cache_write_1h_tokens: builtins.int
     """The part of cache_write_tokens that is kept for an hour. The rest is kept for five minutes."""
@@ -1004,6 +1039,7 @@ class Failed(google.protobuf.message.Message):
     RETRYABLE_FIELD_NUMBER: builtins.int
     CANCELLED_FIELD_NUMBER: builtins.int
     PARTIAL_JSON_FIELD_NUMBER: builtins.int
+    STILL_RUNNING_FIELD_NUMBER: builtins.int
     error_type: builtins.str
     message: builtins.str
     traceback: builtins.str
@@ -1012,6 +1048,10 @@ class Failed(google.protobuf.message.Message):
     """The worker stopped because it was cancelled."""
     partial_json: builtins.str
     """Whatever work was done."""
+    @property
+    def still_running(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The ids of open tool calls whose code goes on. Send each one's end when it comes."""
+
     def __init__(
         self,
         *,
@@ -1021,8 +1061,9 @@ class Failed(google.protobuf.message.Message):
         retryable: builtins.bool = ...,
         cancelled: builtins.bool = ...,
         partial_json: builtins.str = ...,
+        still_running: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cancelled", b"cancelled", "error_type", b"error_type", "message", b"message", "partial_json", b"partial_json", "retryable", b"retryable", "traceback", b"traceback"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cancelled", b"cancelled", "error_type", b"error_type", "message", b"message", "partial_json", b"partial_json", "retryable", b"retryable", "still_running", b"still_running", "traceback", b"traceback"]) -> None: ...
 
 global___Failed = Failed
 
@@ -1124,7 +1165,8 @@ global___Help = Help
 @typing.final
 class Permit(google.protobuf.message.Message):
     """May I make this call? Ask when the tool is outside Terms.grants, when Terms.permit_all or the
-    tool's ToolSpec says so, or to reserve budget. Make the call only if the answer is GRANTED.
+    tool's ToolSpec says so, or to reserve budget. Make the call only if the answer is GRANTED. If it
+    is denied by the rule "paused", ask again once Terms.paused is false.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor

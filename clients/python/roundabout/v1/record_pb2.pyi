@@ -185,13 +185,13 @@ class Record(google.protobuf.message.Message):
       event:    worker_started worker_note worker_spawned worker_idle worker_tool_selected
                 worker_tool_started worker_tool_completed worker_tool_failed worker_model_started
                 worker_model_ended worker_omitted worker_waiting worker_request worker_withdrawn
-                worker_complete worker_failed document_proposed
+                worker_tool_exited worker_complete worker_failed document_proposed
                 worker_permit (a permit that the guards settled at once)
       none:     worker_revived (a worker given up as lost or abandoned has come back)
       alert:    alert alert_escalated alert_cleared
       guard:    guard
       command:  command answer permit (the answer to a worker_permit)
-      status:   command_delivered command_applied command_overdue
+      status:   command_delivered command_applied command_overdue command_unable
       request:  request_forwarded (the ancestor that held it has ended, or its worker is revived)
       revision: document_revised document_rejected
       run:      run_opened run_updated run_closed run_abandoned run_reopened
@@ -363,7 +363,9 @@ class Alert(google.protobuf.message.Message):
     message: builtins.str
     """The evidence, in a sentence."""
     action: builtins.str
-    """The step of policy's ladder that has been reached: notify, steer, block or cancel."""
+    """The step of policy's ladder that has been reached: notify, steer, block, interrupt, pause or
+    cancel.
+    """
     tool: builtins.str
     raised_at_us: builtins.int
     def __init__(
@@ -424,6 +426,10 @@ class Command(google.protobuf.message.Message):
     REVOKE_FIELD_NUMBER: builtins.int
     STEER_FIELD_NUMBER: builtins.int
     ANSWER_FIELD_NUMBER: builtins.int
+    INTERRUPT_FIELD_NUMBER: builtins.int
+    PAUSE_FIELD_NUMBER: builtins.int
+    RESUME_FIELD_NUMBER: builtins.int
+    LIMIT_FIELD_NUMBER: builtins.int
     command_id: builtins.str
     actor: builtins.str
     reason: builtins.str
@@ -439,6 +445,16 @@ class Command(google.protobuf.message.Message):
     def steer(self) -> global___Steer: ...
     @property
     def answer(self) -> global___Answer: ...
+    @property
+    def interrupt(self) -> global___Interrupt: ...
+    @property
+    def pause(self) -> global___Pause:
+        """A worker is not sent these three. It learns of them from its Terms."""
+
+    @property
+    def resume(self) -> global___Unpause: ...
+    @property
+    def limit(self) -> roundabout.v1.event_pb2.Limits: ...
     def __init__(
         self,
         *,
@@ -451,10 +467,14 @@ class Command(google.protobuf.message.Message):
         revoke: global___Revoke | None = ...,
         steer: global___Steer | None = ...,
         answer: global___Answer | None = ...,
+        interrupt: global___Interrupt | None = ...,
+        pause: global___Pause | None = ...,
+        resume: global___Unpause | None = ...,
+        limit: roundabout.v1.event_pb2.Limits | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["answer", b"answer", "cancel", b"cancel", "kind", b"kind", "revoke", b"revoke", "steer", b"steer", "worker", b"worker"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["actor", b"actor", "answer", b"answer", "cancel", b"cancel", "command_id", b"command_id", "issuer_id", b"issuer_id", "kind", b"kind", "reason", b"reason", "revoke", b"revoke", "steer", b"steer", "worker", b"worker"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["cancel", "revoke", "steer", "answer"] | None: ...
+    def HasField(self, field_name: typing.Literal["answer", b"answer", "cancel", b"cancel", "interrupt", b"interrupt", "kind", b"kind", "limit", b"limit", "pause", b"pause", "resume", b"resume", "revoke", b"revoke", "steer", b"steer", "worker", b"worker"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["actor", b"actor", "answer", b"answer", "cancel", b"cancel", "command_id", b"command_id", "interrupt", b"interrupt", "issuer_id", b"issuer_id", "kind", b"kind", "limit", b"limit", "pause", b"pause", "reason", b"reason", "resume", b"resume", "revoke", b"revoke", "steer", b"steer", "worker", b"worker"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["cancel", "revoke", "steer", "answer", "interrupt", "pause", "resume", "limit"] | None: ...
 
 global___Command = Command
 
@@ -462,6 +482,52 @@ global___Command = Command
 class Cancel(google.protobuf.message.Message):
     """Stop, and confirm with a Failed event that has `cancelled` set; the worker's ending is what
     applies a cancel. It stands, for later attempts and later descendants too, until revoked.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ALERT_KIND_FIELD_NUMBER: builtins.int
+    FORCE_FIELD_NUMBER: builtins.int
+    alert_kind: builtins.str
+    """The kind of alert that issued it, if one did."""
+    force: builtins.bool
+    """Also end each open call, as Interrupt does, but with the cancel as its error. It may follow a
+    plain cancel, under a new command_id.
+    """
+    def __init__(
+        self,
+        *,
+        alert_kind: builtins.str = ...,
+        force: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["alert_kind", b"alert_kind", "force", b"force"]) -> None: ...
+
+global___Cancel = Cancel
+
+@typing.final
+class Interrupt(google.protobuf.message.Message):
+    """End one open call with the error type "Interrupted" and the command's reason, and carry on. The
+    call's end is what applies it. If the call cannot be ended, say why in Ack.unable.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALL_ID_FIELD_NUMBER: builtins.int
+    call_id: builtins.str
+    """From a supervisor, empty means the oldest open call. A worker is always sent an id."""
+    def __init__(
+        self,
+        *,
+        call_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["call_id", b"call_id"]) -> None: ...
+
+global___Interrupt = Interrupt
+
+@typing.final
+class Pause(google.protobuf.message.Message):
+    """Holds a worker and its descendants before their next calls. It stands, for later attempts and
+    later descendants too, until it is resumed.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -476,7 +542,25 @@ class Cancel(google.protobuf.message.Message):
     ) -> None: ...
     def ClearField(self, field_name: typing.Literal["alert_kind", b"alert_kind"]) -> None: ...
 
-global___Cancel = Cancel
+global___Pause = Pause
+
+@typing.final
+class Unpause(google.protobuf.message.Message):
+    """Ends the pauses that stand on a worker."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ALERT_KIND_FIELD_NUMBER: builtins.int
+    alert_kind: builtins.str
+    """Set by the sidecar, to end only the pause that this kind of alert issued."""
+    def __init__(
+        self,
+        *,
+        alert_kind: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["alert_kind", b"alert_kind"]) -> None: ...
+
+global___Unpause = Unpause
 
 @typing.final
 class Revoke(google.protobuf.message.Message):
@@ -549,14 +633,17 @@ class CommandStatus(google.protobuf.message.Message):
     OVERDUE_FIELD_NUMBER: builtins.int
     ACTOR_FIELD_NUMBER: builtins.int
     REASON_FIELD_NUMBER: builtins.int
+    UNABLE_FIELD_NUMBER: builtins.int
     command_id: builtins.str
     kind: builtins.str
-    """cancel, revoke, steer or answer."""
+    """cancel, revoke, steer, answer, interrupt or pause."""
     state: global___CommandState.ValueType
     overdue: builtins.bool
-    """A cancel that was not applied within policy's time."""
+    """A cancel or interrupt that was not applied within policy's time."""
     actor: builtins.str
     reason: builtins.str
+    unable: builtins.str
+    """Why the worker cannot obey it, if it cannot. Of a forced cancel, the cancel still stands."""
     def __init__(
         self,
         *,
@@ -566,8 +653,9 @@ class CommandStatus(google.protobuf.message.Message):
         overdue: builtins.bool = ...,
         actor: builtins.str = ...,
         reason: builtins.str = ...,
+        unable: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["actor", b"actor", "command_id", b"command_id", "kind", b"kind", "overdue", b"overdue", "reason", b"reason", "state", b"state"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["actor", b"actor", "command_id", b"command_id", "kind", b"kind", "overdue", b"overdue", "reason", b"reason", "state", b"state", "unable", b"unable"]) -> None: ...
 
 global___CommandStatus = CommandStatus
 

@@ -263,11 +263,14 @@ class Ack(google.protobuf.message.Message):
     WORKER_FIELD_NUMBER: builtins.int
     COMMAND_ID_FIELD_NUMBER: builtins.int
     STATE_FIELD_NUMBER: builtins.int
+    UNABLE_FIELD_NUMBER: builtins.int
     command_id: builtins.str
     state: roundabout.v1.record_pb2.CommandState.ValueType
     """DELIVERED on arrival, APPLIED once acted on; APPLIED alone says both. Repeats are harmless.
-    For a cancel send only DELIVERED.
+    For a cancel or an interrupt send only DELIVERED.
     """
+    unable: builtins.str
+    """Why an interrupt, or the force of a cancel, cannot be obeyed. Up to 1,000 bytes."""
     @property
     def worker(self) -> roundabout.v1.record_pb2.WorkerRef: ...
     def __init__(
@@ -276,9 +279,10 @@ class Ack(google.protobuf.message.Message):
         worker: roundabout.v1.record_pb2.WorkerRef | None = ...,
         command_id: builtins.str = ...,
         state: roundabout.v1.record_pb2.CommandState.ValueType = ...,
+        unable: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["worker", b"worker"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["command_id", b"command_id", "state", b"state", "worker", b"worker"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["command_id", b"command_id", "state", b"state", "unable", b"unable", "worker", b"worker"]) -> None: ...
 
 global___Ack = Ack
 
@@ -450,19 +454,25 @@ class PublishResponse(google.protobuf.message.Message):
 
     RECEIPTS_FIELD_NUMBER: builtins.int
     COMMANDS_FIELD_NUMBER: builtins.int
+    PAUSED_FIELD_NUMBER: builtins.int
     @property
     def receipts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Receipt]: ...
     @property
     def commands(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[roundabout.v1.record_pb2.Command]:
         """What awaits the workers in this batch, repeated in each reply until applied."""
 
+    @property
+    def paused(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[roundabout.v1.state_pb2.Terms]:
+        """The terms of those workers in this batch that are paused."""
+
     def __init__(
         self,
         *,
         receipts: collections.abc.Iterable[global___Receipt] | None = ...,
         commands: collections.abc.Iterable[roundabout.v1.record_pb2.Command] | None = ...,
+        paused: collections.abc.Iterable[roundabout.v1.state_pb2.Terms] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["commands", b"commands", "receipts", b"receipts"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["commands", b"commands", "paused", b"paused", "receipts", b"receipts"]) -> None: ...
 
 global___PublishResponse = PublishResponse
 
@@ -739,10 +749,14 @@ class CommandRequest(google.protobuf.message.Message):
     REVOKE_FIELD_NUMBER: builtins.int
     STEER_FIELD_NUMBER: builtins.int
     ANSWER_FIELD_NUMBER: builtins.int
+    INTERRUPT_FIELD_NUMBER: builtins.int
+    PAUSE_FIELD_NUMBER: builtins.int
+    RESUME_FIELD_NUMBER: builtins.int
+    LIMIT_FIELD_NUMBER: builtins.int
     command_id: builtins.str
     """Optional. A repeat with the same id changes nothing, which makes retries safe."""
     extent: global___Extent.ValueType
-    """For a cancel or revoke that is meant for more than one worker's subtree."""
+    """For a cancel, revoke, pause or resume that is meant for more than one worker's subtree."""
     actor: builtins.str
     """Who is acting, for the record."""
     reason: builtins.str
@@ -752,8 +766,9 @@ class CommandRequest(google.protobuf.message.Message):
 
     @property
     def issuer(self) -> roundabout.v1.record_pb2.WorkerRef:
-        """Set when a worker is acting. It may direct only its descendants, cannot grant a permit that
-        needs a person, and cannot revoke the cancel of a budget, an operator or a worker above it.
+        """Set when a worker is acting. It may direct only its descendants, and cannot grant a permit that
+        needs a person. It cannot undo the cancel or pause of a budget, an operator or a worker above
+        it, nor raise a limit past policy's or an operator's.
         """
 
     @property
@@ -764,6 +779,18 @@ class CommandRequest(google.protobuf.message.Message):
     def steer(self) -> roundabout.v1.record_pb2.Steer: ...
     @property
     def answer(self) -> roundabout.v1.record_pb2.Answer: ...
+    @property
+    def interrupt(self) -> roundabout.v1.record_pb2.Interrupt: ...
+    @property
+    def pause(self) -> roundabout.v1.record_pb2.Pause: ...
+    @property
+    def resume(self) -> roundabout.v1.record_pb2.Unpause: ...
+    @property
+    def limit(self) -> roundabout.v1.event_pb2.Limits:
+        """Each field that is set replaces that limit, for later attempts too. It ends a pause or a
+        cancel that the old limit caused.
+        """
+
     def __init__(
         self,
         *,
@@ -777,10 +804,14 @@ class CommandRequest(google.protobuf.message.Message):
         revoke: roundabout.v1.record_pb2.Revoke | None = ...,
         steer: roundabout.v1.record_pb2.Steer | None = ...,
         answer: roundabout.v1.record_pb2.Answer | None = ...,
+        interrupt: roundabout.v1.record_pb2.Interrupt | None = ...,
+        pause: roundabout.v1.record_pb2.Pause | None = ...,
+        resume: roundabout.v1.record_pb2.Unpause | None = ...,
+        limit: roundabout.v1.event_pb2.Limits | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["answer", b"answer", "cancel", b"cancel", "issuer", b"issuer", "kind", b"kind", "revoke", b"revoke", "steer", b"steer", "target", b"target"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["actor", b"actor", "answer", b"answer", "cancel", b"cancel", "command_id", b"command_id", "extent", b"extent", "issuer", b"issuer", "kind", b"kind", "reason", b"reason", "revoke", b"revoke", "steer", b"steer", "target", b"target"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["cancel", "revoke", "steer", "answer"] | None: ...
+    def HasField(self, field_name: typing.Literal["answer", b"answer", "cancel", b"cancel", "interrupt", b"interrupt", "issuer", b"issuer", "kind", b"kind", "limit", b"limit", "pause", b"pause", "resume", b"resume", "revoke", b"revoke", "steer", b"steer", "target", b"target"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["actor", b"actor", "answer", b"answer", "cancel", b"cancel", "command_id", b"command_id", "extent", b"extent", "interrupt", b"interrupt", "issuer", b"issuer", "kind", b"kind", "limit", b"limit", "pause", b"pause", "reason", b"reason", "resume", b"resume", "revoke", b"revoke", "steer", b"steer", "target", b"target"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["cancel", "revoke", "steer", "answer", "interrupt", "pause", "resume", "limit"] | None: ...
 
 global___CommandRequest = CommandRequest
 
@@ -792,16 +823,21 @@ class CommandResponse(google.protobuf.message.Message):
     WORKERS_FIELD_NUMBER: builtins.int
     VERDICT_FIELD_NUMBER: builtins.int
     WARNING_FIELD_NUMBER: builtins.int
+    UNABLE_FIELD_NUMBER: builtins.int
     command_id: builtins.str
     verdict: roundabout.v1.record_pb2.Verdict.ValueType
     """For an answer. The guards deny a permit that you grant if its budget has gone meanwhile."""
     warning: builtins.str
-    """Set if the command is stored, but cannot reach a worker on another node of the fleet for now.
-    It says why. Show it to whoever gave the command.
+    """Set if the command is stored but will not have its whole effect, as when a worker is unable, or
+    is on a node of the fleet that cannot be reached for now. Show it to whoever gave the command.
     """
     @property
     def workers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[roundabout.v1.record_pb2.WorkerRef]:
         """Everyone it was issued to. Empty for a repeat, or when all were cancelled already."""
+
+    @property
+    def unable(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[roundabout.v1.record_pb2.WorkerRef]:
+        """Those of `workers` whose client cannot obey it."""
 
     def __init__(
         self,
@@ -810,8 +846,9 @@ class CommandResponse(google.protobuf.message.Message):
         workers: collections.abc.Iterable[roundabout.v1.record_pb2.WorkerRef] | None = ...,
         verdict: roundabout.v1.record_pb2.Verdict.ValueType = ...,
         warning: builtins.str = ...,
+        unable: collections.abc.Iterable[roundabout.v1.record_pb2.WorkerRef] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["command_id", b"command_id", "verdict", b"verdict", "warning", b"warning", "workers", b"workers"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["command_id", b"command_id", "unable", b"unable", "verdict", b"verdict", "warning", b"warning", "workers", b"workers"]) -> None: ...
 
 global___CommandResponse = CommandResponse
 

@@ -137,7 +137,7 @@ class EventServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Command(self, request, context):
-        """Cancels, revokes a cancel, steers or answers. Returns once the command is stored.
+        """Issues one command, of any kind. Returns once it is stored.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -52,7 +52,7 @@ class EventServiceStub:
         roundabout.v1.service_pb2.CommandRequest,
         roundabout.v1.service_pb2.CommandResponse,
     ]
-    """Cancels, revokes a cancel, steers or answers. Returns once the command is stored."""
+    """Issues one command, of any kind. Returns once it is stored."""
 
     ListWorkers: grpc.UnaryUnaryMultiCallable[
         roundabout.v1.service_pb2.ListWorkersRequest,
@@ -144,7 +144,7 @@ class EventServiceAsyncStub:
         roundabout.v1.service_pb2.CommandRequest,
         roundabout.v1.service_pb2.CommandResponse,
     ]
-    """Cancels, revokes a cancel, steers or answers. Returns once the command is stored."""
+    """Issues one command, of any kind. Returns once it is stored."""
 
     ListWorkers: grpc.aio.UnaryUnaryMultiCallable[
         roundabout.v1.service_pb2.ListWorkersRequest,
@@ -244,7 +244,7 @@ class EventServiceServicer(metaclass=abc.ABCMeta):
         request: roundabout.v1.service_pb2.CommandRequest,
         context: _ServicerContext,
     ) -> typing.Union[roundabout.v1.service_pb2.CommandResponse, collections.abc.Awaitable[roundabout.v1.service_pb2.CommandResponse]]:
-        """Cancels, revokes a cancel, steers or answers. Returns once the command is stored."""
+        """Issues one command, of any kind. Returns once it is stored."""
 
     @abc.abstractmethod
     def ListWorkers(

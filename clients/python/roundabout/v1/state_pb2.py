@@ -26,7 +26,7 @@ from roundabout.v1 import event_pb2 as roundabout_dot_v1_dot_event__pb2
 from roundabout.v1 import record_pb2 as roundabout_dot_v1_dot_record__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19roundabout/v1/state.proto\x12\rroundabout.v1\x1a\x19roundabout/v1/event.proto\x1a\x1aroundabout/v1/record.proto\"\xc9\x05\n\x06Worker\x12%\n\x03ref\x18\x01 \x01(\x0b\x32\x18.roundabout.v1.WorkerRef\x12\x11\n\tparent_id\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04task\x18\x04 \x01(\t\x12\x31\n\x06labels\x18\x05 \x03(\x0b\x32!.roundabout.v1.Worker.LabelsEntry\x12)\n\x05state\x18\x06 \x01(\x0e\x32\x1a.roundabout.v1.WorkerState\x12\x10\n\x08\x61ttempts\x18\x07 \x01(\r\x12\x15\n\rstarted_at_us\x18\x08 \x01(\x03\x12\x13\n\x0b\x65nded_at_us\x18\t \x01(\x03\x12\x12\n\nelapsed_us\x18\n \x01(\x03\x12+\n\nopen_calls\x18\x0b \x03(\x0b\x32\x17.roundabout.v1.OpenCall\x12\x31\n\ropen_requests\x18\x0c \x03(\x0b\x32\x1a.roundabout.v1.OpenRequest\x12$\n\x06\x61lerts\x18\r \x03(\x0b\x32\x14.roundabout.v1.Alert\x12.\n\x08\x63ommands\x18\x0e \x03(\x0b\x32\x1c.roundabout.v1.CommandStatus\x12%\n\x06totals\x18\x0f \x01(\x0b\x32\x15.roundabout.v1.Totals\x12-\n\x0esubtree_totals\x18\x10 \x01(\x0b\x32\x15.roundabout.v1.Totals\x12%\n\x06limits\x18\x11 \x01(\x0b\x32\x15.roundabout.v1.Limits\x12\x0c\n\x04note\x18\x12 \x01(\t\x12\x15\n\x08\x66raction\x18\x13 \x01(\x01H\x00\x88\x01\x01\x12%\n\x06\x65nding\x18\x14 \x01(\x0b\x32\x15.roundabout.v1.Ending\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0b\n\t_fraction\"Y\n\x08OpenCall\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\r\n\x05model\x18\x03 \x01(\t\x12\x0f\n\x07preview\x18\x04 \x01(\t\x12\x0e\n\x06\x61ge_us\x18\x05 \x01(\x03\"\xe4\x02\n\x03Run\x12\r\n\x05owner\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12(\n\x06status\x18\x03 \x01(\x0e\x32\x18.roundabout.v1.RunStatus\x12\x0c\n\x04task\x18\x04 \x01(\t\x12.\n\x06labels\x18\x05 \x03(\x0b\x32\x1e.roundabout.v1.Run.LabelsEntry\x12\x15\n\rmetadata_json\x18\x06 \x01(\t\x12\x14\n\x0copened_at_us\x18\x07 \x01(\x03\x12\x14\n\x0c\x61\x63tive_at_us\x18\x08 \x01(\x03\x12\x0f\n\x07workers\x18\t \x01(\r\x12\x14\n\x0clive_workers\x18\n \x01(\r\x12\x16\n\x0e\x66\x61iled_workers\x18\x0b \x01(\r\x12%\n\x06totals\x18\x0c \x01(\x0b\x32\x15.roundabout.v1.Totals\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x7f\n\x06Report\x12%\n\x06worker\x18\x01 \x01(\x0b\x32\x15.roundabout.v1.Worker\x12\'\n\x08\x61\x63tivity\x18\x02 \x03(\x0b\x32\x15.roundabout.v1.Record\x12%\n\x06\x65nding\x18\x03 \x01(\x0b\x32\x15.roundabout.v1.Record\"\xe2\x01\n\x05Terms\x12(\n\x06worker\x18\x01 \x01(\x0b\x32\x18.roundabout.v1.WorkerRef\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\t\x12\x12\n\nsuperseded\x18\x03 \x01(\x08\x12%\n\x06limits\x18\x04 \x01(\x0b\x32\x15.roundabout.v1.Limits\x12%\n\x06grants\x18\x05 \x01(\x0b\x32\x15.roundabout.v1.Grants\x12\x12\n\npermit_all\x18\x06 \x01(\x08\x12\x17\n\x0f\x63heckpoint_json\x18\x07 \x01(\t\x12\x0f\n\x07metered\x18\x08 \x01(\x08\"}\n\x08ToolSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x13\n\x0bschema_json\x18\x03 \x01(\t\x12)\n\x06traits\x18\x04 \x01(\x0b\x32\x19.roundabout.v1.ToolTraits\x12\x0e\n\x06permit\x18\x05 \x01(\x08\"\x8e\x01\n\x08\x44ocument\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\x04\x12\x0e\n\x06writer\x18\x03 \x01(\t\x12(\n\x08sections\x18\x04 \x03(\x0b\x32\x16.roundabout.v1.Section\x12(\n\tproposals\x18\x05 \x03(\x0b\x32\x15.roundabout.v1.Record\"(\n\x07Section\x12\x0f\n\x07heading\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\"a\n\x07Refusal\x12(\n\x04\x63ode\x18\x01 \x01(\x0e\x32\x1a.roundabout.v1.RefusalCode\x12\r\n\x05\x66ield\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x0c\n\x04rule\x18\x04 \x01(\t*\xf8\x01\n\x0bWorkerState\x12\x1c\n\x18WORKER_STATE_UNSPECIFIED\x10\x00\x12\x18\n\x14WORKER_STATE_PENDING\x10\x01\x12\x18\n\x14WORKER_STATE_RUNNING\x10\x02\x12\x18\n\x14WORKER_STATE_WAITING\x10\x03\x12\x15\n\x11WORKER_STATE_IDLE\x10\x04\x12\x15\n\x11WORKER_STATE_LOST\x10\x05\x12\x1a\n\x16WORKER_STATE_SUCCEEDED\x10\x06\x12\x17\n\x13WORKER_STATE_FAILED\x10\x07\x12\x1a\n\x16WORKER_STATE_CANCELLED\x10\x08*\x86\x01\n\tRunStatus\x12\x1a\n\x16RUN_STATUS_UNSPECIFIED\x10\x00\x12\x13\n\x0fRUN_STATUS_OPEN\x10\x01\x12\x15\n\x11RUN_STATUS_CLOSED\x10\x02\x12\x17\n\x13RUN_STATUS_ORPHANED\x10\x03\x12\x18\n\x14RUN_STATUS_ABANDONED\x10\x04*\xbd\x02\n\x0bRefusalCode\x12\x1c\n\x18REFUSAL_CODE_UNSPECIFIED\x10\x00\x12\x18\n\x14REFUSAL_CODE_INVALID\x10\x01\x12\x16\n\x12REFUSAL_CODE_LIMIT\x10\x02\x12\x1a\n\x16REFUSAL_CODE_NOT_FOUND\x10\x03\x12\x1a\n\x16REFUSAL_CODE_AMBIGUOUS\x10\x04\x12\x19\n\x15REFUSAL_CODE_FINISHED\x10\x05\x12\x16\n\x12REFUSAL_CODE_CYCLE\x10\x06\x12\x18\n\x14REFUSAL_CODE_SETTLED\x10\x07\x12\x1f\n\x1bREFUSAL_CODE_STALE_REVISION\x10\x08\x12\x1a\n\x16REFUSAL_CODE_FORBIDDEN\x10\t\x12\x1c\n\x18REFUSAL_CODE_UNAVAILABLE\x10\nb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19roundabout/v1/state.proto\x12\rroundabout.v1\x1a\x19roundabout/v1/event.proto\x1a\x1aroundabout/v1/record.proto\"\xa0\x06\n\x06Worker\x12%\n\x03ref\x18\x01 \x01(\x0b\x32\x18.roundabout.v1.WorkerRef\x12\x11\n\tparent_id\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04task\x18\x04 \x01(\t\x12\x31\n\x06labels\x18\x05 \x03(\x0b\x32!.roundabout.v1.Worker.LabelsEntry\x12)\n\x05state\x18\x06 \x01(\x0e\x32\x1a.roundabout.v1.WorkerState\x12\x10\n\x08\x61ttempts\x18\x07 \x01(\r\x12\x15\n\rstarted_at_us\x18\x08 \x01(\x03\x12\x13\n\x0b\x65nded_at_us\x18\t \x01(\x03\x12\x12\n\nelapsed_us\x18\n \x01(\x03\x12+\n\nopen_calls\x18\x0b \x03(\x0b\x32\x17.roundabout.v1.OpenCall\x12\x31\n\ropen_requests\x18\x0c \x03(\x0b\x32\x1a.roundabout.v1.OpenRequest\x12$\n\x06\x61lerts\x18\r \x03(\x0b\x32\x14.roundabout.v1.Alert\x12.\n\x08\x63ommands\x18\x0e \x03(\x0b\x32\x1c.roundabout.v1.CommandStatus\x12%\n\x06totals\x18\x0f \x01(\x0b\x32\x15.roundabout.v1.Totals\x12-\n\x0esubtree_totals\x18\x10 \x01(\x0b\x32\x15.roundabout.v1.Totals\x12%\n\x06limits\x18\x11 \x01(\x0b\x32\x15.roundabout.v1.Limits\x12\x0c\n\x04note\x18\x12 \x01(\t\x12\x15\n\x08\x66raction\x18\x13 \x01(\x01H\x00\x88\x01\x01\x12%\n\x06\x65nding\x18\x14 \x01(\x0b\x32\x15.roundabout.v1.Ending\x12%\n\x06paused\x18\x15 \x01(\x0b\x32\x15.roundabout.v1.Paused\x12.\n\rstill_running\x18\x16 \x03(\x0b\x32\x17.roundabout.v1.OpenCall\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0b\n\t_fraction\"N\n\x06Paused\x12\x11\n\tworker_id\x18\x01 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x12\n\nalert_kind\x18\x04 \x01(\t\"Y\n\x08OpenCall\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\r\n\x05model\x18\x03 \x01(\t\x12\x0f\n\x07preview\x18\x04 \x01(\t\x12\x0e\n\x06\x61ge_us\x18\x05 \x01(\x03\"\xe4\x02\n\x03Run\x12\r\n\x05owner\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12(\n\x06status\x18\x03 \x01(\x0e\x32\x18.roundabout.v1.RunStatus\x12\x0c\n\x04task\x18\x04 \x01(\t\x12.\n\x06labels\x18\x05 \x03(\x0b\x32\x1e.roundabout.v1.Run.LabelsEntry\x12\x15\n\rmetadata_json\x18\x06 \x01(\t\x12\x14\n\x0copened_at_us\x18\x07 \x01(\x03\x12\x14\n\x0c\x61\x63tive_at_us\x18\x08 \x01(\x03\x12\x0f\n\x07workers\x18\t \x01(\r\x12\x14\n\x0clive_workers\x18\n \x01(\r\x12\x16\n\x0e\x66\x61iled_workers\x18\x0b \x01(\r\x12%\n\x06totals\x18\x0c \x01(\x0b\x32\x15.roundabout.v1.Totals\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x7f\n\x06Report\x12%\n\x06worker\x18\x01 \x01(\x0b\x32\x15.roundabout.v1.Worker\x12\'\n\x08\x61\x63tivity\x18\x02 \x03(\x0b\x32\x15.roundabout.v1.Record\x12%\n\x06\x65nding\x18\x03 \x01(\x0b\x32\x15.roundabout.v1.Record\"\x88\x02\n\x05Terms\x12(\n\x06worker\x18\x01 \x01(\x0b\x32\x18.roundabout.v1.WorkerRef\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\t\x12\x12\n\nsuperseded\x18\x03 \x01(\x08\x12%\n\x06limits\x18\x04 \x01(\x0b\x32\x15.roundabout.v1.Limits\x12%\n\x06grants\x18\x05 \x01(\x0b\x32\x15.roundabout.v1.Grants\x12\x12\n\npermit_all\x18\x06 \x01(\x08\x12\x17\n\x0f\x63heckpoint_json\x18\x07 \x01(\t\x12\x0f\n\x07metered\x18\x08 \x01(\x08\x12\x0e\n\x06paused\x18\t \x01(\x08\x12\x14\n\x0cpause_reason\x18\n \x01(\t\"}\n\x08ToolSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x13\n\x0bschema_json\x18\x03 \x01(\t\x12)\n\x06traits\x18\x04 \x01(\x0b\x32\x19.roundabout.v1.ToolTraits\x12\x0e\n\x06permit\x18\x05 \x01(\x08\"\x8e\x01\n\x08\x44ocument\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\x04\x12\x0e\n\x06writer\x18\x03 \x01(\t\x12(\n\x08sections\x18\x04 \x03(\x0b\x32\x16.roundabout.v1.Section\x12(\n\tproposals\x18\x05 \x03(\x0b\x32\x15.roundabout.v1.Record\"(\n\x07Section\x12\x0f\n\x07heading\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\"a\n\x07Refusal\x12(\n\x04\x63ode\x18\x01 \x01(\x0e\x32\x1a.roundabout.v1.RefusalCode\x12\r\n\x05\x66ield\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x0c\n\x04rule\x18\x04 \x01(\t*\xf8\x01\n\x0bWorkerState\x12\x1c\n\x18WORKER_STATE_UNSPECIFIED\x10\x00\x12\x18\n\x14WORKER_STATE_PENDING\x10\x01\x12\x18\n\x14WORKER_STATE_RUNNING\x10\x02\x12\x18\n\x14WORKER_STATE_WAITING\x10\x03\x12\x15\n\x11WORKER_STATE_IDLE\x10\x04\x12\x15\n\x11WORKER_STATE_LOST\x10\x05\x12\x1a\n\x16WORKER_STATE_SUCCEEDED\x10\x06\x12\x17\n\x13WORKER_STATE_FAILED\x10\x07\x12\x1a\n\x16WORKER_STATE_CANCELLED\x10\x08*\x86\x01\n\tRunStatus\x12\x1a\n\x16RUN_STATUS_UNSPECIFIED\x10\x00\x12\x13\n\x0fRUN_STATUS_OPEN\x10\x01\x12\x15\n\x11RUN_STATUS_CLOSED\x10\x02\x12\x17\n\x13RUN_STATUS_ORPHANED\x10\x03\x12\x18\n\x14RUN_STATUS_ABANDONED\x10\x04*\xbd\x02\n\x0bRefusalCode\x12\x1c\n\x18REFUSAL_CODE_UNSPECIFIED\x10\x00\x12\x18\n\x14REFUSAL_CODE_INVALID\x10\x01\x12\x16\n\x12REFUSAL_CODE_LIMIT\x10\x02\x12\x1a\n\x16REFUSAL_CODE_NOT_FOUND\x10\x03\x12\x1a\n\x16REFUSAL_CODE_AMBIGUOUS\x10\x04\x12\x19\n\x15REFUSAL_CODE_FINISHED\x10\x05\x12\x16\n\x12REFUSAL_CODE_CYCLE\x10\x06\x12\x18\n\x14REFUSAL_CODE_SETTLED\x10\x07\x12\x1f\n\x1bREFUSAL_CODE_STALE_REVISION\x10\x08\x12\x1a\n\x16REFUSAL_CODE_FORBIDDEN\x10\t\x12\x1c\n\x18REFUSAL_CODE_UNAVAILABLE\x10\nb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,32 +37,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WORKER_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_RUN_LABELSENTRY']._loaded_options = None
   _globals['_RUN_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_WORKERSTATE']._serialized_start=2037
-  _globals['_WORKERSTATE']._serialized_end=2285
-  _globals['_RUNSTATUS']._serialized_start=2288
-  _globals['_RUNSTATUS']._serialized_end=2422
-  _globals['_REFUSALCODE']._serialized_start=2425
-  _globals['_REFUSALCODE']._serialized_end=2742
+  _globals['_WORKERSTATE']._serialized_start=2242
+  _globals['_WORKERSTATE']._serialized_end=2490
+  _globals['_RUNSTATUS']._serialized_start=2493
+  _globals['_RUNSTATUS']._serialized_end=2627
+  _globals['_REFUSALCODE']._serialized_start=2630
+  _globals['_REFUSALCODE']._serialized_end=2947
   _globals['_WORKER']._serialized_start=100
-  _globals['_WORKER']._serialized_end=813
-  _globals['_WORKER_LABELSENTRY']._serialized_start=755
-  _globals['_WORKER_LABELSENTRY']._serialized_end=800
-  _globals['_OPENCALL']._serialized_start=815
-  _globals['_OPENCALL']._serialized_end=904
-  _globals['_RUN']._serialized_start=907
-  _globals['_RUN']._serialized_end=1263
-  _globals['_RUN_LABELSENTRY']._serialized_start=755
-  _globals['_RUN_LABELSENTRY']._serialized_end=800
-  _globals['_REPORT']._serialized_start=1265
-  _globals['_REPORT']._serialized_end=1392
-  _globals['_TERMS']._serialized_start=1395
-  _globals['_TERMS']._serialized_end=1621
-  _globals['_TOOLSPEC']._serialized_start=1623
-  _globals['_TOOLSPEC']._serialized_end=1748
-  _globals['_DOCUMENT']._serialized_start=1751
-  _globals['_DOCUMENT']._serialized_end=1893
-  _globals['_SECTION']._serialized_start=1895
-  _globals['_SECTION']._serialized_end=1935
-  _globals['_REFUSAL']._serialized_start=1937
-  _globals['_REFUSAL']._serialized_end=2034
+  _globals['_WORKER']._serialized_end=900
+  _globals['_WORKER_LABELSENTRY']._serialized_start=842
+  _globals['_WORKER_LABELSENTRY']._serialized_end=887
+  _globals['_PAUSED']._serialized_start=902
+  _globals['_PAUSED']._serialized_end=980
+  _globals['_OPENCALL']._serialized_start=982
+  _globals['_OPENCALL']._serialized_end=1071
+  _globals['_RUN']._serialized_start=1074
+  _globals['_RUN']._serialized_end=1430
+  _globals['_RUN_LABELSENTRY']._serialized_start=842
+  _globals['_RUN_LABELSENTRY']._serialized_end=887
+  _globals['_REPORT']._serialized_start=1432
+  _globals['_REPORT']._serialized_end=1559
+  _globals['_TERMS']._serialized_start=1562
+  _globals['_TERMS']._serialized_end=1826
+  _globals['_TOOLSPEC']._serialized_start=1828
+  _globals['_TOOLSPEC']._serialized_end=1953
+  _globals['_DOCUMENT']._serialized_start=1956
+  _globals['_DOCUMENT']._serialized_end=2098
+  _globals['_SECTION']._serialized_start=2100
+  _globals['_SECTION']._serialized_end=2140
+  _globals['_REFUSAL']._serialized_start=2142
+  _globals['_REFUSAL']._serialized_end=2239
 # @@protoc_insertion_point(module_scope)

@@ -32,7 +32,7 @@ class _WorkerStateEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     """Spawned, not yet started."""
     WORKER_STATE_RUNNING: _WorkerState.ValueType  # 2
     WORKER_STATE_WAITING: _WorkerState.ValueType  # 3
-    """On an answer, on a child, or as it said with Waiting."""
+    """On an answer, on a child, on the end of a pause, or as it said with Waiting."""
     WORKER_STATE_IDLE: _WorkerState.ValueType  # 4
     WORKER_STATE_LOST: _WorkerState.ValueType  # 5
     """Its stream or heartbeats stopped. It fails unless it is back within the grace period."""
@@ -47,7 +47,7 @@ WORKER_STATE_PENDING: WorkerState.ValueType  # 1
 """Spawned, not yet started."""
 WORKER_STATE_RUNNING: WorkerState.ValueType  # 2
 WORKER_STATE_WAITING: WorkerState.ValueType  # 3
-"""On an answer, on a child, or as it said with Waiting."""
+"""On an answer, on a child, on the end of a pause, or as it said with Waiting."""
 WORKER_STATE_IDLE: WorkerState.ValueType  # 4
 WORKER_STATE_LOST: WorkerState.ValueType  # 5
 """Its stream or heartbeats stopped. It fails unless it is back within the grace period."""
@@ -178,6 +178,8 @@ class Worker(google.protobuf.message.Message):
     NOTE_FIELD_NUMBER: builtins.int
     FRACTION_FIELD_NUMBER: builtins.int
     ENDING_FIELD_NUMBER: builtins.int
+    PAUSED_FIELD_NUMBER: builtins.int
+    STILL_RUNNING_FIELD_NUMBER: builtins.int
     parent_id: builtins.str
     name: builtins.str
     task: builtins.str
@@ -206,7 +208,7 @@ class Worker(google.protobuf.message.Message):
     def alerts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[roundabout.v1.record_pb2.Alert]: ...
     @property
     def commands(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[roundabout.v1.record_pb2.CommandStatus]:
-        """Those not yet applied, and the standing cancel."""
+        """Those not yet applied, the standing cancel, and the pauses that were issued to this worker."""
 
     @property
     def totals(self) -> roundabout.v1.record_pb2.Totals:
@@ -218,6 +220,16 @@ class Worker(google.protobuf.message.Message):
     def limits(self) -> roundabout.v1.event_pb2.Limits: ...
     @property
     def ending(self) -> roundabout.v1.record_pb2.Ending: ...
+    @property
+    def paused(self) -> global___Paused:
+        """Set while a pause, its own or an ancestor's, holds it before its next call."""
+
+    @property
+    def still_running(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___OpenCall]:
+        """Calls that the agent has gone on without, or that outlast its ending, and whose code still runs.
+        A worker that has any is listed with the live ones.
+        """
+
     def __init__(
         self,
         *,
@@ -241,12 +253,40 @@ class Worker(google.protobuf.message.Message):
         note: builtins.str = ...,
         fraction: builtins.float | None = ...,
         ending: roundabout.v1.record_pb2.Ending | None = ...,
+        paused: global___Paused | None = ...,
+        still_running: collections.abc.Iterable[global___OpenCall] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_fraction", b"_fraction", "ending", b"ending", "fraction", b"fraction", "limits", b"limits", "ref", b"ref", "subtree_totals", b"subtree_totals", "totals", b"totals"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_fraction", b"_fraction", "alerts", b"alerts", "attempts", b"attempts", "commands", b"commands", "elapsed_us", b"elapsed_us", "ended_at_us", b"ended_at_us", "ending", b"ending", "fraction", b"fraction", "labels", b"labels", "limits", b"limits", "name", b"name", "note", b"note", "open_calls", b"open_calls", "open_requests", b"open_requests", "parent_id", b"parent_id", "ref", b"ref", "started_at_us", b"started_at_us", "state", b"state", "subtree_totals", b"subtree_totals", "task", b"task", "totals", b"totals"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_fraction", b"_fraction", "ending", b"ending", "fraction", b"fraction", "limits", b"limits", "paused", b"paused", "ref", b"ref", "subtree_totals", b"subtree_totals", "totals", b"totals"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_fraction", b"_fraction", "alerts", b"alerts", "attempts", b"attempts", "commands", b"commands", "elapsed_us", b"elapsed_us", "ended_at_us", b"ended_at_us", "ending", b"ending", "fraction", b"fraction", "labels", b"labels", "limits", b"limits", "name", b"name", "note", b"note", "open_calls", b"open_calls", "open_requests", b"open_requests", "parent_id", b"parent_id", "paused", b"paused", "ref", b"ref", "started_at_us", b"started_at_us", "state", b"state", "still_running", b"still_running", "subtree_totals", b"subtree_totals", "task", b"task", "totals", b"totals"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_fraction", b"_fraction"]) -> typing.Literal["fraction"] | None: ...
 
 global___Worker = Worker
+
+@typing.final
+class Paused(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    WORKER_ID_FIELD_NUMBER: builtins.int
+    ACTOR_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    ALERT_KIND_FIELD_NUMBER: builtins.int
+    worker_id: builtins.str
+    """The worker that the pause was issued to. Resume that one, or raise its limit."""
+    actor: builtins.str
+    reason: builtins.str
+    alert_kind: builtins.str
+    """As in Pause."""
+    def __init__(
+        self,
+        *,
+        worker_id: builtins.str = ...,
+        actor: builtins.str = ...,
+        reason: builtins.str = ...,
+        alert_kind: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["actor", b"actor", "alert_kind", b"alert_kind", "reason", b"reason", "worker_id", b"worker_id"]) -> None: ...
+
+global___Paused = Paused
 
 @typing.final
 class OpenCall(google.protobuf.message.Message):
@@ -391,6 +431,8 @@ class Terms(google.protobuf.message.Message):
     PERMIT_ALL_FIELD_NUMBER: builtins.int
     CHECKPOINT_JSON_FIELD_NUMBER: builtins.int
     METERED_FIELD_NUMBER: builtins.int
+    PAUSED_FIELD_NUMBER: builtins.int
+    PAUSE_REASON_FIELD_NUMBER: builtins.int
     attempt: builtins.str
     """Empty in the receipt of a spawn."""
     superseded: builtins.bool
@@ -401,8 +443,14 @@ class Terms(google.protobuf.message.Message):
     """The last checkpoint. Set only in the receipt of Started."""
     metered: builtins.bool
     """Its spend counts against a limit: its own, an ancestor's or its owner's. Before a call, wait for
-    the receipts of what it has spent so far. A cancel that this spend causes comes before them.
+    the receipts of what it has spent so far. A cancel or pause that it causes comes before them.
     """
+    paused: builtins.bool
+    """Start no call while this is set, even if the stream breaks; report the wait with Waiting. A
+    cancel ends the wait. Set only for an attempt that obeys "pause".
+    """
+    pause_reason: builtins.str
+    """Why, while it is paused."""
     @property
     def worker(self) -> roundabout.v1.record_pb2.WorkerRef: ...
     @property
@@ -424,9 +472,11 @@ class Terms(google.protobuf.message.Message):
         permit_all: builtins.bool = ...,
         checkpoint_json: builtins.str = ...,
         metered: builtins.bool = ...,
+        paused: builtins.bool = ...,
+        pause_reason: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["grants", b"grants", "limits", b"limits", "worker", b"worker"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["attempt", b"attempt", "checkpoint_json", b"checkpoint_json", "grants", b"grants", "limits", b"limits", "metered", b"metered", "permit_all", b"permit_all", "superseded", b"superseded", "worker", b"worker"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attempt", b"attempt", "checkpoint_json", b"checkpoint_json", "grants", b"grants", "limits", b"limits", "metered", b"metered", "pause_reason", b"pause_reason", "paused", b"paused", "permit_all", b"permit_all", "superseded", b"superseded", "worker", b"worker"]) -> None: ...
 
 global___Terms = Terms
 

@@ -21,7 +21,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file roundabout/v1/event.proto.
  */
 export const file_roundabout_v1_event: GenFile = /*@__PURE__*/
-  fileDesc("Chlyb3VuZGFib3V0L3YxL2V2ZW50LnByb3RvEg1yb3VuZGFib3V0LnYxIrMCCgVFdmVudBINCgVvd25lchgBIAEoCRIOCgZydW5faWQYAiABKAkSEQoJd29ya2VyX2lkGAMgASgJEg8KB2F0dGVtcHQYBCABKAkSCwoDc2VxGAUgASgEEhcKD2lkZW1wb3RlbmN5X2tleRgGIAEoCRIPCgd0aW1lX3VzGAcgASgDEisKCHByb2dyZXNzGAggASgLMhcucm91bmRhYm91dC52MS5Qcm9ncmVzc0gAEicKBnJlc3VsdBgJIAEoCzIVLnJvdW5kYWJvdXQudjEuUmVzdWx0SAASJwoGZmFpbGVkGAogASgLMhUucm91bmRhYm91dC52MS5GYWlsZWRIABIpCgdyZXF1ZXN0GAsgASgLMhYucm91bmRhYm91dC52MS5SZXF1ZXN0SABCBgoEa2luZCKzBQoIUHJvZ3Jlc3MSKQoHc3RhcnRlZBgBIAEoCzIWLnJvdW5kYWJvdXQudjEuU3RhcnRlZEgAEiMKBG5vdGUYAiABKAsyEy5yb3VuZGFib3V0LnYxLk5vdGVIABIpCgdzcGF3bmVkGAMgASgLMhYucm91bmRhYm91dC52MS5TcGF3bmVkSAASIwoEaWRsZRgEIAEoCzITLnJvdW5kYWJvdXQudjEuSWRsZUgAEjQKDXRvb2xfc2VsZWN0ZWQYBSABKAsyGy5yb3VuZGFib3V0LnYxLlRvb2xTZWxlY3RlZEgAEjIKDHRvb2xfc3RhcnRlZBgGIAEoCzIaLnJvdW5kYWJvdXQudjEuVG9vbFN0YXJ0ZWRIABI2Cg50b29sX2NvbXBsZXRlZBgHIAEoCzIcLnJvdW5kYWJvdXQudjEuVG9vbENvbXBsZXRlZEgAEjAKC3Rvb2xfZmFpbGVkGAggASgLMhkucm91bmRhYm91dC52MS5Ub29sRmFpbGVkSAASNAoNbW9kZWxfc3RhcnRlZBgJIAEoCzIbLnJvdW5kYWJvdXQudjEuTW9kZWxTdGFydGVkSAASMAoLbW9kZWxfZW5kZWQYCiABKAsyGS5yb3VuZGFib3V0LnYxLk1vZGVsRW5kZWRIABI8ChFkb2N1bWVudF9wcm9wb3NhbBgLIAEoCzIfLnJvdW5kYWJvdXQudjEuRG9jdW1lbnRQcm9wb3NhbEgAEikKB29taXR0ZWQYDCABKAsyFi5yb3VuZGFib3V0LnYxLk9taXR0ZWRIABIpCgd3YWl0aW5nGA0gASgLMhYucm91bmRhYm91dC52MS5XYWl0aW5nSAASLQoJd2l0aGRyYXduGA4gASgLMhgucm91bmRhYm91dC52MS5XaXRoZHJhd25IAEIICgZkZXRhaWwilgIKB1N0YXJ0ZWQSDAoEdGFzaxgBIAEoCRIMCgRuYW1lGAIgASgJEhEKCXBhcmVudF9pZBgDIAEoCRIyCgZsYWJlbHMYBCADKAsyIi5yb3VuZGFib3V0LnYxLlN0YXJ0ZWQuTGFiZWxzRW50cnkSJQoGbGltaXRzGAUgASgLMhUucm91bmRhYm91dC52MS5MaW1pdHMSJQoGZ3JhbnRzGAYgASgLMhUucm91bmRhYm91dC52MS5HcmFudHMSKwoMc3Vic2NyaXB0aW9uGAcgASgLMhUucm91bmRhYm91dC52MS5GaWx0ZXIaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASK8AQoGTGltaXRzEhsKDmNvc3RfbWljcm9fdXNkGAEgASgDSACIAQESEwoGdG9rZW5zGAIgASgDSAGIAQESEgoFdHVybnMYAyABKANIAogBARISCgVjYWxscxgEIAEoA0gDiAEBEhcKCnRpbWVvdXRfbXMYBSABKANIBIgBAUIRCg9fY29zdF9taWNyb191c2RCCQoHX3Rva2Vuc0IICgZfdHVybnNCCAoGX2NhbGxzQg0KC190aW1lb3V0X21zIhcKBkdyYW50cxINCgVuYW1lcxgBIAMoCSKvAQoGRmlsdGVyEhIKBWRlcHRoGAEgASgRSACIAQESKwoJdmVyYm9zaXR5GAIgASgOMhgucm91bmRhYm91dC52MS5WZXJib3NpdHkSFQoNaW5jbHVkZV90eXBlcxgDIAMoCRIVCg1leGNsdWRlX3R5cGVzGAQgAygJEhUKDWluY2x1ZGVfdG9vbHMYBSADKAkSFQoNZXhjbHVkZV90b29scxgGIAMoCUIICgZfZGVwdGgiUQoETm90ZRIMCgR0ZXh0GAEgASgJEhUKCGZyYWN0aW9uGAIgASgBSACIAQESFwoPY2hlY2twb2ludF9qc29uGAMgASgJQgsKCV9mcmFjdGlvbiLoAQoHU3Bhd25lZBIQCghjaGlsZF9pZBgBIAEoCRIMCgR0YXNrGAIgASgJEgwKBG5hbWUYAyABKAkSMgoGbGFiZWxzGAQgAygLMiIucm91bmRhYm91dC52MS5TcGF3bmVkLkxhYmVsc0VudHJ5EiUKBmxpbWl0cxgFIAEoCzIVLnJvdW5kYWJvdXQudjEuTGltaXRzEiUKBmdyYW50cxgGIAEoCzIVLnJvdW5kYWJvdXQudjEuR3JhbnRzGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiFgoESWRsZRIOCgZyZWFzb24YASABKAkiKAoHV2FpdGluZxINCgV3YWl0cxgBIAEoDRIOCgZyZWFzb24YAiABKAkibQoMVG9vbFNlbGVjdGVkEg8KB2NhbGxfaWQYASABKAkSDAoEdG9vbBgCIAEoCRIOCgZyZWFzb24YAyABKAkSFgoOY29udGV4dF9kaWdlc3QYBCABKAkSFgoOcG9saWN5X3ZlcnNpb24YBSABKAkiywEKC1Rvb2xTdGFydGVkEg8KB2NhbGxfaWQYASABKAkSDAoEdG9vbBgCIAEoCRIRCglhcmdzX2pzb24YAyABKAkSDAoEdHVybhgEIAEoDRIMCgRwYXRoGAUgASgJEhYKDmNvbnRleHRfZGlnZXN0GAYgASgJEisKCWF1dGhvcml0eRgHIAEoCzIYLnJvdW5kYWJvdXQudjEuQXV0aG9yaXR5EikKBnRyYWl0cxgIIAEoCzIZLnJvdW5kYWJvdXQudjEuVG9vbFRyYWl0cyLAAQoJQXV0aG9yaXR5EhYKDmNvbnRleHRfc291cmNlGAEgASgJEjQKDmNvbnRleHRfc3RhdHVzGAIgASgOMhwucm91bmRhYm91dC52MS5Db250ZXh0U3RhdHVzEi4KC2FjdGlvbl90eXBlGAMgASgOMhkucm91bmRhYm91dC52MS5BY3Rpb25UeXBlEhYKDmdvdmVybmluZ19ydWxlGAQgASgJEh0KFXZlcmlmaWNhdGlvbl9yZXF1aXJlZBgFIAEoCCJ5CgpUb29sVHJhaXRzEi4KC2FjdGlvbl90eXBlGAEgASgOMhkucm91bmRhYm91dC52MS5BY3Rpb25UeXBlEhIKCnRpbWVvdXRfbXMYAiABKAMSDwoHcG9sbGluZxgDIAEoCBIWCg5wcmV2aWV3X2ZpZWxkcxgEIAMoCSLDAQoNVG9vbENvbXBsZXRlZBIPCgdjYWxsX2lkGAEgASgJEgwKBHRvb2wYAiABKAkSEwoLcmVzdWx0X2pzb24YAyABKAkSEwoLZHVyYXRpb25fdXMYBCABKAMSGwoOY29zdF9taWNyb191c2QYBSABKANIAIgBARIVCg1ieXRlc193cml0dGVuGAYgASgDEhUKCGlzX2Vycm9yGAcgASgISAGIAQFCEQoPX2Nvc3RfbWljcm9fdXNkQgsKCV9pc19lcnJvciK9AQoKVG9vbEZhaWxlZBIPCgdjYWxsX2lkGAEgASgJEgwKBHRvb2wYAiABKAkSEwoLcmVzdWx0X2pzb24YAyABKAkSEwoLZHVyYXRpb25fdXMYBCABKAMSGwoOY29zdF9taWNyb191c2QYBSABKANIAIgBARISCgplcnJvcl90eXBlGAYgASgJEg8KB21lc3NhZ2UYByABKAkSEQoJdHJhY2ViYWNrGAggASgJQhEKD19jb3N0X21pY3JvX3VzZCI+CgxNb2RlbFN0YXJ0ZWQSDwoHY2FsbF9pZBgBIAEoCRINCgVtb2RlbBgCIAEoCRIOCgZwcm9tcHQYAyABKAkigwEKCk1vZGVsRW5kZWQSDwoHY2FsbF9pZBgBIAEoCRIjCgV1c2FnZRgCIAEoCzIULnJvdW5kYWJvdXQudjEuVXNhZ2USEwoLZHVyYXRpb25fdXMYAyABKAMSDQoFcmVwbHkYBCABKAkSDQoFZXJyb3IYBSABKAkSDAoEc3RlcBgGIAEoCSKTAgoFVXNhZ2USDQoFbW9kZWwYASABKAkSFAoMaW5wdXRfdG9rZW5zGAIgASgDEhkKEWNhY2hlX3JlYWRfdG9rZW5zGAMgASgDEhoKEmNhY2hlX3dyaXRlX3Rva2VucxgEIAEoAxIVCg1vdXRwdXRfdG9rZW5zGAUgASgDEhsKDmNvc3RfbWljcm9fdXNkGAYgASgDSACIAQESDQoFdHVybnMYByABKAMSHQoVY2FjaGVfd3JpdGVfMWhfdG9rZW5zGAggASgDEhQKDHNlcnZpY2VfdGllchgJIAEoCRIQCghwcm92aWRlchgKIAEoCRIRCgllc3RpbWF0ZWQYCyABKAhCEQoPX2Nvc3RfbWljcm9fdXNkIkcKEERvY3VtZW50UHJvcG9zYWwSEAoIZG9jdW1lbnQYASABKAkSIQoEZWRpdBgCIAEoCzITLnJvdW5kYWJvdXQudjEuRWRpdCI2CgRFZGl0Eg8KB3NlY3Rpb24YASABKAkSDAoEdGV4dBgCIAEoCRIPCgdyZXBsYWNlGAMgASgIInIKB09taXR0ZWQSDgoGZXZlbnRzGAEgASgDEg0KBWNhbGxzGAIgASgDEhQKDGZhaWxlZF9jYWxscxgDIAEoAxINCgV0dXJucxgEIAEoAxIjCgV1c2FnZRgFIAMoCzIULnJvdW5kYWJvdXQudjEuVXNhZ2UiLQoGUmVzdWx0EhIKCnZhbHVlX2pzb24YASABKAkSDwoHcGFydGlhbBgCIAEoCCJ8CgZGYWlsZWQSEgoKZXJyb3JfdHlwZRgBIAEoCRIPCgdtZXNzYWdlGAIgASgJEhEKCXRyYWNlYmFjaxgDIAEoCRIRCglyZXRyeWFibGUYBCABKAgSEQoJY2FuY2VsbGVkGAUgASgIEhQKDHBhcnRpYWxfanNvbhgGIAEoCSK0AQoHUmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEhIKCnRpbWVvdXRfbXMYAiABKAMSKwoIcXVlc3Rpb24YAyABKAsyFy5yb3VuZGFib3V0LnYxLlF1ZXN0aW9uSAASIwoEaGVscBgEIAEoCzITLnJvdW5kYWJvdXQudjEuSGVscEgAEicKBnBlcm1pdBgFIAEoCzIVLnJvdW5kYWJvdXQudjEuUGVybWl0SABCBgoEa2luZCIfCglXaXRoZHJhd24SEgoKcmVxdWVzdF9pZBgBIAEoCSIpCghRdWVzdGlvbhIMCgR0ZXh0GAEgASgJEg8KB29wdGlvbnMYAiADKAkiFAoESGVscBIMCgR0ZXh0GAEgASgJItsBCgZQZXJtaXQSDwoHY2FsbF9pZBgBIAEoCRIMCgR0b29sGAIgASgJEhEKCWFyZ3NfanNvbhgDIAEoCRIZChFyZXNlcnZlX21pY3JvX3VzZBgEIAEoAxIWCg5yZXNlcnZlX3Rva2VucxgFIAEoAxIpCghhcHByb3ZhbBgGIAEoDjIXLnJvdW5kYWJvdXQudjEuQXBwcm92YWwSFgoOY29udGV4dF9kaWdlc3QYByABKAkSKQoGdHJhaXRzGAggASgLMhkucm91bmRhYm91dC52MS5Ub29sVHJhaXRzKmkKCVZlcmJvc2l0eRIZChVWRVJCT1NJVFlfVU5TUEVDSUZJRUQQABIVChFWRVJCT1NJVFlfU1VNTUFSWRABEhYKElZFUkJPU0lUWV9ERVRBSUxFRBACEhIKDlZFUkJPU0lUWV9GVUxMEAMqowEKDUNvbnRleHRTdGF0dXMSHgoaQ09OVEVYVF9TVEFUVVNfVU5TUEVDSUZJRUQQABIZChVDT05URVhUX1NUQVRVU19BQ1RJVkUQARIYChRDT05URVhUX1NUQVRVU19TVEFMRRACEh0KGUNPTlRFWFRfU1RBVFVTX1NVUEVSU0VERUQQAxIeChpDT05URVhUX1NUQVRVU19QUk9WSVNJT05BTBAEKm8KCkFjdGlvblR5cGUSGwoXQUNUSU9OX1RZUEVfVU5TUEVDSUZJRUQQABIUChBBQ1RJT05fVFlQRV9SRUFEEAESFQoRQUNUSU9OX1RZUEVfV1JJVEUQAhIXChNBQ1RJT05fVFlQRV9FWEVDVVRFEAMqUgoIQXBwcm92YWwSGAoUQVBQUk9WQUxfVU5TUEVDSUZJRUQQABIXChNBUFBST1ZBTF9TVVBFUlZJU09SEAESEwoPQVBQUk9WQUxfUEVSU09OEAJiBnByb3RvMw");
+  fileDesc("Chlyb3VuZGFib3V0L3YxL2V2ZW50LnByb3RvEg1yb3VuZGFib3V0LnYxIrMCCgVFdmVudBINCgVvd25lchgBIAEoCRIOCgZydW5faWQYAiABKAkSEQoJd29ya2VyX2lkGAMgASgJEg8KB2F0dGVtcHQYBCABKAkSCwoDc2VxGAUgASgEEhcKD2lkZW1wb3RlbmN5X2tleRgGIAEoCRIPCgd0aW1lX3VzGAcgASgDEisKCHByb2dyZXNzGAggASgLMhcucm91bmRhYm91dC52MS5Qcm9ncmVzc0gAEicKBnJlc3VsdBgJIAEoCzIVLnJvdW5kYWJvdXQudjEuUmVzdWx0SAASJwoGZmFpbGVkGAogASgLMhUucm91bmRhYm91dC52MS5GYWlsZWRIABIpCgdyZXF1ZXN0GAsgASgLMhYucm91bmRhYm91dC52MS5SZXF1ZXN0SABCBgoEa2luZCLlBQoIUHJvZ3Jlc3MSKQoHc3RhcnRlZBgBIAEoCzIWLnJvdW5kYWJvdXQudjEuU3RhcnRlZEgAEiMKBG5vdGUYAiABKAsyEy5yb3VuZGFib3V0LnYxLk5vdGVIABIpCgdzcGF3bmVkGAMgASgLMhYucm91bmRhYm91dC52MS5TcGF3bmVkSAASIwoEaWRsZRgEIAEoCzITLnJvdW5kYWJvdXQudjEuSWRsZUgAEjQKDXRvb2xfc2VsZWN0ZWQYBSABKAsyGy5yb3VuZGFib3V0LnYxLlRvb2xTZWxlY3RlZEgAEjIKDHRvb2xfc3RhcnRlZBgGIAEoCzIaLnJvdW5kYWJvdXQudjEuVG9vbFN0YXJ0ZWRIABI2Cg50b29sX2NvbXBsZXRlZBgHIAEoCzIcLnJvdW5kYWJvdXQudjEuVG9vbENvbXBsZXRlZEgAEjAKC3Rvb2xfZmFpbGVkGAggASgLMhkucm91bmRhYm91dC52MS5Ub29sRmFpbGVkSAASNAoNbW9kZWxfc3RhcnRlZBgJIAEoCzIbLnJvdW5kYWJvdXQudjEuTW9kZWxTdGFydGVkSAASMAoLbW9kZWxfZW5kZWQYCiABKAsyGS5yb3VuZGFib3V0LnYxLk1vZGVsRW5kZWRIABI8ChFkb2N1bWVudF9wcm9wb3NhbBgLIAEoCzIfLnJvdW5kYWJvdXQudjEuRG9jdW1lbnRQcm9wb3NhbEgAEikKB29taXR0ZWQYDCABKAsyFi5yb3VuZGFib3V0LnYxLk9taXR0ZWRIABIpCgd3YWl0aW5nGA0gASgLMhYucm91bmRhYm91dC52MS5XYWl0aW5nSAASLQoJd2l0aGRyYXduGA4gASgLMhgucm91bmRhYm91dC52MS5XaXRoZHJhd25IABIwCgt0b29sX2V4aXRlZBgPIAEoCzIZLnJvdW5kYWJvdXQudjEuVG9vbEV4aXRlZEgAQggKBmRldGFpbCKlAgoHU3RhcnRlZBIMCgR0YXNrGAEgASgJEgwKBG5hbWUYAiABKAkSEQoJcGFyZW50X2lkGAMgASgJEjIKBmxhYmVscxgEIAMoCzIiLnJvdW5kYWJvdXQudjEuU3RhcnRlZC5MYWJlbHNFbnRyeRIlCgZsaW1pdHMYBSABKAsyFS5yb3VuZGFib3V0LnYxLkxpbWl0cxIlCgZncmFudHMYBiABKAsyFS5yb3VuZGFib3V0LnYxLkdyYW50cxIrCgxzdWJzY3JpcHRpb24YByABKAsyFS5yb3VuZGFib3V0LnYxLkZpbHRlchINCgVvYmV5cxgIIAMoCRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIrwBCgZMaW1pdHMSGwoOY29zdF9taWNyb191c2QYASABKANIAIgBARITCgZ0b2tlbnMYAiABKANIAYgBARISCgV0dXJucxgDIAEoA0gCiAEBEhIKBWNhbGxzGAQgASgDSAOIAQESFwoKdGltZW91dF9tcxgFIAEoA0gEiAEBQhEKD19jb3N0X21pY3JvX3VzZEIJCgdfdG9rZW5zQggKBl90dXJuc0IICgZfY2FsbHNCDQoLX3RpbWVvdXRfbXMiFwoGR3JhbnRzEg0KBW5hbWVzGAEgAygJIq8BCgZGaWx0ZXISEgoFZGVwdGgYASABKBFIAIgBARIrCgl2ZXJib3NpdHkYAiABKA4yGC5yb3VuZGFib3V0LnYxLlZlcmJvc2l0eRIVCg1pbmNsdWRlX3R5cGVzGAMgAygJEhUKDWV4Y2x1ZGVfdHlwZXMYBCADKAkSFQoNaW5jbHVkZV90b29scxgFIAMoCRIVCg1leGNsdWRlX3Rvb2xzGAYgAygJQggKBl9kZXB0aCJRCgROb3RlEgwKBHRleHQYASABKAkSFQoIZnJhY3Rpb24YAiABKAFIAIgBARIXCg9jaGVja3BvaW50X2pzb24YAyABKAlCCwoJX2ZyYWN0aW9uIugBCgdTcGF3bmVkEhAKCGNoaWxkX2lkGAEgASgJEgwKBHRhc2sYAiABKAkSDAoEbmFtZRgDIAEoCRIyCgZsYWJlbHMYBCADKAsyIi5yb3VuZGFib3V0LnYxLlNwYXduZWQuTGFiZWxzRW50cnkSJQoGbGltaXRzGAUgASgLMhUucm91bmRhYm91dC52MS5MaW1pdHMSJQoGZ3JhbnRzGAYgASgLMhUucm91bmRhYm91dC52MS5HcmFudHMaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASIWCgRJZGxlEg4KBnJlYXNvbhgBIAEoCSIoCgdXYWl0aW5nEg0KBXdhaXRzGAEgASgNEg4KBnJlYXNvbhgCIAEoCSJtCgxUb29sU2VsZWN0ZWQSDwoHY2FsbF9pZBgBIAEoCRIMCgR0b29sGAIgASgJEg4KBnJlYXNvbhgDIAEoCRIWCg5jb250ZXh0X2RpZ2VzdBgEIAEoCRIWCg5wb2xpY3lfdmVyc2lvbhgFIAEoCSLLAQoLVG9vbFN0YXJ0ZWQSDwoHY2FsbF9pZBgBIAEoCRIMCgR0b29sGAIgASgJEhEKCWFyZ3NfanNvbhgDIAEoCRIMCgR0dXJuGAQgASgNEgwKBHBhdGgYBSABKAkSFgoOY29udGV4dF9kaWdlc3QYBiABKAkSKwoJYXV0aG9yaXR5GAcgASgLMhgucm91bmRhYm91dC52MS5BdXRob3JpdHkSKQoGdHJhaXRzGAggASgLMhkucm91bmRhYm91dC52MS5Ub29sVHJhaXRzIsABCglBdXRob3JpdHkSFgoOY29udGV4dF9zb3VyY2UYASABKAkSNAoOY29udGV4dF9zdGF0dXMYAiABKA4yHC5yb3VuZGFib3V0LnYxLkNvbnRleHRTdGF0dXMSLgoLYWN0aW9uX3R5cGUYAyABKA4yGS5yb3VuZGFib3V0LnYxLkFjdGlvblR5cGUSFgoOZ292ZXJuaW5nX3J1bGUYBCABKAkSHQoVdmVyaWZpY2F0aW9uX3JlcXVpcmVkGAUgASgIInkKClRvb2xUcmFpdHMSLgoLYWN0aW9uX3R5cGUYASABKA4yGS5yb3VuZGFib3V0LnYxLkFjdGlvblR5cGUSEgoKdGltZW91dF9tcxgCIAEoAxIPCgdwb2xsaW5nGAMgASgIEhYKDnByZXZpZXdfZmllbGRzGAQgAygJIsMBCg1Ub29sQ29tcGxldGVkEg8KB2NhbGxfaWQYASABKAkSDAoEdG9vbBgCIAEoCRITCgtyZXN1bHRfanNvbhgDIAEoCRITCgtkdXJhdGlvbl91cxgEIAEoAxIbCg5jb3N0X21pY3JvX3VzZBgFIAEoA0gAiAEBEhUKDWJ5dGVzX3dyaXR0ZW4YBiABKAMSFQoIaXNfZXJyb3IYByABKAhIAYgBAUIRCg9fY29zdF9taWNyb191c2RCCwoJX2lzX2Vycm9yItQBCgpUb29sRmFpbGVkEg8KB2NhbGxfaWQYASABKAkSDAoEdG9vbBgCIAEoCRITCgtyZXN1bHRfanNvbhgDIAEoCRITCgtkdXJhdGlvbl91cxgEIAEoAxIbCg5jb3N0X21pY3JvX3VzZBgFIAEoA0gAiAEBEhIKCmVycm9yX3R5cGUYBiABKAkSDwoHbWVzc2FnZRgHIAEoCRIRCgl0cmFjZWJhY2sYCCABKAkSFQoNc3RpbGxfcnVubmluZxgJIAEoCEIRCg9fY29zdF9taWNyb191c2QiHQoKVG9vbEV4aXRlZBIPCgdjYWxsX2lkGAEgASgJIj4KDE1vZGVsU3RhcnRlZBIPCgdjYWxsX2lkGAEgASgJEg0KBW1vZGVsGAIgASgJEg4KBnByb21wdBgDIAEoCSKDAQoKTW9kZWxFbmRlZBIPCgdjYWxsX2lkGAEgASgJEiMKBXVzYWdlGAIgASgLMhQucm91bmRhYm91dC52MS5Vc2FnZRITCgtkdXJhdGlvbl91cxgDIAEoAxINCgVyZXBseRgEIAEoCRINCgVlcnJvchgFIAEoCRIMCgRzdGVwGAYgASgJIpMCCgVVc2FnZRINCgVtb2RlbBgBIAEoCRIUCgxpbnB1dF90b2tlbnMYAiABKAMSGQoRY2FjaGVfcmVhZF90b2tlbnMYAyABKAMSGgoSY2FjaGVfd3JpdGVfdG9rZW5zGAQgASgDEhUKDW91dHB1dF90b2tlbnMYBSABKAMSGwoOY29zdF9taWNyb191c2QYBiABKANIAIgBARINCgV0dXJucxgHIAEoAxIdChVjYWNoZV93cml0ZV8xaF90b2tlbnMYCCABKAMSFAoMc2VydmljZV90aWVyGAkgASgJEhAKCHByb3ZpZGVyGAogASgJEhEKCWVzdGltYXRlZBgLIAEoCEIRCg9fY29zdF9taWNyb191c2QiRwoQRG9jdW1lbnRQcm9wb3NhbBIQCghkb2N1bWVudBgBIAEoCRIhCgRlZGl0GAIgASgLMhMucm91bmRhYm91dC52MS5FZGl0IjYKBEVkaXQSDwoHc2VjdGlvbhgBIAEoCRIMCgR0ZXh0GAIgASgJEg8KB3JlcGxhY2UYAyABKAgicgoHT21pdHRlZBIOCgZldmVudHMYASABKAMSDQoFY2FsbHMYAiABKAMSFAoMZmFpbGVkX2NhbGxzGAMgASgDEg0KBXR1cm5zGAQgASgDEiMKBXVzYWdlGAUgAygLMhQucm91bmRhYm91dC52MS5Vc2FnZSItCgZSZXN1bHQSEgoKdmFsdWVfanNvbhgBIAEoCRIPCgdwYXJ0aWFsGAIgASgIIpMBCgZGYWlsZWQSEgoKZXJyb3JfdHlwZRgBIAEoCRIPCgdtZXNzYWdlGAIgASgJEhEKCXRyYWNlYmFjaxgDIAEoCRIRCglyZXRyeWFibGUYBCABKAgSEQoJY2FuY2VsbGVkGAUgASgIEhQKDHBhcnRpYWxfanNvbhgGIAEoCRIVCg1zdGlsbF9ydW5uaW5nGAcgAygJIrQBCgdSZXF1ZXN0EhIKCnJlcXVlc3RfaWQYASABKAkSEgoKdGltZW91dF9tcxgCIAEoAxIrCghxdWVzdGlvbhgDIAEoCzIXLnJvdW5kYWJvdXQudjEuUXVlc3Rpb25IABIjCgRoZWxwGAQgASgLMhMucm91bmRhYm91dC52MS5IZWxwSAASJwoGcGVybWl0GAUgASgLMhUucm91bmRhYm91dC52MS5QZXJtaXRIAEIGCgRraW5kIh8KCVdpdGhkcmF3bhISCgpyZXF1ZXN0X2lkGAEgASgJIikKCFF1ZXN0aW9uEgwKBHRleHQYASABKAkSDwoHb3B0aW9ucxgCIAMoCSIUCgRIZWxwEgwKBHRleHQYASABKAki2wEKBlBlcm1pdBIPCgdjYWxsX2lkGAEgASgJEgwKBHRvb2wYAiABKAkSEQoJYXJnc19qc29uGAMgASgJEhkKEXJlc2VydmVfbWljcm9fdXNkGAQgASgDEhYKDnJlc2VydmVfdG9rZW5zGAUgASgDEikKCGFwcHJvdmFsGAYgASgOMhcucm91bmRhYm91dC52MS5BcHByb3ZhbBIWCg5jb250ZXh0X2RpZ2VzdBgHIAEoCRIpCgZ0cmFpdHMYCCABKAsyGS5yb3VuZGFib3V0LnYxLlRvb2xUcmFpdHMqaQoJVmVyYm9zaXR5EhkKFVZFUkJPU0lUWV9VTlNQRUNJRklFRBAAEhUKEVZFUkJPU0lUWV9TVU1NQVJZEAESFgoSVkVSQk9TSVRZX0RFVEFJTEVEEAISEgoOVkVSQk9TSVRZX0ZVTEwQAyqjAQoNQ29udGV4dFN0YXR1cxIeChpDT05URVhUX1NUQVRVU19VTlNQRUNJRklFRBAAEhkKFUNPTlRFWFRfU1RBVFVTX0FDVElWRRABEhgKFENPTlRFWFRfU1RBVFVTX1NUQUxFEAISHQoZQ09OVEVYVF9TVEFUVVNfU1VQRVJTRURFRBADEh4KGkNPTlRFWFRfU1RBVFVTX1BST1ZJU0lPTkFMEAQqbwoKQWN0aW9uVHlwZRIbChdBQ1RJT05fVFlQRV9VTlNQRUNJRklFRBAAEhQKEEFDVElPTl9UWVBFX1JFQUQQARIVChFBQ1RJT05fVFlQRV9XUklURRACEhcKE0FDVElPTl9UWVBFX0VYRUNVVEUQAypSCghBcHByb3ZhbBIYChRBUFBST1ZBTF9VTlNQRUNJRklFRBAAEhcKE0FQUFJPVkFMX1NVUEVSVklTT1IQARITCg9BUFBST1ZBTF9QRVJTT04QAmIGcHJvdG8z");
 
 /**
  * One thing that happened in a worker. A worker is keyed by (owner, run_id, worker_id). The first
@@ -209,6 +209,12 @@ export type Progress = Message<"roundabout.v1.Progress"> & {
      */
     value: Withdrawn;
     case: "withdrawn";
+  } | {
+    /**
+     * @generated from field: roundabout.v1.ToolExited tool_exited = 15;
+     */
+    value: ToolExited;
+    case: "toolExited";
   } | { case: undefined; value?: undefined };
 };
 
@@ -268,6 +274,14 @@ export type Started = Message<"roundabout.v1.Started"> & {
    * @generated from field: roundabout.v1.Filter subscription = 7;
    */
   subscription?: Filter | undefined;
+
+  /**
+   * What this attempt obeys beyond cancel, steer and answer: "interrupt", which covers a forced
+   * cancel too, and "pause". For any other, the sidecar reports the worker as unable.
+   *
+   * @generated from field: repeated string obeys = 8;
+   */
+  obeys: string[];
 };
 
 /**
@@ -805,6 +819,14 @@ export type ToolFailed = Message<"roundabout.v1.ToolFailed"> & {
    * @generated from field: string traceback = 8;
    */
   traceback: string;
+
+  /**
+   * The agent has gone on without the call, whose code could not be stopped. Send ToolExited, not
+   * a second end, when it returns.
+   *
+   * @generated from field: bool still_running = 9;
+   */
+  stillRunning: boolean;
 };
 
 /**
@@ -813,6 +835,25 @@ export type ToolFailed = Message<"roundabout.v1.ToolFailed"> & {
  */
 export const ToolFailedSchema: GenMessage<ToolFailed> = /*@__PURE__*/
   messageDesc(file_roundabout_v1_event, 15);
+
+/**
+ * The code of a call that was left still running has returned. It counts nothing.
+ *
+ * @generated from message roundabout.v1.ToolExited
+ */
+export type ToolExited = Message<"roundabout.v1.ToolExited"> & {
+  /**
+   * @generated from field: string call_id = 1;
+   */
+  callId: string;
+};
+
+/**
+ * Describes the message roundabout.v1.ToolExited.
+ * Use `create(ToolExitedSchema)` to create a new message.
+ */
+export const ToolExitedSchema: GenMessage<ToolExited> = /*@__PURE__*/
+  messageDesc(file_roundabout_v1_event, 16);
 
 /**
  * @generated from message roundabout.v1.ModelStarted
@@ -839,7 +880,7 @@ export type ModelStarted = Message<"roundabout.v1.ModelStarted"> & {
  * Use `create(ModelStartedSchema)` to create a new message.
  */
 export const ModelStartedSchema: GenMessage<ModelStarted> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 16);
+  messageDesc(file_roundabout_v1_event, 17);
 
 /**
  * Ends a model call, which counts as a turn. Send it alone to report usage after the fact.
@@ -887,7 +928,7 @@ export type ModelEnded = Message<"roundabout.v1.ModelEnded"> & {
  * Use `create(ModelEndedSchema)` to create a new message.
  */
 export const ModelEndedSchema: GenMessage<ModelEnded> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 17);
+  messageDesc(file_roundabout_v1_event, 18);
 
 /**
  * The four token classes are disjoint. With no tokens and no cost, a call that did not fail counts
@@ -931,8 +972,8 @@ export type Usage = Message<"roundabout.v1.Usage"> & {
   costMicroUsd?: bigint | undefined;
 
   /**
-   * Only in Omitted: how many model calls used these tokens. If their cost stays unknown, so many
-   * turns are unpriced.
+   * How many model calls used these tokens, where they are a sum, as in Omitted. If their cost
+   * stays unknown, so many turns are unpriced.
    *
    * @generated from field: int64 turns = 7;
    */
@@ -972,7 +1013,7 @@ export type Usage = Message<"roundabout.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 18);
+  messageDesc(file_roundabout_v1_event, 19);
 
 /**
  * Suggests a change to one of the run's documents. The document's writer decides.
@@ -998,7 +1039,7 @@ export type DocumentProposal = Message<"roundabout.v1.DocumentProposal"> & {
  * Use `create(DocumentProposalSchema)` to create a new message.
  */
 export const DocumentProposalSchema: GenMessage<DocumentProposal> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 19);
+  messageDesc(file_roundabout_v1_event, 20);
 
 /**
  * @generated from message roundabout.v1.Edit
@@ -1029,7 +1070,7 @@ export type Edit = Message<"roundabout.v1.Edit"> & {
  * Use `create(EditSchema)` to create a new message.
  */
 export const EditSchema: GenMessage<Edit> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 20);
+  messageDesc(file_roundabout_v1_event, 21);
 
 /**
  * Stands for events that a client dropped because its buffer was full, so that totals stay right.
@@ -1073,7 +1114,7 @@ export type Omitted = Message<"roundabout.v1.Omitted"> & {
  * Use `create(OmittedSchema)` to create a new message.
  */
 export const OmittedSchema: GenMessage<Omitted> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 21);
+  messageDesc(file_roundabout_v1_event, 22);
 
 /**
  * Ends the attempt well.
@@ -1099,7 +1140,7 @@ export type Result = Message<"roundabout.v1.Result"> & {
  * Use `create(ResultSchema)` to create a new message.
  */
 export const ResultSchema: GenMessage<Result> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 22);
+  messageDesc(file_roundabout_v1_event, 23);
 
 /**
  * Ends the attempt badly, or confirms a cancel.
@@ -1140,6 +1181,13 @@ export type Failed = Message<"roundabout.v1.Failed"> & {
    * @generated from field: string partial_json = 6;
    */
   partialJson: string;
+
+  /**
+   * The ids of open tool calls whose code goes on. Send each one's end when it comes.
+   *
+   * @generated from field: repeated string still_running = 7;
+   */
+  stillRunning: string[];
 };
 
 /**
@@ -1147,7 +1195,7 @@ export type Failed = Message<"roundabout.v1.Failed"> & {
  * Use `create(FailedSchema)` to create a new message.
  */
 export const FailedSchema: GenMessage<Failed> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 23);
+  messageDesc(file_roundabout_v1_event, 24);
 
 /**
  * Asks for something. Exactly one Answer command comes back, unless it is withdrawn or the attempt
@@ -1199,7 +1247,7 @@ export type Request = Message<"roundabout.v1.Request"> & {
  * Use `create(RequestSchema)` to create a new message.
  */
 export const RequestSchema: GenMessage<Request> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 24);
+  messageDesc(file_roundabout_v1_event, 25);
 
 /**
  * The worker has given up on a request. If that is still open it is settled as withdrawn; if it was
@@ -1219,7 +1267,7 @@ export type Withdrawn = Message<"roundabout.v1.Withdrawn"> & {
  * Use `create(WithdrawnSchema)` to create a new message.
  */
 export const WithdrawnSchema: GenMessage<Withdrawn> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 25);
+  messageDesc(file_roundabout_v1_event, 26);
 
 /**
  * @generated from message roundabout.v1.Question
@@ -1243,7 +1291,7 @@ export type Question = Message<"roundabout.v1.Question"> & {
  * Use `create(QuestionSchema)` to create a new message.
  */
 export const QuestionSchema: GenMessage<Question> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 26);
+  messageDesc(file_roundabout_v1_event, 27);
 
 /**
  * The worker cannot go on by itself.
@@ -1262,11 +1310,12 @@ export type Help = Message<"roundabout.v1.Help"> & {
  * Use `create(HelpSchema)` to create a new message.
  */
 export const HelpSchema: GenMessage<Help> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 27);
+  messageDesc(file_roundabout_v1_event, 28);
 
 /**
  * May I make this call? Ask when the tool is outside Terms.grants, when Terms.permit_all or the
- * tool's ToolSpec says so, or to reserve budget. Make the call only if the answer is GRANTED.
+ * tool's ToolSpec says so, or to reserve budget. Make the call only if the answer is GRANTED. If it
+ * is denied by the rule "paused", ask again once Terms.paused is false.
  *
  * @generated from message roundabout.v1.Permit
  */
@@ -1323,7 +1372,7 @@ export type Permit = Message<"roundabout.v1.Permit"> & {
  * Use `create(PermitSchema)` to create a new message.
  */
 export const PermitSchema: GenMessage<Permit> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_event, 28);
+  messageDesc(file_roundabout_v1_event, 29);
 
 /**
  * @generated from enum roundabout.v1.Verbosity

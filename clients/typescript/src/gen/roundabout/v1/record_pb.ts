@@ -6,7 +6,7 @@
 
 import type { GenEnum, GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import { enumDesc, fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
-import type { Approval, Edit, Event } from "./event_pb.js";
+import type { Approval, Edit, Event, Limits } from "./event_pb.js";
 import { file_roundabout_v1_event } from "./event_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file roundabout/v1/record.proto.
  */
 export const file_roundabout_v1_record: GenFile = /*@__PURE__*/
-  fileDesc("Chpyb3VuZGFib3V0L3YxL3JlY29yZC5wcm90bxINcm91bmRhYm91dC52MSI9CglXb3JrZXJSZWYSDQoFb3duZXIYASABKAkSDgoGcnVuX2lkGAIgASgJEhEKCXdvcmtlcl9pZBgDIAEoCSLbBgoGUmVjb3JkEhAKCHBvc2l0aW9uGAEgASgEEgwKBHR5cGUYAiABKAkSDQoFb3duZXIYAyABKAkSDgoGcnVuX2lkGAQgASgJEhEKCXdvcmtlcl9pZBgFIAEoCRIRCglhbmNlc3RvcnMYBiADKAkSDQoFYWN0b3IYByABKAkSDwoHdGltZV91cxgIIAEoAxIWCg5yZWNlaXZlZF9hdF91cxgJIAEoAxINCgVjYXVzZRgKIAEoBBIMCgR0b29sGAsgASgJEg8KB3ByZXZpZXcYDCABKAkSEwoLZmluZ2VycHJpbnQYDSABKAYSGgoSZmluZ2VycHJpbnRfa2V5X2lkGA4gASgHEjkKCnJlZGFjdGlvbnMYDyADKAsyJS5yb3VuZGFib3V0LnYxLlJlY29yZC5SZWRhY3Rpb25zRW50cnkSIAoEY3V0cxgQIAMoCzISLnJvdW5kYWJvdXQudjEuQ3V0EiUKBmVuZGluZxgRIAEoCzIVLnJvdW5kYWJvdXQudjEuRW5kaW5nEhIKCm9yaWdpbl9sb2cYEiABKAkSFwoPb3JpZ2luX3Bvc2l0aW9uGBMgASgEEhQKDG9yaWdpbl9jYXVzZRgcIAEoBBIlCgVldmVudBgUIAEoCzIULnJvdW5kYWJvdXQudjEuRXZlbnRIABIlCgVhbGVydBgVIAEoCzIULnJvdW5kYWJvdXQudjEuQWxlcnRIABIlCgVndWFyZBgWIAEoCzIULnJvdW5kYWJvdXQudjEuR3VhcmRIABIpCgdjb21tYW5kGBcgASgLMhYucm91bmRhYm91dC52MS5Db21tYW5kSAASLgoGc3RhdHVzGBggASgLMhwucm91bmRhYm91dC52MS5Db21tYW5kU3RhdHVzSAASLQoHcmVxdWVzdBgZIAEoCzIaLnJvdW5kYWJvdXQudjEuT3BlblJlcXVlc3RIABIrCghyZXZpc2lvbhgaIAEoCzIXLnJvdW5kYWJvdXQudjEuUmV2aXNpb25IABInCgNydW4YGyABKAsyGC5yb3VuZGFib3V0LnYxLlJ1bkNoYW5nZUgAGjEKD1JlZGFjdGlvbnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKA06AjgBQgYKBGJvZHkiOAoDQ3V0Eg0KBWZpZWxkGAEgASgJEhIKCnNpemVfYnl0ZXMYAiABKAQSDgoGc2hhMjU2GAMgASgJIm8KBkVuZGluZxInCgdvdXRjb21lGAEgASgOMhYucm91bmRhYm91dC52MS5PdXRjb21lEhAKCGluZmVycmVkGAIgASgIEhAKCGNvcnJlY3RzGAMgASgEEhgKEHVuZmluaXNoZWRfdG9vbHMYBCADKAkiaAoFQWxlcnQSDAoEa2luZBgBIAEoCRIMCgRydWxlGAIgASgJEg8KB21lc3NhZ2UYAyABKAkSDgoGYWN0aW9uGAQgASgJEgwKBHRvb2wYBSABKAkSFAoMcmFpc2VkX2F0X3VzGAYgASgDIkgKBUd1YXJkEgwKBHJ1bGUYASABKAkSDwoHcmVmdXNlZBgCIAEoCBIPCgdtZXNzYWdlGAMgASgJEg8KB2NhbGxfaWQYBCABKAkiowIKB0NvbW1hbmQSEgoKY29tbWFuZF9pZBgBIAEoCRIoCgZ3b3JrZXIYAiABKAsyGC5yb3VuZGFib3V0LnYxLldvcmtlclJlZhINCgVhY3RvchgDIAEoCRIOCgZyZWFzb24YBCABKAkSEQoJaXNzdWVyX2lkGAkgASgJEicKBmNhbmNlbBgFIAEoCzIVLnJvdW5kYWJvdXQudjEuQ2FuY2VsSAASJwoGcmV2b2tlGAYgASgLMhUucm91bmRhYm91dC52MS5SZXZva2VIABIlCgVzdGVlchgHIAEoCzIULnJvdW5kYWJvdXQudjEuU3RlZXJIABInCgZhbnN3ZXIYCCABKAsyFS5yb3VuZGFib3V0LnYxLkFuc3dlckgAQgYKBGtpbmQiHAoGQ2FuY2VsEhIKCmFsZXJ0X2tpbmQYASABKAkiCAoGUmV2b2tlIhUKBVN0ZWVyEgwKBHRleHQYASABKAkifgoGQW5zd2VyEhIKCnJlcXVlc3RfaWQYASABKAkSJwoHdmVyZGljdBgCIAEoDjIWLnJvdW5kYWJvdXQudjEuVmVyZGljdBISCgp2YWx1ZV9qc29uGAMgASgJEgwKBHJ1bGUYBCABKAkSFQoNZXhwaXJlc19hdF91cxgFIAEoAyKNAQoNQ29tbWFuZFN0YXR1cxISCgpjb21tYW5kX2lkGAEgASgJEgwKBGtpbmQYAiABKAkSKgoFc3RhdGUYAyABKA4yGy5yb3VuZGFib3V0LnYxLkNvbW1hbmRTdGF0ZRIPCgdvdmVyZHVlGAQgASgIEg0KBWFjdG9yGAUgASgJEg4KBnJlYXNvbhgGIAEoCSKzAQoLT3BlblJlcXVlc3QSEgoKcmVxdWVzdF9pZBgBIAEoCRIMCgRraW5kGAIgASgJEgwKBHRleHQYAyABKAkSDwoHb3B0aW9ucxgEIAMoCRIMCgR0b29sGAUgASgJEikKCGFwcHJvdmFsGAYgASgOMhcucm91bmRhYm91dC52MS5BcHByb3ZhbBITCgthc2tlZF9hdF91cxgHIAEoAxIVCg1leHBpcmVzX2F0X3VzGAggASgDInIKCFJldmlzaW9uEhAKCGRvY3VtZW50GAEgASgJEg4KBm51bWJlchgCIAEoBBIiCgVlZGl0cxgDIAMoCzITLnJvdW5kYWJvdXQudjEuRWRpdBIQCghwcm9wb3NhbBgEIAEoBBIOCgZyZWFzb24YBSABKAki2gEKCVJ1bkNoYW5nZRI0CgZsYWJlbHMYASADKAsyJC5yb3VuZGFib3V0LnYxLlJ1bkNoYW5nZS5MYWJlbHNFbnRyeRIVCg1tZXRhZGF0YV9qc29uGAIgASgJEg4KBnJlYXNvbhgDIAEoCRIpCghzbmFwc2hvdBgEIAEoCzIXLnJvdW5kYWJvdXQudjEuU25hcHNob3QSFgoOc25hcHNob3RfZXJyb3IYBSABKAkaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASKVAwoIU25hcHNob3QSEwoLZHVyYXRpb25fdXMYASABKAMSNQoHd29ya2VycxgCIAMoCzIkLnJvdW5kYWJvdXQudjEuU25hcHNob3QuV29ya2Vyc0VudHJ5EiUKBnRvdGFscxgDIAEoCzIVLnJvdW5kYWJvdXQudjEuVG90YWxzEikKBXRvb2xzGAQgAygLMhoucm91bmRhYm91dC52MS5Ub29sU3VtbWFyeRIzCgZhbGVydHMYBSADKAsyIy5yb3VuZGFib3V0LnYxLlNuYXBzaG90LkFsZXJ0c0VudHJ5EikKBWZpbGVzGAYgAygLMhoucm91bmRhYm91dC52MS5GaWxlU3VtbWFyeRIVCg1maWxlc190b3VjaGVkGAcgASgDEhUKDWJ5dGVzX3dyaXR0ZW4YCCABKAMaLgoMV29ya2Vyc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAzoCOAEaLQoLQWxlcnRzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgDOgI4ASKDAgoGVG90YWxzEhYKDmNvc3RfbWljcm9fdXNkGAEgASgDEhYKDnVucHJpY2VkX3R1cm5zGAIgASgDEhQKDGlucHV0X3Rva2VucxgDIAEoAxIZChFjYWNoZV9yZWFkX3Rva2VucxgEIAEoAxIaChJjYWNoZV93cml0ZV90b2tlbnMYBSABKAMSFQoNb3V0cHV0X3Rva2VucxgGIAEoAxINCgV0dXJucxgHIAEoAxINCgVjYWxscxgIIAEoAxIUCgxmYWlsZWRfY2FsbHMYCSABKAMSFwoPZXN0aW1hdGVkX3R1cm5zGAogASgDEhgKEHVubWVhc3VyZWRfdHVybnMYCyABKAMiigEKC1Rvb2xTdW1tYXJ5EgwKBHRvb2wYASABKAkSEQoJY29tcGxldGVkGAIgASgDEg4KBmZhaWxlZBgDIAEoAxISCgp1bmZpbmlzaGVkGAQgASgDEhkKEXRvdGFsX2R1cmF0aW9uX3VzGAUgASgDEhsKE2xvbmdlc3RfZHVyYXRpb25fdXMYBiABKAMiQQoLRmlsZVN1bW1hcnkSDAoEcGF0aBgBIAEoCRINCgVjYWxscxgCIAEoAxIVCg1ieXRlc193cml0dGVuGAMgASgDKrcBCgdPdXRjb21lEhcKE09VVENPTUVfVU5TUEVDSUZJRUQQABITCg9PVVRDT01FX1NVQ0NFU1MQARITCg9PVVRDT01FX1BBUlRJQUwQAhIVChFPVVRDT01FX0NBTkNFTExFRBADEhIKDk9VVENPTUVfRkFJTEVEEAQSFQoRT1VUQ09NRV9USU1FRF9PVVQQBRIQCgxPVVRDT01FX0xPU1QQBhIVChFPVVRDT01FX0FCQU5ET05FRBAHKo0BCgdWZXJkaWN0EhcKE1ZFUkRJQ1RfVU5TUEVDSUZJRUQQABIUChBWRVJESUNUX0FOU1dFUkVEEAESEwoPVkVSRElDVF9HUkFOVEVEEAISEgoOVkVSRElDVF9ERU5JRUQQAxITCg9WRVJESUNUX0VYUElSRUQQBBIVChFWRVJESUNUX1dJVEhEUkFXThAFKn8KDENvbW1hbmRTdGF0ZRIdChlDT01NQU5EX1NUQVRFX1VOU1BFQ0lGSUVEEAASGAoUQ09NTUFORF9TVEFURV9JU1NVRUQQARIbChdDT01NQU5EX1NUQVRFX0RFTElWRVJFRBACEhkKFUNPTU1BTkRfU1RBVEVfQVBQTElFRBADYgZwcm90bzM", [file_roundabout_v1_event]);
+  fileDesc("Chpyb3VuZGFib3V0L3YxL3JlY29yZC5wcm90bxINcm91bmRhYm91dC52MSI9CglXb3JrZXJSZWYSDQoFb3duZXIYASABKAkSDgoGcnVuX2lkGAIgASgJEhEKCXdvcmtlcl9pZBgDIAEoCSLbBgoGUmVjb3JkEhAKCHBvc2l0aW9uGAEgASgEEgwKBHR5cGUYAiABKAkSDQoFb3duZXIYAyABKAkSDgoGcnVuX2lkGAQgASgJEhEKCXdvcmtlcl9pZBgFIAEoCRIRCglhbmNlc3RvcnMYBiADKAkSDQoFYWN0b3IYByABKAkSDwoHdGltZV91cxgIIAEoAxIWCg5yZWNlaXZlZF9hdF91cxgJIAEoAxINCgVjYXVzZRgKIAEoBBIMCgR0b29sGAsgASgJEg8KB3ByZXZpZXcYDCABKAkSEwoLZmluZ2VycHJpbnQYDSABKAYSGgoSZmluZ2VycHJpbnRfa2V5X2lkGA4gASgHEjkKCnJlZGFjdGlvbnMYDyADKAsyJS5yb3VuZGFib3V0LnYxLlJlY29yZC5SZWRhY3Rpb25zRW50cnkSIAoEY3V0cxgQIAMoCzISLnJvdW5kYWJvdXQudjEuQ3V0EiUKBmVuZGluZxgRIAEoCzIVLnJvdW5kYWJvdXQudjEuRW5kaW5nEhIKCm9yaWdpbl9sb2cYEiABKAkSFwoPb3JpZ2luX3Bvc2l0aW9uGBMgASgEEhQKDG9yaWdpbl9jYXVzZRgcIAEoBBIlCgVldmVudBgUIAEoCzIULnJvdW5kYWJvdXQudjEuRXZlbnRIABIlCgVhbGVydBgVIAEoCzIULnJvdW5kYWJvdXQudjEuQWxlcnRIABIlCgVndWFyZBgWIAEoCzIULnJvdW5kYWJvdXQudjEuR3VhcmRIABIpCgdjb21tYW5kGBcgASgLMhYucm91bmRhYm91dC52MS5Db21tYW5kSAASLgoGc3RhdHVzGBggASgLMhwucm91bmRhYm91dC52MS5Db21tYW5kU3RhdHVzSAASLQoHcmVxdWVzdBgZIAEoCzIaLnJvdW5kYWJvdXQudjEuT3BlblJlcXVlc3RIABIrCghyZXZpc2lvbhgaIAEoCzIXLnJvdW5kYWJvdXQudjEuUmV2aXNpb25IABInCgNydW4YGyABKAsyGC5yb3VuZGFib3V0LnYxLlJ1bkNoYW5nZUgAGjEKD1JlZGFjdGlvbnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKA06AjgBQgYKBGJvZHkiOAoDQ3V0Eg0KBWZpZWxkGAEgASgJEhIKCnNpemVfYnl0ZXMYAiABKAQSDgoGc2hhMjU2GAMgASgJIm8KBkVuZGluZxInCgdvdXRjb21lGAEgASgOMhYucm91bmRhYm91dC52MS5PdXRjb21lEhAKCGluZmVycmVkGAIgASgIEhAKCGNvcnJlY3RzGAMgASgEEhgKEHVuZmluaXNoZWRfdG9vbHMYBCADKAkiaAoFQWxlcnQSDAoEa2luZBgBIAEoCRIMCgRydWxlGAIgASgJEg8KB21lc3NhZ2UYAyABKAkSDgoGYWN0aW9uGAQgASgJEgwKBHRvb2wYBSABKAkSFAoMcmFpc2VkX2F0X3VzGAYgASgDIkgKBUd1YXJkEgwKBHJ1bGUYASABKAkSDwoHcmVmdXNlZBgCIAEoCBIPCgdtZXNzYWdlGAMgASgJEg8KB2NhbGxfaWQYBCABKAkiywMKB0NvbW1hbmQSEgoKY29tbWFuZF9pZBgBIAEoCRIoCgZ3b3JrZXIYAiABKAsyGC5yb3VuZGFib3V0LnYxLldvcmtlclJlZhINCgVhY3RvchgDIAEoCRIOCgZyZWFzb24YBCABKAkSEQoJaXNzdWVyX2lkGAkgASgJEicKBmNhbmNlbBgFIAEoCzIVLnJvdW5kYWJvdXQudjEuQ2FuY2VsSAASJwoGcmV2b2tlGAYgASgLMhUucm91bmRhYm91dC52MS5SZXZva2VIABIlCgVzdGVlchgHIAEoCzIULnJvdW5kYWJvdXQudjEuU3RlZXJIABInCgZhbnN3ZXIYCCABKAsyFS5yb3VuZGFib3V0LnYxLkFuc3dlckgAEi0KCWludGVycnVwdBgKIAEoCzIYLnJvdW5kYWJvdXQudjEuSW50ZXJydXB0SAASJQoFcGF1c2UYCyABKAsyFC5yb3VuZGFib3V0LnYxLlBhdXNlSAASKAoGcmVzdW1lGAwgASgLMhYucm91bmRhYm91dC52MS5VbnBhdXNlSAASJgoFbGltaXQYDSABKAsyFS5yb3VuZGFib3V0LnYxLkxpbWl0c0gAQgYKBGtpbmQiKwoGQ2FuY2VsEhIKCmFsZXJ0X2tpbmQYASABKAkSDQoFZm9yY2UYAiABKAgiHAoJSW50ZXJydXB0Eg8KB2NhbGxfaWQYASABKAkiGwoFUGF1c2USEgoKYWxlcnRfa2luZBgBIAEoCSIdCgdVbnBhdXNlEhIKCmFsZXJ0X2tpbmQYASABKAkiCAoGUmV2b2tlIhUKBVN0ZWVyEgwKBHRleHQYASABKAkifgoGQW5zd2VyEhIKCnJlcXVlc3RfaWQYASABKAkSJwoHdmVyZGljdBgCIAEoDjIWLnJvdW5kYWJvdXQudjEuVmVyZGljdBISCgp2YWx1ZV9qc29uGAMgASgJEgwKBHJ1bGUYBCABKAkSFQoNZXhwaXJlc19hdF91cxgFIAEoAyKdAQoNQ29tbWFuZFN0YXR1cxISCgpjb21tYW5kX2lkGAEgASgJEgwKBGtpbmQYAiABKAkSKgoFc3RhdGUYAyABKA4yGy5yb3VuZGFib3V0LnYxLkNvbW1hbmRTdGF0ZRIPCgdvdmVyZHVlGAQgASgIEg0KBWFjdG9yGAUgASgJEg4KBnJlYXNvbhgGIAEoCRIOCgZ1bmFibGUYByABKAkiswEKC09wZW5SZXF1ZXN0EhIKCnJlcXVlc3RfaWQYASABKAkSDAoEa2luZBgCIAEoCRIMCgR0ZXh0GAMgASgJEg8KB29wdGlvbnMYBCADKAkSDAoEdG9vbBgFIAEoCRIpCghhcHByb3ZhbBgGIAEoDjIXLnJvdW5kYWJvdXQudjEuQXBwcm92YWwSEwoLYXNrZWRfYXRfdXMYByABKAMSFQoNZXhwaXJlc19hdF91cxgIIAEoAyJyCghSZXZpc2lvbhIQCghkb2N1bWVudBgBIAEoCRIOCgZudW1iZXIYAiABKAQSIgoFZWRpdHMYAyADKAsyEy5yb3VuZGFib3V0LnYxLkVkaXQSEAoIcHJvcG9zYWwYBCABKAQSDgoGcmVhc29uGAUgASgJItoBCglSdW5DaGFuZ2USNAoGbGFiZWxzGAEgAygLMiQucm91bmRhYm91dC52MS5SdW5DaGFuZ2UuTGFiZWxzRW50cnkSFQoNbWV0YWRhdGFfanNvbhgCIAEoCRIOCgZyZWFzb24YAyABKAkSKQoIc25hcHNob3QYBCABKAsyFy5yb3VuZGFib3V0LnYxLlNuYXBzaG90EhYKDnNuYXBzaG90X2Vycm9yGAUgASgJGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEilQMKCFNuYXBzaG90EhMKC2R1cmF0aW9uX3VzGAEgASgDEjUKB3dvcmtlcnMYAiADKAsyJC5yb3VuZGFib3V0LnYxLlNuYXBzaG90LldvcmtlcnNFbnRyeRIlCgZ0b3RhbHMYAyABKAsyFS5yb3VuZGFib3V0LnYxLlRvdGFscxIpCgV0b29scxgEIAMoCzIaLnJvdW5kYWJvdXQudjEuVG9vbFN1bW1hcnkSMwoGYWxlcnRzGAUgAygLMiMucm91bmRhYm91dC52MS5TbmFwc2hvdC5BbGVydHNFbnRyeRIpCgVmaWxlcxgGIAMoCzIaLnJvdW5kYWJvdXQudjEuRmlsZVN1bW1hcnkSFQoNZmlsZXNfdG91Y2hlZBgHIAEoAxIVCg1ieXRlc193cml0dGVuGAggASgDGi4KDFdvcmtlcnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAM6AjgBGi0KC0FsZXJ0c0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAzoCOAEigwIKBlRvdGFscxIWCg5jb3N0X21pY3JvX3VzZBgBIAEoAxIWCg51bnByaWNlZF90dXJucxgCIAEoAxIUCgxpbnB1dF90b2tlbnMYAyABKAMSGQoRY2FjaGVfcmVhZF90b2tlbnMYBCABKAMSGgoSY2FjaGVfd3JpdGVfdG9rZW5zGAUgASgDEhUKDW91dHB1dF90b2tlbnMYBiABKAMSDQoFdHVybnMYByABKAMSDQoFY2FsbHMYCCABKAMSFAoMZmFpbGVkX2NhbGxzGAkgASgDEhcKD2VzdGltYXRlZF90dXJucxgKIAEoAxIYChB1bm1lYXN1cmVkX3R1cm5zGAsgASgDIooBCgtUb29sU3VtbWFyeRIMCgR0b29sGAEgASgJEhEKCWNvbXBsZXRlZBgCIAEoAxIOCgZmYWlsZWQYAyABKAMSEgoKdW5maW5pc2hlZBgEIAEoAxIZChF0b3RhbF9kdXJhdGlvbl91cxgFIAEoAxIbChNsb25nZXN0X2R1cmF0aW9uX3VzGAYgASgDIkEKC0ZpbGVTdW1tYXJ5EgwKBHBhdGgYASABKAkSDQoFY2FsbHMYAiABKAMSFQoNYnl0ZXNfd3JpdHRlbhgDIAEoAyq3AQoHT3V0Y29tZRIXChNPVVRDT01FX1VOU1BFQ0lGSUVEEAASEwoPT1VUQ09NRV9TVUNDRVNTEAESEwoPT1VUQ09NRV9QQVJUSUFMEAISFQoRT1VUQ09NRV9DQU5DRUxMRUQQAxISCg5PVVRDT01FX0ZBSUxFRBAEEhUKEU9VVENPTUVfVElNRURfT1VUEAUSEAoMT1VUQ09NRV9MT1NUEAYSFQoRT1VUQ09NRV9BQkFORE9ORUQQByqNAQoHVmVyZGljdBIXChNWRVJESUNUX1VOU1BFQ0lGSUVEEAASFAoQVkVSRElDVF9BTlNXRVJFRBABEhMKD1ZFUkRJQ1RfR1JBTlRFRBACEhIKDlZFUkRJQ1RfREVOSUVEEAMSEwoPVkVSRElDVF9FWFBJUkVEEAQSFQoRVkVSRElDVF9XSVRIRFJBV04QBSp/CgxDb21tYW5kU3RhdGUSHQoZQ09NTUFORF9TVEFURV9VTlNQRUNJRklFRBAAEhgKFENPTU1BTkRfU1RBVEVfSVNTVUVEEAESGwoXQ09NTUFORF9TVEFURV9ERUxJVkVSRUQQAhIZChVDT01NQU5EX1NUQVRFX0FQUExJRUQQA2IGcHJvdG8z", [file_roundabout_v1_event]);
 
 /**
  * Names a worker. In reads and commands, owner and run_id may be left empty where the rest is
@@ -64,13 +64,13 @@ export type Record = Message<"roundabout.v1.Record"> & {
    *   event:    worker_started worker_note worker_spawned worker_idle worker_tool_selected
    *             worker_tool_started worker_tool_completed worker_tool_failed worker_model_started
    *             worker_model_ended worker_omitted worker_waiting worker_request worker_withdrawn
-   *             worker_complete worker_failed document_proposed
+   *             worker_tool_exited worker_complete worker_failed document_proposed
    *             worker_permit (a permit that the guards settled at once)
    *   none:     worker_revived (a worker given up as lost or abandoned has come back)
    *   alert:    alert alert_escalated alert_cleared
    *   guard:    guard
    *   command:  command answer permit (the answer to a worker_permit)
-   *   status:   command_delivered command_applied command_overdue
+   *   status:   command_delivered command_applied command_overdue command_unable
    *   request:  request_forwarded (the ancestor that held it has ended, or its worker is revived)
    *   revision: document_revised document_rejected
    *   run:      run_opened run_updated run_closed run_abandoned run_reopened
@@ -353,7 +353,8 @@ export type Alert = Message<"roundabout.v1.Alert"> & {
   message: string;
 
   /**
-   * The step of policy's ladder that has been reached: notify, steer, block or cancel.
+   * The step of policy's ladder that has been reached: notify, steer, block, interrupt, pause or
+   * cancel.
    *
    * @generated from field: string action = 4;
    */
@@ -474,6 +475,32 @@ export type Command = Message<"roundabout.v1.Command"> & {
      */
     value: Answer;
     case: "answer";
+  } | {
+    /**
+     * @generated from field: roundabout.v1.Interrupt interrupt = 10;
+     */
+    value: Interrupt;
+    case: "interrupt";
+  } | {
+    /**
+     * A worker is not sent these three. It learns of them from its Terms.
+     *
+     * @generated from field: roundabout.v1.Pause pause = 11;
+     */
+    value: Pause;
+    case: "pause";
+  } | {
+    /**
+     * @generated from field: roundabout.v1.Unpause resume = 12;
+     */
+    value: Unpause;
+    case: "resume";
+  } | {
+    /**
+     * @generated from field: roundabout.v1.Limits limit = 13;
+     */
+    value: Limits;
+    case: "limit";
   } | { case: undefined; value?: undefined };
 };
 
@@ -497,6 +524,14 @@ export type Cancel = Message<"roundabout.v1.Cancel"> & {
    * @generated from field: string alert_kind = 1;
    */
   alertKind: string;
+
+  /**
+   * Also end each open call, as Interrupt does, but with the cancel as its error. It may follow a
+   * plain cancel, under a new command_id.
+   *
+   * @generated from field: bool force = 2;
+   */
+  force: boolean;
 };
 
 /**
@@ -505,6 +540,71 @@ export type Cancel = Message<"roundabout.v1.Cancel"> & {
  */
 export const CancelSchema: GenMessage<Cancel> = /*@__PURE__*/
   messageDesc(file_roundabout_v1_record, 7);
+
+/**
+ * End one open call with the error type "Interrupted" and the command's reason, and carry on. The
+ * call's end is what applies it. If the call cannot be ended, say why in Ack.unable.
+ *
+ * @generated from message roundabout.v1.Interrupt
+ */
+export type Interrupt = Message<"roundabout.v1.Interrupt"> & {
+  /**
+   * From a supervisor, empty means the oldest open call. A worker is always sent an id.
+   *
+   * @generated from field: string call_id = 1;
+   */
+  callId: string;
+};
+
+/**
+ * Describes the message roundabout.v1.Interrupt.
+ * Use `create(InterruptSchema)` to create a new message.
+ */
+export const InterruptSchema: GenMessage<Interrupt> = /*@__PURE__*/
+  messageDesc(file_roundabout_v1_record, 8);
+
+/**
+ * Holds a worker and its descendants before their next calls. It stands, for later attempts and
+ * later descendants too, until it is resumed.
+ *
+ * @generated from message roundabout.v1.Pause
+ */
+export type Pause = Message<"roundabout.v1.Pause"> & {
+  /**
+   * The kind of alert that issued it, if one did.
+   *
+   * @generated from field: string alert_kind = 1;
+   */
+  alertKind: string;
+};
+
+/**
+ * Describes the message roundabout.v1.Pause.
+ * Use `create(PauseSchema)` to create a new message.
+ */
+export const PauseSchema: GenMessage<Pause> = /*@__PURE__*/
+  messageDesc(file_roundabout_v1_record, 9);
+
+/**
+ * Ends the pauses that stand on a worker.
+ *
+ * @generated from message roundabout.v1.Unpause
+ */
+export type Unpause = Message<"roundabout.v1.Unpause"> & {
+  /**
+   * Set by the sidecar, to end only the pause that this kind of alert issued.
+   *
+   * @generated from field: string alert_kind = 1;
+   */
+  alertKind: string;
+};
+
+/**
+ * Describes the message roundabout.v1.Unpause.
+ * Use `create(UnpauseSchema)` to create a new message.
+ */
+export const UnpauseSchema: GenMessage<Unpause> = /*@__PURE__*/
+  messageDesc(file_roundabout_v1_record, 10);
 
 /**
  * Withdraws a standing cancel. A worker that has not acted on the cancel yet carries on.
@@ -519,7 +619,7 @@ export type Revoke = Message<"roundabout.v1.Revoke"> & {
  * Use `create(RevokeSchema)` to create a new message.
  */
 export const RevokeSchema: GenMessage<Revoke> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_record, 8);
+  messageDesc(file_roundabout_v1_record, 11);
 
 /**
  * A message for the worker's next turn. Applied once the agent has been given it.
@@ -538,7 +638,7 @@ export type Steer = Message<"roundabout.v1.Steer"> & {
  * Use `create(SteerSchema)` to create a new message.
  */
 export const SteerSchema: GenMessage<Steer> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_record, 9);
+  messageDesc(file_roundabout_v1_record, 12);
 
 /**
  * Settles a request. The first answer wins.
@@ -583,7 +683,7 @@ export type Answer = Message<"roundabout.v1.Answer"> & {
  * Use `create(AnswerSchema)` to create a new message.
  */
 export const AnswerSchema: GenMessage<Answer> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_record, 10);
+  messageDesc(file_roundabout_v1_record, 13);
 
 /**
  * @generated from message roundabout.v1.CommandStatus
@@ -595,7 +695,7 @@ export type CommandStatus = Message<"roundabout.v1.CommandStatus"> & {
   commandId: string;
 
   /**
-   * cancel, revoke, steer or answer.
+   * cancel, revoke, steer, answer, interrupt or pause.
    *
    * @generated from field: string kind = 2;
    */
@@ -607,7 +707,7 @@ export type CommandStatus = Message<"roundabout.v1.CommandStatus"> & {
   state: CommandState;
 
   /**
-   * A cancel that was not applied within policy's time.
+   * A cancel or interrupt that was not applied within policy's time.
    *
    * @generated from field: bool overdue = 4;
    */
@@ -622,6 +722,13 @@ export type CommandStatus = Message<"roundabout.v1.CommandStatus"> & {
    * @generated from field: string reason = 6;
    */
   reason: string;
+
+  /**
+   * Why the worker cannot obey it, if it cannot. Of a forced cancel, the cancel still stands.
+   *
+   * @generated from field: string unable = 7;
+   */
+  unable: string;
 };
 
 /**
@@ -629,7 +736,7 @@ export type CommandStatus = Message<"roundabout.v1.CommandStatus"> & {
  * Use `create(CommandStatusSchema)` to create a new message.
  */
 export const CommandStatusSchema: GenMessage<CommandStatus> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_record, 11);
+  messageDesc(file_roundabout_v1_record, 14);
 
 /**
  * A request that waits for its answer.
@@ -687,7 +794,7 @@ export type OpenRequest = Message<"roundabout.v1.OpenRequest"> & {
  * Use `create(OpenRequestSchema)` to create a new message.
  */
 export const OpenRequestSchema: GenMessage<OpenRequest> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_record, 12);
+  messageDesc(file_roundabout_v1_record, 15);
 
 /**
  * What a document's writer decided.
@@ -730,7 +837,7 @@ export type Revision = Message<"roundabout.v1.Revision"> & {
  * Use `create(RevisionSchema)` to create a new message.
  */
 export const RevisionSchema: GenMessage<Revision> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_record, 13);
+  messageDesc(file_roundabout_v1_record, 16);
 
 /**
  * @generated from message roundabout.v1.RunChange
@@ -771,7 +878,7 @@ export type RunChange = Message<"roundabout.v1.RunChange"> & {
  * Use `create(RunChangeSchema)` to create a new message.
  */
 export const RunChangeSchema: GenMessage<RunChange> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_record, 14);
+  messageDesc(file_roundabout_v1_record, 17);
 
 /**
  * A run, summed up from its records.
@@ -835,7 +942,7 @@ export type Snapshot = Message<"roundabout.v1.Snapshot"> & {
  * Use `create(SnapshotSchema)` to create a new message.
  */
 export const SnapshotSchema: GenMessage<Snapshot> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_record, 15);
+  messageDesc(file_roundabout_v1_record, 18);
 
 /**
  * @generated from message roundabout.v1.Totals
@@ -908,7 +1015,7 @@ export type Totals = Message<"roundabout.v1.Totals"> & {
  * Use `create(TotalsSchema)` to create a new message.
  */
 export const TotalsSchema: GenMessage<Totals> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_record, 16);
+  messageDesc(file_roundabout_v1_record, 19);
 
 /**
  * @generated from message roundabout.v1.ToolSummary
@@ -950,7 +1057,7 @@ export type ToolSummary = Message<"roundabout.v1.ToolSummary"> & {
  * Use `create(ToolSummarySchema)` to create a new message.
  */
 export const ToolSummarySchema: GenMessage<ToolSummary> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_record, 17);
+  messageDesc(file_roundabout_v1_record, 20);
 
 /**
  * @generated from message roundabout.v1.FileSummary
@@ -977,7 +1084,7 @@ export type FileSummary = Message<"roundabout.v1.FileSummary"> & {
  * Use `create(FileSummarySchema)` to create a new message.
  */
 export const FileSummarySchema: GenMessage<FileSummary> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_record, 18);
+  messageDesc(file_roundabout_v1_record, 21);
 
 /**
  * @generated from enum roundabout.v1.Outcome

@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file roundabout/v1/state.proto.
  */
 export const file_roundabout_v1_state: GenFile = /*@__PURE__*/
-  fileDesc("Chlyb3VuZGFib3V0L3YxL3N0YXRlLnByb3RvEg1yb3VuZGFib3V0LnYxIskFCgZXb3JrZXISJQoDcmVmGAEgASgLMhgucm91bmRhYm91dC52MS5Xb3JrZXJSZWYSEQoJcGFyZW50X2lkGAIgASgJEgwKBG5hbWUYAyABKAkSDAoEdGFzaxgEIAEoCRIxCgZsYWJlbHMYBSADKAsyIS5yb3VuZGFib3V0LnYxLldvcmtlci5MYWJlbHNFbnRyeRIpCgVzdGF0ZRgGIAEoDjIaLnJvdW5kYWJvdXQudjEuV29ya2VyU3RhdGUSEAoIYXR0ZW1wdHMYByABKA0SFQoNc3RhcnRlZF9hdF91cxgIIAEoAxITCgtlbmRlZF9hdF91cxgJIAEoAxISCgplbGFwc2VkX3VzGAogASgDEisKCm9wZW5fY2FsbHMYCyADKAsyFy5yb3VuZGFib3V0LnYxLk9wZW5DYWxsEjEKDW9wZW5fcmVxdWVzdHMYDCADKAsyGi5yb3VuZGFib3V0LnYxLk9wZW5SZXF1ZXN0EiQKBmFsZXJ0cxgNIAMoCzIULnJvdW5kYWJvdXQudjEuQWxlcnQSLgoIY29tbWFuZHMYDiADKAsyHC5yb3VuZGFib3V0LnYxLkNvbW1hbmRTdGF0dXMSJQoGdG90YWxzGA8gASgLMhUucm91bmRhYm91dC52MS5Ub3RhbHMSLQoOc3VidHJlZV90b3RhbHMYECABKAsyFS5yb3VuZGFib3V0LnYxLlRvdGFscxIlCgZsaW1pdHMYESABKAsyFS5yb3VuZGFib3V0LnYxLkxpbWl0cxIMCgRub3RlGBIgASgJEhUKCGZyYWN0aW9uGBMgASgBSACIAQESJQoGZW5kaW5nGBQgASgLMhUucm91bmRhYm91dC52MS5FbmRpbmcaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUILCglfZnJhY3Rpb24iWQoIT3BlbkNhbGwSDwoHY2FsbF9pZBgBIAEoCRIMCgR0b29sGAIgASgJEg0KBW1vZGVsGAMgASgJEg8KB3ByZXZpZXcYBCABKAkSDgoGYWdlX3VzGAUgASgDIuQCCgNSdW4SDQoFb3duZXIYASABKAkSDgoGcnVuX2lkGAIgASgJEigKBnN0YXR1cxgDIAEoDjIYLnJvdW5kYWJvdXQudjEuUnVuU3RhdHVzEgwKBHRhc2sYBCABKAkSLgoGbGFiZWxzGAUgAygLMh4ucm91bmRhYm91dC52MS5SdW4uTGFiZWxzRW50cnkSFQoNbWV0YWRhdGFfanNvbhgGIAEoCRIUCgxvcGVuZWRfYXRfdXMYByABKAMSFAoMYWN0aXZlX2F0X3VzGAggASgDEg8KB3dvcmtlcnMYCSABKA0SFAoMbGl2ZV93b3JrZXJzGAogASgNEhYKDmZhaWxlZF93b3JrZXJzGAsgASgNEiUKBnRvdGFscxgMIAEoCzIVLnJvdW5kYWJvdXQudjEuVG90YWxzGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEifwoGUmVwb3J0EiUKBndvcmtlchgBIAEoCzIVLnJvdW5kYWJvdXQudjEuV29ya2VyEicKCGFjdGl2aXR5GAIgAygLMhUucm91bmRhYm91dC52MS5SZWNvcmQSJQoGZW5kaW5nGAMgASgLMhUucm91bmRhYm91dC52MS5SZWNvcmQi4gEKBVRlcm1zEigKBndvcmtlchgBIAEoCzIYLnJvdW5kYWJvdXQudjEuV29ya2VyUmVmEg8KB2F0dGVtcHQYAiABKAkSEgoKc3VwZXJzZWRlZBgDIAEoCBIlCgZsaW1pdHMYBCABKAsyFS5yb3VuZGFib3V0LnYxLkxpbWl0cxIlCgZncmFudHMYBSABKAsyFS5yb3VuZGFib3V0LnYxLkdyYW50cxISCgpwZXJtaXRfYWxsGAYgASgIEhcKD2NoZWNrcG9pbnRfanNvbhgHIAEoCRIPCgdtZXRlcmVkGAggASgIIn0KCFRvb2xTcGVjEgwKBG5hbWUYASABKAkSEwoLZGVzY3JpcHRpb24YAiABKAkSEwoLc2NoZW1hX2pzb24YAyABKAkSKQoGdHJhaXRzGAQgASgLMhkucm91bmRhYm91dC52MS5Ub29sVHJhaXRzEg4KBnBlcm1pdBgFIAEoCCKOAQoIRG9jdW1lbnQSDAoEbmFtZRgBIAEoCRIQCghyZXZpc2lvbhgCIAEoBBIOCgZ3cml0ZXIYAyABKAkSKAoIc2VjdGlvbnMYBCADKAsyFi5yb3VuZGFib3V0LnYxLlNlY3Rpb24SKAoJcHJvcG9zYWxzGAUgAygLMhUucm91bmRhYm91dC52MS5SZWNvcmQiKAoHU2VjdGlvbhIPCgdoZWFkaW5nGAEgASgJEgwKBHRleHQYAiABKAkiYQoHUmVmdXNhbBIoCgRjb2RlGAEgASgOMhoucm91bmRhYm91dC52MS5SZWZ1c2FsQ29kZRINCgVmaWVsZBgCIAEoCRIPCgdtZXNzYWdlGAMgASgJEgwKBHJ1bGUYBCABKAkq+AEKC1dvcmtlclN0YXRlEhwKGFdPUktFUl9TVEFURV9VTlNQRUNJRklFRBAAEhgKFFdPUktFUl9TVEFURV9QRU5ESU5HEAESGAoUV09SS0VSX1NUQVRFX1JVTk5JTkcQAhIYChRXT1JLRVJfU1RBVEVfV0FJVElORxADEhUKEVdPUktFUl9TVEFURV9JRExFEAQSFQoRV09SS0VSX1NUQVRFX0xPU1QQBRIaChZXT1JLRVJfU1RBVEVfU1VDQ0VFREVEEAYSFwoTV09SS0VSX1NUQVRFX0ZBSUxFRBAHEhoKFldPUktFUl9TVEFURV9DQU5DRUxMRUQQCCqGAQoJUnVuU3RhdHVzEhoKFlJVTl9TVEFUVVNfVU5TUEVDSUZJRUQQABITCg9SVU5fU1RBVFVTX09QRU4QARIVChFSVU5fU1RBVFVTX0NMT1NFRBACEhcKE1JVTl9TVEFUVVNfT1JQSEFORUQQAxIYChRSVU5fU1RBVFVTX0FCQU5ET05FRBAEKr0CCgtSZWZ1c2FsQ29kZRIcChhSRUZVU0FMX0NPREVfVU5TUEVDSUZJRUQQABIYChRSRUZVU0FMX0NPREVfSU5WQUxJRBABEhYKElJFRlVTQUxfQ09ERV9MSU1JVBACEhoKFlJFRlVTQUxfQ09ERV9OT1RfRk9VTkQQAxIaChZSRUZVU0FMX0NPREVfQU1CSUdVT1VTEAQSGQoVUkVGVVNBTF9DT0RFX0ZJTklTSEVEEAUSFgoSUkVGVVNBTF9DT0RFX0NZQ0xFEAYSGAoUUkVGVVNBTF9DT0RFX1NFVFRMRUQQBxIfChtSRUZVU0FMX0NPREVfU1RBTEVfUkVWSVNJT04QCBIaChZSRUZVU0FMX0NPREVfRk9SQklEREVOEAkSHAoYUkVGVVNBTF9DT0RFX1VOQVZBSUxBQkxFEApiBnByb3RvMw", [file_roundabout_v1_event, file_roundabout_v1_record]);
+  fileDesc("Chlyb3VuZGFib3V0L3YxL3N0YXRlLnByb3RvEg1yb3VuZGFib3V0LnYxIqAGCgZXb3JrZXISJQoDcmVmGAEgASgLMhgucm91bmRhYm91dC52MS5Xb3JrZXJSZWYSEQoJcGFyZW50X2lkGAIgASgJEgwKBG5hbWUYAyABKAkSDAoEdGFzaxgEIAEoCRIxCgZsYWJlbHMYBSADKAsyIS5yb3VuZGFib3V0LnYxLldvcmtlci5MYWJlbHNFbnRyeRIpCgVzdGF0ZRgGIAEoDjIaLnJvdW5kYWJvdXQudjEuV29ya2VyU3RhdGUSEAoIYXR0ZW1wdHMYByABKA0SFQoNc3RhcnRlZF9hdF91cxgIIAEoAxITCgtlbmRlZF9hdF91cxgJIAEoAxISCgplbGFwc2VkX3VzGAogASgDEisKCm9wZW5fY2FsbHMYCyADKAsyFy5yb3VuZGFib3V0LnYxLk9wZW5DYWxsEjEKDW9wZW5fcmVxdWVzdHMYDCADKAsyGi5yb3VuZGFib3V0LnYxLk9wZW5SZXF1ZXN0EiQKBmFsZXJ0cxgNIAMoCzIULnJvdW5kYWJvdXQudjEuQWxlcnQSLgoIY29tbWFuZHMYDiADKAsyHC5yb3VuZGFib3V0LnYxLkNvbW1hbmRTdGF0dXMSJQoGdG90YWxzGA8gASgLMhUucm91bmRhYm91dC52MS5Ub3RhbHMSLQoOc3VidHJlZV90b3RhbHMYECABKAsyFS5yb3VuZGFib3V0LnYxLlRvdGFscxIlCgZsaW1pdHMYESABKAsyFS5yb3VuZGFib3V0LnYxLkxpbWl0cxIMCgRub3RlGBIgASgJEhUKCGZyYWN0aW9uGBMgASgBSACIAQESJQoGZW5kaW5nGBQgASgLMhUucm91bmRhYm91dC52MS5FbmRpbmcSJQoGcGF1c2VkGBUgASgLMhUucm91bmRhYm91dC52MS5QYXVzZWQSLgoNc3RpbGxfcnVubmluZxgWIAMoCzIXLnJvdW5kYWJvdXQudjEuT3BlbkNhbGwaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUILCglfZnJhY3Rpb24iTgoGUGF1c2VkEhEKCXdvcmtlcl9pZBgBIAEoCRINCgVhY3RvchgCIAEoCRIOCgZyZWFzb24YAyABKAkSEgoKYWxlcnRfa2luZBgEIAEoCSJZCghPcGVuQ2FsbBIPCgdjYWxsX2lkGAEgASgJEgwKBHRvb2wYAiABKAkSDQoFbW9kZWwYAyABKAkSDwoHcHJldmlldxgEIAEoCRIOCgZhZ2VfdXMYBSABKAMi5AIKA1J1bhINCgVvd25lchgBIAEoCRIOCgZydW5faWQYAiABKAkSKAoGc3RhdHVzGAMgASgOMhgucm91bmRhYm91dC52MS5SdW5TdGF0dXMSDAoEdGFzaxgEIAEoCRIuCgZsYWJlbHMYBSADKAsyHi5yb3VuZGFib3V0LnYxLlJ1bi5MYWJlbHNFbnRyeRIVCg1tZXRhZGF0YV9qc29uGAYgASgJEhQKDG9wZW5lZF9hdF91cxgHIAEoAxIUCgxhY3RpdmVfYXRfdXMYCCABKAMSDwoHd29ya2VycxgJIAEoDRIUCgxsaXZlX3dvcmtlcnMYCiABKA0SFgoOZmFpbGVkX3dvcmtlcnMYCyABKA0SJQoGdG90YWxzGAwgASgLMhUucm91bmRhYm91dC52MS5Ub3RhbHMaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJ/CgZSZXBvcnQSJQoGd29ya2VyGAEgASgLMhUucm91bmRhYm91dC52MS5Xb3JrZXISJwoIYWN0aXZpdHkYAiADKAsyFS5yb3VuZGFib3V0LnYxLlJlY29yZBIlCgZlbmRpbmcYAyABKAsyFS5yb3VuZGFib3V0LnYxLlJlY29yZCKIAgoFVGVybXMSKAoGd29ya2VyGAEgASgLMhgucm91bmRhYm91dC52MS5Xb3JrZXJSZWYSDwoHYXR0ZW1wdBgCIAEoCRISCgpzdXBlcnNlZGVkGAMgASgIEiUKBmxpbWl0cxgEIAEoCzIVLnJvdW5kYWJvdXQudjEuTGltaXRzEiUKBmdyYW50cxgFIAEoCzIVLnJvdW5kYWJvdXQudjEuR3JhbnRzEhIKCnBlcm1pdF9hbGwYBiABKAgSFwoPY2hlY2twb2ludF9qc29uGAcgASgJEg8KB21ldGVyZWQYCCABKAgSDgoGcGF1c2VkGAkgASgIEhQKDHBhdXNlX3JlYXNvbhgKIAEoCSJ9CghUb29sU3BlYxIMCgRuYW1lGAEgASgJEhMKC2Rlc2NyaXB0aW9uGAIgASgJEhMKC3NjaGVtYV9qc29uGAMgASgJEikKBnRyYWl0cxgEIAEoCzIZLnJvdW5kYWJvdXQudjEuVG9vbFRyYWl0cxIOCgZwZXJtaXQYBSABKAgijgEKCERvY3VtZW50EgwKBG5hbWUYASABKAkSEAoIcmV2aXNpb24YAiABKAQSDgoGd3JpdGVyGAMgASgJEigKCHNlY3Rpb25zGAQgAygLMhYucm91bmRhYm91dC52MS5TZWN0aW9uEigKCXByb3Bvc2FscxgFIAMoCzIVLnJvdW5kYWJvdXQudjEuUmVjb3JkIigKB1NlY3Rpb24SDwoHaGVhZGluZxgBIAEoCRIMCgR0ZXh0GAIgASgJImEKB1JlZnVzYWwSKAoEY29kZRgBIAEoDjIaLnJvdW5kYWJvdXQudjEuUmVmdXNhbENvZGUSDQoFZmllbGQYAiABKAkSDwoHbWVzc2FnZRgDIAEoCRIMCgRydWxlGAQgASgJKvgBCgtXb3JrZXJTdGF0ZRIcChhXT1JLRVJfU1RBVEVfVU5TUEVDSUZJRUQQABIYChRXT1JLRVJfU1RBVEVfUEVORElORxABEhgKFFdPUktFUl9TVEFURV9SVU5OSU5HEAISGAoUV09SS0VSX1NUQVRFX1dBSVRJTkcQAxIVChFXT1JLRVJfU1RBVEVfSURMRRAEEhUKEVdPUktFUl9TVEFURV9MT1NUEAUSGgoWV09SS0VSX1NUQVRFX1NVQ0NFRURFRBAGEhcKE1dPUktFUl9TVEFURV9GQUlMRUQQBxIaChZXT1JLRVJfU1RBVEVfQ0FOQ0VMTEVEEAgqhgEKCVJ1blN0YXR1cxIaChZSVU5fU1RBVFVTX1VOU1BFQ0lGSUVEEAASEwoPUlVOX1NUQVRVU19PUEVOEAESFQoRUlVOX1NUQVRVU19DTE9TRUQQAhIXChNSVU5fU1RBVFVTX09SUEhBTkVEEAMSGAoUUlVOX1NUQVRVU19BQkFORE9ORUQQBCq9AgoLUmVmdXNhbENvZGUSHAoYUkVGVVNBTF9DT0RFX1VOU1BFQ0lGSUVEEAASGAoUUkVGVVNBTF9DT0RFX0lOVkFMSUQQARIWChJSRUZVU0FMX0NPREVfTElNSVQQAhIaChZSRUZVU0FMX0NPREVfTk9UX0ZPVU5EEAMSGgoWUkVGVVNBTF9DT0RFX0FNQklHVU9VUxAEEhkKFVJFRlVTQUxfQ09ERV9GSU5JU0hFRBAFEhYKElJFRlVTQUxfQ09ERV9DWUNMRRAGEhgKFFJFRlVTQUxfQ09ERV9TRVRUTEVEEAcSHwobUkVGVVNBTF9DT0RFX1NUQUxFX1JFVklTSU9OEAgSGgoWUkVGVVNBTF9DT0RFX0ZPUkJJRERFThAJEhwKGFJFRlVTQUxfQ09ERV9VTkFWQUlMQUJMRRAKYgZwcm90bzM", [file_roundabout_v1_event, file_roundabout_v1_record]);
 
 /**
  * @generated from message roundabout.v1.Worker
@@ -96,7 +96,7 @@ export type Worker = Message<"roundabout.v1.Worker"> & {
   alerts: Alert[];
 
   /**
-   * Those not yet applied, and the standing cancel.
+   * Those not yet applied, the standing cancel, and the pauses that were issued to this worker.
    *
    * @generated from field: repeated roundabout.v1.CommandStatus commands = 14;
    */
@@ -135,6 +135,21 @@ export type Worker = Message<"roundabout.v1.Worker"> & {
    * @generated from field: roundabout.v1.Ending ending = 20;
    */
   ending?: Ending | undefined;
+
+  /**
+   * Set while a pause, its own or an ancestor's, holds it before its next call.
+   *
+   * @generated from field: roundabout.v1.Paused paused = 21;
+   */
+  paused?: Paused | undefined;
+
+  /**
+   * Calls that the agent has gone on without, or that outlast its ending, and whose code still runs.
+   * A worker that has any is listed with the live ones.
+   *
+   * @generated from field: repeated roundabout.v1.OpenCall still_running = 22;
+   */
+  stillRunning: OpenCall[];
 };
 
 /**
@@ -143,6 +158,42 @@ export type Worker = Message<"roundabout.v1.Worker"> & {
  */
 export const WorkerSchema: GenMessage<Worker> = /*@__PURE__*/
   messageDesc(file_roundabout_v1_state, 0);
+
+/**
+ * @generated from message roundabout.v1.Paused
+ */
+export type Paused = Message<"roundabout.v1.Paused"> & {
+  /**
+   * The worker that the pause was issued to. Resume that one, or raise its limit.
+   *
+   * @generated from field: string worker_id = 1;
+   */
+  workerId: string;
+
+  /**
+   * @generated from field: string actor = 2;
+   */
+  actor: string;
+
+  /**
+   * @generated from field: string reason = 3;
+   */
+  reason: string;
+
+  /**
+   * As in Pause.
+   *
+   * @generated from field: string alert_kind = 4;
+   */
+  alertKind: string;
+};
+
+/**
+ * Describes the message roundabout.v1.Paused.
+ * Use `create(PausedSchema)` to create a new message.
+ */
+export const PausedSchema: GenMessage<Paused> = /*@__PURE__*/
+  messageDesc(file_roundabout_v1_state, 1);
 
 /**
  * @generated from message roundabout.v1.OpenCall
@@ -181,7 +232,7 @@ export type OpenCall = Message<"roundabout.v1.OpenCall"> & {
  * Use `create(OpenCallSchema)` to create a new message.
  */
 export const OpenCallSchema: GenMessage<OpenCall> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_state, 1);
+  messageDesc(file_roundabout_v1_state, 2);
 
 /**
  * @generated from message roundabout.v1.Run
@@ -259,7 +310,7 @@ export type Run = Message<"roundabout.v1.Run"> & {
  * Use `create(RunSchema)` to create a new message.
  */
 export const RunSchema: GenMessage<Run> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_state, 2);
+  messageDesc(file_roundabout_v1_state, 3);
 
 /**
  * A worker with what it has been doing.
@@ -292,7 +343,7 @@ export type Report = Message<"roundabout.v1.Report"> & {
  * Use `create(ReportSchema)` to create a new message.
  */
 export const ReportSchema: GenMessage<Report> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_state, 3);
+  messageDesc(file_roundabout_v1_state, 4);
 
 /**
  * What a worker may do. Each replaces the one before.
@@ -349,11 +400,26 @@ export type Terms = Message<"roundabout.v1.Terms"> & {
 
   /**
    * Its spend counts against a limit: its own, an ancestor's or its owner's. Before a call, wait for
-   * the receipts of what it has spent so far. A cancel that this spend causes comes before them.
+   * the receipts of what it has spent so far. A cancel or pause that it causes comes before them.
    *
    * @generated from field: bool metered = 8;
    */
   metered: boolean;
+
+  /**
+   * Start no call while this is set, even if the stream breaks; report the wait with Waiting. A
+   * cancel ends the wait. Set only for an attempt that obeys "pause".
+   *
+   * @generated from field: bool paused = 9;
+   */
+  paused: boolean;
+
+  /**
+   * Why, while it is paused.
+   *
+   * @generated from field: string pause_reason = 10;
+   */
+  pauseReason: string;
 };
 
 /**
@@ -361,7 +427,7 @@ export type Terms = Message<"roundabout.v1.Terms"> & {
  * Use `create(TermsSchema)` to create a new message.
  */
 export const TermsSchema: GenMessage<Terms> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_state, 4);
+  messageDesc(file_roundabout_v1_state, 5);
 
 /**
  * A tool in policy's catalogue.
@@ -404,7 +470,7 @@ export type ToolSpec = Message<"roundabout.v1.ToolSpec"> & {
  * Use `create(ToolSpecSchema)` to create a new message.
  */
 export const ToolSpecSchema: GenMessage<ToolSpec> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_state, 5);
+  messageDesc(file_roundabout_v1_state, 6);
 
 /**
  * A text that a run's workers build up together.
@@ -449,7 +515,7 @@ export type Document = Message<"roundabout.v1.Document"> & {
  * Use `create(DocumentSchema)` to create a new message.
  */
 export const DocumentSchema: GenMessage<Document> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_state, 6);
+  messageDesc(file_roundabout_v1_state, 7);
 
 /**
  * @generated from message roundabout.v1.Section
@@ -471,7 +537,7 @@ export type Section = Message<"roundabout.v1.Section"> & {
  * Use `create(SectionSchema)` to create a new message.
  */
 export const SectionSchema: GenMessage<Section> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_state, 7);
+  messageDesc(file_roundabout_v1_state, 8);
 
 /**
  * Why something was refused. A unary RPC that refuses fails with the status named below and this
@@ -510,7 +576,7 @@ export type Refusal = Message<"roundabout.v1.Refusal"> & {
  * Use `create(RefusalSchema)` to create a new message.
  */
 export const RefusalSchema: GenMessage<Refusal> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_state, 8);
+  messageDesc(file_roundabout_v1_state, 9);
 
 /**
  * @generated from enum roundabout.v1.WorkerState
@@ -534,7 +600,7 @@ export enum WorkerState {
   RUNNING = 2,
 
   /**
-   * On an answer, on a child, or as it said with Waiting.
+   * On an answer, on a child, on the end of a pause, or as it said with Waiting.
    *
    * @generated from enum value: WORKER_STATE_WAITING = 3;
    */
