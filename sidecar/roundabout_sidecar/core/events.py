@@ -100,7 +100,7 @@ def apply(world: World, admitted: Admitted, stream_id: int = 0) -> Receipt | int
     if detail == "started":
         new_attempt = is_new_attempt(state, attempt, remote=False, home="")
     else:
-        new_attempt = other_attempt or not state.attempts
+        new_attempt = other_attempt or state.pending
     try:
         if check := _CHECKS.get(detail):
             check(world, worker, admitted, new_attempt)
@@ -189,7 +189,8 @@ def resume(
             event = event_pb2.Event(attempt=attempt, progress=event_pb2.Progress(omitted=earlier))
             apply(world, Admitted(event, identity, "omitted", earlier, attempt), stream_id)
         for admitted in rest:
-            apply(world, admitted, stream_id)
+            if not starts.is_stale_spawn(world, worker, admitted):
+                apply(world, admitted, stream_id)
         worker.history_lost = unknown and terms.terms_of(world, worker).metered
     if attempt == state.attempt:
         presence.attach(world, worker, stream_id)

@@ -49,7 +49,7 @@ def _is_takeover(state: WorkerState, remote: record_pb2.Record) -> bool:
         return False
     if state.attempts and attempt == state.attempt:
         return state.home != remote.origin_log
-    return not state.attempts or remote.received_at_us >= state.homed_at
+    return state.pending or remote.received_at_us >= state.homed_at
 
 
 def _is_current(worker: Worker, entry: Entry) -> bool:
@@ -96,6 +96,8 @@ def _follow_current(world: World, worker: Worker, entry: Entry) -> None:
     state, remote = worker.state, entry.record
     if _is_takeover(state, remote):
         starts.supersede(world, worker, remote.event.attempt)
+    if entry.type == types.SPAWNED:
+        starts.prepare_spawn(world, world.relative(worker, entry.message.child_id), entry.time_us)
     if entry.type in types.ENDINGS:
         remote.ending.corrects = state.inferred_ending
         remote.cause = remote.cause or state.spawn

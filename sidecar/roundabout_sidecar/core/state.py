@@ -193,6 +193,8 @@ class WorkerState(
 
     attempts: int = 0
     attempt: str = ""
+    # It was spawned again after a failure, and the next attempt has not started.
+    respawned: bool = False
     seq: int = 0
     past_attempts: dict[str, int] = {}
     streamed: bool = False
@@ -252,6 +254,11 @@ class WorkerState(
         return bool(self.attempts or self.spawn)
 
     @property
+    def pending(self) -> bool:
+        """No attempt has started, or none since it was spawned again."""
+        return not self.attempts or self.respawned
+
+    @property
     def imported(self) -> bool:
         return self.remote and not self.home
 
@@ -272,7 +279,7 @@ class WorkerState(
     def status(self) -> str:
         if self.ending:
             return status_after(self.ending.outcome)
-        if not self.attempts:
+        if self.pending:
             return "pending"
         if "lost" in self.alerts:
             return "lost"

@@ -129,7 +129,7 @@ class Replication:
         """Why a command just stored for these workers cannot reach one of them. Empty if it can."""
         outbox = next((each for each in self._outboxes if each.control), None)
         # One that has yet to start may start on any node.
-        away = [each for each in workers if each.state.remote or not each.state.attempts]
+        away = [each for each in workers if each.state.remote or each.state.pending]
         away = [each for each in away if each.state.live and not each.state.imported]
         if not (outbox and away):
             return ""

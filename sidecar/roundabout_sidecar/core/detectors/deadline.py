@@ -11,7 +11,7 @@ from roundabout_sidecar.records.format import duration
 
 def check(world: World, worker: Worker, due: Due) -> None:
     state = worker.state
-    if state.attempts:
+    if not state.pending:
         rule, allowed, verb = "timeout", state.limits.timeout, "finish"
     else:
         rule, allowed, verb = "start", micros(worker.rules.deadline.start_seconds), "start"

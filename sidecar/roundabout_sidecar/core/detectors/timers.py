@@ -38,12 +38,12 @@ def _check(world: World, worker: Worker, due: Due) -> None:
         if state.live:
             lost.check(world, worker, due)
         return
-    if state.live and not worker.stream_id and state.attempts:
+    if state.live and not worker.stream_id and not state.pending:
         lost.check(world, worker, due)
     if state.live and due.passed(worker.grace_until):
-        if state.limits.timeout is not None or not state.attempts or state.alerts:
+        if state.limits.timeout is not None or state.pending or state.alerts:
             deadline.check(world, worker, due)
-        if state.attempts and (worker.stream_id or not state.streamed or state.idle):
+        if not state.pending and (worker.stream_id or not state.streamed or state.idle):
             stuck.check(world, worker, due)
     if state.reservations or (state.live and state.requests):
         _expire(world, worker, due)
@@ -54,7 +54,7 @@ def _check(world: World, worker: Worker, due: Due) -> None:
 
 def _check_cancel(world: World, worker: Worker, cancel: Command, due: Due) -> None:
     state = worker.state
-    has_no_process = not state.attempts or (state.idle and not worker.stream_id)
+    has_no_process = state.pending or (state.idle and not worker.stream_id)
     if has_no_process or (cancel.timeout and due.passed(cancel.issued + _TIMEOUT_GRACE)):
         endings.infer(world, worker, endings.cancel_outcome(worker), cancel.message().reason)
     elif not cancel.overdue and due.passed(

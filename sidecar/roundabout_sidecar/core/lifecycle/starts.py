@@ -5,6 +5,7 @@ from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.core.control import cancels, requests, spend, terms
 from roundabout_sidecar.core.lifecycle import endings, presence, runs
+from roundabout_sidecar.core.projector.workers import is_respawn
 from roundabout_sidecar.core.recording import record, record_event
 from roundabout_sidecar.core.tree import NEVER, Worker, parent_refusal
 from roundabout_sidecar.core.world import World
@@ -57,7 +58,7 @@ def check_spawn(world: World, parent: Worker, admitted: Admitted, new_attempt: b
     child = world.relative(parent, spawned.child_id)
     if refusal := parent_refusal(child, parent, "progress.spawned.child_id"):
         raise refusal
-    if not child.state.known:
+    if not child.state.known or is_respawn(child.state, admitted.sent_at or world.now.wall):
         check_capacity(world, parent, 1 + (not parent.state.live))
     headroom = _headroom_for_allowance(world, parent, child, spawned)
     if headroom and headroom.left <= 0:
@@ -74,10 +75,28 @@ def spawn(world: World, parent: Worker, admitted: Admitted) -> Entry:
     if headroom := _headroom_for_allowance(world, parent, child, spawned):
         # The record holds the allowance that was given, so every copy of the child has the same.
         spawned.limits.cost_micro_usd = min(spawned.limits.cost_micro_usd, max(0, headroom.left))
+    if child.state.spawn and child.state.status == "lost" and not child.state.cancel:
+        why = "its stream or heartbeats stopped, and its parent spawned it again"
+        endings.infer(world, child, record_pb2.OUTCOME_LOST, why)
+    prepare_spawn(world, child, admitted.sent_at or world.now.wall)
     entry = record_event(world, parent, admitted, types.SPAWNED, cause=parent.state.last_turn)
     terms.push(world, child)
     _joined_tree(world, child)
     return entry
+
+
+def prepare_spawn(world: World, child: Worker, sent_at: int) -> None:
+    """Fence a failed attempt before its child is spawned again: a lost one may be alive."""
+    if is_respawn(child.state, sent_at):
+        supersede(world, child, "")
+
+
+def is_stale_spawn(world: World, parent: Worker, standing: Admitted) -> bool:
+    """Whether a standing event repeats the spawn of a child that has ended or been lost since."""
+    if standing.detail != "spawned":
+        return False
+    child = world.relative(parent, standing.body.child_id).state
+    return bool(child.spawn and (child.ending or child.status == "lost"))
 
 
 def _headroom_for_allowance(

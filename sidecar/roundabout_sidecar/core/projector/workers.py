@@ -5,7 +5,7 @@ from roundabout_sidecar.core import claims, limits
 from roundabout_sidecar.core.bounds import MAX_LABELS
 from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.core.projector import calls, totals
-from roundabout_sidecar.core.state import Ending, LoopState, WorkerState
+from roundabout_sidecar.core.state import Ending, LoopState, WorkerState, status_after
 from roundabout_sidecar.core.tree import Worker, parent_refusal
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.records import types
@@ -18,7 +18,7 @@ _TASK_CHARS = 1000
 def is_new_attempt(state: WorkerState, attempt: str, *, remote: bool, home: str) -> bool:
     """Whether a start opens an attempt. One that moves to another node counts as new."""
     moved = state.remote != remote or state.home != home
-    if not state.attempts:
+    if state.pending:
         return True
     if attempt:
         return attempt != state.attempt or moved
@@ -59,6 +59,7 @@ def _open_attempt(world: World, worker: Worker, entry: Entry) -> None:
     if state.attempts:
         state.inferred_ending = 0
     state.attempts += 1
+    state.respawned = False
     state.attempt, state.ending = entry.record.event.attempt, None
     state.remote, state.home = bool(entry.origin), entry.home
     state.homed_at = entry.record.received_at_us
@@ -83,13 +84,25 @@ def _close_attempt(state: WorkerState) -> None:
     state.loop_state, state.waits, state.idle = LoopState(), 0, False
 
 
+def is_respawn(child: WorkerState, sent_at: int) -> bool:
+    """Whether a spawn asks for another attempt. Under a standing cancel there can be none."""
+    ending = child.ending
+    if not ending or child.cancel or status_after(ending.outcome) == "succeeded":
+        return False
+    # After an outage, a child's first spawn may arrive behind its ending.
+    return bool(child.spawn) or sent_at > ending.ended_at
+
+
 def spawned(world: World, parent: Worker, entry: Entry) -> None:
     given: event_pb2.Spawned = entry.message
     child = world.relative(parent, given.child_id)
     if parent_refusal(child, parent, ""):
         return
     state, asked = child.state, limits.limits_from(given.limits)
-    if not state.known:
+    if again := is_respawn(state, entry.time_us):
+        _close_attempt(state)
+        state.respawned, state.attempt, state.ending, state.inferred_ending = True, "", None, 0
+    if again or not state.known:
         state.started, state.started_at = entry.arrival(world.now), entry.time_us
         state.remote, state.home = bool(entry.origin), entry.home
         state.active = world.now.monotonic
