@@ -71,7 +71,7 @@ func (w *Worker) mustAsk(tool string) bool {
 	w.client.mu.Lock()
 	defer w.client.mu.Unlock()
 	granted := w.grants == nil || slices.Contains(w.grants, tool)
-	return w.permitAll || tool != "" && (!granted || w.client.protocol.Guarded[tool])
+	return w.permitAll || tool != "" && (!granted || w.client.protocol.Guarded.Has(tool))
 }
 
 // spendGoal returns a test of whether the start, and all spend so far, have their receipts. The

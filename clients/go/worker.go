@@ -219,7 +219,7 @@ func (w listener) OnTerms(terms *pb.Terms) {
 	if terms.Superseded {
 		w.stop(&CancelledError{Reason: "a newer attempt has taken over", Actor: "sidecar", Superseded: true})
 	} else {
-		w.grants, w.permitAll = narrowest(grantsOf(terms.Grants), w.ceiling), terms.PermitAll
+		w.grants, w.permitAll = narrowest(grantsOf(terms.Grants), w.ceiling), terms.PermitAll && !terms.PermitAllForRules
 		w.metered, w.countsCalls = terms.Metered, terms.Limits != nil && terms.Limits.Calls != nil
 	}
 }

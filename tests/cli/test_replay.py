@@ -2,6 +2,11 @@ import json
 
 import pytest
 
+from roundabout_sidecar.records.json_codec import flatten, json_line
+from tests.core.simulation import Core
+from tests.support.events import Sender
+from tests.support.permits import permit
+
 
 def transcript(run_id, results):
     messages = [{"role": "user", "content": [{"type": "text", "text": "Fetch it"}]}]
@@ -55,3 +60,26 @@ def test_a_bad_file_is_named_and_the_others_are_still_replayed(launch, runs, tmp
     assert "bad.jsonl" in err
     assert "Traceback" not in err
     assert "2 runs replayed, 1 with alerts." in out
+
+
+def test_rules_are_tried_on_each_call_once(launch, tmp_path):
+    policy, export = tmp_path / "policy.toml", tmp_path / "export.jsonl"
+    policy.write_text('[[rules]]\ntools = ["s*"]\nmatches = "push"\napproval = "person"')
+    core, sender = Core(""), Sender()
+    core.store(
+        sender.tool_started("c1", "sh", {"command": "ls"}),
+        permit(sender, "c2", "sh", args_json='["push"]'),
+        sender.tool_started("c2", "sh", ["push"]),
+        permit(sender, "c3", "sh", args_json='["push", "again"]'),
+    )
+    export.write_bytes(b"\n".join(json_line(flatten(record)) for record in core.exported()))
+    out, err = launch("replay", "--config", policy, export).communicate()
+    assert out.splitlines()[1:] == [
+        '  call 2: rules[0] (ask a person): sh ["push"]: it matches rules[0] in policy',
+        "  a call that was not made: rules[0] (ask a person): "
+        'sh ["push", "again"]: it matches rules[0] in policy',
+        "1 run replayed, 0 with alerts. Rules matched 2 calls.",
+    ], err
+    out, _ = launch("replay", "--json", "--config", policy, export).communicate()
+    found = [(each["call_number"], each["effect"]) for each in json.loads(out)["rules"]]
+    assert found == [(2, "person"), (None, "person")]

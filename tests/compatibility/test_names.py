@@ -42,6 +42,8 @@ def keys(kind, path):
             yield from keys(field.type, [*path, field.encode_name])
     elif isinstance(kind, msgspec.inspect.DictType):
         yield from keys(kind.value_type, [*path, "*"])
+    elif isinstance(getattr(kind, "item_type", None), msgspec.inspect.StructType):
+        yield from keys(kind.item_type, [*path, "*"])
     else:
         yield ".".join(path)
 

@@ -5,6 +5,7 @@
 import { create } from "@bufbuild/protobuf";
 import type { Attempt } from "./attempt.js";
 import { type BodyInit, Entry, isCallStart, isEnding, type OnReceipt, toBody } from "./entry.js";
+import { guardedBy } from "./guarded.js";
 import { BATCH_EVENTS, Outbox, WINDOW_BATCHES } from "./outbox.js";
 import * as pb from "./proto.js";
 
@@ -20,8 +21,8 @@ export function backoffMs(failures: number): number {
 
 export class WorkProtocol {
   readonly outbox: Outbox;
-  /** The tools for which policy demands a permit. */
-  guarded = new Set<string>();
+  /** Whether policy demands a permit for a tool. */
+  guards: (tool: string) => boolean = () => false;
   /** RETRY_LATER rounds since the sidecar last took an event. */
   retries = 0;
   // By run and worker id, since the sidecar may choose the owner.
@@ -148,7 +149,7 @@ export class WorkProtocol {
   receive(response: pb.WorkResponse, now: number): void {
     if (response.welcome) {
       this.#welcomed = true;
-      this.guarded = new Set(response.welcome.tools.filter((t) => t.permit).map((t) => t.name));
+      this.guards = guardedBy(response.welcome);
     }
     for (const command of response.commands) this.#onCommand(command);
     for (const terms of response.terms) {

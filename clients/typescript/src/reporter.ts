@@ -138,7 +138,7 @@ export class Reporter implements Listener {
   /** An empty name means a model call. */
   needsPermit(tool: string): boolean {
     if (this.#permitAll || !tool) return this.#permitAll;
-    return this.connection.protocol.guarded.has(tool) || this.grants?.includes(tool) === false;
+    return this.connection.protocol.guards(tool) || this.grants?.includes(tool) === false;
   }
 
   get signal(): AbortSignal {
@@ -216,7 +216,7 @@ export class Reporter implements Listener {
     }
     this.checkpointJson ||= terms.checkpointJson;
     this.grants = narrowest(terms.grants?.names, this.terms.ceiling);
-    this.#permitAll = terms.permitAll;
+    this.#permitAll = terms.permitAll && !terms.permitAllForRules;
     this.metered = terms.metered;
     this.#countsCalls = terms.limits?.calls !== undefined;
   }

@@ -20,6 +20,17 @@ class ResultClass(enum.IntEnum):
     FAILED = 2
 
 
+class RuleMatch(msgspec.Struct, frozen=True):
+    """The strictest of policy's [[rules]] that a call's arguments match."""
+
+    # As a guard names it.
+    rule: str
+    # "deny", or whose approval it needs: "person" or "supervisor".
+    effect: str
+    # It never quotes the arguments, which had not been redacted.
+    reason: str
+
+
 class Admitted(msgspec.Struct, gc=False):
     """An event that is valid, redacted and within the size limits."""
 
@@ -43,3 +54,5 @@ class Admitted(msgspec.Struct, gc=False):
     redactions: dict[str, int] | None = None
     cuts: Sequence[record_pb2.Cut] | None = None
     result_class: ResultClass = ResultClass.PLAIN
+    # Only for a call's start or a permit.
+    rule: RuleMatch | None = None

@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from types import NoneType
 from typing import Annotated, Any, Literal, get_args, get_type_hints
 
@@ -21,7 +22,7 @@ Action = Literal["notify", "steer", "block", "cancel"]
 Ladder = Annotated[tuple[Action, ...], Meta(min_length=1)]
 
 LOOP_THRESHOLDS = {"default": 12, "strict": 18}
-_APPROVALS = {"supervisor": event_pb2.APPROVAL_SUPERVISOR, "person": event_pb2.APPROVAL_PERSON}
+APPROVALS = {"supervisor": event_pb2.APPROVAL_SUPERVISOR, "person": event_pb2.APPROVAL_PERSON}
 
 
 def micros(amount: float) -> int:
@@ -113,6 +114,23 @@ class Tool(Section, frozen=True):
     loop_threshold: Score | None = None
 
 
+class CallRule(Section, frozen=True):
+    """An entry of [[rules]]. `intake/rules.py` checks the keys together, and matches calls."""
+
+    tools: Annotated[tuple[str, ...], Meta(min_length=1)]
+    name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}\Z")] | None = None
+    arguments: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
+    matches: str | None = None
+    outside: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
+    relative_to: str | None = None
+    deny: bool = False
+    approval: Literal["supervisor", "person"] | None = None
+    reason: Annotated[str, Meta(max_length=500)] = ""
+
+    def covers(self, tool: str) -> bool:
+        return any(fnmatchcase(tool, glob) for glob in self.tools)
+
+
 class Price(Section, frozen=True):
     """Dollars for a million tokens, which is also micro-USD for one."""
 
@@ -167,6 +185,7 @@ class Policy(Rules, frozen=True):
     pricing: Pricing = Pricing()
     workers: dict[str, WorkerRules] = field(default_factory=dict)
     tools: dict[str, Tool] = field(default_factory=dict)
+    rules: tuple[CallRule, ...] = ()
     grants: dict[str, tuple[str, ...]] = field(default_factory=dict)
     prices: dict[str, Price] = field(default_factory=dict)
     owners: dict[str, Owner] = field(default_factory=dict)
@@ -190,7 +209,10 @@ class Policy(Rules, frozen=True):
     def approval_for(self, permit: event_pb2.Permit) -> int:
         """The stricter of what the permit asks for and what its tool's entry does."""
         tool = self.tools.get(permit.tool)
-        return max(permit.approval, _APPROVALS[tool.approval] if tool and tool.approval else 0)
+        return max(permit.approval, APPROVALS[tool.approval] if tool and tool.approval else 0)
+
+    def has_rule_for(self, tool: str) -> bool:
+        return any(rule.covers(tool) for rule in self.rules)
 
     def tools_granted_by(self, names: Iterable[str]) -> set[str]:
         """Expand grant sets. The baseline set comes with any grant."""

@@ -119,6 +119,8 @@ class Request(Stored, rename={"reservation": "hold"}):
     call_id: str = ""
     fingerprint: int = 0
     reservation: Reservation | None = None
+    # From the rule that asked for this approval. A denial passes it on to the model.
+    rule_reason: str = ""
 
 
 class Alert(Stored):

@@ -59,6 +59,7 @@ class Worker:
     __slots__ = (
         "ancestor_ids",
         "ancestors",
+        "broken_rule",
         "children",
         "claims",
         "encoded_header",
@@ -100,6 +101,8 @@ class Worker:
         self.wake = NEVER
         # It was rebuilt in a log that lacks its past, and has yet to be told.
         self.history_lost = False
+        # The rule that its latest call should have asked about, until it has been told.
+        self.broken_rule = ""
 
     def __str__(self) -> str:
         return f"{self.state.run_id}/{self.state.id}"

@@ -20,6 +20,7 @@ from roundabout_sidecar.prices import unpriced
 from roundabout_sidecar.prices.cards import TableFile
 from roundabout_sidecar.prices.child_process import Lookup
 from roundabout_sidecar.records import types
+from roundabout_sidecar.records.format import shorten
 
 
 @dataclass
@@ -35,9 +36,23 @@ class ReplayedAlert:
 
 
 @dataclass
+class ReplayedRule:
+    # None for a call that asked for a permit, and was never made.
+    call_number: int | None
+    tool: str
+    # "deny", or whose approval it would have needed.
+    effect: str
+    rule: str
+    reason: str
+    worker_id: str
+    preview: str
+
+
+@dataclass
 class Replayed:
     calls: int = 0
     alerts: list[ReplayedAlert] = field(default_factory=list)
+    rules: list[ReplayedRule] = field(default_factory=list)
     rejections: list[str] = field(default_factory=list)
 
 
@@ -56,6 +71,7 @@ class Replayer:
         run = _Run(self._policy)
         for event in recorded:
             run.pass_time_until(event.time_us)
+            admitted = None
             try:
                 # Both intake and the core change the event that they are given.
                 admitted = self._intake.admit(copy.deepcopy(event))
@@ -66,6 +82,8 @@ class Replayer:
             if not isinstance(receipt, int) and receipt.status == events.REJECTED:
                 run.outcome.rejections.append(receipt.refusal.message)
             run.collect()
+            if admitted and (isinstance(receipt, int) or receipt.status == events.STORED):
+                run.note_rule(admitted)
         return run.outcome
 
     def _price(self, world: World, admitted: Admitted) -> None:
@@ -83,6 +101,8 @@ class _Run:
         # Both by the position of a record.
         self._call_numbers: dict[int, int] = {}
         self._alerts: dict[int, ReplayedAlert] = {}
+        # By worker and call id, the matches of permits whose calls have not started.
+        self._asked: dict[tuple[str, str], ReplayedRule] = {}
 
     def pass_time_until(self, time_us: int) -> None:
         """An event with no time, or an earlier one, does not move the clock."""
@@ -92,6 +112,24 @@ class _Run:
             step = min(monotonic, self.world.next_wake)
             self.world.now = Now(step, self._first_time + step)
             self.collect()
+
+    def note_rule(self, admitted: Admitted) -> None:
+        """A call that has both a permit and a start is listed once."""
+        if not (match := admitted.rule):
+            return
+        is_start, worker_id = admitted.detail == "tool_started", admitted.sender[2]
+        call = admitted.body if is_start else admitted.body.permit
+        found = self._asked.pop((worker_id, call.call_id), None) if is_start else None
+        if found is None:
+            preview = shorten(call.args_json)
+            found = ReplayedRule(
+                None, call.tool, match.effect, match.rule, match.reason, worker_id, preview
+            )
+            self.outcome.rules.append(found)
+        if is_start:
+            found.call_number = self.outcome.calls
+        else:
+            self._asked[worker_id, call.call_id] = found
 
     def collect(self) -> None:
         timers.run_due_checks(self.world)

@@ -15,7 +15,7 @@ from typing import BinaryIO, NamedTuple
 import msgspec
 
 from roundabout.v1.event_pb2 import Event
-from roundabout_sidecar.core.admitted import Admitted, ResultClass
+from roundabout_sidecar.core.admitted import Admitted, ResultClass, RuleMatch
 from roundabout_sidecar.core.policy import Policy
 from roundabout_sidecar.intake.intake import Intake
 
@@ -47,6 +47,7 @@ class IntakeResult(msgspec.Struct, array_like=True, gc=False):
     preview: str
     redactions: dict[str, int] | None
     result_class: ResultClass
+    rule: RuleMatch | None
 
     def admitted(self, event: Event) -> Admitted:
         if self.changed:
@@ -66,6 +67,7 @@ class IntakeResult(msgspec.Struct, array_like=True, gc=False):
             self.redactions,
             None,
             self.result_class,
+            self.rule,
         )
 
 
@@ -101,6 +103,7 @@ def admit(intake: Intake, sent: bytes) -> IntakeResult | None:
         found.preview,
         found.redactions,
         found.result_class,
+        found.rule,
     )
 
 

@@ -25,6 +25,7 @@ from roundabout_sidecar.intake.fields import (
 )
 from roundabout_sidecar.intake.ids import check_id
 from roundabout_sidecar.intake.redaction.redactor import Mode, Redactor
+from roundabout_sidecar.intake.rules import RuleSet
 from roundabout_sidecar.records.format import shorten
 
 _MAX_INT64 = 2**63 - 1
@@ -40,6 +41,7 @@ class Intake:
 
     def __init__(self, policy: Policy, key: bytes, environ: Mapping[str, str]) -> None:
         self._redactor = Redactor(policy.redaction, environ)
+        self._rules = RuleSet(policy.rules) if policy.rules else None
         self._previews = {
             name: tool.preview for name, tool in policy.tools.items() if tool.preview is not None
         }
@@ -70,12 +72,18 @@ class Intake:
             fields.name(event, "", "idempotency_key")
             key = event.idempotency_key
         handler, path = details.DETAILS[detail]
-        handler(fields, body, path)
-        preview = ""
-        if detail == "tool_started":
-            preview = self._preview(body)
-        elif detail == "request" and body.HasField("permit"):
-            preview = self._preview(body.permit)
+        call = body if detail == "tool_started" else None
+        if detail == "request" and body.HasField("permit"):
+            call = body.permit
+        rule = None
+        if self._rules and call is not None:
+            # Rules see what arrived. The handler checks that it is JSON, but also redacts and cuts.
+            tool, args_json = call.tool, call.args_json
+            handler(fields, body, path)
+            rule = self._rules.match(tool, args_json)
+        else:
+            handler(fields, body, path)
+        preview = "" if call is None else self._preview(call)
         return Admitted(
             event,
             sender,
@@ -90,6 +98,7 @@ class Intake:
             fields.redactions or None,
             fields.cuts or None,
             fields.result_class,
+            rule,
         )
 
     def admit_command(self, request: service_pb2.CommandRequest) -> None:

@@ -2770,8 +2770,8 @@ func (x *Help) GetText() string {
 }
 
 // May I make this call? Ask when the tool is outside Terms.grants, when Terms.permit_all or the
-// tool's ToolSpec says so, or to reserve budget. Make the call only if the answer is GRANTED. If it
-// is denied by the rule "paused", ask again once Terms.paused is false.
+// Welcome says so, or to reserve budget. Make the call only if the answer is GRANTED. If it is
+// denied by the rule "paused", ask again once Terms.paused is false.
 type Permit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The call that will follow. Its end releases the reservation, as do Withdrawn and expiry.

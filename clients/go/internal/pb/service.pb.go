@@ -657,9 +657,12 @@ func (x *WorkResponse) GetDeliveries() []*Delivery {
 }
 
 type Welcome struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	HeartbeatMs   int64                  `protobuf:"varint,1,opt,name=heartbeat_ms,json=heartbeatMs,proto3" json:"heartbeat_ms,omitempty"`
-	Tools         []*ToolSpec            `protobuf:"bytes,2,rep,name=tools,proto3" json:"tools,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	HeartbeatMs int64                  `protobuf:"varint,1,opt,name=heartbeat_ms,json=heartbeatMs,proto3" json:"heartbeat_ms,omitempty"`
+	Tools       []*ToolSpec            `protobuf:"bytes,2,rep,name=tools,proto3" json:"tools,omitempty"`
+	// Ask for a permit before each call of a tool whose whole name matches one of these globs, which
+	// come from policy's rules. * is any text, ? is any one character, and no glob holds a [.
+	GuardedTools  []string `protobuf:"bytes,3,rep,name=guarded_tools,json=guardedTools,proto3" json:"guarded_tools,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -704,6 +707,13 @@ func (x *Welcome) GetHeartbeatMs() int64 {
 func (x *Welcome) GetTools() []*ToolSpec {
 	if x != nil {
 		return x.Tools
+	}
+	return nil
+}
+
+func (x *Welcome) GetGuardedTools() []string {
+	if x != nil {
+		return x.GuardedTools
 	}
 	return nil
 }
@@ -3338,10 +3348,11 @@ const file_roundabout_v1_service_proto_rawDesc = "" +
 	"\breceipts\x18\x04 \x03(\v2\x17.roundabout.v1.ReceiptsR\breceipts\x127\n" +
 	"\n" +
 	"deliveries\x18\x05 \x03(\v2\x17.roundabout.v1.DeliveryR\n" +
-	"deliveries\"[\n" +
+	"deliveries\"\x80\x01\n" +
 	"\aWelcome\x12!\n" +
 	"\fheartbeat_ms\x18\x01 \x01(\x03R\vheartbeatMs\x12-\n" +
-	"\x05tools\x18\x02 \x03(\v2\x17.roundabout.v1.ToolSpecR\x05tools\">\n" +
+	"\x05tools\x18\x02 \x03(\v2\x17.roundabout.v1.ToolSpecR\x05tools\x12#\n" +
+	"\rguarded_tools\x18\x03 \x03(\tR\fguardedTools\">\n" +
 	"\bReceipts\x122\n" +
 	"\breceipts\x18\x01 \x03(\v2\x16.roundabout.v1.ReceiptR\breceipts\"\xd3\x01\n" +
 	"\aReceipt\x124\n" +

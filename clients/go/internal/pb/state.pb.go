@@ -813,7 +813,7 @@ type Terms struct {
 	Limits *Limits `protobuf:"bytes,4,opt,name=limits,proto3" json:"limits,omitempty"`
 	// Absent means any tool.
 	Grants *Grants `protobuf:"bytes,5,opt,name=grants,proto3" json:"grants,omitempty"`
-	// An alert has reached "block": ask for a permit before every call.
+	// Ask for a permit before every call: an alert has reached "block", or see permit_all_for_rules.
 	PermitAll bool `protobuf:"varint,6,opt,name=permit_all,json=permitAll,proto3" json:"permit_all,omitempty"`
 	// The last checkpoint. Set only in the receipt of Started.
 	CheckpointJson string `protobuf:"bytes,7,opt,name=checkpoint_json,json=checkpointJson,proto3" json:"checkpoint_json,omitempty"`
@@ -824,9 +824,12 @@ type Terms struct {
 	// cancel ends the wait. Set only for an attempt that obeys "pause".
 	Paused bool `protobuf:"varint,9,opt,name=paused,proto3" json:"paused,omitempty"`
 	// Why, while it is paused.
-	PauseReason   string `protobuf:"bytes,10,opt,name=pause_reason,json=pauseReason,proto3" json:"pause_reason,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	PauseReason string `protobuf:"bytes,10,opt,name=pause_reason,json=pauseReason,proto3" json:"pause_reason,omitempty"`
+	// permit_all is set only to bind clients that do not read Welcome.guarded_tools. One that does
+	// takes permit_all as false.
+	PermitAllForRules bool `protobuf:"varint,11,opt,name=permit_all_for_rules,json=permitAllForRules,proto3" json:"permit_all_for_rules,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Terms) Reset() {
@@ -927,6 +930,13 @@ func (x *Terms) GetPauseReason() string {
 		return x.PauseReason
 	}
 	return ""
+}
+
+func (x *Terms) GetPermitAllForRules() bool {
+	if x != nil {
+		return x.PermitAllForRules
+	}
+	return false
 }
 
 // A tool in policy's catalogue.
@@ -1281,7 +1291,7 @@ const file_roundabout_v1_state_proto_rawDesc = "" +
 	"\x06Report\x12-\n" +
 	"\x06worker\x18\x01 \x01(\v2\x15.roundabout.v1.WorkerR\x06worker\x121\n" +
 	"\bactivity\x18\x02 \x03(\v2\x15.roundabout.v1.RecordR\bactivity\x12-\n" +
-	"\x06ending\x18\x03 \x01(\v2\x15.roundabout.v1.RecordR\x06ending\"\xee\x02\n" +
+	"\x06ending\x18\x03 \x01(\v2\x15.roundabout.v1.RecordR\x06ending\"\x9f\x03\n" +
 	"\x05Terms\x120\n" +
 	"\x06worker\x18\x01 \x01(\v2\x18.roundabout.v1.WorkerRefR\x06worker\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\tR\aattempt\x12\x1e\n" +
@@ -1296,7 +1306,8 @@ const file_roundabout_v1_state_proto_rawDesc = "" +
 	"\ametered\x18\b \x01(\bR\ametered\x12\x16\n" +
 	"\x06paused\x18\t \x01(\bR\x06paused\x12!\n" +
 	"\fpause_reason\x18\n" +
-	" \x01(\tR\vpauseReason\"\xac\x01\n" +
+	" \x01(\tR\vpauseReason\x12/\n" +
+	"\x14permit_all_for_rules\x18\v \x01(\bR\x11permitAllForRules\"\xac\x01\n" +
 	"\bToolSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x1f\n" +

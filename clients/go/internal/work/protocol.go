@@ -34,7 +34,7 @@ func keyOf(ref *pb.WorkerRef) workerKey { return workerKey{ref.GetRunId(), ref.G
 // Protocol holds the state of one process's stream, across reconnects.
 type Protocol struct {
 	// Guarded names the tools that policy wants a permit for.
-	Guarded map[string]bool
+	Guarded Guarded
 	// Retries counts the RETRY_LATER rounds since the sidecar last took an event.
 	Retries int
 	// Warnings are for the driver to take and log.
@@ -218,10 +218,7 @@ func (p *Protocol) Receive(response *pb.WorkResponse, now time.Time) {
 			p.welcomed, p.lastFrameAt = true, now
 		}
 		p.heartbeat = cmp.Or(time.Duration(welcome.HeartbeatMs)*time.Millisecond, never)
-		p.Guarded = map[string]bool{}
-		for _, tool := range welcome.Tools {
-			p.Guarded[tool.Name] = tool.Permit
-		}
+		p.Guarded = guardedBy(welcome)
 	}
 	for _, command := range response.Commands {
 		for _, attempt := range p.addressed(command.Worker) {

@@ -166,7 +166,7 @@ class WorkProtocol:
             if not self.welcomed:
                 self.welcomed, self._last_frame_at = True, now
             self._heartbeat_seconds = response.welcome.heartbeat_ms / 1000 or math.inf
-            self.catalogue = Catalogue.of(response.welcome.tools)
+            self.catalogue = Catalogue.of(response.welcome)
             for attempt in self.attempts():
                 attempt.listener.on_catalogue(self.catalogue)
         for command in response.commands:

@@ -3,9 +3,10 @@
 import json
 import os
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from roundabout.v1 import state_pb2
+from roundabout.v1 import service_pb2, state_pb2
 
 GRANTS_VARIABLE = "ROUNDABOUT_GRANTS"
 
@@ -14,15 +15,23 @@ Grants = frozenset[str] | None
 
 
 class Catalogue(NamedTuple):
-    """Policy's tools, and the names of those that need a permit."""
+    """Policy's tools, and the names and globs of those that need a permit."""
 
     specs: tuple[state_pb2.ToolSpec, ...] = ()
     guarded: frozenset[str] = frozenset()
+    globs: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, specs: Iterable[state_pb2.ToolSpec]) -> "Catalogue":
-        specs = tuple(specs)
-        return cls(specs, frozenset(spec.name for spec in specs if spec.permit))
+    def of(cls, welcome: service_pb2.Welcome) -> "Catalogue":
+        specs, globs = tuple(welcome.tools), tuple(welcome.guarded_tools)
+        return cls(specs, frozenset(spec.name for spec in specs if spec.permit).union(globs), globs)
+
+    def guards(self, tool: str) -> bool:
+        return tool in self.guarded or (bool(self.globs) and matches_any(tool, self.globs))
+
+
+def matches_any(tool: str, globs: Iterable[str]) -> bool:
+    return any(fnmatchcase(tool, glob) for glob in globs)
 
 
 class Permissions:
@@ -39,7 +48,7 @@ class Permissions:
         self.catalogue = Catalogue()
 
     def update(self, terms: state_pb2.Terms) -> None:
-        self.permit_all = terms.permit_all
+        self.permit_all = terms.permit_all and not terms.permit_all_for_rules
         given = terms.grants.names if terms.HasField("grants") else None
         self.grants = narrowest(given, self.ceiling)
 
@@ -47,7 +56,7 @@ class Permissions:
         return self.grants is None or tool in self.grants
 
     def must_ask(self, tool: str) -> bool:
-        return self.permit_all or tool in self.catalogue.guarded or not self.holds(tool)
+        return self.permit_all or self.catalogue.guards(tool) or not self.holds(tool)
 
 
 def narrowest(*grants: Iterable[str] | None) -> Grants:

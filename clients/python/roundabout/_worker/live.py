@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from roundabout._context import CurrentWorker
 from roundabout._transport import shared_memory
 from roundabout._types.options import Identity
+from roundabout._types.permissions import matches_any
 from roundabout._worker.reporter import Reporter
 
 # Stands for a tool's name where a model is called. Its reply may ask for any tool.
@@ -22,6 +23,7 @@ class Guards(NamedTuple):
     # It has a limit, requires a sidecar, or needs a permit for every call.
     every_call: bool = True
     grants: tuple[str, ...] | None = None
+    # Names and globs.
     permits: tuple[str, ...] = ()
 
     @classmethod
@@ -37,7 +39,8 @@ class Guards(NamedTuple):
         if tool == MODEL:
             return self.every_call or self.grants is not None or bool(self.permits)
         ungranted = self.grants is not None and tool not in self.grants
-        return self.every_call or ungranted or tool in self.permits
+        guarded = tool in self.permits or matches_any(tool, self.permits)
+        return self.every_call or ungranted or guarded
 
 
 class Remote(NamedTuple):

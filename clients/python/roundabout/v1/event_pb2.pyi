@@ -1165,8 +1165,8 @@ global___Help = Help
 @typing.final
 class Permit(google.protobuf.message.Message):
     """May I make this call? Ask when the tool is outside Terms.grants, when Terms.permit_all or the
-    tool's ToolSpec says so, or to reserve budget. Make the call only if the answer is GRANTED. If it
-    is denied by the rule "paused", ask again once Terms.paused is false.
+    Welcome says so, or to reserve budget. Make the call only if the answer is GRANTED. If it is
+    denied by the rule "paused", ask again once Terms.paused is false.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor

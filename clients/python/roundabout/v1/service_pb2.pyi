@@ -333,16 +333,24 @@ class Welcome(google.protobuf.message.Message):
 
     HEARTBEAT_MS_FIELD_NUMBER: builtins.int
     TOOLS_FIELD_NUMBER: builtins.int
+    GUARDED_TOOLS_FIELD_NUMBER: builtins.int
     heartbeat_ms: builtins.int
     @property
     def tools(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[roundabout.v1.state_pb2.ToolSpec]: ...
+    @property
+    def guarded_tools(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Ask for a permit before each call of a tool whose whole name matches one of these globs, which
+        come from policy's rules. * is any text, ? is any one character, and no glob holds a [.
+        """
+
     def __init__(
         self,
         *,
         heartbeat_ms: builtins.int = ...,
         tools: collections.abc.Iterable[roundabout.v1.state_pb2.ToolSpec] | None = ...,
+        guarded_tools: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["heartbeat_ms", b"heartbeat_ms", "tools", b"tools"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["guarded_tools", b"guarded_tools", "heartbeat_ms", b"heartbeat_ms", "tools", b"tools"]) -> None: ...
 
 global___Welcome = Welcome
 

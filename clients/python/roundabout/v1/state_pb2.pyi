@@ -433,12 +433,13 @@ class Terms(google.protobuf.message.Message):
     METERED_FIELD_NUMBER: builtins.int
     PAUSED_FIELD_NUMBER: builtins.int
     PAUSE_REASON_FIELD_NUMBER: builtins.int
+    PERMIT_ALL_FOR_RULES_FIELD_NUMBER: builtins.int
     attempt: builtins.str
     """Empty in the receipt of a spawn."""
     superseded: builtins.bool
     """A newer attempt has taken over: stop."""
     permit_all: builtins.bool
-    """An alert has reached "block": ask for a permit before every call."""
+    """Ask for a permit before every call: an alert has reached "block", or see permit_all_for_rules."""
     checkpoint_json: builtins.str
     """The last checkpoint. Set only in the receipt of Started."""
     metered: builtins.bool
@@ -451,6 +452,10 @@ class Terms(google.protobuf.message.Message):
     """
     pause_reason: builtins.str
     """Why, while it is paused."""
+    permit_all_for_rules: builtins.bool
+    """permit_all is set only to bind clients that do not read Welcome.guarded_tools. One that does
+    takes permit_all as false.
+    """
     @property
     def worker(self) -> roundabout.v1.record_pb2.WorkerRef: ...
     @property
@@ -474,9 +479,10 @@ class Terms(google.protobuf.message.Message):
         metered: builtins.bool = ...,
         paused: builtins.bool = ...,
         pause_reason: builtins.str = ...,
+        permit_all_for_rules: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["grants", b"grants", "limits", b"limits", "worker", b"worker"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["attempt", b"attempt", "checkpoint_json", b"checkpoint_json", "grants", b"grants", "limits", b"limits", "metered", b"metered", "pause_reason", b"pause_reason", "paused", b"paused", "permit_all", b"permit_all", "superseded", b"superseded", "worker", b"worker"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attempt", b"attempt", "checkpoint_json", b"checkpoint_json", "grants", b"grants", "limits", b"limits", "metered", b"metered", "pause_reason", b"pause_reason", "paused", b"paused", "permit_all", b"permit_all", "permit_all_for_rules", b"permit_all_for_rules", "superseded", b"superseded", "worker", b"worker"]) -> None: ...
 
 global___Terms = Terms
 

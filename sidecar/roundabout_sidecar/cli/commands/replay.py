@@ -28,7 +28,7 @@ def replay(
     """Show what a policy would have done to recorded runs. Needs no sidecar."""
     policy = read_policy(config)
     replayer = Replayer(policy, os.environ, read_price_table(policy.pricing))
-    runs = alerted = 0
+    runs = alerted = matched = 0
     problems = []
     for path in files:
         for line, found in _read(path):
@@ -39,9 +39,11 @@ def replay(
             outcome = replayer.replay(found.events)
             problems += [f"{origin}: {cause}" for cause in outcome.rejections]
             runs, alerted = runs + 1, alerted + bool(outcome.alerts)
+            matched += len(outcome.rules)
             (_print_json if as_json else _print_text)(found.source_id, outcome)
     if not as_json:
-        say(f"{count(runs, 'run')} replayed, {alerted:,} with alerts.")
+        rules = f" Rules matched {count(matched, 'call')}." if policy.rules else ""
+        say(f"{count(runs, 'run')} replayed, {alerted:,} with alerts.{rules}")
     for problem in problems:
         complain(problem)
     if problems:
@@ -58,10 +60,16 @@ def _read(path: Path) -> Iterator[tuple[int, Recording | Problem]]:
 
 def _print_json(run_id: str, outcome: Replayed) -> None:
     alerts = [dataclasses.asdict(alert) for alert in outcome.alerts]
-    write_lines([json_line({"run_id": run_id, "calls": outcome.calls, "alerts": alerts})])
+    rules = [dataclasses.asdict(match) for match in outcome.rules]
+    line = {"run_id": run_id, "calls": outcome.calls, "alerts": alerts, "rules": rules}
+    write_lines([json_line(line)])
 
 
 def _print_text(run_id: str, outcome: Replayed) -> None:
     say(f"{run_id}: {count(outcome.calls, 'call')}, {count(len(outcome.alerts), 'alert')}")
     for alert in outcome.alerts:
         say(f"  call {alert.call_number}: {alert.kind} ({alert.action}): {alert.message}")
+    for match in outcome.rules:
+        call = f"call {match.call_number}" if match.call_number else "a call that was not made"
+        effect = "deny" if match.effect == "deny" else f"ask a {match.effect}"
+        say(f"  {call}: {match.rule} ({effect}): {match.tool} {match.preview}: {match.reason}")

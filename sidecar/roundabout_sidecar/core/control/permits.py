@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from roundabout.v1 import record_pb2
 from roundabout_sidecar.core import loop_score
+from roundabout_sidecar.core.admitted import RuleMatch
 from roundabout_sidecar.core.control import spend
 from roundabout_sidecar.core.state import MEASURES, SUBTREE_ALERTS, Alert, Reservation
 from roundabout_sidecar.core.tree import Worker
@@ -16,6 +17,7 @@ class ProposedCall(NamedTuple):
     call_id: str
     fingerprint: int
     wanted: Reservation
+    rule: RuleMatch | None = None
 
 
 def denial(world: World, worker: Worker, call: ProposedCall) -> record_pb2.Guard | None:
@@ -25,6 +27,8 @@ def denial(world: World, worker: Worker, call: ProposedCall) -> record_pb2.Guard
         return _denied_by("cancelled", f"{worker} has been cancelled")
     if tool and worker.grants is not None and tool not in worker.grants:
         return _denied_by("grant", _outside_grant(worker, tool))
+    if call.rule and call.rule.effect == "deny":
+        return _denied_by(call.rule.rule, call.rule.reason)
     for node in (worker, *worker.ancestors):
         for alert in node.state.alerts.values():
             applies = node is worker or alert.kind in SUBTREE_ALERTS
@@ -67,6 +71,17 @@ def warning(world: World, worker: Worker, tool: str, *, permitted: bool) -> reco
         message = f"{tool} needs a {declared.approval}'s approval, and was called without it"
         return record_pb2.Guard(rule="approval", message=message)
     return None
+
+
+def broken_rule(tool: str, rule: RuleMatch, *, permitted: bool) -> record_pb2.Guard | None:
+    """For a call that has started. A permit for other arguments does not excuse a denied one."""
+    if rule.effect == "deny":
+        message = f"{tool} was called, though a rule denies it: {rule.reason}"
+    elif not permitted:
+        message = f"{tool} was called without a {rule.effect}'s approval: {rule.reason}"
+    else:
+        return None
+    return record_pb2.Guard(rule=rule.rule, message=message)
 
 
 def _outside_grant(worker: Worker, tool: str) -> str:

@@ -1,10 +1,10 @@
 """Questions, calls for help and permits, from asking to the one answer."""
 
 from roundabout.v1 import event_pb2, record_pb2
-from roundabout_sidecar.core.admitted import Admitted
+from roundabout_sidecar.core.admitted import Admitted, RuleMatch
 from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.core.control import inbox, permits, reservations
-from roundabout_sidecar.core.policy import micros
+from roundabout_sidecar.core.policy import APPROVALS, micros
 from roundabout_sidecar.core.recording import record, record_event
 from roundabout_sidecar.core.state import MAX_OPEN_REQUESTS, Request, Reservation
 from roundabout_sidecar.core.tree import Worker
@@ -12,6 +12,7 @@ from roundabout_sidecar.core.views import request_view
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.errors import FINISHED, FORBIDDEN, INVALID, LIMIT, SETTLED, Refused
 from roundabout_sidecar.records import types
+from roundabout_sidecar.records.format import shorten
 from roundabout_sidecar.records.previews import verdict_name
 
 
@@ -36,8 +37,11 @@ def ask(world: World, worker: Worker, admitted: Admitted) -> Entry:
         return _open(world, worker, admitted, None)
     permit = asked.permit
     wanted = reservations.wanted_by(world.policy, permit)
-    call = permits.ProposedCall(permit.tool, permit.call_id, admitted.fingerprint, wanted)
+    rule = admitted.rule
+    call = permits.ProposedCall(permit.tool, permit.call_id, admitted.fingerprint, wanted, rule)
     denial = permits.denial(world, worker, call)
+    if rule and not denial:
+        _require_approval(admitted, rule)
     # Skip approval if the permit would be denied anyway.
     if not denial and world.policy.approval_for(permit):
         return _open(world, worker, admitted, wanted)
@@ -58,10 +62,18 @@ def ask(world: World, worker: Worker, admitted: Admitted) -> Entry:
     return entry
 
 
+def _require_approval(admitted: Admitted, rule: RuleMatch) -> None:
+    """Put in the record what other nodes and imports cannot work out from redacted arguments."""
+    permit = admitted.body.permit
+    permit.approval = max(permit.approval, APPROVALS[rule.effect])
+    admitted.preview = f"{admitted.preview or shorten(permit.args_json)}: {rule.reason}"
+
+
 def _open(world: World, worker: Worker, admitted: Admitted, wanted: Reservation | None) -> Entry:
     entry = record_event(world, worker, admitted, types.REQUEST, admitted.body.permit.tool)
     request = worker.state.requests[admitted.body.request_id]
     request.reservation = wanted
+    request.rule_reason = admitted.rule.reason if admitted.rule else ""
     tell_holder(world, worker, request, entry)
     return entry
 
@@ -123,6 +135,9 @@ def settle(world: World, worker: Worker, command: record_pb2.Command) -> None:
         # The budget may have been spent while the approval was awaited.
         call = permits.ProposedCall(tool, request.call_id, request.fingerprint, request.reservation)
         _grant_or_deny(world, worker, call, cause, command, permits.denial(world, worker, call))
+    elif request.rule_reason and command.answer.verdict == record_pb2.VERDICT_DENIED:
+        why = f"it needed approval: {request.rule_reason}"
+        command.reason = f"{command.reason}; {why}" if command.reason else why
     entry = inbox.issue(world, worker, command, cause=cause, record_type=types.ANSWER, tool=tool)
     tell_holder(world, worker, request, entry)
 
@@ -173,7 +188,7 @@ def reopen(world: World, worker: Worker) -> None:
         _forward(world, worker, request_id, request)
         opened = state.requests[request_id]
         opened.call_id, opened.fingerprint = request.call_id, request.fingerprint
-        opened.reservation = request.reservation
+        opened.reservation, opened.rule_reason = request.reservation, request.rule_reason
 
 
 def _forward(world: World, worker: Worker, request_id: str, request: Request) -> None:

@@ -16,7 +16,7 @@ def terms_of(world: World, worker: Worker) -> state_pb2.Terms:
     for ancestor in worker.ancestors:
         if ancestor.state.limits != NO_LIMITS:
             limits = limits.stricter(_left_by(ancestor, worker))
-    return state_pb2.Terms(
+    terms = state_pb2.Terms(
         worker=worker.ref(),
         attempt=state.attempt,
         limits=limits_view(limits),
@@ -30,6 +30,14 @@ def terms_of(world: World, worker: Worker) -> state_pb2.Terms:
             if node is worker or alert.kind in SUBTREE_ALERTS
         ),
     )
+    if not terms.permit_all and _rules_exceed_catalogue(world.policy):
+        terms.permit_all = terms.permit_all_for_rules = True
+    return terms
+
+
+def _rules_exceed_catalogue(policy: Policy) -> bool:
+    """A ToolSpec cannot be made up for such a tool, since clients offer each one to the model."""
+    return any(name not in policy.tools for rule in policy.rules for name in rule.tools)
 
 
 def _left_by(ancestor: Worker, worker: Worker) -> Limits:
@@ -62,11 +70,12 @@ def superseded(worker: Worker, attempt: str) -> state_pb2.Terms:
 def welcome(policy: Policy) -> service_pb2.Welcome:
     return service_pb2.Welcome(
         heartbeat_ms=max(1, micros(policy.sidecar.heartbeat_seconds) // 1000),
-        tools=[_spec(name, tool) for name, tool in policy.tools.items()],
+        tools=[_spec(policy, name, tool) for name, tool in policy.tools.items()],
+        guarded_tools=sorted({glob for rule in policy.rules for glob in rule.tools}),
     )
 
 
-def _spec(name: str, tool: Tool) -> state_pb2.ToolSpec:
+def _spec(policy: Policy, name: str, tool: Tool) -> state_pb2.ToolSpec:
     action = (tool.action or "unspecified").upper()
     return state_pb2.ToolSpec(
         name=name,
@@ -78,5 +87,5 @@ def _spec(name: str, tool: Tool) -> state_pb2.ToolSpec:
             polling=bool(tool.polling),
             preview_fields=tool.preview,
         ),
-        permit=tool.permit or tool.approval is not None,
+        permit=tool.permit or tool.approval is not None or policy.has_rule_for(name),
     )

@@ -22,6 +22,12 @@ def warning(world: World, worker: Worker, entry: Entry) -> str:
 
 def _unmeasured(world: World, worker: Worker, entry: Entry) -> str:
     state = worker.state
+    if rule := worker.broken_rule:
+        worker.broken_rule = ""
+        return (
+            f"{rule} in policy was not enforced: a call that matches it was made without a permit; "
+            "to hold calls until policy has arrived, set ROUNDABOUT_REQUIRE_SIDECAR=1"
+        )
     if worker.history_lost:
         worker.history_lost = False
         return (

@@ -24,7 +24,10 @@ def tool_started(world: World, worker: Worker, admitted: Admitted) -> Entry:
     cause = state.selections.get(call_id, state.last_turn)
     entry = record_event(world, worker, admitted, types.TOOL_STARTED, tool, cause)
     permitted = bool(state.reservations) and reservations.call_started(worker, call_id, tool)
-    if guard := permits.warning(world, worker, tool, permitted=permitted):
+    guard = permits.warning(world, worker, tool, permitted=permitted)
+    if admitted.rule and (broken := permits.broken_rule(tool, admitted.rule, permitted=permitted)):
+        guard, worker.broken_rule = broken, broken.rule
+    if guard:
         guard.call_id = call_id
         record(world, worker, types.GUARD, tool=tool, cause=entry.position, guard=guard)
     return entry

@@ -96,6 +96,10 @@ class Proxy:
             self._server.stop()
 
     def _serve_client(self) -> None:
+        # A slow sidecar has yet to say which tools need a permit.
+        reporter = self._worker._reporter
+        with contextlib.suppress(roundabout.Cancelled):
+            reporter.notifier.run(reporter.meter.until_started(reporter.sink))
         self._relay(0, self._calls.from_client)
         deadline = time.monotonic() + self._grace
         while self._calls.awaiting_permits() and time.monotonic() < deadline:

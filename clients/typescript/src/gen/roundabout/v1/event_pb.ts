@@ -1314,8 +1314,8 @@ export const HelpSchema: GenMessage<Help> = /*@__PURE__*/
 
 /**
  * May I make this call? Ask when the tool is outside Terms.grants, when Terms.permit_all or the
- * tool's ToolSpec says so, or to reserve budget. Make the call only if the answer is GRANTED. If it
- * is denied by the rule "paused", ask again once Terms.paused is false.
+ * Welcome says so, or to reserve budget. Make the call only if the answer is GRANTED. If it is
+ * denied by the rule "paused", ask again once Terms.paused is false.
  *
  * @generated from message roundabout.v1.Permit
  */
