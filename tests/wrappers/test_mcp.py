@@ -55,6 +55,16 @@ async def test_policy_stops_a_loop(wrapped):
         assert (await client.call_tool("count")).content[0].text == str(answered)
 
 
+def test_a_rule_holds_from_the_first_call(wrapped):
+    echo = Echo(wrapped)
+    params = {"name": "git_push", "arguments": {"argv": ["origin", "--force"]}}
+    echo.send(id=1, method="tools/call", params=params)
+    result = echo.read()["result"]
+    assert result["isError"] and "never force" in result["content"][0]["text"]
+    echo.call(2, "git_push", arguments={"argv": ["origin"]})
+    echo.close()
+
+
 async def test_a_hung_tool_is_stuck_until_a_cancel_answers_it(wrapped):
     async with official_client(wrapped, "hanger", "legacy") as client:
         await client.call_tool("count")

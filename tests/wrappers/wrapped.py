@@ -18,6 +18,12 @@ timeout_seconds = 0.2
 
 [tools.deploy]
 approval = "person"
+
+[[rules]]
+tools = ["git_*"]
+matches = "--force"
+deny = true
+reason = "never force"
 """
 
 

@@ -4,16 +4,22 @@ Nothing can be pushed to such a source, so it collects its commands from the rep
 publishes. A command comes with every reply until it is acknowledged.
 """
 
+import asyncio
+import contextlib
 import secrets
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from roundabout.v1 import event_pb2, record_pb2, service_pb2
 from roundabout.v1.event_pb2 import Event
 from roundabout.v1.state_pb2 import Worker
-from roundabout_sidecar.core.tree import DEFAULT_OWNER
+from roundabout_sidecar.core.tree import DEFAULT_OWNER, identity_of
+from roundabout_sidecar.engine.approvals import Approval
 from roundabout_sidecar.engine.engine import Engine
 from roundabout_sidecar.errors import NOT_FOUND, UNAVAILABLE, Refused
+
+# A request expires by a timer, which needs a commit. This covers a sidecar that cannot make one.
+_EXPIRY_SECONDS = 1
 
 
 class PermitResult(NamedTuple):
@@ -34,6 +40,7 @@ class StreamlessWorker:
         self._ref = record_pb2.WorkerRef(
             owner=owner or DEFAULT_OWNER, run_id=run_id, worker_id=worker_id
         )
+        self.identity = identity_of(self._ref)
         self._commands: list[record_pb2.Command] = []
         # None unless the latest `read_state` or `publish` found a cancel. It may be empty.
         self.cancel_reason: str | None = None
@@ -66,17 +73,33 @@ class StreamlessWorker:
         response = await self._engine.publish(request, self._ref.owner)
         if not best_effort:
             raise_if_retry_later(response.receipts)
-        self._commands = [each for each in response.commands if each.worker == self._ref]
-        self.cancel_reason = next((c.reason for c in self._commands if c.HasField("cancel")), None)
+        self._keep_commands(response)
         return list(response.receipts)
 
+    async def collect(self) -> None:
+        """Collect the commands afresh, with nothing to store."""
+        request = service_pb2.PublishRequest(acks=[service_pb2.Ack(worker=self._ref)])
+        self._keep_commands(await self._engine.publish(request))
+
+    def _keep_commands(self, response: service_pb2.PublishResponse) -> None:
+        self._commands = [each for each in response.commands if each.worker == self._ref]
+        self.cancel_reason = next((c.reason for c in self._commands if c.HasField("cancel")), None)
+
     async def request_permit(
-        self, permit: event_pb2.Permit, *, preceded_by: Sequence[Event] = ()
+        self,
+        permit: event_pb2.Permit,
+        *,
+        preceded_by: Sequence[Event] = (),
+        request_id: str = "",
+        seconds: float = 0,
     ) -> PermitResult:
-        """Returns policy's verdict. A request that needs a person's approval expires at once."""
-        request = event_pb2.Request(request_id=secrets.token_hex(8), timeout_ms=1, permit=permit)
-        event = Event(run_id=self._ref.run_id, worker_id=self._ref.worker_id, request=request)
-        *_, receipt = await self.publish([*preceded_by, event])
+        """Returns policy's verdict. A request that needs approval expires after `seconds`."""
+        request = event_pb2.Request(
+            request_id=request_id or secrets.token_hex(8),
+            timeout_ms=max(1, round(seconds * 1000)),
+            permit=permit,
+        )
+        *_, receipt = await self.publish([*preceded_by, self._event(request=request)])
         if receipt.status == service_pb2.RECEIPT_STATUS_REJECTED:
             return PermitResult("unchecked", receipt.refusal.message)
         for command in self._commands:
@@ -86,6 +109,27 @@ class StreamlessWorker:
                 if command.answer.verdict == record_pb2.VERDICT_DENIED:
                     return PermitResult("denied", command.reason)
         return PermitResult("needs_approval")
+
+    async def await_approval(self, approval: Approval, seconds: float) -> PermitResult:
+        """Anything but a grant is a denial. It takes no command, so others may act meanwhile."""
+        try:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(approval.over.wait(), seconds + _EXPIRY_SECONDS)
+        finally:
+            # Also if the source has hung up: nobody should approve a call that will not follow.
+            if (command := approval.answer) is None:
+                withdrawn = self._event(progress={"withdrawn": {"request_id": approval.request_id}})
+                await self.publish([withdrawn], best_effort=True)
+        if command and command.answer.verdict == record_pb2.VERDICT_GRANTED:
+            return PermitResult("granted")
+        if command and command.answer.verdict == record_pb2.VERDICT_DENIED:
+            said = f"{command.actor} said no: {command.reason}".removesuffix(": ")
+            return PermitResult("denied", command.reason if command.answer.rule else said)
+        why = f"this call needs approval, and nobody gave it in time: {approval.rule_reason}"
+        return PermitResult("denied", why.removesuffix(": "))
+
+    def _event(self, **kind: Any) -> Event:
+        return Event(run_id=self._ref.run_id, worker_id=self._ref.worker_id, **kind)
 
     async def acknowledge(self, *, take_steers: bool) -> list[str]:
         """Mark the collected commands as applied, and return the steers' texts.

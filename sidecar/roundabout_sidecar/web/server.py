@@ -45,7 +45,7 @@ def application(
     app.add_routes(
         [*api.Api(engine).routes(), *events.routes(engine), *authenticator.routes(), *files]
     )
-    app.add_routes(claude_code.routes(engine))
+    claude_code.add_to(app, engine)
     otlp.add_to(app, engine)
     return app
 

@@ -26,6 +26,13 @@ step_repeats = 2
 
 [tools.hang]
 timeout_seconds = 0.2
+
+[[rules]]
+tools = ["pur*"]
+arguments = ["folder"]
+outside = ["/tmp"]
+deny = true
+reason = "keep to scratch files"
 """
 
 
@@ -173,6 +180,19 @@ class Supervised:
         assert await agent(script, [decorate(erase)], grants=["search"]).run() == "gave up"
         assert "The supervisor refused erase" in script.heard
         assert log.states() == ["succeeded"]
+
+    async def test_a_rule_denies_a_call_by_its_arguments(self, agent, log):
+        purged = []
+
+        def purge(folder: str) -> str:
+            """Purges."""
+            purged.append(folder)
+            return "gone"
+
+        script = steps(("purge", {"folder": "/tmp/../etc"}), ("purge", {"folder": "/tmp/a"}), "ok")
+        assert await agent(script, [purge]).run() == "ok"
+        assert purged == ["/tmp/a"]
+        assert "keep to scratch files" in script.heard
 
     async def test_a_steer_reaches_the_next_turn_and_stays(self, agent, log):
         def steer():

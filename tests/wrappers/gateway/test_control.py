@@ -223,6 +223,15 @@ async def test_a_first_call_waits_for_a_slow_sidecar_to_name_its_guarded_tools(r
     assert "ada said no" in await (await asking).text()
 
 
+@policy('[[rules]]\ntools = ["sh*"]\nmatches = "push -f"\ndeny = true\nreason = "never force"')
+async def test_a_rule_takes_only_the_matching_call_out_of_a_reply(rig):
+    calls = [Call("shell", {"command": ["git", "push", "-f"]}), Call("shell", {"command": ["pwd"]})]
+    for name in FORMATS:
+        rig.provider.reset(turns(Turn(calls=calls)))
+        text = await (await rig.ask(name)).text()
+        assert "never force" in text and "pwd" in text and "push" not in text, name
+
+
 @policy(APPROVAL)
 async def test_a_denied_call_never_reaches_the_agent(rig):
     rig.provider.reset(turns(DEPLOY))

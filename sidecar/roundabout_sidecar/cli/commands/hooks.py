@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from roundabout_sidecar.server.addresses import Address
+from roundabout_sidecar.sources.claude_code.hooks import ENTRYPOINT_HEADER, WAIT_HEADER
 from roundabout_sidecar.terminal import say
 
 # SessionStart cannot use HTTP. Whichever hook comes first opens the run.
@@ -23,6 +24,8 @@ _EVENTS = (
     "SessionEnd",
 )
 _TIMEOUT_SECONDS = 5
+# Claude Code makes the call when its hook times out, so the sidecar's denial must come first.
+_SECONDS_AFTER_WAIT = 15
 
 
 def hooks(
@@ -32,12 +35,33 @@ def hooks(
     token: Annotated[
         bool, typer.Option("--token", help="Have Claude Code send its ROUNDABOUT_TOKEN.")
     ] = False,
+    wait: Annotated[
+        int,
+        typer.Option(
+            min=0,
+            max=86_400,
+            metavar="SECONDS",
+            help="How long a headless session's call waits for approval from elsewhere.",
+        ),
+    ] = 0,
 ) -> None:
     """Print the settings that make Claude Code report to the sidecar."""
     url = f"http://{Address.parse('--web', web).for_clients()}/hooks/claude-code"
-    hook: dict[str, object] = {"type": "http", "url": url, "timeout": _TIMEOUT_SECONDS}
+    settings = {
+        event: [{"hooks": [_hook(url, token, wait if event == "PreToolUse" else 0)]}]
+        for event in _EVENTS
+    }
+    say(*json.dumps({"hooks": settings}, indent=2).splitlines())
+
+
+def _hook(url: str, token: bool, wait: int) -> dict[str, object]:
+    timeout = wait + _SECONDS_AFTER_WAIT if wait else _TIMEOUT_SECONDS
+    hook: dict[str, object] = {"type": "http", "url": url, "timeout": timeout}
+    headers, variables = {}, []
     if token:
-        hook["headers"] = {"Authorization": "Bearer $ROUNDABOUT_TOKEN"}
-        hook["allowedEnvVars"] = ["ROUNDABOUT_TOKEN"]
-    settings = {"hooks": {event: [{"hooks": [hook]}] for event in _EVENTS}}
-    say(*json.dumps(settings, indent=2).splitlines())
+        headers["Authorization"] = "Bearer $ROUNDABOUT_TOKEN"
+        variables.append("ROUNDABOUT_TOKEN")
+    if wait:
+        headers |= {WAIT_HEADER: str(wait), ENTRYPOINT_HEADER: "$CLAUDE_CODE_ENTRYPOINT"}
+        variables.append("CLAUDE_CODE_ENTRYPOINT")
+    return hook | {"headers": headers, "allowedEnvVars": variables} if headers else hook

@@ -15,6 +15,9 @@ from roundabout_sidecar.sources import values
 from roundabout_sidecar.sources.json_reader import DECODER
 from roundabout_sidecar.sources.recording import MAIN_WORKER, FormatError
 
+# Set by `roundabout hooks --wait`: the seconds to wait, and how Claude Code was started.
+WAIT_HEADER = "Roundabout-Wait"
+ENTRYPOINT_HEADER = "Roundabout-Entrypoint"
 CALL_ENDS = ("PostToolUse", "PostToolUseFailure")
 # Only these show that an ended worker is at work again.
 _OPENERS = ("SessionStart", "UserPromptSubmit", "SubagentStart", "PreToolUse")
@@ -112,6 +115,14 @@ def call_start(hook: Hook, *, needs_approval: bool) -> list[Event]:
     if needs_approval or hook.tool_name in _TOOLS_THAT_ASK:
         events.append(_idle(hook, "waiting for a person"))
     return events
+
+
+def missed_start(hook: Hook, worker: Worker) -> list[Event]:
+    """The start of a call that has ended. It is a duplicate unless its own hook was lost."""
+    if hook.hook_event_name not in CALL_ENDS or worker.HasField("ending"):
+        return []
+    is_open = any(each.call_id == to_id(hook.tool_use_id or "") for each in worker.open_calls)
+    return [] if is_open else call_start(hook, needs_approval=False)[:1]
 
 
 def cancelled(hook: Hook, reason: str) -> Event:
