@@ -1,14 +1,17 @@
 """The pure core, driven as the writer drives it, with no daemon, database or real clock."""
 
 import copy
+import functools
 import itertools
 import random
 from collections import defaultdict
 
 import msgspec
+import pytest
 
 from roundabout.v1 import service_pb2 as pb
 from roundabout.v1.record_pb2 import Record, RunChange
+from roundabout.v1.state_pb2 import RefusalCode
 from roundabout_sidecar.core import events
 from roundabout_sidecar.core.control import commands, inbox
 from roundabout_sidecar.core.detectors import timers
@@ -22,12 +25,13 @@ from roundabout_sidecar.intake.intake import Intake
 from tests.support.events import Sender
 
 START = 1_800_000_000_000_000
+OBEYS = ["interrupt", "pause"]
 LOG_ID = "0123456789abcdef"
 POLICY = """
 [sidecar]
 max_live_workers = 5
 [stuck]
-ladder = ["notify", "steer", "block", "cancel"]
+ladder = ["notify", "steer", "interrupt", "block", "cancel"]
 [loop]
 ladder = ["notify", "block"]
 threshold = 4
@@ -38,6 +42,9 @@ ladder = ["block", "cancel"]
 abandoned_seconds = 200
 [control]
 request_seconds = 300
+[workers.other]
+budget.ladder = ["pause"]
+deadline.ladder = ["pause"]
 [workers.thrifty.budget]
 calls = 3
 [tools.deploy]
@@ -70,7 +77,9 @@ class Core:
 
     def command(self, worker_id, **fields):
         request = pb.CommandRequest(command_id=f"c{next(self._numbers)}", **fields)
-        return commands.execute(self.world, request, ("default", "r1", worker_id))
+        response = commands.execute(self.world, request, ("default", "r1", worker_id))
+        timers.run_due_checks(self.world)
+        return response
 
     def advance(self, seconds):
         world = self.world
@@ -86,6 +95,22 @@ class Core:
 
     def view(self, worker_id):
         return worker_view(self.worker(worker_id).state, self.world.now)
+
+    def terms(self, worker_id):
+        """The last that were pushed to it."""
+        pushed = [terms for _, terms in self.world.changes.terms]
+        return [each for each in pushed if each.worker.worker_id == worker_id][-1]
+
+    def sent(self, kind):
+        return [each for _, each in self.world.changes.commands if each.HasField(kind)]
+
+    def refusal(self, worker_id, **fields):
+        """The code and the message. The command must have left no record."""
+        before = self.world.position
+        with pytest.raises(Refused) as raised:
+            self.command(worker_id, **fields)
+        assert self.world.position == before
+        return RefusalCode.Name(raised.value.code).removeprefix("REFUSAL_CODE_"), str(raised.value)
 
     def records(self, *types):
         entries = self.world.changes.entries
@@ -152,7 +177,7 @@ class RandomRun:
                 self.revise,
                 self.close,
             ),
-            (70, 9, 6, 8, 3, 2, 1),
+            (70, 14, 6, 8, 3, 2, 1),
         )[0]
         try:
             pick()
@@ -179,6 +204,7 @@ class RandomRun:
             "tool": choice([tool, ""]),
             "reserve_micro_usd": choice([0, 40_000]),
         }
+        cancelled = functools.partial(sender.failed, cancelled=True, still_running=[call])
         makers = [
             lambda: self.start(sender),
             lambda: sender.spawned(other, **self.description()),
@@ -190,6 +216,8 @@ class RandomRun:
             *[lambda: sender.tool_started(call, tool, traits={"polling": call == "c3"})] * 4,
             *[lambda: sender.tool_completed(call)] * 3,
             lambda: sender.tool_failed(call, cost_micro_usd=choice([0, 500])),
+            lambda: sender.tool_failed(call, error_type="Interrupted", still_running=True),
+            lambda: sender.progress(tool_exited={"call_id": call}),
             lambda: sender.progress(model_started={"call_id": call, "model": "m"}),
             lambda: sender.usage(
                 call, model=choice(["m", "", "odd"]), input_tokens=choice([0, 30])
@@ -201,12 +229,14 @@ class RandomRun:
             *[lambda: sender.request(request, permit=permit)] * 2,
             lambda: sender.progress(withdrawn={"request_id": self.open_request(name)}),
             lambda: sender.progress(document_proposal={"document": "notes", "edit": {"text": "x"}}),
-            lambda: choice([sender.result, sender.failed, lambda: sender.failed(cancelled=True)])(),
+            lambda: choice([sender.result, sender.failed, cancelled])(),
         ]
         return choice(makers)(), self.streams[name]
 
     def start(self, sender):
-        return sender.started(parent_id=self.random.choice(["", *self.names]), **self.description())
+        parent_id = self.random.choice(["", *self.names])
+        obeys = self.random.choice([[], OBEYS, OBEYS])
+        return sender.started(parent_id=parent_id, obeys=obeys, **self.description())
 
     def description(self):
         choice = self.random.choice
@@ -229,7 +259,11 @@ class RandomRun:
         name = self.random.choice(self.names)
         answer = {"request_id": self.open_request(name), "verdict": self.random.choice([1, 2, 3])}
         kinds = [
-            {"cancel": {}},
+            {"cancel": {"force": self.random.random() < 0.3}},
+            {"interrupt": {}},
+            {"pause": {}},
+            {"resume": {}},
+            {"limit": self.random.choice([{"cost_micro_usd": 100_000}, {"calls": 6}])},
             {"steer": {"text": "left"}},
             *[{"revoke": {}}, {"answer": answer}] * 2,
         ]
@@ -238,7 +272,8 @@ class RandomRun:
     def acknowledge(self):
         worker = self.any_worker()
         for kept in inbox.pending(worker):
-            inbox.acknowledge(self.core.world, worker, kept.id, self.random.choice([2, 3]))
+            reached, unable = self.random.choice([2, 3]), self.random.choice(["", "", "too deep"])
+            inbox.acknowledge(self.core.world, worker, kept.id, reached, unable)
 
     def wait(self):
         self.core.advance(self.random.choice([1, 5, 20, 40, 100]))

@@ -1,9 +1,12 @@
-"""A worker's limits and grants: the strictest of its own, its parent's and policy's."""
+"""A worker's limits and grants: the strictest of its own, its parent's and policy's.
+
+An ancestor's `limit` command replaces the first two, and an operator's replaces all three.
+"""
 
 from roundabout.v1 import event_pb2
 from roundabout_sidecar.core import claims
-from roundabout_sidecar.core.policy import micros
-from roundabout_sidecar.core.state import NO_LIMITS, Limits
+from roundabout_sidecar.core.policy import Rules, micros
+from roundabout_sidecar.core.state import Limits
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import World
 
@@ -19,27 +22,29 @@ def grants_from(asked: event_pb2.Started | event_pb2.Spawned) -> list[str] | Non
     return list(asked.grants.names) if asked.HasField("grants") else None
 
 
-def derive(world: World, worker: Worker) -> None:
-    """Work out the worker's rules, limits, claims and grants. Its parent's must be current."""
-    state, policy = worker.state, world.policy
-    rules = worker.rules = policy.rules_for(state.name)
+def by_policy(rules: Rules) -> Limits:
     cost, seconds = rules.budget.cost_usd, rules.deadline.seconds
-    by_policy = Limits(
+    return Limits(
         cost=None if cost is None else micros(cost),
         tokens=rules.budget.tokens,
         turns=rules.budget.turns,
         calls=rules.budget.calls,
         timeout=None if seconds is None else micros(seconds),
     )
-    limits = NO_LIMITS
-    for asked in (by_policy, state.spawn_limits, state.start_limits):
-        if asked != NO_LIMITS:
-            limits = limits.stricter(asked)
+
+
+def derive(world: World, worker: Worker) -> None:
+    """Work out the worker's rules, limits, claims, pause and grants, after its parent's."""
+    state, policy = worker.state, world.policy
+    rules = worker.rules = policy.rules_for(state.name)
+    asked = state.spawn_limits.stricter(state.start_limits).replaced_by(state.ancestor_limits)
+    limits = asked.stricter(by_policy(rules)).replaced_by(state.operator_limits)
     # One that has ended keeps the limits that it ran under.
     if limits != state.limits and not state.ending:
         state.limits = limits
         world.touch(worker)
     claims.recount(worker)
+    _derive_pause(world, worker)
 
     grants = worker.parent.grants if worker.parent else None
     named = policy.workers.get(state.name)
@@ -48,3 +53,18 @@ def derive(world: World, worker: Worker) -> None:
             tools = frozenset(policy.tools_granted_by(names))
             grants = tools if grants is None else grants & tools
     worker.grants = grants
+
+
+def _derive_pause(world: World, worker: Worker) -> None:
+    state = worker.state
+    standing = (
+        pause
+        for node in (worker, *worker.ancestors)
+        for pause in node.state.pauses.values()
+        if state.imported or not pause.imported
+    )
+    nearest = next(standing, None)
+    if nearest != state.nearest_pause:
+        # The time that it was held does not count as silence.
+        state.nearest_pause, state.active = nearest, world.now.monotonic
+        world.touch(worker)

@@ -18,7 +18,7 @@ Seconds = Annotated[float, Meta(gt=0, le=1e9)]
 Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 Count = Annotated[int, Meta(ge=0, le=10**15)]
 Score = Annotated[float, Meta(gt=0, le=1e9)]
-Action = Literal["notify", "steer", "block", "cancel"]
+Action = Literal["notify", "steer", "block", "interrupt", "pause", "cancel"]
 Ladder = Annotated[tuple[Action, ...], Meta(min_length=1)]
 
 LOOP_THRESHOLDS = {"default": 12, "strict": 18}

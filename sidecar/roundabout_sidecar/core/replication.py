@@ -7,7 +7,15 @@ delivers its commands and settles its requests. Every other node keeps a remote 
 from roundabout.v1 import record_pb2
 from roundabout_sidecar.core import projector
 from roundabout_sidecar.core.changes import Entry
-from roundabout_sidecar.core.control import alerts, cancels, commands, inbox, requests, terms
+from roundabout_sidecar.core.control import (
+    alerts,
+    cancels,
+    commands,
+    inbox,
+    pauses,
+    requests,
+    terms,
+)
 from roundabout_sidecar.core.detectors import budget
 from roundabout_sidecar.core.lifecycle import presence, starts
 from roundabout_sidecar.core.projector import totals
@@ -112,6 +120,7 @@ def _follow_current(world: World, worker: Worker, entry: Entry) -> None:
             placed = worker if is_start else world.relative(worker, entry.message.child_id)
             terms.push_subtree(world, placed)
             cancels.inherit(world, placed)
+            pauses.inherit(world, placed)
         case types.REVIVED:
             worker.lost_from = NEVER
         case types.COMPLETE | types.FAILED:
@@ -171,5 +180,5 @@ def _homed_at(world: World, node: str) -> list[Worker]:
     return [
         worker
         for worker in world.workers.values()
-        if worker.state.remote and worker.state.home == node and worker.state.live
+        if worker.state.remote and worker.state.home == node and worker.state.has_process
     ]

@@ -17,6 +17,7 @@ LIVE_STATES = ("pending", "running", "waiting", "idle", "lost")
 ALERT_KINDS = ("stuck", "loop", "budget", "deadline", "lost")
 # The alerts that are about a worker's descendants too, and so block them too.
 SUBTREE_ALERTS = ("budget", "deadline")
+DAY = 86_400_000_000
 MAX_OPEN_REQUESTS = 256
 # Some sources never end some calls. Past this many, the oldest is no longer tracked.
 MAX_OPEN_CALLS = 256
@@ -31,7 +32,7 @@ class Now(NamedTuple):
     @property
     def day(self) -> int:
         """Days since the epoch, in UTC."""
-        return self.wall // 86_400_000_000
+        return self.wall // DAY
 
 
 class Stored(msgspec.Struct, omit_defaults=True, gc=False):
@@ -46,8 +47,16 @@ class Limits(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     timeout: int | None = None
 
     def stricter(self, other: "Limits") -> "Limits":
+        if other == NO_LIMITS:
+            return self
         pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
         return Limits(*(min((x for x in pair if x is not None), default=None) for pair in pairs))
+
+    def replaced_by(self, other: "Limits") -> "Limits":
+        if other == NO_LIMITS:
+            return self
+        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
+        return Limits(*(old if new is None else new for old, new in pairs))
 
 
 NO_LIMITS = Limits()
@@ -70,6 +79,8 @@ class Call(Stored):
     context: int = 0
     calls_before: int = 0
     polling: bool = False
+    # Its end has been reported, though its code still runs.
+    ended: bool = False
 
 
 class LoopState(Stored):
@@ -152,6 +163,8 @@ class Command(Stored):
     sent: bool = False
     # From an import, so it is shown but never obeyed.
     imported: bool = False
+    # Why the worker cannot obey it. It is then no longer sent.
+    unable: str = ""
 
     def message(self) -> record_pb2.Command:
         return record_pb2.Command.FromString(self.wire)
@@ -186,9 +199,12 @@ class WorkerState(
     task: str = ""
     labels: dict[str, str] = {}
     subscription: bytes = b""
-    # What its parent's spawn and its own start asked for, and the strictest of those and policy.
+    # What its parent's spawn and its own start asked for; what `limit` commands of ancestors and
+    # of operators have set; and the limits that result, with policy. See `limits`.
     spawn_limits: Limits = NO_LIMITS
     start_limits: Limits = NO_LIMITS
+    ancestor_limits: Limits = NO_LIMITS
+    operator_limits: Limits = NO_LIMITS
     limits: Limits = NO_LIMITS
     spawn_grants: list[str] | None = None
     start_grants: list[str] | None = None
@@ -200,6 +216,8 @@ class WorkerState(
     seq: int = 0
     past_attempts: dict[str, int] = {}
     streamed: bool = False
+    # The commands that the current attempt has said it obeys.
+    obeys: list[str] = []
     # Its records come from another log, so no detector here acts on it.
     remote: bool = False
     # In a fleet, the log id of the node that a remote attempt reports to; and when the current
@@ -232,6 +250,10 @@ class WorkerState(
 
     calls: dict[str, Call] = {}
     untracked_calls: int = 0
+    # Calls whose code goes on after the agent has left them.
+    still_running: dict[str, Call] = {}
+    # The ids of the last few interrupted calls, to recognise a second end.
+    interrupted: list[str] = []
     # By the position of the permit, oldest first.
     reservations: dict[str, Reservation] = {}
     requests: dict[str, Request] = {}
@@ -242,6 +264,9 @@ class WorkerState(
     alerts: dict[str, Alert] = {}
     inbox: dict[str, Command] = {}
     cancel: Command | None = None
+    # The pauses that were issued to it, by who issued them; and the nearest one on or above it.
+    pauses: dict[str, Command] = {}
+    nearest_pause: Command | None = None
     loop_state: LoopState = msgspec.field(default_factory=LoopState)
     totals: Totals = msgspec.field(default_factory=Totals)
     subtree: Totals = msgspec.field(default_factory=Totals)
@@ -269,6 +294,19 @@ class WorkerState(
         return self.ending is None and self.known
 
     @property
+    def has_process(self) -> bool:
+        """It is live, or has ended with calls still running. Either way it is listed as live."""
+        return self.live or (bool(self.still_running) and not self.imported)
+
+    def can(self, command_kind: str) -> bool:
+        """One that has yet to start is taken to obey, and is checked when it does."""
+        return command_kind in self.obeys or not self.attempts
+
+    @property
+    def paused(self) -> bool:
+        return self.nearest_pause is not None and self.live and self.can("pause")
+
+    @property
     def finished(self) -> bool:
         """The worker itself has said that it ended, so nothing more is sent to it."""
         return self.ending is not None and not self.ending.inferred
@@ -288,7 +326,8 @@ class WorkerState(
         if self.idle:
             return "idle"
         busy = self.calls and not all(call.delegating for call in self.calls.values())
-        return "waiting" if self.requests or (self.awaits_others and not busy) else "running"
+        waiting = self.requests or ((self.awaits_others or self.paused) and not busy)
+        return "waiting" if waiting else "running"
 
 
 def status_after(outcome: int) -> str:

@@ -67,6 +67,7 @@ class Worker:
         "grants",
         "history_lost",
         "identity",
+        "limits_changed",
         "lost_from",
         "own_claims",
         "passed_up",
@@ -103,6 +104,8 @@ class Worker:
         self.history_lost = False
         # The rule that its latest call should have asked about, until it has been told.
         self.broken_rule = ""
+        # A command or policy has changed what its budget alerts depend on.
+        self.limits_changed = False
 
     def __str__(self) -> str:
         return f"{self.state.run_id}/{self.state.id}"

@@ -3,7 +3,8 @@
 import msgspec
 
 from roundabout.v1 import event_pb2, record_pb2, state_pb2
-from roundabout_sidecar.core.state import Alert, Command, Limits, Now, Request, WorkerState
+from roundabout_sidecar.core.state import Alert, Call, Command, Limits, Now, Request, WorkerState
+from roundabout_sidecar.records import remedies
 from roundabout_sidecar.records.cost import Totals
 
 _INT64_MAX = (1 << 63) - 1
@@ -21,6 +22,8 @@ def worker_view(state: WorkerState, now: Now) -> state_pb2.Worker:
         attempts=state.attempts,
         started_at_us=state.started_at,
         elapsed_us=max(0, (state.ending.ended if state.ending else now.monotonic) - state.started),
+        open_calls=() if state.ending else _calls_view(state.calls, now),
+        still_running=_calls_view(state.still_running, now),
         open_requests=[request_view(*item, now) for item in state.requests.items()],
         alerts=map(alert_view, state.alerts.values()),
         commands=[command_view(each) for each in commands if each],
@@ -30,16 +33,36 @@ def worker_view(state: WorkerState, now: Now) -> state_pb2.Worker:
         note=state.note,
         fraction=state.fraction,
     )
-    for call_id, call in () if state.ending else state.calls.items():
-        age = max(0, now.monotonic - call.opened)
-        view.open_calls.add(
-            call_id=call_id, tool=call.tool, model=call.model, preview=call.preview, age_us=age
-        )
+    if state.live and state.nearest_pause:
+        _show_pause(view, state.nearest_pause, obeyed=state.paused)
     if state.ending:
         view.ended_at_us = state.ending.ended_at
         view.ending.outcome = record_pb2.Outcome.ValueType(state.ending.outcome)
         view.ending.inferred = state.ending.inferred
     return view
+
+
+def _calls_view(calls: dict[str, Call], now: Now) -> list[state_pb2.OpenCall]:
+    return [
+        state_pb2.OpenCall(
+            call_id=call_id,
+            tool=call.tool,
+            model=call.model,
+            preview=call.preview,
+            age_us=max(0, now.monotonic - call.opened),
+        )
+        for call_id, call in calls.items()
+    ]
+
+
+def _show_pause(view: state_pb2.Worker, pause: Command, *, obeyed: bool) -> None:
+    if obeyed:
+        message, shown = pause.message(), view.paused
+        shown.worker_id, shown.actor = message.worker.worker_id, message.actor
+        shown.reason, shown.alert_kind = message.reason, message.pause.alert_kind
+    else:
+        view.commands.append(command_view(pause))
+        view.commands[-1].unable = remedies.cannot("pause")
 
 
 def totals_view(totals: Totals) -> record_pb2.Totals:
@@ -79,6 +102,7 @@ def command_view(command: Command) -> record_pb2.CommandStatus:
         overdue=command.overdue,
         actor=message.actor,
         reason=message.reason,
+        unable=command.unable,
     )
 
 

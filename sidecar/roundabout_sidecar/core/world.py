@@ -192,4 +192,4 @@ class World:
 
 def _is_needed(worker: Worker) -> bool:
     state = worker.state
-    return bool(state.live or state.reservations or worker.children or worker.stream_id)
+    return bool(state.has_process or state.reservations or worker.children or worker.stream_id)

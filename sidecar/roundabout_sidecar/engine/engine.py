@@ -152,7 +152,7 @@ class Engine:
         response = service_pb2.PublishResponse()
         workers: set[Identity] = set()
         if request.acks:
-            mutation = acks_mutation(request.acks)
+            mutation = acks_mutation(request.acks, self._ingest.intake)
             workers |= mutation.read_set.workers
             await self._run_urgent(mutation)
         if request.events:
@@ -161,10 +161,12 @@ class Engine:
             workers |= batch.commanded
 
         def pending(world: World) -> None:
-            del response.commands[:]
+            del response.commands[:], response.paused[:]
             for identity in sorted(workers):
                 if worker := world.workers.get(identity):
                     response.commands.extend(inbox.to_send(worker))
+                    if worker.state.paused:
+                        response.paused.append(terms.terms_of(world, worker))
 
         if workers:
             # The receipts must go back even if this fails; the commands come with the next reply.
@@ -184,9 +186,10 @@ class Engine:
         # A repeat names no workers, and its first reply may have been lost.
         reached = [*map(identity_of, response.workers)] or [target]
         workers = filter(None, map(self._writer.world.workers.get, reached))
-        response.warning = await self.replication.delivery_warning(list(workers))
+        warning = await self.replication.delivery_warning(list(workers))
         if request.extent == service_pb2.EXTENT_OWNER:
-            response.warning = response.warning or self.replication.scope_warning(target[0])
+            warning = warning or self.replication.scope_warning(target[0])
+        response.warning = "; ".join(filter(None, (response.warning, warning)))
         return response
 
     async def _execute(
@@ -195,8 +198,8 @@ class Engine:
         read_set = ReadSet(
             workers={target}, keys=[(commands.command_key(request.command_id), None)]
         )
-        if request.HasField("revoke"):
-            read_set.cancelled.add(target[:2])
+        if commands.kind_of(request).undoes:
+            read_set.stopped.add(target[:2])
         mutation = Mutation(lambda world: commands.execute(world, request, target), read_set)
         return await self._run_urgent(mutation)
 
@@ -261,7 +264,7 @@ class Engine:
             for worker in workers:
                 limits.derive(world, worker)
             for worker in workers:
-                budget.check(world, worker)
+                budget.limits_changed(world, worker)
                 terms.push(world, worker)
                 world.unchecked[worker] = None
 

@@ -97,7 +97,7 @@ class _Slice(Mutation[list[Receipt | int]]):
         self.weight = len(items) + size // _BYTES_PER_WEIGHT
         # Receipts of starts, each with the position of the checkpoint to include in it.
         self.checkpoints: list[tuple[Receipt, int]] = []
-        # Workers with commands waiting, which a source with no stream must fetch.
+        # Workers with commands or a pause waiting, which a source with no stream must fetch.
         self.commanded: set[Identity] = set()
         self._items = items
         self._source = source
@@ -130,7 +130,11 @@ class _Slice(Mutation[list[Receipt | int]]):
                     self.checkpoints.append((receipt, worker.state.checkpoint))
         if not stream_id:
             senders = {item.sender for item in self._items if isinstance(item, Admitted)}
-            self.commanded = {each for each in senders if inbox.pending(world.workers[each])}
+            self.commanded = {
+                worker.identity
+                for worker in map(world.workers.__getitem__, senders)
+                if inbox.pending(worker) or worker.state.paused
+            }
         return receipts
 
     def finish(self, outcome: list[Receipt | int] | Refused) -> None:

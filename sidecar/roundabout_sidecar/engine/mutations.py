@@ -23,8 +23,8 @@ class ReadSet:
     keys: list[tuple[str, Identity | None]] = field(default_factory=list)
     # Owner, run id and name.
     documents: set[tuple[str, str, str]] = field(default_factory=set)
-    # Owner and run id (which may be empty) whose ended workers may hold a standing cancel.
-    cancelled: set[tuple[str, str]] = field(default_factory=set)
+    # Owner and run id (which may be empty) whose ended workers may hold a standing cancel or pause.
+    stopped: set[tuple[str, str]] = field(default_factory=set)
     # Records of other logs that may have been restored already.
     origins: set[tuple[str, int]] = field(default_factory=set)
 
@@ -66,12 +66,12 @@ async def load_missing(db: Connection, world: World, read_sets: Iterable[ReadSet
         wanted.workers |= read_set.workers
         wanted.keys += read_set.keys
         wanted.documents |= read_set.documents
-        wanted.cancelled |= read_set.cancelled
+        wanted.stopped |= read_set.stopped
         wanted.origins |= read_set.origins
     if missing := [each for each in wanted.workers if each not in world.workers]:
         add_loaded(world, await projections.load_named(db, missing))
-    for owner, run_id in wanted.cancelled:
-        add_loaded(world, await projections.load_cancelled(db, owner, run_id))
+    for owner, run_id in wanted.stopped:
+        add_loaded(world, await projections.load_stopped(db, owner, run_id))
     for owner, run_id, name in wanted.documents:
         run = world.find_run(owner, run_id)
         if run and (document := await projections.document(db, run.state.key, name)):

@@ -189,7 +189,7 @@ class Replication:
 
     def nodes_depended_on(self) -> set[str]:
         states = (worker.state for worker in self._writer.world.workers.values())
-        return {state.home for state in states if state.remote and state.live and state.home}
+        return {state.home for state in states if state.home and state.has_process}
 
     async def outgoing(self, outbox: Outbox) -> tuple[list[RunBatch], int]:
         """This node's next records, a batch for each run, and the last position read."""

@@ -27,14 +27,19 @@ _MAX_GLOBS = 64
 _MAX_OPTIONS = 64
 _MAX_PREVIEW_FIELDS = 64
 _MAX_MODELS = 1024
+_MAX_CALL_IDS = 65_536
 _OPTION_BYTES = 1024
+
+
+def check_limits(limits: pb.Limits, path: str) -> None:
+    check_amounts(limits, path, "cost_micro_usd", "tokens", "turns", "calls")
+    check_amounts(limits, path, "timeout_ms", most=MAX_MILLISECONDS)
 
 
 def _description(fields: Fields, worker: pb.Started | pb.Spawned, path: str) -> None:
     fields.name(worker, path, "name")
     fields.labels(worker, path)
-    check_amounts(worker.limits, path + "limits.", "cost_micro_usd", "tokens", "turns", "calls")
-    check_amounts(worker.limits, path + "limits.", "timeout_ms", most=MAX_MILLISECONDS)
+    check_limits(worker.limits, path + "limits.")
     fields.names(worker.grants, path + "grants.", "names", _MAX_GRANTS)
     fields.text(worker, path, "task")
 
@@ -44,6 +49,7 @@ def _started(fields: Fields, started: pb.Started, path: str) -> None:
         check_id(started.parent_id, path + "parent_id")
     if started.HasField("subscription"):
         _filter(fields, started.subscription, path + "subscription.")
+    fields.names(started, path, "obeys", _MAX_OPTIONS)
     _description(fields, started, path)
 
 
@@ -130,6 +136,10 @@ def _tool_failed(fields: Fields, ended: pb.ToolFailed, path: str) -> None:
     _error(fields, ended, path)
 
 
+def _tool_exited(fields: Fields, exited: pb.ToolExited, path: str) -> None:
+    fields.name(exited, path, "call_id", required=True)
+
+
 def _error(fields: Fields, failure: pb.ToolFailed | pb.Failed, path: str) -> None:
     fields.text(failure, path, "error_type", NAME_BYTES)
     fields.text(failure, path, "message")
@@ -186,6 +196,7 @@ def _result(fields: Fields, result: pb.Result, path: str) -> None:
 
 def _failed(fields: Fields, failed: pb.Failed, path: str) -> None:
     fields.json(failed, path, "partial_json", Mode.MACHINE_READ)
+    fields.names(failed, path, "still_running", _MAX_CALL_IDS)
     _error(fields, failed, path)
 
 
@@ -225,6 +236,7 @@ _PROGRESS: dict[str, _Handler] = {
     "tool_started": _tool_started,
     "tool_completed": _tool_completed,
     "tool_failed": _tool_failed,
+    "tool_exited": _tool_exited,
     "model_started": _model_started,
     "model_ended": _model_ended,
     "document_proposal": _document_proposal,

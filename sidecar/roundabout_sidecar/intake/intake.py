@@ -117,6 +117,12 @@ class Intake:
                 fields.whole_text(
                     request.steer, "steer.", "text", _STEER_BYTES, high_confidence_only=False
                 )
+            case "interrupt":
+                fields.name(request.interrupt, "interrupt.", "call_id")
+            case "limit":
+                if not request.limit.ListFields():
+                    raise Refused(INVALID, "needs at least one limit", "limit")
+                details.check_limits(request.limit, "limit.")
             case "answer":
                 _admit_answer(fields, request.answer)
         _check_extent(request)
@@ -140,6 +146,10 @@ class Intake:
         for index, edit in enumerate(request.edits):
             details.admit_edit(fields, edit, f"edits[{index}].")
         fields.text(request, "", "reason", LINE_BYTES)
+
+    def admit_ack(self, ack: service_pb2.Ack) -> None:
+        if ack.unable:
+            self.fields().text(ack, "", "unable", LINE_BYTES)
 
     def admit_omitted(self, omitted: event_pb2.Omitted) -> None:
         omitted.DiscardUnknownFields()
@@ -208,10 +218,10 @@ def _check_extent(request: service_pb2.CommandRequest) -> None:
     target, kind = request.target, commands.kind_of(request)
     if not request.extent:
         if not target.worker_id and not request.HasField("answer"):
-            how = "name a worker; a cancel or revoke of a whole run or owner needs an extent"
+            how = "name a worker; a command for a whole run or owner needs an extent"
             raise Refused(INVALID, how, "target.worker_id")
     elif not kind.wide:
-        raise Refused(INVALID, "is only for a cancel or revoke", "extent")
+        raise Refused(INVALID, "is only for a cancel, revoke, pause or resume", "extent")
     elif request.extent == service_pb2.EXTENT_RUN:
         if target.worker_id or not target.run_id:
             raise Refused(INVALID, "must name a run, and no worker", "target")

@@ -8,6 +8,7 @@ from google.protobuf.message import Message
 from roundabout.v1 import record_pb2, service_pb2
 from roundabout_sidecar.core.bounds import MACHINE_READ_BYTES
 from roundabout_sidecar.errors import INVALID, Refused
+from roundabout_sidecar.intake.details import check_limits
 from roundabout_sidecar.intake.fields import (
     LATEST_TIME_US,
     LINE_BYTES,
@@ -51,6 +52,7 @@ def admit_record(intake: Intake, record: record_pb2.Record) -> None:
     check_amounts(record, "", "time_us", "received_at_us", most=LATEST_TIME_US)
     if record.HasField("event"):
         _admit_event(intake, record)
+    check_limits(record.command.limit, "command.limit.")
     _scrub(intake.fields(), record, "")
     _check_object(record.run.metadata_json)
     check_size(record.ByteSize(), _LARGEST_RECORD, "record")

@@ -7,7 +7,7 @@ from typing import Any
 from roundabout.v1 import event_pb2, record_pb2
 from roundabout_sidecar.records import types
 from roundabout_sidecar.records.cost import has_tokens
-from roundabout_sidecar.records.format import cost_text, shorten
+from roundabout_sidecar.records.format import cost_text, count, dollars, duration, shorten
 
 
 def verdict_name(verdict: int) -> str:
@@ -29,12 +29,24 @@ def _turn(ended: event_pb2.ModelEnded) -> str:
     return _joined(usage.model, ended.error or f"{read:,} in, {usage.output_tokens:,} out, {cost}")
 
 
+def limits_text(limits: event_pb2.Limits) -> str:
+    words = {
+        "cost_micro_usd": dollars(limits.cost_micro_usd),
+        "tokens": count(limits.tokens, "token"),
+        "turns": count(limits.turns, "turn"),
+        "calls": count(limits.calls, "tool call"),
+        "timeout_ms": duration(limits.timeout_ms * 1000),
+    }
+    return ", ".join(words[field.name] for field, _ in limits.ListFields())
+
+
 def _command(command: record_pb2.Command) -> str:
     if command.HasField("answer"):
         answer = command.answer
         return _joined(verdict_name(answer.verdict), answer.value_json or command.reason)
-    what = f"{command.WhichOneof('kind')} by {command.actor}"
-    return _joined(what, command.steer.text or command.reason)
+    kind = "forced cancel" if command.cancel.force else command.WhichOneof("kind")
+    text = command.steer.text or command.reason
+    return _joined(f"{kind} by {command.actor}", limits_text(command.limit), text)
 
 
 _TEXT_OF: dict[type, Callable[[Any], str]] = {
@@ -48,6 +60,7 @@ _TEXT_OF: dict[type, Callable[[Any], str]] = {
     event_pb2.ToolStarted: lambda m: m.args_json,
     event_pb2.ToolCompleted: lambda m: m.result_json,
     event_pb2.ToolFailed: lambda m: _joined(m.error_type, m.message) or m.result_json,
+    event_pb2.ToolExited: lambda _: "no longer running",
     event_pb2.ModelStarted: lambda m: m.model,
     event_pb2.ModelEnded: _turn,
     event_pb2.DocumentProposal: lambda m: _joined(m.document, m.edit.section, m.edit.text),
@@ -58,7 +71,7 @@ _TEXT_OF: dict[type, Callable[[Any], str]] = {
     record_pb2.Alert: lambda m: m.message,
     record_pb2.Guard: lambda m: _joined(m.rule, m.message),
     record_pb2.Command: _command,
-    record_pb2.CommandStatus: lambda m: f"{m.kind} {m.command_id}",
+    record_pb2.CommandStatus: lambda m: _joined(f"{m.kind} {m.command_id}", m.unable),
     record_pb2.OpenRequest: lambda m: m.text,
     record_pb2.RunChange: lambda m: m.snapshot_error or m.reason or m.metadata_json,
     record_pb2.Revision: lambda m: _joined(f"{m.document} at revision {m.number}", m.reason),

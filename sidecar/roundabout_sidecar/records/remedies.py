@@ -14,3 +14,7 @@ UNSEEN = (
 def unknown_cost(model: str = "") -> str:
     call = f"a call to {model}" if model else "a model call"
     return f"{call} has no known cost; report the cost, or add the model to [prices]"
+
+
+def cannot(command_kind: str) -> str:
+    return f"its client does not obey {command_kind}; it may need a newer SDK"

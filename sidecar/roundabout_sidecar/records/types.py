@@ -53,6 +53,7 @@ TOOL_COMPLETED = _detail("worker_tool_completed", "event.progress.tool_completed
 TOOL_FAILED = _detail(
     "worker_tool_failed", "event.progress.tool_failed", "result_json", "traceback"
 )
+TOOL_EXITED = _detail("worker_tool_exited", "event.progress.tool_exited")
 MODEL_STARTED = _detail("worker_model_started", "event.progress.model_started", "prompt")
 MODEL_ENDED = _detail("worker_model_ended", "event.progress.model_ended", "reply")
 OMITTED = _detail("worker_omitted", "event.progress.omitted")
@@ -71,6 +72,7 @@ COMMAND = _summary("command", "command")
 COMMAND_DELIVERED = _detail("command_delivered", "status", control=True)
 COMMAND_APPLIED = _detail("command_applied", "status", control=True)
 COMMAND_OVERDUE = _summary("command_overdue", "status")
+COMMAND_UNABLE = _summary("command_unable", "status")
 
 ALERT = _summary("alert", "alert")
 ALERT_ESCALATED = _summary("alert_escalated", "alert")

@@ -101,10 +101,10 @@ async def load_named(db: Connection, identities: Iterable[Identity]) -> Loaded:
     return await _with_ancestors(db, seed, named=json_list(identities))
 
 
-async def load_cancelled(db: Connection, owner: str, run_id: str) -> Loaded:
+async def load_stopped(db: Connection, owner: str, run_id: str) -> Loaded:
     seed = f"""
         SELECT key FROM workers WHERE {scope_condition("run", owner, run_id)}
-        AND json_extract(state, '$.cancel') IS NOT NULL"""
+        AND (json_type(state, '$.cancel') = 'object' OR json_type(state, '$.pauses') = 'object')"""
     return await _with_ancestors(db, seed, owner=owner, run_id=run_id)
 
 

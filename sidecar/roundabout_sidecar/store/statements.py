@@ -63,7 +63,7 @@ def set_meta(name: str, value: int) -> Statement:
 def _worker_row(worker: Worker) -> tuple[object, ...]:
     state = worker.state
     parent_key = worker.ancestors[0].state.key if worker.ancestors else 0
-    live = int(state.ending is None) if state.known else None
+    live = int(state.has_process) if state.known else None
     return state.key, worker.run.state.key, state.id, parent_key, live, bytearray(_encode(state))
 
 

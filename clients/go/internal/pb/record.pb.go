@@ -1156,8 +1156,8 @@ type Cancel struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The kind of alert that issued it, if one did.
 	AlertKind string `protobuf:"bytes,1,opt,name=alert_kind,json=alertKind,proto3" json:"alert_kind,omitempty"`
-	// Also end each open call, as Interrupt does, but with the cancel as its error. It may follow a
-	// plain cancel, under a new command_id.
+	// Also end each open call, as Interrupt does, but with the cancel as its error. A worker is sent
+	// the plain cancel first, and then this under another command_id.
 	Force         bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1512,14 +1512,14 @@ func (x *Answer) GetExpiresAtUs() int64 {
 type CommandStatus struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	CommandId string                 `protobuf:"bytes,1,opt,name=command_id,json=commandId,proto3" json:"command_id,omitempty"`
-	// cancel, revoke, steer, answer, interrupt or pause.
+	// cancel, revoke, steer, answer, interrupt, pause, or force (a forced cancel).
 	Kind  string       `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	State CommandState `protobuf:"varint,3,opt,name=state,proto3,enum=roundabout.v1.CommandState" json:"state,omitempty"`
 	// A cancel or interrupt that was not applied within policy's time.
 	Overdue bool   `protobuf:"varint,4,opt,name=overdue,proto3" json:"overdue,omitempty"`
 	Actor   string `protobuf:"bytes,5,opt,name=actor,proto3" json:"actor,omitempty"`
 	Reason  string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
-	// Why the worker cannot obey it, if it cannot. Of a forced cancel, the cancel still stands.
+	// Why the worker cannot obey it, if it cannot.
 	Unable        string `protobuf:"bytes,7,opt,name=unable,proto3" json:"unable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -253,7 +253,7 @@ type Worker struct {
 	OpenCalls    []*OpenCall    `protobuf:"bytes,11,rep,name=open_calls,json=openCalls,proto3" json:"open_calls,omitempty"`
 	OpenRequests []*OpenRequest `protobuf:"bytes,12,rep,name=open_requests,json=openRequests,proto3" json:"open_requests,omitempty"`
 	Alerts       []*Alert       `protobuf:"bytes,13,rep,name=alerts,proto3" json:"alerts,omitempty"`
-	// Those not yet applied, the standing cancel, and the pauses that were issued to this worker.
+	// Those not yet applied, the standing cancel, and a pause that it is unable to obey.
 	Commands []*CommandStatus `protobuf:"bytes,14,rep,name=commands,proto3" json:"commands,omitempty"`
 	// Its own, and with all its descendants'.
 	Totals        *Totals `protobuf:"bytes,15,opt,name=totals,proto3" json:"totals,omitempty"`

@@ -491,8 +491,8 @@ class Cancel(google.protobuf.message.Message):
     alert_kind: builtins.str
     """The kind of alert that issued it, if one did."""
     force: builtins.bool
-    """Also end each open call, as Interrupt does, but with the cancel as its error. It may follow a
-    plain cancel, under a new command_id.
+    """Also end each open call, as Interrupt does, but with the cancel as its error. A worker is sent
+    the plain cancel first, and then this under another command_id.
     """
     def __init__(
         self,
@@ -636,14 +636,14 @@ class CommandStatus(google.protobuf.message.Message):
     UNABLE_FIELD_NUMBER: builtins.int
     command_id: builtins.str
     kind: builtins.str
-    """cancel, revoke, steer, answer, interrupt or pause."""
+    """cancel, revoke, steer, answer, interrupt, pause, or force (a forced cancel)."""
     state: global___CommandState.ValueType
     overdue: builtins.bool
     """A cancel or interrupt that was not applied within policy's time."""
     actor: builtins.str
     reason: builtins.str
     unable: builtins.str
-    """Why the worker cannot obey it, if it cannot. Of a forced cancel, the cancel still stands."""
+    """Why the worker cannot obey it, if it cannot."""
     def __init__(
         self,
         *,

@@ -208,7 +208,7 @@ class Worker(google.protobuf.message.Message):
     def alerts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[roundabout.v1.record_pb2.Alert]: ...
     @property
     def commands(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[roundabout.v1.record_pb2.CommandStatus]:
-        """Those not yet applied, the standing cancel, and the pauses that were issued to this worker."""
+        """Those not yet applied, the standing cancel, and a pause that it is unable to obey."""
 
     @property
     def totals(self) -> roundabout.v1.record_pb2.Totals:

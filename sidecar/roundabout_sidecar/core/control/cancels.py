@@ -1,10 +1,62 @@
 """Cancelling a subtree, and revoking the cancel."""
 
 from roundabout.v1 import record_pb2
-from roundabout_sidecar.core.control import inbox
+from roundabout_sidecar.core.control import inbox, interrupts, spend
+from roundabout_sidecar.core.control.orders import Order, may_undo, rank
 from roundabout_sidecar.core.state import Command
-from roundabout_sidecar.core.tree import MAX_DEPTH, Worker
+from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import World
+from roundabout_sidecar.errors import FORBIDDEN, NOT_FOUND, Refused
+
+
+def execute_cancel(world: World, order: Order) -> list[Worker]:
+    command, force = order.command, order.command.cancel.force
+    under = [worker for top in order.tops for worker in top.subtree()]
+    running = [each for each in under if each.state.live or (force and each.state.has_process)]
+    if not running:
+        raise order.not_live()
+    # Only the sidecar may say that an alert issued it, and the force is a command of its own.
+    command.cancel.Clear()
+    reached = []
+    for top in order.tops:
+        if not applies(top, command):
+            reached += send_again(world, top)
+        reached += cancel(world, top, command)
+    if force:
+        reached += interrupts.force(world, order, running)
+    return list(dict.fromkeys(reached))
+
+
+def execute_revoke(world: World, order: Order) -> list[Worker]:
+    revoked = []
+    for top in order.tops:
+        if top.state.cancel and not may_undo(top, order, top.state.cancel.message()):
+            whose = "a budget's cancel, an operator's, or that of a worker above it"
+            raise Refused(FORBIDDEN, f"a worker may not revoke {whose}")
+        if above := next((each for each in top.ancestors if each.state.cancel), None):
+            raise Refused(FORBIDDEN, f"the cancel stands on {above}; revoke it there")
+        revoked += standing_under(top, every_cancel=not order.target[2])
+    if not revoked:
+        raise Refused(NOT_FOUND, "there is no cancel to revoke")
+    revoke(world, revoked, order.command)
+    if passed := next(filter(None, (spend.passed_over(world, each) for each, _ in revoked)), ""):
+        order.warnings.append(f"{passed}, so it is stopped again unless that limit is raised")
+    return [worker for worker, _ in revoked]
+
+
+def revoke(
+    world: World, cancelled: list[tuple[Worker, Command]], command: record_pb2.Command
+) -> None:
+    for worker, standing in cancelled:
+        inbox.issue(world, worker, command, cause=standing.position)
+
+
+def cancel_for_alert(world: World, top: Worker, kind: str, reason: str, cause: int) -> None:
+    command = inbox.own_command(world, reason)
+    command.cancel.alert_kind = kind
+    cancel(world, top, command, cause)
+    if kind == "deadline" and (standing := top.state.cancel):
+        standing.timeout = standing.id == command.command_id
 
 
 def cancel(world: World, top: Worker, command: record_pb2.Command, cause: int = 0) -> list[Worker]:
@@ -40,22 +92,7 @@ def send_again(world: World, top: Worker) -> list[Worker]:
 def applies(worker: Worker, command: record_pb2.Command) -> bool:
     """A second cancel replaces the first only if it is harder to revoke."""
     standing = worker.state.cancel
-    return not standing or _rank(worker, command) > _rank(worker, standing.message())
-
-
-def may_revoke(worker: Worker, issuer_id: str) -> bool:
-    """Whether that ancestor may revoke the worker's cancel."""
-    standing = worker.state.cancel
-    own = record_pb2.Command(issuer_id=issuer_id)
-    return not standing or _rank(worker, own) >= _rank(worker, standing.message())
-
-
-def _rank(worker: Worker, cancel: record_pb2.Command) -> int:
-    """How many generations above the worker one must be to revoke it."""
-    if cancel.issuer_id in worker.ancestor_ids:
-        return 1 + worker.ancestor_ids.index(cancel.issuer_id)
-    # Any other alert is raised again if its cause comes back, so a parent may try again.
-    return MAX_DEPTH if cancel.cancel.alert_kind in ("", "budget") else 0
+    return not standing or rank(worker, command) > rank(worker, standing.message())
 
 
 def inherit(world: World, worker: Worker) -> None:

@@ -13,6 +13,8 @@ from roundabout_sidecar.records import types
 DELIVERED = record_pb2.COMMAND_STATE_DELIVERED
 APPLIED = record_pb2.COMMAND_STATE_APPLIED
 
+# The worker's ending, or the call's, applies these. No acknowledgement does.
+APPLIED_BY_AN_END = ("cancel", "force", "interrupt")
 MAX_UNREAD_STEERS = 100
 MAX_PERMIT_ANSWERS = 1024
 # A source with no stream gets its whole inbox in every reply.
@@ -88,7 +90,7 @@ def unpush(world: World, worker: Worker, command_id: str) -> None:
 def pending(worker: Worker) -> list[Command]:
     state = worker.state
     commands = () if state.finished else (state.cancel, *state.inbox.values())
-    return [kept for kept in commands if kept and not kept.imported]
+    return [kept for kept in commands if kept and not (kept.imported or kept.unable)]
 
 
 def to_send(worker: Worker) -> list[record_pb2.Command]:
@@ -99,13 +101,18 @@ def to_send(worker: Worker) -> list[record_pb2.Command]:
     return [kept.message() for kept in commands]
 
 
-def acknowledge(world: World, worker: Worker, command_id: str, reached: int) -> None:
+def acknowledge(
+    world: World, worker: Worker, command_id: str, reached: int, unable: str = ""
+) -> None:
     state = worker.state
     if not (kept := state.command(command_id)):
         return
-    if not kept.quiet:
-        # Only the worker's ending applies a cancel.
-        advance(world, worker, kept, min(reached, DELIVERED) if kept is state.cancel else reached)
+    if kept.kind in APPLIED_BY_AN_END:
+        advance(world, worker, kept, min(reached, DELIVERED))
+        if unable and kept is not state.cancel and not kept.unable:
+            mark_unable(world, worker, kept, unable)
+    elif not kept.quiet:
+        advance(world, worker, kept, reached)
     elif reached >= APPLIED:
         del state.inbox[command_id]
         world.touch(worker)
@@ -118,3 +125,14 @@ def advance(world: World, worker: Worker, kept: Command, reached: int) -> None:
             status = command_view(kept)
             status.state = step
             record(world, worker, record_type, cause=kept.position, status=status)
+
+
+def mark_unable(world: World, worker: Worker, kept: Command, why: str) -> None:
+    record_unable(world, worker, command_view(kept), why, kept.position)
+
+
+def record_unable(
+    world: World, worker: Worker, status: record_pb2.CommandStatus, why: str, cause: int
+) -> None:
+    status.unable = why
+    record(world, worker, types.COMMAND_UNABLE, cause=cause, status=status)

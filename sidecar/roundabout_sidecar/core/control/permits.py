@@ -5,8 +5,8 @@ from typing import NamedTuple
 from roundabout.v1 import record_pb2
 from roundabout_sidecar.core import loop_score
 from roundabout_sidecar.core.admitted import RuleMatch
-from roundabout_sidecar.core.control import spend
-from roundabout_sidecar.core.state import MEASURES, SUBTREE_ALERTS, Alert, Reservation
+from roundabout_sidecar.core.control import pauses, spend
+from roundabout_sidecar.core.state import MEASURES, SUBTREE_ALERTS, Alert, Measure, Reservation
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import World
 
@@ -35,15 +35,49 @@ def denial(world: World, worker: Worker, call: ProposedCall) -> record_pb2.Guard
             if applies and "block" in alert.actions and _blocks(world, worker, alert, call):
                 return _denied_by(f"alert.{alert.kind}", alert.message)
     for measure in MEASURES:
-        wanted = getattr(reservation, measure)
-        # A model call spends something, even when it reserves nothing.
-        needed = max(wanted, 1) if not tool and measure != "calls" else wanted
+        wanted, needed = getattr(reservation, measure), _needed(call, measure)
         headroom = spend.headroom(world, worker, measure) if needed else None
         if headroom and needed > headroom.left:
             left = spend.amount_text(measure, max(0, headroom.left))
             asked = f"this call needs {spend.amount_text(measure, wanted)}, but " if wanted else ""
             return _denied_by(headroom.rule, f"{asked}{headroom.limit} leaves {left}")
     return None
+
+
+def pause_denial(
+    world: World, worker: Worker, call: ProposedCall, denied: record_pb2.Guard | None
+) -> record_pb2.Guard | None:
+    """The denial that has a worker ask again after a pause, which stands or is about to."""
+    state = worker.state
+    at_limit = bool(
+        denied and denied.rule.startswith(("budget.", "alert.budget", "alert.deadline"))
+    )
+    if state.paused and (at_limit or not denied):
+        return _denied_by(pauses.RULE, f"{worker} is paused")
+    if at_limit and state.can("pause") and (found := unaffordable(world, worker, call)):
+        return _denied_by(pauses.RULE, found[1])
+    return None
+
+
+def unaffordable(world: World, worker: Worker, call: ProposedCall) -> tuple[Worker, str] | None:
+    """A limit that pauses, and that the call would pass even with nothing else reserved."""
+    for node in (worker, *worker.ancestors):
+        if "pause" not in node.rules.budget.ladder or node.state.remote:
+            continue
+        for measure in MEASURES:
+            needed, limit = _needed(call, measure), getattr(node.state.limits, measure)
+            used = getattr(node.state.subtree, measure)
+            if needed and limit is not None and used + needed > limit:
+                amounts = (spend.amount_text(measure, each) for each in (used, limit))
+                words = "{} has used {} of its limit of {}".format(node, *amounts)
+                return node, f"{words}, which leaves too little for the next call"
+    return None
+
+
+def _needed(call: ProposedCall, measure: Measure) -> int:
+    """A model call spends something, even when it reserves nothing."""
+    wanted: int = getattr(call.wanted, measure)
+    return max(wanted, 1) if not call.tool and measure != "calls" else wanted
 
 
 def _blocks(world: World, worker: Worker, alert: Alert, call: ProposedCall) -> bool:

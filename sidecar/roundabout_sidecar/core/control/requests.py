@@ -40,6 +40,7 @@ def ask(world: World, worker: Worker, admitted: Admitted) -> Entry:
     rule = admitted.rule
     call = permits.ProposedCall(permit.tool, permit.call_id, admitted.fingerprint, wanted, rule)
     denial = permits.denial(world, worker, call)
+    denial = permits.pause_denial(world, worker, call, denial) or denial
     if rule and not denial:
         _require_approval(admitted, rule)
     # Skip approval if the permit would be denied anyway.

@@ -4,7 +4,7 @@ import msgspec
 
 from roundabout.v1 import event_pb2, service_pb2, state_pb2
 from roundabout_sidecar.core.policy import Policy, Tool, micros
-from roundabout_sidecar.core.state import MEASURES, NO_LIMITS, SUBTREE_ALERTS, Limits
+from roundabout_sidecar.core.state import MEASURES, NO_LIMITS, SUBTREE_ALERTS, Limits, WorkerState
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.views import limits_view
 from roundabout_sidecar.core.world import World
@@ -19,6 +19,8 @@ def terms_of(world: World, worker: Worker) -> state_pb2.Terms:
     terms = state_pb2.Terms(
         worker=worker.ref(),
         attempt=state.attempt,
+        paused=state.paused,
+        pause_reason=_pause_reason(state),
         limits=limits_view(limits),
         grants=None if worker.grants is None else event_pb2.Grants(names=sorted(worker.grants)),
         metered=world.policy.daily_cost_for(state.owner) is not None
@@ -38,6 +40,13 @@ def terms_of(world: World, worker: Worker) -> state_pb2.Terms:
 def _rules_exceed_catalogue(policy: Policy) -> bool:
     """A ToolSpec cannot be made up for such a tool, since clients offer each one to the model."""
     return any(name not in policy.tools for rule in policy.rules for name in rule.tools)
+
+
+def _pause_reason(state: WorkerState) -> str:
+    if not (state.paused and state.nearest_pause):
+        return ""
+    command = state.nearest_pause.message()
+    return command.reason or f"paused by {command.actor}"
 
 
 def _left_by(ancestor: Worker, worker: Worker) -> Limits:

@@ -1,6 +1,7 @@
 """The budget alert: a subtree, or an owner's day, is near a limit, past it, or not counted."""
 
-from roundabout_sidecar.core.control import alerts, spend
+from roundabout_sidecar.core.changes import Entry
+from roundabout_sidecar.core.control import alerts, pauses, permits, reservations, spend
 from roundabout_sidecar.core.detectors import escalation
 from roundabout_sidecar.core.projector.alerts import alert_key
 from roundabout_sidecar.core.state import MEASURES, NO_LIMITS
@@ -22,7 +23,32 @@ def check(world: World, worker: Worker, cause: int = 0) -> None:
             _check_day(world, node, daily, cause)
             _check_subtree(world, node, cause)
             _check_counted(world, node, daily is not None, cause)
+        if "budget" in node.state.pauses and not (node.state.remote or _needs_pause(world, node)):
+            pauses.resume_for_alert(world, node, "budget")
         daily = None
+
+
+def limits_changed(world: World, worker: Worker) -> None:
+    """A permit that did not fit may do so now. If it still does not, it pauses the worker again."""
+    worker.limits_changed = False
+    if not worker.state.remote:
+        alerts.clear(world, worker, alert_key("budget", escalation.NEXT_CALL))
+    check(world, worker)
+
+
+def permit_deferred(world: World, worker: Worker, entry: Entry) -> None:
+    """Raise the alert for a permit that was told to wait, unless a pause holds the worker."""
+    permit = entry.message.permit
+    wanted = reservations.wanted_by(world.policy, permit)
+    call = permits.ProposedCall(permit.tool, permit.call_id, 0, wanted)
+    if not worker.state.paused and (found := permits.unaffordable(world, worker, call)):
+        _set(world, found[0], escalation.NEXT_CALL, found[1], entry.position)
+
+
+def _needs_pause(world: World, node: Worker) -> bool:
+    standing = node.state.alerts.values()
+    has_alert = any(each.kind == "budget" and "pause" in each.actions for each in standing)
+    return has_alert or bool(spend.passed(world, node))
 
 
 def _has_live_worker(top: Worker) -> bool:

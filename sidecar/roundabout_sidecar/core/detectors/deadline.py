@@ -1,6 +1,6 @@
 """The deadline alert: a worker has not finished, or not started, in time."""
 
-from roundabout_sidecar.core.control import alerts
+from roundabout_sidecar.core.control import alerts, pauses
 from roundabout_sidecar.core.detectors import escalation
 from roundabout_sidecar.core.detectors.due import Due
 from roundabout_sidecar.core.policy import micros
@@ -17,6 +17,7 @@ def check(world: World, worker: Worker, due: Due) -> None:
         rule, allowed, verb = "start", micros(worker.rules.deadline.start_seconds), "start"
     if allowed is None or not due.passed(state.started + allowed):
         alerts.clear(world, worker, "deadline")
+        pauses.resume_for_alert(world, worker, "deadline")
     elif not state.cancel:
         message = f"{worker} did not {verb} within {duration(allowed)}"
         if call := next(iter(state.calls.values()), None):

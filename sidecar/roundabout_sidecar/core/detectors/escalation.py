@@ -1,7 +1,7 @@
 """Raising alerts, and taking the steps of their ladders in policy."""
 
 from roundabout.v1 import record_pb2
-from roundabout_sidecar.core.control import alerts, cancels, inbox
+from roundabout_sidecar.core.control import alerts, cancels, inbox, interrupts, pauses
 from roundabout_sidecar.core.policy import AlertRules, Ladder, Loop, micros
 from roundabout_sidecar.core.projector.alerts import alert_key
 from roundabout_sidecar.core.recording import record
@@ -16,6 +16,8 @@ from roundabout_sidecar.records import types
 UNKNOWN_COST = "unknown_cost"
 NO_USAGE = "no_usage"
 NEAR = "near_"
+# A permit asked for more than a limit leaves, and that limit's ladder has a pause.
+NEXT_CALL = "next_call"
 
 
 def raise_alert(
@@ -69,21 +71,25 @@ def _take_step(world: World, worker: Worker, alert: Alert, ladder: Ladder, cause
     rules: AlertRules | Loop = getattr(worker.rules, alert.kind)
     if len(alert.actions) < len(ladder) and isinstance(rules, AlertRules):
         alert.next_step = world.now.monotonic + micros(rules.step_seconds)
-    command = inbox.own_command(world, alert.message)
     match alert.actions[-1]:
         case "steer" if inbox.unread_steers(worker) < inbox.MAX_UNREAD_STEERS:
+            command = inbox.own_command(world, alert.message)
             command.steer.text = f"Supervisor's notice ({alert.kind}): {alert.message}"
             inbox.issue(world, worker, command, cause=cause)
         case "block":
             alerts.announce_block(world, worker, alert)
+        case "interrupt" if not worker.state.remote:
+            key = next(key for key, each in worker.state.alerts.items() if each is alert)
+            interrupts.for_alert(world, worker, key, alert.message, cause)
+        case "pause":
+            pauses.pause_for_alert(world, worker, alert.kind, alert.message, cause)
         case "cancel":
-            command.cancel.alert_kind = alert.kind
-            cancels.cancel(world, worker, command, cause)
-            if alert.kind == "deadline" and (standing := worker.state.cancel):
-                standing.timeout = standing.id == command.command_id
+            cancels.cancel_for_alert(world, worker, alert.kind, alert.message, cause)
 
 
 def _ladder(world: World, worker: Worker, kind: str, rule: str, tool: str) -> Ladder:
+    if rule == NEXT_CALL:
+        return ("pause",)
     unknown = rule in (UNKNOWN_COST, NO_USAGE)
     if rule.startswith(NEAR) or (unknown and not worker.rules.budget.stop_on_unknown_cost):
         return ("notify",)

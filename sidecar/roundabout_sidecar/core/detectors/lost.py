@@ -21,7 +21,9 @@ def check(world: World, worker: Worker, due: Due) -> None:
     # An imported request never expires, so it must not keep its worker live.
     elif not (state.live_children or (state.requests and not state.imported)):
         rules = worker.rules.lost
-        silence = micros(rules.idle_seconds if state.idle else rules.abandoned_seconds)
+        silence = micros(
+            rules.idle_seconds if state.idle or state.paused else rules.abandoned_seconds
+        )
         if due.passed(max(state.active + silence, worker.grace_until)):
             why = f"nothing heard for {duration(silence)}"
             _give_up(world, worker, record_pb2.OUTCOME_ABANDONED, why)

@@ -37,7 +37,9 @@ def _raise(world: World, worker: Worker, due: Due) -> list[str]:
             )
             standing.append(key)
     silence = micros(worker.rules.stuck.silent_seconds)
-    if not (state.calls or state.awaits_others) and due.passed(state.active + silence):
+    if not (state.calls or state.awaits_others or state.paused) and due.passed(
+        state.active + silence
+    ):
         message = f"no activity and no open call for {duration(due.now - state.active)}"
         standing.append(escalation.raise_alert(world, worker, "stuck", "silence", message))
     return standing

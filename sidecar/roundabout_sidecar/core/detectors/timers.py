@@ -1,13 +1,13 @@
 """Runs the checks that depend on time, for each worker that has changed or is due."""
 
 from roundabout.v1 import record_pb2
-from roundabout_sidecar.core.control import requests, reservations
-from roundabout_sidecar.core.detectors import deadline, escalation, lost, stuck
+from roundabout_sidecar.core.control import inbox, requests, reservations
+from roundabout_sidecar.core.detectors import budget, deadline, escalation, lost, stuck
 from roundabout_sidecar.core.detectors.due import Due
-from roundabout_sidecar.core.lifecycle import endings
+from roundabout_sidecar.core.lifecycle import activity, endings, presence
 from roundabout_sidecar.core.policy import micros
 from roundabout_sidecar.core.recording import record
-from roundabout_sidecar.core.state import Command
+from roundabout_sidecar.core.state import DAY, Command
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.views import command_view
 from roundabout_sidecar.core.world import World
@@ -32,8 +32,14 @@ def _check(world: World, worker: Worker, due: Due) -> None:
     state = worker.state
     if state.live and state.cancel and not state.remote:
         _check_cancel(world, worker, state.cancel, due)
+    if worker.limits_changed:
+        budget.limits_changed(world, worker)
+    if state.pauses and not state.remote:
+        _check_pauses(world, worker, due)
     if not due.passed(world.grace_until):
         return
+    if state.ending:
+        _check_still_running(world, worker, due)
     if state.remote:
         if state.live:
             lost.check(world, worker, due)
@@ -45,6 +51,9 @@ def _check(world: World, worker: Worker, due: Due) -> None:
             deadline.check(world, worker, due)
         if not state.pending and (worker.stream_id or not state.streamed or state.idle):
             stuck.check(world, worker, due)
+    for kept in list(state.inbox.values()) if state.live and state.inbox else ():
+        if kept.kind in inbox.APPLIED_BY_AN_END and not kept.unable:
+            _check_overdue(world, worker, kept, due)
     if state.reservations or (state.live and state.requests):
         _expire(world, worker, due)
     for alert in list(state.alerts.values()) if state.alerts else ():
@@ -52,17 +61,42 @@ def _check(world: World, worker: Worker, due: Due) -> None:
             escalation.escalate(world, worker, alert)
 
 
+def _check_pauses(world: World, worker: Worker, due: Due) -> None:
+    """A paused worker sends nothing, so no event would show that its limit no longer binds."""
+    state = worker.state
+    if "budget" in state.pauses:
+        budget.check(world, worker)
+        due.passed(due.now + DAY - world.now.wall % DAY)
+    if "deadline" in state.pauses and state.live:
+        deadline.check(world, worker, due)
+
+
+def _check_still_running(world: World, worker: Worker, due: Due) -> None:
+    state = worker.state
+    if not state.still_running:
+        if state.finished:
+            presence.move(world, worker, 0)
+    elif not (worker.stream_id or state.imported):
+        may_return = state.streamed or state.remote
+        if not may_return or due.passed(worker.lost_from):
+            activity.forget_still_running(world, worker)
+
+
 def _check_cancel(world: World, worker: Worker, cancel: Command, due: Due) -> None:
     state = worker.state
     has_no_process = state.pending or (state.idle and not worker.stream_id)
     if has_no_process or (cancel.timeout and due.passed(cancel.issued + _TIMEOUT_GRACE)):
         endings.infer(world, worker, endings.cancel_outcome(worker), cancel.message().reason)
-    elif not cancel.overdue and due.passed(
-        max(cancel.issued + micros(worker.rules.control.cancel_seconds), world.grace_until)
-    ):
-        status = command_view(cancel)
+    else:
+        _check_overdue(world, worker, cancel, due)
+
+
+def _check_overdue(world: World, worker: Worker, kept: Command, due: Due) -> None:
+    allowed = micros(worker.rules.control.cancel_seconds)
+    if not kept.overdue and due.passed(max(kept.issued + allowed, world.grace_until)):
+        status = command_view(kept)
         status.overdue = True
-        record(world, worker, types.COMMAND_OVERDUE, cause=cancel.position, status=status)
+        record(world, worker, types.COMMAND_OVERDUE, cause=kept.position, status=status)
 
 
 def _expire(world: World, worker: Worker, due: Due) -> None:

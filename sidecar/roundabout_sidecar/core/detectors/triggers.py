@@ -2,6 +2,7 @@
 
 from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.changes import Entry
+from roundabout_sidecar.core.control import pauses
 from roundabout_sidecar.core.detectors import budget, loop
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import World
@@ -24,3 +25,5 @@ def after_event(world: World, worker: Worker, admitted: Admitted, entry: Entry) 
             budget.check(world, world.relative(worker, entry.message.child_id), entry.position)
         case types.PERMIT_REQUEST if entry.denied_by == "alert.loop":
             loop.call_blocked(world, worker)
+        case types.PERMIT_REQUEST if entry.denied_by == pauses.RULE:
+            budget.permit_deferred(world, worker, entry)

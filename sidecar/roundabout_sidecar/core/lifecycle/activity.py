@@ -4,12 +4,13 @@ from roundabout.v1 import event_pb2
 from roundabout_sidecar.core import pricing
 from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.changes import Entry
-from roundabout_sidecar.core.control import permits, reservations
+from roundabout_sidecar.core.control import interrupts, permits, reservations
 from roundabout_sidecar.core.policy import micros
 from roundabout_sidecar.core.recording import record, record_event
 from roundabout_sidecar.core.state import Call
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import World
+from roundabout_sidecar.errors import FINISHED, Refused
 from roundabout_sidecar.records import types
 
 
@@ -33,6 +34,28 @@ def tool_started(world: World, worker: Worker, admitted: Admitted) -> Entry:
     return entry
 
 
+def check_tool_end(world: World, worker: Worker, admitted: Admitted, new_attempt: bool) -> None:
+    state = worker.state
+    suspect = (state.interrupted or state.still_running) and not new_attempt
+    if suspect and interrupts.has_ended(worker, admitted.body.call_id):
+        why = "that call was interrupted, and has ended already"
+        raise Refused(FINISHED, why, f"progress.{admitted.detail}.call_id")
+
+
+def tool_exited(world: World, worker: Worker, admitted: Admitted) -> Entry:
+    call = worker.state.still_running.get(admitted.body.call_id)
+    tool, cause = (call.tool, call.position) if call else ("", 0)
+    return record_event(world, worker, admitted, types.TOOL_EXITED, tool, cause)
+
+
+def forget_still_running(world: World, worker: Worker) -> None:
+    """Its process has gone, or can no longer say when these calls return."""
+    for call_id, call in list(worker.state.still_running.items()):
+        exited = event_pb2.Progress(tool_exited=event_pb2.ToolExited(call_id=call_id))
+        event = event_pb2.Event(attempt=worker.state.attempt, progress=exited)
+        record(world, worker, types.TOOL_EXITED, tool=call.tool, cause=call.position, event=event)
+
+
 def tool_ended(world: World, worker: Worker, admitted: Admitted) -> Entry:
     ended: event_pb2.ToolCompleted | event_pb2.ToolFailed = admitted.body
     call = _end_call(world, worker, admitted)
@@ -44,7 +67,11 @@ def tool_ended(world: World, worker: Worker, admitted: Admitted) -> Entry:
     declared = world.policy.tools.get(tool)
     if declared and declared.cost_usd is not None and not ended.HasField("cost_micro_usd"):
         ended.cost_micro_usd = micros(declared.cost_usd)
-    record_type = types.TOOL_FAILED if admitted.detail == "tool_failed" else types.TOOL_COMPLETED
+    record_type = types.TOOL_COMPLETED
+    if isinstance(ended, event_pb2.ToolFailed):
+        record_type = types.TOOL_FAILED
+        if call and ended.error_type == interrupts.ERROR_TYPE:
+            interrupts.remember(worker, ended.call_id)
     return record_event(world, worker, admitted, record_type, tool, call.position if call else 0)
 
 
@@ -94,7 +121,10 @@ def superseded(world: World, worker: Worker, admitted: Admitted) -> Entry | None
 def _end_call(world: World, worker: Worker, admitted: Admitted) -> Call | None:
     """Fill in the call's duration. Returns the call if it was open."""
     ended = admitted.body
-    call = worker.state.calls.get(ended.call_id)
+    state = worker.state
+    call = state.calls.get(ended.call_id) or state.still_running.get(ended.call_id)
+    if state.inbox:
+        interrupts.call_ended(world, worker, ended.call_id)
     if call and not ended.duration_us:
         ended.duration_us = max(0, (admitted.sent_at or world.now.wall) - call.sent_at)
     return call

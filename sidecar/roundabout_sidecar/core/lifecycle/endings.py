@@ -44,16 +44,19 @@ def report(world: World, worker: Worker, admitted: Admitted) -> Entry:
     ending = _ending(worker, outcome, inferred=False)
     entry = record_event(world, worker, admitted, record_type, cause=state.spawn, ending=ending)
     requests.forward_from(world, worker)
-    presence.move(world, worker, 0)
+    if not state.still_running:
+        presence.move(world, worker, 0)
     return entry
 
 
 def infer(world: World, worker: Worker, outcome: Outcome, message: str) -> None:
+    timed_out = outcome == record_pb2.OUTCOME_TIMED_OUT
     failed = event_pb2.Failed(
         error_type=_ERROR_TYPES[outcome],
         message=message,
         retryable=outcome == record_pb2.OUTCOME_LOST,
         cancelled=outcome == record_pb2.OUTCOME_CANCELLED,
+        still_running=list(worker.state.calls) if worker.stream_id and timed_out else [],
     )
     if not worker.state.remote:
         worker.state.suspended_requests = dict(worker.state.requests)

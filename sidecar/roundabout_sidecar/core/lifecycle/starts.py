@@ -3,7 +3,7 @@
 from roundabout.v1 import event_pb2, record_pb2
 from roundabout_sidecar.core.admitted import Admitted
 from roundabout_sidecar.core.changes import Entry
-from roundabout_sidecar.core.control import cancels, requests, spend, terms
+from roundabout_sidecar.core.control import cancels, pauses, requests, spend, terms
 from roundabout_sidecar.core.lifecycle import endings, presence, runs
 from roundabout_sidecar.core.projector.workers import is_respawn
 from roundabout_sidecar.core.recording import record, record_event
@@ -113,6 +113,7 @@ def _joined_tree(world: World, worker: Worker) -> None:
         terms.push_subtree(world, child)
     if worker.state.live:
         cancels.inherit(world, worker)
+    pauses.inherit(world, worker)
 
 
 def revive(world: World, worker: Worker) -> None:
@@ -123,6 +124,7 @@ def revive(world: World, worker: Worker) -> None:
         record(world, worker, types.REVIVED, cause=ending.position)
         requests.reopen(world, worker)
         cancels.inherit(world, worker)
+        pauses.inherit(world, worker)
 
 
 def prepare_attempt(world: World, worker: Worker, attempt: str) -> None:

@@ -1,11 +1,14 @@
 """Open tool and model calls, and the waits that keep them from counting as stuck."""
 
+from collections.abc import Collection
+
 from roundabout.v1 import event_pb2
 from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.core.projector import totals
 from roundabout_sidecar.core.state import MAX_OPEN_CALLS, Call, WorkerState
 from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import World
+from roundabout_sidecar.records import types
 from roundabout_sidecar.records.cost import ONE_CALL
 from roundabout_sidecar.records.format import shorten
 
@@ -29,9 +32,29 @@ def tool_started(world: World, worker: Worker, entry: Entry) -> None:
 
 def tool_ended(world: World, worker: Worker, entry: Entry) -> None:
     state = worker.state
-    entry.call = state.calls.pop(entry.message.call_id, None)
-    if not entry.call and not _had_start(state, entry):
-        totals.charge(world, worker, ONE_CALL, entry.origin)
+    call_id = entry.message.call_id
+    entry.call = state.calls.pop(call_id, None)
+    if not entry.call:
+        if not (state.still_running.pop(call_id, None) or _had_start(state, entry)):
+            totals.charge(world, worker, ONE_CALL, entry.origin)
+    elif entry.type == types.TOOL_FAILED and entry.message.still_running:
+        entry.call.ended = True
+        state.still_running[call_id] = entry.call
+        if len(state.still_running) > MAX_OPEN_CALLS:
+            del state.still_running[next(iter(state.still_running))]
+
+
+def tool_exited(world: World, worker: Worker, entry: Entry) -> None:
+    worker.state.still_running.pop(entry.message.call_id, None)
+
+
+def keep_still_running(state: WorkerState, call_ids: Collection[str]) -> None:
+    """At an ending, which lists the open calls whose code goes on."""
+    state.still_running = {
+        call_id: call
+        for call_id, call in (state.still_running | state.calls).items()
+        if call.ended or call_id in call_ids
+    }
 
 
 def _had_start(state: WorkerState, entry: Entry) -> bool:
@@ -49,6 +72,8 @@ def model_started(world: World, worker: Worker, entry: Entry) -> None:
 
 def model_ended(world: World, worker: Worker, entry: Entry) -> None:
     entry.call = worker.state.calls.pop(entry.message.call_id, None)
+    if not entry.call:
+        worker.state.still_running.pop(entry.message.call_id, None)
     worker.state.last_turn = entry.position
 
 

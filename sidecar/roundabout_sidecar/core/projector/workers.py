@@ -5,7 +5,7 @@ from roundabout_sidecar.core import claims, limits
 from roundabout_sidecar.core.bounds import MAX_LABELS
 from roundabout_sidecar.core.changes import Entry
 from roundabout_sidecar.core.projector import calls, totals
-from roundabout_sidecar.core.state import Ending, LoopState, WorkerState, status_after
+from roundabout_sidecar.core.state import NO_LIMITS, Ending, LoopState, WorkerState, status_after
 from roundabout_sidecar.core.tree import Worker, parent_refusal
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.records import types
@@ -34,6 +34,9 @@ def started(world: World, worker: Worker, entry: Entry) -> None:
     if entry.event is not None:
         state.start_limits = limits.limits_from(given.limits)
         state.start_grants = limits.grants_from(given)
+        # A helper process that repeats the start does not speak for the attempt's own client.
+        if attempt or not state.attempt:
+            state.obeys = list(given.obeys)
         state.subscription = given.subscription.SerializeToString()
         worker.selection = worker_selection(state.subscription)
         # Policy goes by name, so a child keeps the name that it was spawned under.
@@ -58,6 +61,9 @@ def _open_attempt(world: World, worker: Worker, entry: Entry) -> None:
     _close_attempt(state)
     if state.attempts:
         state.inferred_ending = 0
+    if entry.home or not entry.origin:
+        _drop_imported_commands(state)
+    state.obeys, state.still_running = [], {}
     state.attempts += 1
     state.respawned = False
     state.attempt, state.ending = entry.record.event.attempt, None
@@ -65,10 +71,6 @@ def _open_attempt(world: World, worker: Worker, entry: Entry) -> None:
     state.homed_at = entry.record.received_at_us
     state.started, state.started_at = entry.arrival(now), entry.time_us
     state.active = now.monotonic
-    if not state.imported:
-        state.inbox = {key: kept for key, kept in state.inbox.items() if not kept.imported}
-        if state.cancel and state.cancel.imported:
-            state.cancel = None
     for kept in (state.cancel, *state.inbox.values()):
         if kept:
             kept.state, kept.overdue = record_pb2.COMMAND_STATE_ISSUED, False
@@ -76,12 +78,21 @@ def _open_attempt(world: World, worker: Worker, entry: Entry) -> None:
     claims.recount(worker)
 
 
+def _drop_imported_commands(state: WorkerState) -> None:
+    state.inbox = {key: kept for key, kept in state.inbox.items() if not kept.imported}
+    state.pauses = {key: kept for key, kept in state.pauses.items() if not kept.imported}
+    if state.imported:
+        state.ancestor_limits = state.operator_limits = NO_LIMITS
+    if state.cancel and state.cancel.imported:
+        state.cancel = None
+
+
 def _close_attempt(state: WorkerState) -> None:
-    """Only a standing cancel and unread steers pass to the next attempt."""
+    """Only a standing cancel, pauses and unread steers pass to the next attempt."""
     state.inbox = {key: kept for key, kept in state.inbox.items() if kept.kind == "steer"}
     state.calls, state.selections, state.untracked_calls = {}, {}, 0
     state.alerts, state.requests, state.suspended_requests, state.reservations = {}, {}, {}, {}
-    state.loop_state, state.waits, state.idle = LoopState(), 0, False
+    state.loop_state, state.waits, state.idle, state.interrupted = LoopState(), 0, False, []
 
 
 def is_respawn(child: WorkerState, sent_at: int) -> bool:
@@ -161,6 +172,7 @@ def ended(world: World, worker: Worker, entry: Entry) -> None:
     state.ending = Ending(
         ending.outcome, entry.position, entry.arrival(world.now), entry.time_us, ending.inferred
     )
+    calls.keep_still_running(state, entry.record.event.failed.still_running)
     if state.ending.revivable:
         # Its process may be alive, so its calls, waits and unread answers are kept for a revival.
         state.alerts, state.requests = {}, {}

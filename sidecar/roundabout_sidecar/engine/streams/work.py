@@ -26,6 +26,7 @@ from roundabout_sidecar.engine.mutations import Mutation, ReadSet
 from roundabout_sidecar.engine.streams.feed import Feed
 from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.errors import INVALID, UNAVAILABLE, Refused
+from roundabout_sidecar.intake.intake import Intake
 from roundabout_sidecar.records.selection import Selection
 from roundabout_sidecar.store import records
 
@@ -38,15 +39,17 @@ def sender_identity(ref: record_pb2.WorkerRef) -> Identity:
     return ref.owner or DEFAULT_OWNER, ref.run_id, ref.worker_id
 
 
-def acks_mutation(acks: Iterable[service_pb2.Ack]) -> Mutation[None]:
-    listed = [(sender_identity(ack.worker), ack.command_id, ack.state) for ack in acks]
+def acks_mutation(acks: Iterable[service_pb2.Ack], intake: Intake) -> Mutation[None]:
+    listed = [(sender_identity(ack.worker), ack) for ack in acks]
+    for _, ack in listed:
+        intake.admit_ack(ack)
 
     def apply(world: World) -> None:
-        for identity, command_id, state in listed:
+        for identity, ack in listed:
             if worker := world.workers.get(identity):
-                inbox.acknowledge(world, worker, command_id, state)
+                inbox.acknowledge(world, worker, ack.command_id, ack.state, ack.unable)
 
-    return Mutation(apply, ReadSet(workers={identity for identity, _, _ in listed}))
+    return Mutation(apply, ReadSet(workers={identity for identity, _ in listed}))
 
 
 class _Attachment(NamedTuple):
@@ -103,7 +106,7 @@ class Stream(Source):
             self._first_frame = False
             if frame.acks:
                 await self._writer.wait_for_room()
-                self._writer.submit(acks_mutation(frame.acks), urgent=True)
+                self._writer.submit(acks_mutation(frame.acks, self._ingest.intake), urgent=True)
             if frame.events:
                 batch = await self._ingest.submit(frame.events, self, retry=frame.retry)
                 self._batches.append(batch)

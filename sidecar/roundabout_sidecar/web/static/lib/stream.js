@@ -19,7 +19,8 @@ const RECORD_TYPES = `
   worker_tool_completed worker_tool_failed worker_model_started worker_model_ended worker_omitted
   worker_waiting worker_withdrawn
   worker_request worker_complete worker_failed worker_revived alert alert_escalated alert_cleared
-  guard command answer command_delivered command_applied command_overdue document_proposed
+  guard command answer command_delivered command_applied command_overdue command_unable worker_tool_exited
+  document_proposed
   document_revised document_rejected run_opened run_updated run_closed run_abandoned run_reopened
 `
   .trim()

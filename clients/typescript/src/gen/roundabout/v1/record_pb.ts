@@ -526,8 +526,8 @@ export type Cancel = Message<"roundabout.v1.Cancel"> & {
   alertKind: string;
 
   /**
-   * Also end each open call, as Interrupt does, but with the cancel as its error. It may follow a
-   * plain cancel, under a new command_id.
+   * Also end each open call, as Interrupt does, but with the cancel as its error. A worker is sent
+   * the plain cancel first, and then this under another command_id.
    *
    * @generated from field: bool force = 2;
    */
@@ -695,7 +695,7 @@ export type CommandStatus = Message<"roundabout.v1.CommandStatus"> & {
   commandId: string;
 
   /**
-   * cancel, revoke, steer, answer, interrupt or pause.
+   * cancel, revoke, steer, answer, interrupt, pause, or force (a forced cancel).
    *
    * @generated from field: string kind = 2;
    */
@@ -724,7 +724,7 @@ export type CommandStatus = Message<"roundabout.v1.CommandStatus"> & {
   reason: string;
 
   /**
-   * Why the worker cannot obey it, if it cannot. Of a forced cancel, the cancel still stands.
+   * Why the worker cannot obey it, if it cannot.
    *
    * @generated from field: string unable = 7;
    */

@@ -96,7 +96,7 @@ export type Worker = Message<"roundabout.v1.Worker"> & {
   alerts: Alert[];
 
   /**
-   * Those not yet applied, the standing cancel, and the pauses that were issued to this worker.
+   * Those not yet applied, the standing cancel, and a pause that it is unable to obey.
    *
    * @generated from field: repeated roundabout.v1.CommandStatus commands = 14;
    */
