@@ -101,12 +101,28 @@ def state(worker: state_pb2.Worker) -> str:
     """The outcome where it is more specific, such as partial or timed out; else the state."""
     if worker.ending.outcome and worker.ending.outcome != record_pb2.OUTCOME_SUCCESS:
         return outcome(worker)
+    if worker.HasField("paused") and worker.state != state_pb2.WORKER_STATE_LOST:
+        return "paused"
     return state_pb2.WorkerState.Name(worker.state).removeprefix("WORKER_STATE_").lower()
 
 
 def command_status(status: record_pb2.CommandStatus) -> str:
     stage = record_pb2.CommandState.Name(status.state).removeprefix("COMMAND_STATE_").lower()
-    return f"{status.kind} {stage}{' (overdue)' if status.overdue else ''}"
+    kind = "forced cancel" if status.kind == "force" else status.kind
+    if status.unable:
+        return f"{kind} unable"
+    return f"{kind} {stage}{' (overdue)' if status.overdue else ''}"
+
+
+def pause(worker: state_pb2.Worker) -> str:
+    """Who paused it and why, and what lets it go on."""
+    paused = worker.paused
+    holder = f"{worker.ref.run_id}/{paused.worker_id}"
+    remedy = {
+        "budget": f"raise the limit with `roundabout limit {holder}`, or cancel it",
+        "deadline": f"extend it with `roundabout limit {holder} --timeout SPAN`, or cancel it",
+    }.get(paused.alert_kind, f"`roundabout resume {holder}` lets it go on")
+    return f"by {paused.actor}{': ' + paused.reason if paused.reason else ''}; {remedy}"
 
 
 def open_call(call: state_pb2.OpenCall) -> str:

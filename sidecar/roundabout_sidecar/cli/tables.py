@@ -13,6 +13,7 @@ _TASK_CHARACTERS = 80
 STATE_STYLES = {
     "running": "green",
     "waiting": "cyan",
+    "paused": "bold cyan",
     "lost": "bold red",
     "failed": "red",
     "open": "green",
@@ -44,11 +45,13 @@ def print_table(rows: list[dict[str, str]]) -> None:
 
 def worker_row(branches: str, worker: Worker) -> dict[str, str]:
     """A worker's cells, for `ps` and `top`. `branches` comes from `format.tree`."""
-    calls = worker.open_calls
+    calls = [*worker.open_calls, *worker.still_running]
     more = f" +{len(calls) - 1}" if len(calls) > 1 else ""
     alerts = [alert.kind for alert in worker.alerts]
     if not worker.ended_at_us:
         alerts += map(format.command_status, worker.commands)
+    if worker.still_running:
+        alerts.append("still running")
     return {
         "WORKER": branches + worker.ref.worker_id if branches else format.worker_name(worker.ref),
         "OWNER": worker.ref.owner,

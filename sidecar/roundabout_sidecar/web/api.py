@@ -1,12 +1,12 @@
 """The JSON API: the gRPC service's reads and commands, in the flat form that the CLI prints."""
 
 import contextlib
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 from aiohttp import web
 
-from roundabout.v1 import record_pb2, service_pb2, state_pb2
+from roundabout.v1 import event_pb2, record_pb2, service_pb2, state_pb2
 from roundabout_sidecar.auth.permissions import current_caller
 from roundabout_sidecar.engine.engine import Engine
 from roundabout_sidecar.errors import INVALID, Refused
@@ -23,8 +23,22 @@ _VERDICTS = {
 }
 
 
+_Amount = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None
+
+
+class _Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    cost_micro_usd: _Amount = None
+    tokens: _Amount = None
+    turns: _Amount = None
+    calls: _Amount = None
+    timeout_ms: _Amount = None
+
+
 class _Command(msgspec.Struct, forbid_unknown_fields=True):
-    command: Literal["cancel", "revoke", "steer", "answer", "approve", "deny"]
+    command: Literal[
+        "cancel", "revoke", "steer", "answer", "approve", "deny",
+        "interrupt", "pause", "resume", "limit",
+    ]  # fmt: skip
     owner: str = ""
     run_id: str = ""
     worker_id: str = ""
@@ -33,6 +47,9 @@ class _Command(msgspec.Struct, forbid_unknown_fields=True):
     command_id: str = ""
     reason: str = ""
     text: str = ""
+    force: bool = False
+    call_id: str = ""
+    limits: _Limits = _Limits()
     value: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
 
 
@@ -150,6 +167,12 @@ class Api:
             asked.answer.value_json = value.decode(errors="replace")
         elif given.command == "steer":
             asked.steer.text = given.text
+        elif given.command == "cancel":
+            asked.cancel.force = given.force
+        elif given.command == "interrupt":
+            asked.interrupt.call_id = given.call_id
+        elif given.command == "limit":
+            asked.limit.CopyFrom(event_pb2.Limits(**msgspec.structs.asdict(given.limits)))
         else:
             getattr(asked, given.command).SetInParent()
         current_caller.get().admit(asked)

@@ -44,14 +44,20 @@ def _facts(report: state_pb2.Report) -> Iterator[tuple[str, str]]:
     yield "Elapsed", duration(worker.elapsed_us) + attempt
     done = f"{worker.fraction:.0%} " if worker.HasField("fraction") else ""
     yield "Progress", done + worker.note
+    if worker.HasField("paused"):
+        yield "Paused", format.pause(worker)
     for call in worker.open_calls:
-        yield "Open call", f"{format.open_call(call)}  {call.preview}".rstrip()
+        # An id is needed only to choose among several.
+        call_id = f"  (id {call.call_id})" if len(worker.open_calls) > 1 else ""
+        yield "Open call", f"{format.open_call(call)}{call_id}  {call.preview}".rstrip()
+    for call in worker.still_running:
+        yield "Left call", f"{format.open_call(call)}, still running  {call.preview}".rstrip()
     for request in worker.open_requests:
         yield "Request", format.open_request(request)
     for alert in worker.alerts:
         yield "Alert", f"{alert.kind}: {alert.message}"
     for status in worker.commands:
-        reason = f": {status.reason}" if status.reason else ""
+        reason = f": {why}" if (why := status.unable or status.reason) else ""
         yield "Command", f"{format.command_status(status)}, from {status.actor}{reason}"
     yield "Used", format.usage(worker.totals)
     if worker.subtree_totals != worker.totals:

@@ -38,8 +38,21 @@ def ps(
         print_table([worker_row(branches, worker) for branches, worker in format.tree(workers)])
         if requests := list(_requests(workers)):
             say("", "Waiting for `roundabout answer REQUEST`:", *requests)
+        if pauses := _pauses(workers):
+            say("", "Paused:", *pauses)
     else:
         say("No workers." if include_finished else "No live workers. --all shows finished ones.")
+
+
+def _pauses(workers: list[Worker]) -> list[str]:
+    """A line for each pause, however many workers it holds."""
+    return list(
+        dict.fromkeys(
+            f"  {worker.ref.run_id}/{worker.paused.worker_id}  {format.pause(worker)}"
+            for worker in workers
+            if worker.HasField("paused")
+        )
+    )
 
 
 def _requests(workers: list[Worker]) -> Iterator[str]:

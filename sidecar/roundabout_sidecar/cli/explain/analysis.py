@@ -9,7 +9,7 @@ from roundabout.v1.state_pb2 import Run, Worker
 from roundabout_sidecar.cli.explain.causes import is_call
 from roundabout_sidecar.core.views import totals_view
 from roundabout_sidecar.records.cost import cost_of_turn
-from roundabout_sidecar.records.previews import preview
+from roundabout_sidecar.records.previews import limits_text, preview
 
 _NO_STEP = "(no step)"
 _NOT_KEPT = "(detail not kept)"
@@ -236,9 +236,10 @@ def _interventions(records: Sequence[Record]) -> list[Intervention]:
             new = Intervention(action, record.guard.rule, record.guard.message)
         elif record.type == "command":
             action = command.WhichOneof("kind") or "command"
-            new = Intervention(
-                action, command.actor, command.steer.text or command.reason, applied=0
-            )
+            text = command.steer.text or command.reason or limits_text(command.limit)
+            # The worker does not acknowledge these three.
+            counted = None if action in ("pause", "resume", "limit") else 0
+            new = Intervention(action, command.actor, text, applied=counted)
         else:
             continue
         entry = found.setdefault((new.action, new.by), new)
