@@ -106,3 +106,47 @@ def test_wait_tells_the_outcome_by_its_exit_status(sidecar, publish):
     assert status == 6 and "q1" in text
     assert wait("slow", "--timeout", "0.2")[0] == 124
     assert "command" not in {record["type"] for record in sidecar.export()}
+
+
+def test_a_call_is_interrupted_by_its_id_and_an_unable_worker_fails_the_verb(sidecar, publish):
+    for name, obeys in (("r/new", ["interrupt"]), ("r/old", [])):
+        publish(name, started={"obeys": obeys})
+        for call_id in ("c1", "c2"):
+            publish(name, tool_started={"call_id": call_id, "tool": "ssh_exec"})
+    assert "(id c2)" in sidecar.cli("peek", "new").stdout
+    sidecar.cli("interrupt", "new", "--call", "c2", "--reason", "too slow")
+    issued = sidecar.export()[-1]
+    assert (issued["command"], issued["call_id"]) == ("interrupt", "c2")
+
+    unable = sidecar.cli("interrupt", "old", check=False)
+    assert (unable.returncode, unable.stdout) == (1, "")
+    assert "r/old is unable: its client does not obey interrupt" in unable.stderr
+    publish("r/new", tool_failed={"call_id": "c2", "still_running": True})
+    listed = sidecar.cli("ps").stdout
+    assert "still running" in listed and "interrupt unable" in listed
+
+
+def test_a_pause_outlasts_a_restart_and_a_limit_is_not_raised_from_inside(
+    sidecar, publish, monkeypatch
+):
+    publish("r/w", started={"obeys": ["pause"], "limits": {"cost_micro_usd": 2_000_000}})
+    sidecar.cli("pause", "w", "--reason", "lunch")
+    sidecar.kill()
+    sidecar.start()
+    assert "lunch; `roundabout resume r/w` lets it go on" in sidecar.cli("ps").stdout
+
+    monkeypatch.setenv("ROUNDABOUT_PARENT_ID", "w")
+    for verb in (["resume", "w"], ["limit", "w", "--budget", "9"]):
+        refused = sidecar.cli(*verb, check=False)
+        assert refused.stderr == "roundabout: w may direct only its own descendants\n"
+    monkeypatch.undo()
+    raised = sidecar.cli("limit", "w", "--budget", "5", "--timeout", "2h")
+    assert raised.stdout == "r/w is now limited to $5.00, 2h00m\n"
+    # Scripts add up this key over an export.
+    assert not any("cost_micro_usd" in record for record in sidecar.export())
+    assert sidecar.cli("resume", "--run", "r").stdout == "Resumed r/w\n"
+
+
+@pytest.mark.parametrize("flags", [[], ["--budget", "nan"], ["--max-turns", "-1"]])
+def test_limit_needs_a_sound_limit(sidecar, flags):
+    assert sidecar.cli("limit", "w", *flags, check=False).returncode == 2

@@ -263,7 +263,7 @@ class RandomRun:
             {"interrupt": {}},
             {"pause": {}},
             {"resume": {}},
-            {"limit": self.random.choice([{"cost_micro_usd": 100_000}, {"calls": 6}])},
+            {"limit": {"limits": self.random.choice([{"cost_micro_usd": 100_000}, {"calls": 6}])}},
             {"steer": {"text": "left"}},
             *[{"revoke": {}}, {"answer": answer}] * 2,
         ]

@@ -26,6 +26,10 @@ def budget(dollars):
     return {"cost_micro_usd": round(dollars * DOLLAR)}
 
 
+def set_budget(dollars):
+    return {"limits": budget(dollars)}
+
+
 def ask_permit(core, worker, request_id, **permit):
     core.store(worker.request(request_id, permit=permit))
     answer = core.sent("answer")[-1].answer
@@ -104,9 +108,9 @@ def test_a_worker_at_its_limit_waits_until_a_person_raises_it():
     assert ask_permit(core, child, "q1") == (VERDICT_DENIED, "paused")
     over = "r1/w1 has used $2.50, over the limit of $2.00"
     assert core.refusal("w1", resume={}) == ("LIMIT", f"{over}; raise that limit, or cancel it")
-    assert core.refusal("w1", limit=budget(2.4))[0] == "INVALID"
+    assert core.refusal("w1", limit=set_budget(2.4))[0] == "INVALID"
 
-    assert not core.command("w1", limit=budget(5)).warning
+    assert not core.command("w1", limit=set_budget(5)).warning
     terms = core.terms("child")
     assert (terms.paused, terms.limits.cost_micro_usd) == (False, 5 * DOLLAR)
     assert not core.view("w1").alerts
@@ -128,7 +132,7 @@ def test_a_pause_at_a_limit_outlasts_the_worker_that_holds_the_limit():
     spend(core, child, 3)
     core.store(parent.failed())
     assert core.terms("child").paused
-    core.command("w1", limit=budget(9))
+    core.command("w1", limit=set_budget(9))
     assert not core.terms("child").paused
 
 
@@ -144,7 +148,7 @@ def test_a_permit_that_cannot_fit_pauses_but_one_behind_other_reservations_is_de
     core.advance(100)
     assert core.terms("child").paused
 
-    core.command("w1", limit=budget(5))
+    core.command("w1", limit=set_budget(5))
     assert not core.terms("child").paused
     assert ask_permit(core, child, "q4", reserve_micro_usd=3 * DOLLAR)[0] == VERDICT_GRANTED
 
@@ -152,7 +156,7 @@ def test_a_permit_that_cannot_fit_pauses_but_one_behind_other_reservations_is_de
 def test_a_pause_at_the_daily_limit_ends_with_the_day():
     core, _, child = family(PAUSING + "[owners.default]\ndaily_cost_usd = 2")
     spend(core, child, 3)
-    assert "daily limit" in core.command("w1", limit=budget(9)).warning
+    assert "daily limit" in core.command("w1", limit=set_budget(9)).warning
     assert core.terms("child").paused
     core.advance(86_400)
     assert not core.terms("child").paused
@@ -162,8 +166,8 @@ def test_a_pause_at_a_deadline_ends_when_the_time_is_extended():
     core, _, _ = family(PAUSING, timeout_ms=10_000)
     core.advance(11)
     assert core.terms("child").paused
-    assert core.refusal("w1", limit={"timeout_ms": 5000})[0] == "INVALID"
-    core.command("w1", limit={"timeout_ms": 20_000})
+    assert core.refusal("w1", limit={"limits": {"timeout_ms": 5000}})[0] == "INVALID"
+    core.command("w1", limit={"limits": {"timeout_ms": 20_000}})
     assert not core.terms("child").paused
     core.advance(10)
     assert core.terms("child").paused
@@ -173,13 +177,13 @@ def test_raising_a_limit_leaves_an_operators_pause():
     core, _, child = family(PAUSING, **budget(2))
     core.command("w1", pause={}, actor="ada")
     spend(core, child, 3)
-    assert core.command("w1", limit=budget(5)).warning == "r1/w1 is still paused by ada"
+    assert core.command("w1", limit=set_budget(5)).warning == "r1/w1 is still paused by ada"
     assert core.terms("child").paused
 
 
 def test_a_set_limit_overrides_code_and_policy_and_stays_for_later_attempts():
     core, _, _ = family("[budget]\ncost_usd = 1\ncalls = 7", **budget(2))
-    core.command("w1", limit=budget(5))
+    core.command("w1", limit=set_budget(5))
     again = core.apply(Sender(attempt="a2").started(limits=budget(50)), 3).terms.limits
     assert (again.cost_micro_usd, again.calls) == (5 * DOLLAR, 7)
 
@@ -188,7 +192,7 @@ def test_after_a_budgets_cancel_a_higher_limit_lets_a_rerun_go_on():
     core, parent, child = family(**budget(2))
     spend(core, child, 3)
     core.store(child.failed(cancelled=True), parent.failed(cancelled=True))
-    assert "it can be run again" in core.command("w1", limit=budget(5)).warning
+    assert "it can be run again" in core.command("w1", limit=set_budget(5)).warning
     cancels = len(core.sent("cancel"))
     core.store(Sender(attempt="a2").started(limits=budget(2)), stream_id=3)
     core.store(Sender("child", attempt="a2").started(parent_id="w1"), stream_id=3)
@@ -200,7 +204,7 @@ def test_a_revoke_warns_that_the_limit_is_still_passed():
     spend(core, child, 3)
     core.store(child.failed(cancelled=True), parent.failed(cancelled=True))
     assert "stopped again unless that limit is raised" in core.command("w1", revoke={}).warning
-    core.command("w1", limit=budget(5))
+    core.command("w1", limit=set_budget(5))
     assert not core.apply(Sender(attempt="a2").started(limits=budget(2))).terms.paused
     assert not core.worker("w1").state.cancel
 
@@ -208,10 +212,10 @@ def test_a_revoke_warns_that_the_limit_is_still_passed():
 def test_a_limit_for_a_worker_that_finished_within_its_limits_is_refused():
     core, _, child = family()
     core.store(child.result())
-    assert core.refusal("child", limit=budget(5))[0] == "FINISHED"
+    assert core.refusal("child", limit=set_budget(5))[0] == "FINISHED"
 
 
-@pytest.mark.parametrize("command", [{"limit": budget(9)}, {"resume": {}}])
+@pytest.mark.parametrize("command", [{"limit": set_budget(9)}, {"resume": {}}])
 @pytest.mark.parametrize("issuer", ["w1", "child"])
 def test_no_worker_frees_itself_or_an_ancestor(command, issuer):
     core, _, child = family(PAUSING, **budget(2))
@@ -223,17 +227,17 @@ def test_a_parent_raises_an_allowance_only_within_its_own_limit_policy_and_an_op
     core, parent = Core("[workers.cheap.budget]\ncost_usd = 4"), Sender()
     core.store(parent.started(limits=budget(3)), stream_id=1)
     core.store(parent.spawned("child", name="cheap", limits=budget(1)))
-    assert core.refusal("child", limit=budget(3.5), **AS_PARENT) == (
+    assert core.refusal("child", limit=set_budget(3.5), **AS_PARENT) == (
         "LIMIT",
-        "limit: the limit of $3.00 on r1/w1 leaves only $2.00 more; raise that first",
+        "the limit of $3.00 on r1/w1 leaves only $2.00 more; raise that first",
     )
-    core.command("child", limit=budget(3), **AS_PARENT)
+    core.command("child", limit=set_budget(3), **AS_PARENT)
     assert core.worker("w1").claims.set_aside == 3 * DOLLAR
 
-    core.command("w1", limit=budget(10))
-    assert "past policy's" in core.refusal("child", limit=budget(5), **AS_PARENT)[1]
-    core.command("child", limit=budget(2))
-    assert "an operator" in core.refusal("child", limit=budget(3), **AS_PARENT)[1]
+    core.command("w1", limit=set_budget(10))
+    assert "past policy's" in core.refusal("child", limit=set_budget(5), **AS_PARENT)[1]
+    core.command("child", limit=set_budget(2))
+    assert "an operator" in core.refusal("child", limit=set_budget(3), **AS_PARENT)[1]
 
 
 def test_a_parent_resumes_its_own_pause_but_not_an_operators():

@@ -53,6 +53,29 @@ def test_a_budget_holds_across_pods(node):
     assert len(records(b, "alert")) == 1
 
 
+def test_a_child_in_another_pod_is_interrupted_paused_at_a_limit_and_let_go_on(node):
+    policy = '[budget]\nladder = ["pause"]'
+    a, b = node(policy=policy), node(policy=policy)
+    parent, child, obeys = Sender("parent"), Sender("child"), ["interrupt", "pause"]
+    publish(a, parent.started(obeys=obeys, limits={"cost_micro_usd": 10}))
+    publish(b, child.started(obeys=obeys, parent_id="parent"), child.tool_started("c7"))
+    eventually(lambda: worker(a, child).attempts)
+    a.stub.Command(pb.CommandRequest(target=child.ref, interrupt={}))
+    assert eventually(lambda: commands(b, child))[0].interrupt.call_id == "c7"
+    eventually(lambda: worker(a, child).commands)
+    publish(b, child.tool_failed("c7", error_type="Interrupted"))
+    eventually(lambda: not worker(a, child).commands)
+
+    publish(b, child.usage(cost_micro_usd=11))
+    eventually(lambda: worker(b, child).paused.alert_kind == "budget")
+    b.stub.Command(pb.CommandRequest(target=parent.ref, limit={"limits": {"cost_micro_usd": 50}}))
+    eventually(lambda: not worker(b, child).HasField("paused"))
+    assert worker(a, parent).limits.cost_micro_usd == 50
+
+    a.stub.Command(pb.CommandRequest(target=parent.ref, cancel={"force": True}))
+    eventually(lambda: [each.cancel.force for each in commands(b, child)] == [False, True])
+
+
 def test_a_vanished_pod_s_workers_are_lost_once(node):
     a, b, console = node(policy=QUICK), node(policy=QUICK), node("--console", "*", policy=QUICK)
     parent, child = Sender("parent"), Sender("child")

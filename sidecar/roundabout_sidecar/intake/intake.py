@@ -120,9 +120,9 @@ class Intake:
             case "interrupt":
                 fields.name(request.interrupt, "interrupt.", "call_id")
             case "limit":
-                if not request.limit.ListFields():
-                    raise Refused(INVALID, "needs at least one limit", "limit")
-                details.check_limits(request.limit, "limit.")
+                if not request.limit.limits.ListFields():
+                    raise Refused(INVALID, "needs at least one limit", "limit.limits")
+                details.check_limits(request.limit.limits, "limit.limits.")
             case "answer":
                 _admit_answer(fields, request.answer)
         _check_extent(request)

@@ -52,7 +52,7 @@ def admit_record(intake: Intake, record: record_pb2.Record) -> None:
     check_amounts(record, "", "time_us", "received_at_us", most=LATEST_TIME_US)
     if record.HasField("event"):
         _admit_event(intake, record)
-    check_limits(record.command.limit, "command.limit.")
+    check_limits(record.command.limit.limits, "limits.")
     _scrub(intake.fields(), record, "")
     _check_object(record.run.metadata_json)
     check_size(record.ByteSize(), _LARGEST_RECORD, "record")

@@ -42,6 +42,7 @@ _RENAMED = {
     "tool": "tool_name",
     "Result.value_json": "result",
     "Failed.partial_json": "partial_result",
+    "Failed.still_running": "still_running_calls",
     "Failed.message": "error",
     "ToolFailed.message": "error",
     "CommandStatus.actor": "issued_by",

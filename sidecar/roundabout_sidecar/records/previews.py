@@ -46,7 +46,7 @@ def _command(command: record_pb2.Command) -> str:
         return _joined(verdict_name(answer.verdict), answer.value_json or command.reason)
     kind = "forced cancel" if command.cancel.force else command.WhichOneof("kind")
     text = command.steer.text or command.reason
-    return _joined(f"{kind} by {command.actor}", limits_text(command.limit), text)
+    return _joined(f"{kind} by {command.actor}", limits_text(command.limit.limits), text)
 
 
 _TEXT_OF: dict[type, Callable[[Any], str]] = {

@@ -172,7 +172,7 @@ class Api:
         elif given.command == "interrupt":
             asked.interrupt.call_id = given.call_id
         elif given.command == "limit":
-            asked.limit.CopyFrom(event_pb2.Limits(**msgspec.structs.asdict(given.limits)))
+            asked.limit.limits.CopyFrom(event_pb2.Limits(**msgspec.structs.asdict(given.limits)))
         else:
             getattr(asked, given.command).SetInParent()
         current_caller.get().admit(asked)

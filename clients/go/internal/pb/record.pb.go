@@ -1088,7 +1088,7 @@ func (x *Command) GetResume() *Unpause {
 	return nil
 }
 
-func (x *Command) GetLimit() *Limits {
+func (x *Command) GetLimit() *SetLimits {
 	if x != nil {
 		if x, ok := x.Kind.(*Command_Limit); ok {
 			return x.Limit
@@ -1131,7 +1131,7 @@ type Command_Resume struct {
 }
 
 type Command_Limit struct {
-	Limit *Limits `protobuf:"bytes,13,opt,name=limit,proto3,oneof"`
+	Limit *SetLimits `protobuf:"bytes,13,opt,name=limit,proto3,oneof"`
 }
 
 func (*Command_Cancel) isCommand_Kind() {}
@@ -1347,6 +1347,52 @@ func (x *Unpause) GetAlertKind() string {
 	return ""
 }
 
+// Each field that is set replaces that limit, for later attempts too. It ends a pause or a cancel
+// that the old limit caused.
+type SetLimits struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Limits        *Limits                `protobuf:"bytes,1,opt,name=limits,proto3" json:"limits,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetLimits) Reset() {
+	*x = SetLimits{}
+	mi := &file_roundabout_v1_record_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetLimits) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetLimits) ProtoMessage() {}
+
+func (x *SetLimits) ProtoReflect() protoreflect.Message {
+	mi := &file_roundabout_v1_record_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetLimits.ProtoReflect.Descriptor instead.
+func (*SetLimits) Descriptor() ([]byte, []int) {
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *SetLimits) GetLimits() *Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
 // Withdraws a standing cancel. A worker that has not acted on the cancel yet carries on.
 type Revoke struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1356,7 +1402,7 @@ type Revoke struct {
 
 func (x *Revoke) Reset() {
 	*x = Revoke{}
-	mi := &file_roundabout_v1_record_proto_msgTypes[11]
+	mi := &file_roundabout_v1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1368,7 +1414,7 @@ func (x *Revoke) String() string {
 func (*Revoke) ProtoMessage() {}
 
 func (x *Revoke) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_record_proto_msgTypes[11]
+	mi := &file_roundabout_v1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1381,7 +1427,7 @@ func (x *Revoke) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revoke.ProtoReflect.Descriptor instead.
 func (*Revoke) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{11}
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{12}
 }
 
 // A message for the worker's next turn. Applied once the agent has been given it.
@@ -1394,7 +1440,7 @@ type Steer struct {
 
 func (x *Steer) Reset() {
 	*x = Steer{}
-	mi := &file_roundabout_v1_record_proto_msgTypes[12]
+	mi := &file_roundabout_v1_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1406,7 +1452,7 @@ func (x *Steer) String() string {
 func (*Steer) ProtoMessage() {}
 
 func (x *Steer) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_record_proto_msgTypes[12]
+	mi := &file_roundabout_v1_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1419,7 +1465,7 @@ func (x *Steer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Steer.ProtoReflect.Descriptor instead.
 func (*Steer) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{12}
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Steer) GetText() string {
@@ -1446,7 +1492,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_roundabout_v1_record_proto_msgTypes[13]
+	mi := &file_roundabout_v1_record_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1458,7 +1504,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_record_proto_msgTypes[13]
+	mi := &file_roundabout_v1_record_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1471,7 +1517,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{13}
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Answer) GetRequestId() string {
@@ -1527,7 +1573,7 @@ type CommandStatus struct {
 
 func (x *CommandStatus) Reset() {
 	*x = CommandStatus{}
-	mi := &file_roundabout_v1_record_proto_msgTypes[14]
+	mi := &file_roundabout_v1_record_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1539,7 +1585,7 @@ func (x *CommandStatus) String() string {
 func (*CommandStatus) ProtoMessage() {}
 
 func (x *CommandStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_record_proto_msgTypes[14]
+	mi := &file_roundabout_v1_record_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1552,7 +1598,7 @@ func (x *CommandStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommandStatus.ProtoReflect.Descriptor instead.
 func (*CommandStatus) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{14}
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CommandStatus) GetCommandId() string {
@@ -1623,7 +1669,7 @@ type OpenRequest struct {
 
 func (x *OpenRequest) Reset() {
 	*x = OpenRequest{}
-	mi := &file_roundabout_v1_record_proto_msgTypes[15]
+	mi := &file_roundabout_v1_record_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1635,7 +1681,7 @@ func (x *OpenRequest) String() string {
 func (*OpenRequest) ProtoMessage() {}
 
 func (x *OpenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_record_proto_msgTypes[15]
+	mi := &file_roundabout_v1_record_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1648,7 +1694,7 @@ func (x *OpenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenRequest.ProtoReflect.Descriptor instead.
 func (*OpenRequest) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{15}
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *OpenRequest) GetRequestId() string {
@@ -1723,7 +1769,7 @@ type Revision struct {
 
 func (x *Revision) Reset() {
 	*x = Revision{}
-	mi := &file_roundabout_v1_record_proto_msgTypes[16]
+	mi := &file_roundabout_v1_record_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1735,7 +1781,7 @@ func (x *Revision) String() string {
 func (*Revision) ProtoMessage() {}
 
 func (x *Revision) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_record_proto_msgTypes[16]
+	mi := &file_roundabout_v1_record_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1748,7 +1794,7 @@ func (x *Revision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revision.ProtoReflect.Descriptor instead.
 func (*Revision) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{16}
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Revision) GetDocument() string {
@@ -1801,7 +1847,7 @@ type RunChange struct {
 
 func (x *RunChange) Reset() {
 	*x = RunChange{}
-	mi := &file_roundabout_v1_record_proto_msgTypes[17]
+	mi := &file_roundabout_v1_record_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1813,7 +1859,7 @@ func (x *RunChange) String() string {
 func (*RunChange) ProtoMessage() {}
 
 func (x *RunChange) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_record_proto_msgTypes[17]
+	mi := &file_roundabout_v1_record_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1826,7 +1872,7 @@ func (x *RunChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunChange.ProtoReflect.Descriptor instead.
 func (*RunChange) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{17}
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RunChange) GetLabels() map[string]string {
@@ -1886,7 +1932,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_roundabout_v1_record_proto_msgTypes[18]
+	mi := &file_roundabout_v1_record_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1898,7 +1944,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_record_proto_msgTypes[18]
+	mi := &file_roundabout_v1_record_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1911,7 +1957,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{18}
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Snapshot) GetDurationUs() int64 {
@@ -1992,7 +2038,7 @@ type Totals struct {
 
 func (x *Totals) Reset() {
 	*x = Totals{}
-	mi := &file_roundabout_v1_record_proto_msgTypes[19]
+	mi := &file_roundabout_v1_record_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2004,7 +2050,7 @@ func (x *Totals) String() string {
 func (*Totals) ProtoMessage() {}
 
 func (x *Totals) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_record_proto_msgTypes[19]
+	mi := &file_roundabout_v1_record_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2017,7 +2063,7 @@ func (x *Totals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Totals.ProtoReflect.Descriptor instead.
 func (*Totals) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{19}
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Totals) GetCostMicroUsd() int64 {
@@ -2111,7 +2157,7 @@ type ToolSummary struct {
 
 func (x *ToolSummary) Reset() {
 	*x = ToolSummary{}
-	mi := &file_roundabout_v1_record_proto_msgTypes[20]
+	mi := &file_roundabout_v1_record_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2123,7 +2169,7 @@ func (x *ToolSummary) String() string {
 func (*ToolSummary) ProtoMessage() {}
 
 func (x *ToolSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_record_proto_msgTypes[20]
+	mi := &file_roundabout_v1_record_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2136,7 +2182,7 @@ func (x *ToolSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolSummary.ProtoReflect.Descriptor instead.
 func (*ToolSummary) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{20}
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ToolSummary) GetTool() string {
@@ -2192,7 +2238,7 @@ type FileSummary struct {
 
 func (x *FileSummary) Reset() {
 	*x = FileSummary{}
-	mi := &file_roundabout_v1_record_proto_msgTypes[21]
+	mi := &file_roundabout_v1_record_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2204,7 +2250,7 @@ func (x *FileSummary) String() string {
 func (*FileSummary) ProtoMessage() {}
 
 func (x *FileSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_roundabout_v1_record_proto_msgTypes[21]
+	mi := &file_roundabout_v1_record_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2217,7 +2263,7 @@ func (x *FileSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileSummary.ProtoReflect.Descriptor instead.
 func (*FileSummary) Descriptor() ([]byte, []int) {
-	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{21}
+	return file_roundabout_v1_record_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *FileSummary) GetPath() string {
@@ -2309,7 +2355,7 @@ const file_roundabout_v1_record_proto_rawDesc = "" +
 	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x18\n" +
 	"\arefused\x18\x02 \x01(\bR\arefused\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x17\n" +
-	"\acall_id\x18\x04 \x01(\tR\x06callId\"\xb7\x04\n" +
+	"\acall_id\x18\x04 \x01(\tR\x06callId\"\xba\x04\n" +
 	"\aCommand\x12\x1d\n" +
 	"\n" +
 	"command_id\x18\x01 \x01(\tR\tcommandId\x120\n" +
@@ -2324,8 +2370,8 @@ const file_roundabout_v1_record_proto_rawDesc = "" +
 	"\tinterrupt\x18\n" +
 	" \x01(\v2\x18.roundabout.v1.InterruptH\x00R\tinterrupt\x12,\n" +
 	"\x05pause\x18\v \x01(\v2\x14.roundabout.v1.PauseH\x00R\x05pause\x120\n" +
-	"\x06resume\x18\f \x01(\v2\x16.roundabout.v1.UnpauseH\x00R\x06resume\x12-\n" +
-	"\x05limit\x18\r \x01(\v2\x15.roundabout.v1.LimitsH\x00R\x05limitB\x06\n" +
+	"\x06resume\x18\f \x01(\v2\x16.roundabout.v1.UnpauseH\x00R\x06resume\x120\n" +
+	"\x05limit\x18\r \x01(\v2\x18.roundabout.v1.SetLimitsH\x00R\x05limitB\x06\n" +
 	"\x04kind\"=\n" +
 	"\x06Cancel\x12\x1d\n" +
 	"\n" +
@@ -2338,7 +2384,9 @@ const file_roundabout_v1_record_proto_rawDesc = "" +
 	"alert_kind\x18\x01 \x01(\tR\talertKind\"(\n" +
 	"\aUnpause\x12\x1d\n" +
 	"\n" +
-	"alert_kind\x18\x01 \x01(\tR\talertKind\"\b\n" +
+	"alert_kind\x18\x01 \x01(\tR\talertKind\":\n" +
+	"\tSetLimits\x12-\n" +
+	"\x06limits\x18\x01 \x01(\v2\x15.roundabout.v1.LimitsR\x06limits\"\b\n" +
 	"\x06Revoke\"\x1b\n" +
 	"\x05Steer\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\"\xb0\x01\n" +
@@ -2462,7 +2510,7 @@ func file_roundabout_v1_record_proto_rawDescGZIP() []byte {
 }
 
 var file_roundabout_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_roundabout_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_roundabout_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_roundabout_v1_record_proto_goTypes = []any{
 	(Outcome)(0),          // 0: roundabout.v1.Outcome
 	(Verdict)(0),          // 1: roundabout.v1.Verdict
@@ -2478,64 +2526,66 @@ var file_roundabout_v1_record_proto_goTypes = []any{
 	(*Interrupt)(nil),     // 11: roundabout.v1.Interrupt
 	(*Pause)(nil),         // 12: roundabout.v1.Pause
 	(*Unpause)(nil),       // 13: roundabout.v1.Unpause
-	(*Revoke)(nil),        // 14: roundabout.v1.Revoke
-	(*Steer)(nil),         // 15: roundabout.v1.Steer
-	(*Answer)(nil),        // 16: roundabout.v1.Answer
-	(*CommandStatus)(nil), // 17: roundabout.v1.CommandStatus
-	(*OpenRequest)(nil),   // 18: roundabout.v1.OpenRequest
-	(*Revision)(nil),      // 19: roundabout.v1.Revision
-	(*RunChange)(nil),     // 20: roundabout.v1.RunChange
-	(*Snapshot)(nil),      // 21: roundabout.v1.Snapshot
-	(*Totals)(nil),        // 22: roundabout.v1.Totals
-	(*ToolSummary)(nil),   // 23: roundabout.v1.ToolSummary
-	(*FileSummary)(nil),   // 24: roundabout.v1.FileSummary
-	nil,                   // 25: roundabout.v1.Record.RedactionsEntry
-	nil,                   // 26: roundabout.v1.RunChange.LabelsEntry
-	nil,                   // 27: roundabout.v1.Snapshot.WorkersEntry
-	nil,                   // 28: roundabout.v1.Snapshot.AlertsEntry
-	(*Event)(nil),         // 29: roundabout.v1.Event
-	(*Limits)(nil),        // 30: roundabout.v1.Limits
-	(Approval)(0),         // 31: roundabout.v1.Approval
-	(*Edit)(nil),          // 32: roundabout.v1.Edit
+	(*SetLimits)(nil),     // 14: roundabout.v1.SetLimits
+	(*Revoke)(nil),        // 15: roundabout.v1.Revoke
+	(*Steer)(nil),         // 16: roundabout.v1.Steer
+	(*Answer)(nil),        // 17: roundabout.v1.Answer
+	(*CommandStatus)(nil), // 18: roundabout.v1.CommandStatus
+	(*OpenRequest)(nil),   // 19: roundabout.v1.OpenRequest
+	(*Revision)(nil),      // 20: roundabout.v1.Revision
+	(*RunChange)(nil),     // 21: roundabout.v1.RunChange
+	(*Snapshot)(nil),      // 22: roundabout.v1.Snapshot
+	(*Totals)(nil),        // 23: roundabout.v1.Totals
+	(*ToolSummary)(nil),   // 24: roundabout.v1.ToolSummary
+	(*FileSummary)(nil),   // 25: roundabout.v1.FileSummary
+	nil,                   // 26: roundabout.v1.Record.RedactionsEntry
+	nil,                   // 27: roundabout.v1.RunChange.LabelsEntry
+	nil,                   // 28: roundabout.v1.Snapshot.WorkersEntry
+	nil,                   // 29: roundabout.v1.Snapshot.AlertsEntry
+	(*Event)(nil),         // 30: roundabout.v1.Event
+	(*Limits)(nil),        // 31: roundabout.v1.Limits
+	(Approval)(0),         // 32: roundabout.v1.Approval
+	(*Edit)(nil),          // 33: roundabout.v1.Edit
 }
 var file_roundabout_v1_record_proto_depIdxs = []int32{
-	25, // 0: roundabout.v1.Record.redactions:type_name -> roundabout.v1.Record.RedactionsEntry
+	26, // 0: roundabout.v1.Record.redactions:type_name -> roundabout.v1.Record.RedactionsEntry
 	5,  // 1: roundabout.v1.Record.cuts:type_name -> roundabout.v1.Cut
 	6,  // 2: roundabout.v1.Record.ending:type_name -> roundabout.v1.Ending
-	29, // 3: roundabout.v1.Record.event:type_name -> roundabout.v1.Event
+	30, // 3: roundabout.v1.Record.event:type_name -> roundabout.v1.Event
 	7,  // 4: roundabout.v1.Record.alert:type_name -> roundabout.v1.Alert
 	8,  // 5: roundabout.v1.Record.guard:type_name -> roundabout.v1.Guard
 	9,  // 6: roundabout.v1.Record.command:type_name -> roundabout.v1.Command
-	17, // 7: roundabout.v1.Record.status:type_name -> roundabout.v1.CommandStatus
-	18, // 8: roundabout.v1.Record.request:type_name -> roundabout.v1.OpenRequest
-	19, // 9: roundabout.v1.Record.revision:type_name -> roundabout.v1.Revision
-	20, // 10: roundabout.v1.Record.run:type_name -> roundabout.v1.RunChange
+	18, // 7: roundabout.v1.Record.status:type_name -> roundabout.v1.CommandStatus
+	19, // 8: roundabout.v1.Record.request:type_name -> roundabout.v1.OpenRequest
+	20, // 9: roundabout.v1.Record.revision:type_name -> roundabout.v1.Revision
+	21, // 10: roundabout.v1.Record.run:type_name -> roundabout.v1.RunChange
 	0,  // 11: roundabout.v1.Ending.outcome:type_name -> roundabout.v1.Outcome
 	3,  // 12: roundabout.v1.Command.worker:type_name -> roundabout.v1.WorkerRef
 	10, // 13: roundabout.v1.Command.cancel:type_name -> roundabout.v1.Cancel
-	14, // 14: roundabout.v1.Command.revoke:type_name -> roundabout.v1.Revoke
-	15, // 15: roundabout.v1.Command.steer:type_name -> roundabout.v1.Steer
-	16, // 16: roundabout.v1.Command.answer:type_name -> roundabout.v1.Answer
+	15, // 14: roundabout.v1.Command.revoke:type_name -> roundabout.v1.Revoke
+	16, // 15: roundabout.v1.Command.steer:type_name -> roundabout.v1.Steer
+	17, // 16: roundabout.v1.Command.answer:type_name -> roundabout.v1.Answer
 	11, // 17: roundabout.v1.Command.interrupt:type_name -> roundabout.v1.Interrupt
 	12, // 18: roundabout.v1.Command.pause:type_name -> roundabout.v1.Pause
 	13, // 19: roundabout.v1.Command.resume:type_name -> roundabout.v1.Unpause
-	30, // 20: roundabout.v1.Command.limit:type_name -> roundabout.v1.Limits
-	1,  // 21: roundabout.v1.Answer.verdict:type_name -> roundabout.v1.Verdict
-	2,  // 22: roundabout.v1.CommandStatus.state:type_name -> roundabout.v1.CommandState
-	31, // 23: roundabout.v1.OpenRequest.approval:type_name -> roundabout.v1.Approval
-	32, // 24: roundabout.v1.Revision.edits:type_name -> roundabout.v1.Edit
-	26, // 25: roundabout.v1.RunChange.labels:type_name -> roundabout.v1.RunChange.LabelsEntry
-	21, // 26: roundabout.v1.RunChange.snapshot:type_name -> roundabout.v1.Snapshot
-	27, // 27: roundabout.v1.Snapshot.workers:type_name -> roundabout.v1.Snapshot.WorkersEntry
-	22, // 28: roundabout.v1.Snapshot.totals:type_name -> roundabout.v1.Totals
-	23, // 29: roundabout.v1.Snapshot.tools:type_name -> roundabout.v1.ToolSummary
-	28, // 30: roundabout.v1.Snapshot.alerts:type_name -> roundabout.v1.Snapshot.AlertsEntry
-	24, // 31: roundabout.v1.Snapshot.files:type_name -> roundabout.v1.FileSummary
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	14, // 20: roundabout.v1.Command.limit:type_name -> roundabout.v1.SetLimits
+	31, // 21: roundabout.v1.SetLimits.limits:type_name -> roundabout.v1.Limits
+	1,  // 22: roundabout.v1.Answer.verdict:type_name -> roundabout.v1.Verdict
+	2,  // 23: roundabout.v1.CommandStatus.state:type_name -> roundabout.v1.CommandState
+	32, // 24: roundabout.v1.OpenRequest.approval:type_name -> roundabout.v1.Approval
+	33, // 25: roundabout.v1.Revision.edits:type_name -> roundabout.v1.Edit
+	27, // 26: roundabout.v1.RunChange.labels:type_name -> roundabout.v1.RunChange.LabelsEntry
+	22, // 27: roundabout.v1.RunChange.snapshot:type_name -> roundabout.v1.Snapshot
+	28, // 28: roundabout.v1.Snapshot.workers:type_name -> roundabout.v1.Snapshot.WorkersEntry
+	23, // 29: roundabout.v1.Snapshot.totals:type_name -> roundabout.v1.Totals
+	24, // 30: roundabout.v1.Snapshot.tools:type_name -> roundabout.v1.ToolSummary
+	29, // 31: roundabout.v1.Snapshot.alerts:type_name -> roundabout.v1.Snapshot.AlertsEntry
+	25, // 32: roundabout.v1.Snapshot.files:type_name -> roundabout.v1.FileSummary
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_roundabout_v1_record_proto_init() }
@@ -2570,7 +2620,7 @@ func file_roundabout_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_roundabout_v1_record_proto_rawDesc), len(file_roundabout_v1_record_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   26,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1944,7 +1944,7 @@ func (x *CommandRequest) GetResume() *Unpause {
 	return nil
 }
 
-func (x *CommandRequest) GetLimit() *Limits {
+func (x *CommandRequest) GetLimit() *SetLimits {
 	if x != nil {
 		if x, ok := x.Kind.(*CommandRequest_Limit); ok {
 			return x.Limit
@@ -1986,9 +1986,7 @@ type CommandRequest_Resume struct {
 }
 
 type CommandRequest_Limit struct {
-	// Each field that is set replaces that limit, for later attempts too. It ends a pause or a
-	// cancel that the old limit caused.
-	Limit *Limits `protobuf:"bytes,14,opt,name=limit,proto3,oneof"`
+	Limit *SetLimits `protobuf:"bytes,14,opt,name=limit,proto3,oneof"`
 }
 
 func (*CommandRequest_Cancel) isCommandRequest_Kind() {}
@@ -3415,7 +3413,7 @@ const file_roundabout_v1_service_proto_rawDesc = "" +
 	"\x05reply\"Q\n" +
 	"\x03Gap\x120\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x18.roundabout.v1.GapReasonR\x06reason\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"\x82\x05\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\x85\x05\n" +
 	"\x0eCommandRequest\x12\x1d\n" +
 	"\n" +
 	"command_id\x18\x01 \x01(\tR\tcommandId\x120\n" +
@@ -3431,8 +3429,8 @@ const file_roundabout_v1_service_proto_rawDesc = "" +
 	"\x06answer\x18\t \x01(\v2\x15.roundabout.v1.AnswerH\x00R\x06answer\x128\n" +
 	"\tinterrupt\x18\v \x01(\v2\x18.roundabout.v1.InterruptH\x00R\tinterrupt\x12,\n" +
 	"\x05pause\x18\f \x01(\v2\x14.roundabout.v1.PauseH\x00R\x05pause\x120\n" +
-	"\x06resume\x18\r \x01(\v2\x16.roundabout.v1.UnpauseH\x00R\x06resume\x12-\n" +
-	"\x05limit\x18\x0e \x01(\v2\x15.roundabout.v1.LimitsH\x00R\x05limitB\x06\n" +
+	"\x06resume\x18\r \x01(\v2\x16.roundabout.v1.UnpauseH\x00R\x06resume\x120\n" +
+	"\x05limit\x18\x0e \x01(\v2\x18.roundabout.v1.SetLimitsH\x00R\x05limitB\x06\n" +
 	"\x04kind\"\xe2\x01\n" +
 	"\x0fCommandResponse\x12\x1d\n" +
 	"\n" +
@@ -3653,7 +3651,7 @@ var file_roundabout_v1_service_proto_goTypes = []any{
 	(*Interrupt)(nil),              // 64: roundabout.v1.Interrupt
 	(*Pause)(nil),                  // 65: roundabout.v1.Pause
 	(*Unpause)(nil),                // 66: roundabout.v1.Unpause
-	(*Limits)(nil),                 // 67: roundabout.v1.Limits
+	(*SetLimits)(nil),              // 67: roundabout.v1.SetLimits
 	(Verdict)(0),                   // 68: roundabout.v1.Verdict
 	(*Worker)(nil),                 // 69: roundabout.v1.Worker
 	(RunStatus)(0),                 // 70: roundabout.v1.RunStatus
@@ -3718,7 +3716,7 @@ var file_roundabout_v1_service_proto_depIdxs = []int32{
 	64, // 52: roundabout.v1.CommandRequest.interrupt:type_name -> roundabout.v1.Interrupt
 	65, // 53: roundabout.v1.CommandRequest.pause:type_name -> roundabout.v1.Pause
 	66, // 54: roundabout.v1.CommandRequest.resume:type_name -> roundabout.v1.Unpause
-	67, // 55: roundabout.v1.CommandRequest.limit:type_name -> roundabout.v1.Limits
+	67, // 55: roundabout.v1.CommandRequest.limit:type_name -> roundabout.v1.SetLimits
 	50, // 56: roundabout.v1.CommandResponse.workers:type_name -> roundabout.v1.WorkerRef
 	68, // 57: roundabout.v1.CommandResponse.verdict:type_name -> roundabout.v1.Verdict
 	50, // 58: roundabout.v1.CommandResponse.unable:type_name -> roundabout.v1.WorkerRef

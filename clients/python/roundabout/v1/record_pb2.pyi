@@ -454,7 +454,7 @@ class Command(google.protobuf.message.Message):
     @property
     def resume(self) -> global___Unpause: ...
     @property
-    def limit(self) -> roundabout.v1.event_pb2.Limits: ...
+    def limit(self) -> global___SetLimits: ...
     def __init__(
         self,
         *,
@@ -470,7 +470,7 @@ class Command(google.protobuf.message.Message):
         interrupt: global___Interrupt | None = ...,
         pause: global___Pause | None = ...,
         resume: global___Unpause | None = ...,
-        limit: roundabout.v1.event_pb2.Limits | None = ...,
+        limit: global___SetLimits | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["answer", b"answer", "cancel", b"cancel", "interrupt", b"interrupt", "kind", b"kind", "limit", b"limit", "pause", b"pause", "resume", b"resume", "revoke", b"revoke", "steer", b"steer", "worker", b"worker"]) -> builtins.bool: ...
     def ClearField(self, field_name: typing.Literal["actor", b"actor", "answer", b"answer", "cancel", b"cancel", "command_id", b"command_id", "interrupt", b"interrupt", "issuer_id", b"issuer_id", "kind", b"kind", "limit", b"limit", "pause", b"pause", "reason", b"reason", "resume", b"resume", "revoke", b"revoke", "steer", b"steer", "worker", b"worker"]) -> None: ...
@@ -561,6 +561,27 @@ class Unpause(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["alert_kind", b"alert_kind"]) -> None: ...
 
 global___Unpause = Unpause
+
+@typing.final
+class SetLimits(google.protobuf.message.Message):
+    """Each field that is set replaces that limit, for later attempts too. It ends a pause or a cancel
+    that the old limit caused.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LIMITS_FIELD_NUMBER: builtins.int
+    @property
+    def limits(self) -> roundabout.v1.event_pb2.Limits: ...
+    def __init__(
+        self,
+        *,
+        limits: roundabout.v1.event_pb2.Limits | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["limits", b"limits"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["limits", b"limits"]) -> None: ...
+
+global___SetLimits = SetLimits
 
 @typing.final
 class Revoke(google.protobuf.message.Message):

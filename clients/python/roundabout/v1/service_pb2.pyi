@@ -794,11 +794,7 @@ class CommandRequest(google.protobuf.message.Message):
     @property
     def resume(self) -> roundabout.v1.record_pb2.Unpause: ...
     @property
-    def limit(self) -> roundabout.v1.event_pb2.Limits:
-        """Each field that is set replaces that limit, for later attempts too. It ends a pause or a
-        cancel that the old limit caused.
-        """
-
+    def limit(self) -> roundabout.v1.record_pb2.SetLimits: ...
     def __init__(
         self,
         *,
@@ -815,7 +811,7 @@ class CommandRequest(google.protobuf.message.Message):
         interrupt: roundabout.v1.record_pb2.Interrupt | None = ...,
         pause: roundabout.v1.record_pb2.Pause | None = ...,
         resume: roundabout.v1.record_pb2.Unpause | None = ...,
-        limit: roundabout.v1.event_pb2.Limits | None = ...,
+        limit: roundabout.v1.record_pb2.SetLimits | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["answer", b"answer", "cancel", b"cancel", "interrupt", b"interrupt", "issuer", b"issuer", "kind", b"kind", "limit", b"limit", "pause", b"pause", "resume", b"resume", "revoke", b"revoke", "steer", b"steer", "target", b"target"]) -> builtins.bool: ...
     def ClearField(self, field_name: typing.Literal["actor", b"actor", "answer", b"answer", "cancel", b"cancel", "command_id", b"command_id", "extent", b"extent", "interrupt", b"interrupt", "issuer", b"issuer", "kind", b"kind", "limit", b"limit", "pause", b"pause", "reason", b"reason", "resume", b"resume", "revoke", b"revoke", "steer", b"steer", "target", b"target"]) -> None: ...

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from roundabout.v1 import event_pb2, service_pb2
+from roundabout.v1 import event_pb2, record_pb2, service_pb2
 from roundabout_sidecar.cli import format, options, targets
 from roundabout_sidecar.cli.client import connect, send_command
 from roundabout_sidecar.core.policy import micros
@@ -49,7 +49,9 @@ def limit(
             "give --budget, --max-tokens, --max-turns, --max-calls or --timeout"
         )
     request = service_pb2.CommandRequest(
-        target=options.worker_ref(worker, owner), reason=reason, limit=limits
+        target=options.worker_ref(worker, owner),
+        reason=reason,
+        limit=record_pb2.SetLimits(limits=limits),
     )
     targets.issue_as_enclosing_worker(request)
     with connect(address) as sidecar:

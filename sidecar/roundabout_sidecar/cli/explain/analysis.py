@@ -236,7 +236,7 @@ def _interventions(records: Sequence[Record]) -> list[Intervention]:
             new = Intervention(action, record.guard.rule, record.guard.message)
         elif record.type == "command":
             action = command.WhichOneof("kind") or "command"
-            text = command.steer.text or command.reason or limits_text(command.limit)
+            text = command.steer.text or command.reason or limits_text(command.limit.limits)
             # The worker does not acknowledge these three.
             counted = None if action in ("pause", "resume", "limit") else 0
             new = Intervention(action, command.actor, text, applied=counted)

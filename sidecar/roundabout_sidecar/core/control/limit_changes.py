@@ -10,13 +10,13 @@ from roundabout_sidecar.errors import FORBIDDEN, INVALID, LIMIT, Refused
 
 
 def execute(world: World, order: Order) -> list[Worker]:
-    [worker], given = order.tops, limits.limits_from(order.command.limit)
+    [worker], given = order.tops, limits.limits_from(order.command.limit.limits)
     under = [each for each in worker.subtree() if each.state.live]
     stopped_at_limit = _is_cancelled_at_limit(worker) or spend.passed(world, worker)
     if not (worker.state.known and (under or stopped_at_limit)):
         raise order.not_live()
     if passed := spend.passed_by(world, worker, given):
-        raise Refused(INVALID, f"{passed}; to stop it now, pause or cancel it", "limit")
+        raise Refused(INVALID, f"{passed}; to stop it now, pause or cancel it")
     if order.by_worker:
         _check_authority(worker, given)
     _check_ancestors(world, worker, given)
@@ -61,7 +61,7 @@ def _check_ancestors(world: World, worker: Worker, given: Limits) -> None:
         if headroom and new - counted > headroom.left:
             left = spend.amount_text(measure, max(0, headroom.left))
             message = f"{headroom.limit} leaves only {left} more; raise that first"
-            raise Refused(LIMIT, message, "limit", headroom.rule)
+            raise Refused(LIMIT, message, rule=headroom.rule)
 
 
 def _revoke(world: World, worker: Worker, order: Order) -> None:

@@ -73,7 +73,7 @@ def _replace_interrupt(worker: Worker, command: Command) -> None:
 
 
 def _set_limits(world: World, worker: Worker, command: record_pb2.Command) -> None:
-    state, given = worker.state, limits.limits_from(command.limit)
+    state, given = worker.state, limits.limits_from(command.limit.limits)
     if command.issuer_id:
         state.ancestor_limits = state.ancestor_limits.replaced_by(given)
     else:

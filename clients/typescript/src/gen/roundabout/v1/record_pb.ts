@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file roundabout/v1/record.proto.
  */
 export const file_roundabout_v1_record: GenFile = /*@__PURE__*/
-  fileDesc("Chpyb3VuZGFib3V0L3YxL3JlY29yZC5wcm90bxINcm91bmRhYm91dC52MSI9CglXb3JrZXJSZWYSDQoFb3duZXIYASABKAkSDgoGcnVuX2lkGAIgASgJEhEKCXdvcmtlcl9pZBgDIAEoCSLbBgoGUmVjb3JkEhAKCHBvc2l0aW9uGAEgASgEEgwKBHR5cGUYAiABKAkSDQoFb3duZXIYAyABKAkSDgoGcnVuX2lkGAQgASgJEhEKCXdvcmtlcl9pZBgFIAEoCRIRCglhbmNlc3RvcnMYBiADKAkSDQoFYWN0b3IYByABKAkSDwoHdGltZV91cxgIIAEoAxIWCg5yZWNlaXZlZF9hdF91cxgJIAEoAxINCgVjYXVzZRgKIAEoBBIMCgR0b29sGAsgASgJEg8KB3ByZXZpZXcYDCABKAkSEwoLZmluZ2VycHJpbnQYDSABKAYSGgoSZmluZ2VycHJpbnRfa2V5X2lkGA4gASgHEjkKCnJlZGFjdGlvbnMYDyADKAsyJS5yb3VuZGFib3V0LnYxLlJlY29yZC5SZWRhY3Rpb25zRW50cnkSIAoEY3V0cxgQIAMoCzISLnJvdW5kYWJvdXQudjEuQ3V0EiUKBmVuZGluZxgRIAEoCzIVLnJvdW5kYWJvdXQudjEuRW5kaW5nEhIKCm9yaWdpbl9sb2cYEiABKAkSFwoPb3JpZ2luX3Bvc2l0aW9uGBMgASgEEhQKDG9yaWdpbl9jYXVzZRgcIAEoBBIlCgVldmVudBgUIAEoCzIULnJvdW5kYWJvdXQudjEuRXZlbnRIABIlCgVhbGVydBgVIAEoCzIULnJvdW5kYWJvdXQudjEuQWxlcnRIABIlCgVndWFyZBgWIAEoCzIULnJvdW5kYWJvdXQudjEuR3VhcmRIABIpCgdjb21tYW5kGBcgASgLMhYucm91bmRhYm91dC52MS5Db21tYW5kSAASLgoGc3RhdHVzGBggASgLMhwucm91bmRhYm91dC52MS5Db21tYW5kU3RhdHVzSAASLQoHcmVxdWVzdBgZIAEoCzIaLnJvdW5kYWJvdXQudjEuT3BlblJlcXVlc3RIABIrCghyZXZpc2lvbhgaIAEoCzIXLnJvdW5kYWJvdXQudjEuUmV2aXNpb25IABInCgNydW4YGyABKAsyGC5yb3VuZGFib3V0LnYxLlJ1bkNoYW5nZUgAGjEKD1JlZGFjdGlvbnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKA06AjgBQgYKBGJvZHkiOAoDQ3V0Eg0KBWZpZWxkGAEgASgJEhIKCnNpemVfYnl0ZXMYAiABKAQSDgoGc2hhMjU2GAMgASgJIm8KBkVuZGluZxInCgdvdXRjb21lGAEgASgOMhYucm91bmRhYm91dC52MS5PdXRjb21lEhAKCGluZmVycmVkGAIgASgIEhAKCGNvcnJlY3RzGAMgASgEEhgKEHVuZmluaXNoZWRfdG9vbHMYBCADKAkiaAoFQWxlcnQSDAoEa2luZBgBIAEoCRIMCgRydWxlGAIgASgJEg8KB21lc3NhZ2UYAyABKAkSDgoGYWN0aW9uGAQgASgJEgwKBHRvb2wYBSABKAkSFAoMcmFpc2VkX2F0X3VzGAYgASgDIkgKBUd1YXJkEgwKBHJ1bGUYASABKAkSDwoHcmVmdXNlZBgCIAEoCBIPCgdtZXNzYWdlGAMgASgJEg8KB2NhbGxfaWQYBCABKAkiywMKB0NvbW1hbmQSEgoKY29tbWFuZF9pZBgBIAEoCRIoCgZ3b3JrZXIYAiABKAsyGC5yb3VuZGFib3V0LnYxLldvcmtlclJlZhINCgVhY3RvchgDIAEoCRIOCgZyZWFzb24YBCABKAkSEQoJaXNzdWVyX2lkGAkgASgJEicKBmNhbmNlbBgFIAEoCzIVLnJvdW5kYWJvdXQudjEuQ2FuY2VsSAASJwoGcmV2b2tlGAYgASgLMhUucm91bmRhYm91dC52MS5SZXZva2VIABIlCgVzdGVlchgHIAEoCzIULnJvdW5kYWJvdXQudjEuU3RlZXJIABInCgZhbnN3ZXIYCCABKAsyFS5yb3VuZGFib3V0LnYxLkFuc3dlckgAEi0KCWludGVycnVwdBgKIAEoCzIYLnJvdW5kYWJvdXQudjEuSW50ZXJydXB0SAASJQoFcGF1c2UYCyABKAsyFC5yb3VuZGFib3V0LnYxLlBhdXNlSAASKAoGcmVzdW1lGAwgASgLMhYucm91bmRhYm91dC52MS5VbnBhdXNlSAASJgoFbGltaXQYDSABKAsyFS5yb3VuZGFib3V0LnYxLkxpbWl0c0gAQgYKBGtpbmQiKwoGQ2FuY2VsEhIKCmFsZXJ0X2tpbmQYASABKAkSDQoFZm9yY2UYAiABKAgiHAoJSW50ZXJydXB0Eg8KB2NhbGxfaWQYASABKAkiGwoFUGF1c2USEgoKYWxlcnRfa2luZBgBIAEoCSIdCgdVbnBhdXNlEhIKCmFsZXJ0X2tpbmQYASABKAkiCAoGUmV2b2tlIhUKBVN0ZWVyEgwKBHRleHQYASABKAkifgoGQW5zd2VyEhIKCnJlcXVlc3RfaWQYASABKAkSJwoHdmVyZGljdBgCIAEoDjIWLnJvdW5kYWJvdXQudjEuVmVyZGljdBISCgp2YWx1ZV9qc29uGAMgASgJEgwKBHJ1bGUYBCABKAkSFQoNZXhwaXJlc19hdF91cxgFIAEoAyKdAQoNQ29tbWFuZFN0YXR1cxISCgpjb21tYW5kX2lkGAEgASgJEgwKBGtpbmQYAiABKAkSKgoFc3RhdGUYAyABKA4yGy5yb3VuZGFib3V0LnYxLkNvbW1hbmRTdGF0ZRIPCgdvdmVyZHVlGAQgASgIEg0KBWFjdG9yGAUgASgJEg4KBnJlYXNvbhgGIAEoCRIOCgZ1bmFibGUYByABKAkiswEKC09wZW5SZXF1ZXN0EhIKCnJlcXVlc3RfaWQYASABKAkSDAoEa2luZBgCIAEoCRIMCgR0ZXh0GAMgASgJEg8KB29wdGlvbnMYBCADKAkSDAoEdG9vbBgFIAEoCRIpCghhcHByb3ZhbBgGIAEoDjIXLnJvdW5kYWJvdXQudjEuQXBwcm92YWwSEwoLYXNrZWRfYXRfdXMYByABKAMSFQoNZXhwaXJlc19hdF91cxgIIAEoAyJyCghSZXZpc2lvbhIQCghkb2N1bWVudBgBIAEoCRIOCgZudW1iZXIYAiABKAQSIgoFZWRpdHMYAyADKAsyEy5yb3VuZGFib3V0LnYxLkVkaXQSEAoIcHJvcG9zYWwYBCABKAQSDgoGcmVhc29uGAUgASgJItoBCglSdW5DaGFuZ2USNAoGbGFiZWxzGAEgAygLMiQucm91bmRhYm91dC52MS5SdW5DaGFuZ2UuTGFiZWxzRW50cnkSFQoNbWV0YWRhdGFfanNvbhgCIAEoCRIOCgZyZWFzb24YAyABKAkSKQoIc25hcHNob3QYBCABKAsyFy5yb3VuZGFib3V0LnYxLlNuYXBzaG90EhYKDnNuYXBzaG90X2Vycm9yGAUgASgJGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEilQMKCFNuYXBzaG90EhMKC2R1cmF0aW9uX3VzGAEgASgDEjUKB3dvcmtlcnMYAiADKAsyJC5yb3VuZGFib3V0LnYxLlNuYXBzaG90LldvcmtlcnNFbnRyeRIlCgZ0b3RhbHMYAyABKAsyFS5yb3VuZGFib3V0LnYxLlRvdGFscxIpCgV0b29scxgEIAMoCzIaLnJvdW5kYWJvdXQudjEuVG9vbFN1bW1hcnkSMwoGYWxlcnRzGAUgAygLMiMucm91bmRhYm91dC52MS5TbmFwc2hvdC5BbGVydHNFbnRyeRIpCgVmaWxlcxgGIAMoCzIaLnJvdW5kYWJvdXQudjEuRmlsZVN1bW1hcnkSFQoNZmlsZXNfdG91Y2hlZBgHIAEoAxIVCg1ieXRlc193cml0dGVuGAggASgDGi4KDFdvcmtlcnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAM6AjgBGi0KC0FsZXJ0c0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAzoCOAEigwIKBlRvdGFscxIWCg5jb3N0X21pY3JvX3VzZBgBIAEoAxIWCg51bnByaWNlZF90dXJucxgCIAEoAxIUCgxpbnB1dF90b2tlbnMYAyABKAMSGQoRY2FjaGVfcmVhZF90b2tlbnMYBCABKAMSGgoSY2FjaGVfd3JpdGVfdG9rZW5zGAUgASgDEhUKDW91dHB1dF90b2tlbnMYBiABKAMSDQoFdHVybnMYByABKAMSDQoFY2FsbHMYCCABKAMSFAoMZmFpbGVkX2NhbGxzGAkgASgDEhcKD2VzdGltYXRlZF90dXJucxgKIAEoAxIYChB1bm1lYXN1cmVkX3R1cm5zGAsgASgDIooBCgtUb29sU3VtbWFyeRIMCgR0b29sGAEgASgJEhEKCWNvbXBsZXRlZBgCIAEoAxIOCgZmYWlsZWQYAyABKAMSEgoKdW5maW5pc2hlZBgEIAEoAxIZChF0b3RhbF9kdXJhdGlvbl91cxgFIAEoAxIbChNsb25nZXN0X2R1cmF0aW9uX3VzGAYgASgDIkEKC0ZpbGVTdW1tYXJ5EgwKBHBhdGgYASABKAkSDQoFY2FsbHMYAiABKAMSFQoNYnl0ZXNfd3JpdHRlbhgDIAEoAyq3AQoHT3V0Y29tZRIXChNPVVRDT01FX1VOU1BFQ0lGSUVEEAASEwoPT1VUQ09NRV9TVUNDRVNTEAESEwoPT1VUQ09NRV9QQVJUSUFMEAISFQoRT1VUQ09NRV9DQU5DRUxMRUQQAxISCg5PVVRDT01FX0ZBSUxFRBAEEhUKEU9VVENPTUVfVElNRURfT1VUEAUSEAoMT1VUQ09NRV9MT1NUEAYSFQoRT1VUQ09NRV9BQkFORE9ORUQQByqNAQoHVmVyZGljdBIXChNWRVJESUNUX1VOU1BFQ0lGSUVEEAASFAoQVkVSRElDVF9BTlNXRVJFRBABEhMKD1ZFUkRJQ1RfR1JBTlRFRBACEhIKDlZFUkRJQ1RfREVOSUVEEAMSEwoPVkVSRElDVF9FWFBJUkVEEAQSFQoRVkVSRElDVF9XSVRIRFJBV04QBSp/CgxDb21tYW5kU3RhdGUSHQoZQ09NTUFORF9TVEFURV9VTlNQRUNJRklFRBAAEhgKFENPTU1BTkRfU1RBVEVfSVNTVUVEEAESGwoXQ09NTUFORF9TVEFURV9ERUxJVkVSRUQQAhIZChVDT01NQU5EX1NUQVRFX0FQUExJRUQQA2IGcHJvdG8z", [file_roundabout_v1_event]);
+  fileDesc("Chpyb3VuZGFib3V0L3YxL3JlY29yZC5wcm90bxINcm91bmRhYm91dC52MSI9CglXb3JrZXJSZWYSDQoFb3duZXIYASABKAkSDgoGcnVuX2lkGAIgASgJEhEKCXdvcmtlcl9pZBgDIAEoCSLbBgoGUmVjb3JkEhAKCHBvc2l0aW9uGAEgASgEEgwKBHR5cGUYAiABKAkSDQoFb3duZXIYAyABKAkSDgoGcnVuX2lkGAQgASgJEhEKCXdvcmtlcl9pZBgFIAEoCRIRCglhbmNlc3RvcnMYBiADKAkSDQoFYWN0b3IYByABKAkSDwoHdGltZV91cxgIIAEoAxIWCg5yZWNlaXZlZF9hdF91cxgJIAEoAxINCgVjYXVzZRgKIAEoBBIMCgR0b29sGAsgASgJEg8KB3ByZXZpZXcYDCABKAkSEwoLZmluZ2VycHJpbnQYDSABKAYSGgoSZmluZ2VycHJpbnRfa2V5X2lkGA4gASgHEjkKCnJlZGFjdGlvbnMYDyADKAsyJS5yb3VuZGFib3V0LnYxLlJlY29yZC5SZWRhY3Rpb25zRW50cnkSIAoEY3V0cxgQIAMoCzISLnJvdW5kYWJvdXQudjEuQ3V0EiUKBmVuZGluZxgRIAEoCzIVLnJvdW5kYWJvdXQudjEuRW5kaW5nEhIKCm9yaWdpbl9sb2cYEiABKAkSFwoPb3JpZ2luX3Bvc2l0aW9uGBMgASgEEhQKDG9yaWdpbl9jYXVzZRgcIAEoBBIlCgVldmVudBgUIAEoCzIULnJvdW5kYWJvdXQudjEuRXZlbnRIABIlCgVhbGVydBgVIAEoCzIULnJvdW5kYWJvdXQudjEuQWxlcnRIABIlCgVndWFyZBgWIAEoCzIULnJvdW5kYWJvdXQudjEuR3VhcmRIABIpCgdjb21tYW5kGBcgASgLMhYucm91bmRhYm91dC52MS5Db21tYW5kSAASLgoGc3RhdHVzGBggASgLMhwucm91bmRhYm91dC52MS5Db21tYW5kU3RhdHVzSAASLQoHcmVxdWVzdBgZIAEoCzIaLnJvdW5kYWJvdXQudjEuT3BlblJlcXVlc3RIABIrCghyZXZpc2lvbhgaIAEoCzIXLnJvdW5kYWJvdXQudjEuUmV2aXNpb25IABInCgNydW4YGyABKAsyGC5yb3VuZGFib3V0LnYxLlJ1bkNoYW5nZUgAGjEKD1JlZGFjdGlvbnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKA06AjgBQgYKBGJvZHkiOAoDQ3V0Eg0KBWZpZWxkGAEgASgJEhIKCnNpemVfYnl0ZXMYAiABKAQSDgoGc2hhMjU2GAMgASgJIm8KBkVuZGluZxInCgdvdXRjb21lGAEgASgOMhYucm91bmRhYm91dC52MS5PdXRjb21lEhAKCGluZmVycmVkGAIgASgIEhAKCGNvcnJlY3RzGAMgASgEEhgKEHVuZmluaXNoZWRfdG9vbHMYBCADKAkiaAoFQWxlcnQSDAoEa2luZBgBIAEoCRIMCgRydWxlGAIgASgJEg8KB21lc3NhZ2UYAyABKAkSDgoGYWN0aW9uGAQgASgJEgwKBHRvb2wYBSABKAkSFAoMcmFpc2VkX2F0X3VzGAYgASgDIkgKBUd1YXJkEgwKBHJ1bGUYASABKAkSDwoHcmVmdXNlZBgCIAEoCBIPCgdtZXNzYWdlGAMgASgJEg8KB2NhbGxfaWQYBCABKAkizgMKB0NvbW1hbmQSEgoKY29tbWFuZF9pZBgBIAEoCRIoCgZ3b3JrZXIYAiABKAsyGC5yb3VuZGFib3V0LnYxLldvcmtlclJlZhINCgVhY3RvchgDIAEoCRIOCgZyZWFzb24YBCABKAkSEQoJaXNzdWVyX2lkGAkgASgJEicKBmNhbmNlbBgFIAEoCzIVLnJvdW5kYWJvdXQudjEuQ2FuY2VsSAASJwoGcmV2b2tlGAYgASgLMhUucm91bmRhYm91dC52MS5SZXZva2VIABIlCgVzdGVlchgHIAEoCzIULnJvdW5kYWJvdXQudjEuU3RlZXJIABInCgZhbnN3ZXIYCCABKAsyFS5yb3VuZGFib3V0LnYxLkFuc3dlckgAEi0KCWludGVycnVwdBgKIAEoCzIYLnJvdW5kYWJvdXQudjEuSW50ZXJydXB0SAASJQoFcGF1c2UYCyABKAsyFC5yb3VuZGFib3V0LnYxLlBhdXNlSAASKAoGcmVzdW1lGAwgASgLMhYucm91bmRhYm91dC52MS5VbnBhdXNlSAASKQoFbGltaXQYDSABKAsyGC5yb3VuZGFib3V0LnYxLlNldExpbWl0c0gAQgYKBGtpbmQiKwoGQ2FuY2VsEhIKCmFsZXJ0X2tpbmQYASABKAkSDQoFZm9yY2UYAiABKAgiHAoJSW50ZXJydXB0Eg8KB2NhbGxfaWQYASABKAkiGwoFUGF1c2USEgoKYWxlcnRfa2luZBgBIAEoCSIdCgdVbnBhdXNlEhIKCmFsZXJ0X2tpbmQYASABKAkiMgoJU2V0TGltaXRzEiUKBmxpbWl0cxgBIAEoCzIVLnJvdW5kYWJvdXQudjEuTGltaXRzIggKBlJldm9rZSIVCgVTdGVlchIMCgR0ZXh0GAEgASgJIn4KBkFuc3dlchISCgpyZXF1ZXN0X2lkGAEgASgJEicKB3ZlcmRpY3QYAiABKA4yFi5yb3VuZGFib3V0LnYxLlZlcmRpY3QSEgoKdmFsdWVfanNvbhgDIAEoCRIMCgRydWxlGAQgASgJEhUKDWV4cGlyZXNfYXRfdXMYBSABKAMinQEKDUNvbW1hbmRTdGF0dXMSEgoKY29tbWFuZF9pZBgBIAEoCRIMCgRraW5kGAIgASgJEioKBXN0YXRlGAMgASgOMhsucm91bmRhYm91dC52MS5Db21tYW5kU3RhdGUSDwoHb3ZlcmR1ZRgEIAEoCBINCgVhY3RvchgFIAEoCRIOCgZyZWFzb24YBiABKAkSDgoGdW5hYmxlGAcgASgJIrMBCgtPcGVuUmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEgwKBGtpbmQYAiABKAkSDAoEdGV4dBgDIAEoCRIPCgdvcHRpb25zGAQgAygJEgwKBHRvb2wYBSABKAkSKQoIYXBwcm92YWwYBiABKA4yFy5yb3VuZGFib3V0LnYxLkFwcHJvdmFsEhMKC2Fza2VkX2F0X3VzGAcgASgDEhUKDWV4cGlyZXNfYXRfdXMYCCABKAMicgoIUmV2aXNpb24SEAoIZG9jdW1lbnQYASABKAkSDgoGbnVtYmVyGAIgASgEEiIKBWVkaXRzGAMgAygLMhMucm91bmRhYm91dC52MS5FZGl0EhAKCHByb3Bvc2FsGAQgASgEEg4KBnJlYXNvbhgFIAEoCSLaAQoJUnVuQ2hhbmdlEjQKBmxhYmVscxgBIAMoCzIkLnJvdW5kYWJvdXQudjEuUnVuQ2hhbmdlLkxhYmVsc0VudHJ5EhUKDW1ldGFkYXRhX2pzb24YAiABKAkSDgoGcmVhc29uGAMgASgJEikKCHNuYXBzaG90GAQgASgLMhcucm91bmRhYm91dC52MS5TbmFwc2hvdBIWCg5zbmFwc2hvdF9lcnJvchgFIAEoCRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIpUDCghTbmFwc2hvdBITCgtkdXJhdGlvbl91cxgBIAEoAxI1Cgd3b3JrZXJzGAIgAygLMiQucm91bmRhYm91dC52MS5TbmFwc2hvdC5Xb3JrZXJzRW50cnkSJQoGdG90YWxzGAMgASgLMhUucm91bmRhYm91dC52MS5Ub3RhbHMSKQoFdG9vbHMYBCADKAsyGi5yb3VuZGFib3V0LnYxLlRvb2xTdW1tYXJ5EjMKBmFsZXJ0cxgFIAMoCzIjLnJvdW5kYWJvdXQudjEuU25hcHNob3QuQWxlcnRzRW50cnkSKQoFZmlsZXMYBiADKAsyGi5yb3VuZGFib3V0LnYxLkZpbGVTdW1tYXJ5EhUKDWZpbGVzX3RvdWNoZWQYByABKAMSFQoNYnl0ZXNfd3JpdHRlbhgIIAEoAxouCgxXb3JrZXJzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgDOgI4ARotCgtBbGVydHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAM6AjgBIoMCCgZUb3RhbHMSFgoOY29zdF9taWNyb191c2QYASABKAMSFgoOdW5wcmljZWRfdHVybnMYAiABKAMSFAoMaW5wdXRfdG9rZW5zGAMgASgDEhkKEWNhY2hlX3JlYWRfdG9rZW5zGAQgASgDEhoKEmNhY2hlX3dyaXRlX3Rva2VucxgFIAEoAxIVCg1vdXRwdXRfdG9rZW5zGAYgASgDEg0KBXR1cm5zGAcgASgDEg0KBWNhbGxzGAggASgDEhQKDGZhaWxlZF9jYWxscxgJIAEoAxIXCg9lc3RpbWF0ZWRfdHVybnMYCiABKAMSGAoQdW5tZWFzdXJlZF90dXJucxgLIAEoAyKKAQoLVG9vbFN1bW1hcnkSDAoEdG9vbBgBIAEoCRIRCgljb21wbGV0ZWQYAiABKAMSDgoGZmFpbGVkGAMgASgDEhIKCnVuZmluaXNoZWQYBCABKAMSGQoRdG90YWxfZHVyYXRpb25fdXMYBSABKAMSGwoTbG9uZ2VzdF9kdXJhdGlvbl91cxgGIAEoAyJBCgtGaWxlU3VtbWFyeRIMCgRwYXRoGAEgASgJEg0KBWNhbGxzGAIgASgDEhUKDWJ5dGVzX3dyaXR0ZW4YAyABKAMqtwEKB091dGNvbWUSFwoTT1VUQ09NRV9VTlNQRUNJRklFRBAAEhMKD09VVENPTUVfU1VDQ0VTUxABEhMKD09VVENPTUVfUEFSVElBTBACEhUKEU9VVENPTUVfQ0FOQ0VMTEVEEAMSEgoOT1VUQ09NRV9GQUlMRUQQBBIVChFPVVRDT01FX1RJTUVEX09VVBAFEhAKDE9VVENPTUVfTE9TVBAGEhUKEU9VVENPTUVfQUJBTkRPTkVEEAcqjQEKB1ZlcmRpY3QSFwoTVkVSRElDVF9VTlNQRUNJRklFRBAAEhQKEFZFUkRJQ1RfQU5TV0VSRUQQARITCg9WRVJESUNUX0dSQU5URUQQAhISCg5WRVJESUNUX0RFTklFRBADEhMKD1ZFUkRJQ1RfRVhQSVJFRBAEEhUKEVZFUkRJQ1RfV0lUSERSQVdOEAUqfwoMQ29tbWFuZFN0YXRlEh0KGUNPTU1BTkRfU1RBVEVfVU5TUEVDSUZJRUQQABIYChRDT01NQU5EX1NUQVRFX0lTU1VFRBABEhsKF0NPTU1BTkRfU1RBVEVfREVMSVZFUkVEEAISGQoVQ09NTUFORF9TVEFURV9BUFBMSUVEEANiBnByb3RvMw", [file_roundabout_v1_event]);
 
 /**
  * Names a worker. In reads and commands, owner and run_id may be left empty where the rest is
@@ -497,9 +497,9 @@ export type Command = Message<"roundabout.v1.Command"> & {
     case: "resume";
   } | {
     /**
-     * @generated from field: roundabout.v1.Limits limit = 13;
+     * @generated from field: roundabout.v1.SetLimits limit = 13;
      */
-    value: Limits;
+    value: SetLimits;
     case: "limit";
   } | { case: undefined; value?: undefined };
 };
@@ -607,6 +607,26 @@ export const UnpauseSchema: GenMessage<Unpause> = /*@__PURE__*/
   messageDesc(file_roundabout_v1_record, 10);
 
 /**
+ * Each field that is set replaces that limit, for later attempts too. It ends a pause or a cancel
+ * that the old limit caused.
+ *
+ * @generated from message roundabout.v1.SetLimits
+ */
+export type SetLimits = Message<"roundabout.v1.SetLimits"> & {
+  /**
+   * @generated from field: roundabout.v1.Limits limits = 1;
+   */
+  limits?: Limits | undefined;
+};
+
+/**
+ * Describes the message roundabout.v1.SetLimits.
+ * Use `create(SetLimitsSchema)` to create a new message.
+ */
+export const SetLimitsSchema: GenMessage<SetLimits> = /*@__PURE__*/
+  messageDesc(file_roundabout_v1_record, 11);
+
+/**
  * Withdraws a standing cancel. A worker that has not acted on the cancel yet carries on.
  *
  * @generated from message roundabout.v1.Revoke
@@ -619,7 +639,7 @@ export type Revoke = Message<"roundabout.v1.Revoke"> & {
  * Use `create(RevokeSchema)` to create a new message.
  */
 export const RevokeSchema: GenMessage<Revoke> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_record, 11);
+  messageDesc(file_roundabout_v1_record, 12);
 
 /**
  * A message for the worker's next turn. Applied once the agent has been given it.
@@ -638,7 +658,7 @@ export type Steer = Message<"roundabout.v1.Steer"> & {
  * Use `create(SteerSchema)` to create a new message.
  */
 export const SteerSchema: GenMessage<Steer> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_record, 12);
+  messageDesc(file_roundabout_v1_record, 13);
 
 /**
  * Settles a request. The first answer wins.
@@ -683,7 +703,7 @@ export type Answer = Message<"roundabout.v1.Answer"> & {
  * Use `create(AnswerSchema)` to create a new message.
  */
 export const AnswerSchema: GenMessage<Answer> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_record, 13);
+  messageDesc(file_roundabout_v1_record, 14);
 
 /**
  * @generated from message roundabout.v1.CommandStatus
@@ -736,7 +756,7 @@ export type CommandStatus = Message<"roundabout.v1.CommandStatus"> & {
  * Use `create(CommandStatusSchema)` to create a new message.
  */
 export const CommandStatusSchema: GenMessage<CommandStatus> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_record, 14);
+  messageDesc(file_roundabout_v1_record, 15);
 
 /**
  * A request that waits for its answer.
@@ -794,7 +814,7 @@ export type OpenRequest = Message<"roundabout.v1.OpenRequest"> & {
  * Use `create(OpenRequestSchema)` to create a new message.
  */
 export const OpenRequestSchema: GenMessage<OpenRequest> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_record, 15);
+  messageDesc(file_roundabout_v1_record, 16);
 
 /**
  * What a document's writer decided.
@@ -837,7 +857,7 @@ export type Revision = Message<"roundabout.v1.Revision"> & {
  * Use `create(RevisionSchema)` to create a new message.
  */
 export const RevisionSchema: GenMessage<Revision> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_record, 16);
+  messageDesc(file_roundabout_v1_record, 17);
 
 /**
  * @generated from message roundabout.v1.RunChange
@@ -878,7 +898,7 @@ export type RunChange = Message<"roundabout.v1.RunChange"> & {
  * Use `create(RunChangeSchema)` to create a new message.
  */
 export const RunChangeSchema: GenMessage<RunChange> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_record, 17);
+  messageDesc(file_roundabout_v1_record, 18);
 
 /**
  * A run, summed up from its records.
@@ -942,7 +962,7 @@ export type Snapshot = Message<"roundabout.v1.Snapshot"> & {
  * Use `create(SnapshotSchema)` to create a new message.
  */
 export const SnapshotSchema: GenMessage<Snapshot> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_record, 18);
+  messageDesc(file_roundabout_v1_record, 19);
 
 /**
  * @generated from message roundabout.v1.Totals
@@ -1015,7 +1035,7 @@ export type Totals = Message<"roundabout.v1.Totals"> & {
  * Use `create(TotalsSchema)` to create a new message.
  */
 export const TotalsSchema: GenMessage<Totals> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_record, 19);
+  messageDesc(file_roundabout_v1_record, 20);
 
 /**
  * @generated from message roundabout.v1.ToolSummary
@@ -1057,7 +1077,7 @@ export type ToolSummary = Message<"roundabout.v1.ToolSummary"> & {
  * Use `create(ToolSummarySchema)` to create a new message.
  */
 export const ToolSummarySchema: GenMessage<ToolSummary> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_record, 20);
+  messageDesc(file_roundabout_v1_record, 21);
 
 /**
  * @generated from message roundabout.v1.FileSummary
@@ -1084,7 +1104,7 @@ export type FileSummary = Message<"roundabout.v1.FileSummary"> & {
  * Use `create(FileSummarySchema)` to create a new message.
  */
 export const FileSummarySchema: GenMessage<FileSummary> = /*@__PURE__*/
-  messageDesc(file_roundabout_v1_record, 21);
+  messageDesc(file_roundabout_v1_record, 22);
 
 /**
  * @generated from enum roundabout.v1.Outcome
