@@ -33,6 +33,9 @@ class CurrentWorker(Protocol):
     def _check_cancelled(self) -> None:
         """Raises Cancelled if the worker has been told to stop."""
 
+    def _is_spawning(self, child_id: str) -> bool:
+        """Whether its last spawn of that child has yet to reach the sidecar."""
+
     def _waiting(self, reason: str, on_cancel: Callable[[], None]) -> AbstractContextManager[None]:
         """Reports the worker as waiting during the block. A cancel meanwhile calls `on_cancel`."""
 

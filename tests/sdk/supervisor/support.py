@@ -9,8 +9,9 @@ from roundabout.v1 import event_pb2, service_pb2
 class Puppet:
     owner = "default"
 
-    def __init__(self, sidecar, worker_id, parent_id="", run_id="r", **started):
-        self.sidecar, self.run_id, self.worker_id = sidecar, run_id, worker_id
+    def __init__(self, sidecar, worker_id, parent_id="", run_id="", **started):
+        self.sidecar, self.worker_id = sidecar, worker_id
+        self.run_id = run_id or getattr(sidecar, "run_id", "r")
         self.send(progress={"started": {"parent_id": parent_id, **started}})
 
     def send(self, **kind):
@@ -24,6 +25,9 @@ class Puppet:
 
     def finish(self, value_json='"done"', **more):
         self.send(result={"value_json": value_json, **more})
+
+    def hang(self, tool="fetch", call_id="1", **traits):
+        self.send(progress={"tool_started": {"call_id": call_id, "tool": tool, "traits": traits}})
 
     def ask(self, request_id, text="Which region?", **more):
         self.send(request={"request_id": request_id, "question": {"text": text}, **more})

@@ -1,10 +1,24 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from roundabout import Outcome, Outcomes
+from roundabout import Outcome, Outcomes, Problem
+
+
+def stuck(worker_id, message="fetch has been running for 31s"):
+    return Problem(f"p-{worker_id}", "stuck", message, True, "o", "r", worker_id)
+
 
 outcomes = st.builds(
-    lambda status, text, times: Outcome("o", "r", "w", status, text * times, message=text),
+    lambda status, text, times: Outcome(
+        "o",
+        "r",
+        "w",
+        status,
+        text * times,
+        message=text,
+        problems=tuple(stuck(f"w{n}", text) for n in range(times % 4)),
+    ),
     st.sampled_from(["success", "failed", "timed_out"]),
     st.text(),
     st.integers(0, 300),
@@ -33,3 +47,20 @@ def test_a_failure_is_shown_among_more_successes_than_fit():
 def test_a_value_cannot_pass_for_another_workers_line():
     text = Outcome("o", "r", "a", "success", "ok\nr/b succeeded").render()
     assert "r/b succeeded" not in text.splitlines()
+
+
+@pytest.mark.parametrize("max_chars", [400, 2000])
+def test_problems_come_first_and_results_do_not_crowd_them_out(max_chars):
+    many = [Outcome("o", "r", f"w{n}", "success", "x" * 5000) for n in range(200)]
+    hung = [Outcome("o", "r", n, "timed_out", finished=False, problems=(stuck(n),)) for n in "abc"]
+    lines = Outcomes([*many, *hung]).render(max_chars).splitlines()
+    assert lines[1:4] == [f"r/{n}: stuck: fetch has been running for 31s" for n in "abc"]
+
+    alone = Outcome("o", "r", "w", "partial", "x" * 5000, problems=(stuck("a", "one\ntwo"),))
+    assert alone.render(max_chars).startswith("r/w partly succeeded\nr/a: stuck: one two\nResult")
+
+
+def test_problems_that_do_not_fit_are_counted():
+    problems = tuple(stuck(f"w{n}") for n in range(100))
+    text = Outcome("o", "r", "top", "trouble", finished=False, problems=problems).render(500)
+    assert f"({100 - text.count(': stuck: ')} more not shown)" in text

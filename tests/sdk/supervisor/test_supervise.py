@@ -1,4 +1,7 @@
 import asyncio
+import concurrent.futures
+import signal
+import socket
 import threading
 
 import pytest
@@ -160,6 +163,30 @@ def test_no_sidecar_is_a_clear_error(monkeypatch):
     for call in (supervise, roundabout.cancel):
         with pytest.raises(roundabout.Unreachable, match="roundabout serve"):
             call("r/w", address=free_address())
+
+
+def test_a_slow_sidecar_is_not_called_absent(connected, monkeypatch):
+    monkeypatch.setattr("roundabout._transport.client.CONNECT_SECONDS", 0.1)
+    Puppet(connected, "w").finish()
+    connected.process.send_signal(signal.SIGSTOP)
+    try:
+        waits = [in_background(call, "r/w") for call in (supervise, roundabout.peek)]
+        assert not concurrent.futures.wait(waits, 0.5).done
+    finally:
+        connected.process.send_signal(signal.SIGCONT)
+    assert (waits[0].result(20).status, waits[1].result(20).state) == ("success", "succeeded")
+
+
+def test_a_sidecar_that_never_answers_is_called_slow_and_a_timeout_holds(monkeypatch):
+    monkeypatch.setattr("roundabout._supervisor.watch._FIRST_PICTURE_SECONDS", 0.1)
+    monkeypatch.setattr("roundabout._supervisor.watch._FINAL_PEEK_SECONDS", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        assert "the sidecar is slow" in supervise("r/w", timeout=0, address=address).render()
+        monkeypatch.setattr("roundabout._transport.client.RECONNECT_SECONDS", 0.2)
+        for call in (supervise, roundabout.cancel):
+            with pytest.raises(roundabout.Unreachable, match="has not answered in time"):
+                call("r/w", address=address)
 
 
 def test_bad_input_names_its_cause(connected):

@@ -5,11 +5,14 @@ from roundabout import SupervisorTools
 from tests.sdk.supervisor.support import Puppet
 
 
-def test_both_shapes_define_the_same_six_tools():
+def test_both_shapes_define_the_same_tools():
     tools = SupervisorTools(print)
     anthropic = {each["name"]: each["input_schema"] for each in tools.anthropic()}
     openai = {each["function"]["name"]: each["function"]["parameters"] for each in tools.openai()}
-    assert list(anthropic) == ["spawn", "wait", "peek", "steer", "answer", "cancel"]
+    assert list(anthropic) == [
+        *("spawn", "wait", "peek", "steer", "answer", "cancel"),
+        *("interrupt", "pause", "resume", "limit", "retry"),
+    ]
     assert json.loads(json.dumps(openai)) == anthropic
 
 
@@ -59,6 +62,10 @@ def test_mistakes_come_back_as_text(connected, patient):
             ("wait", {"workers": "w"}, "a list of strings"),
             ("wait", {"workers": ["typo"]}, "Refused (not_found)"),
             ("wait", {"seconds": 1}, "and not 'seconds'"),
+            ("wait", {"wake_on_trouble": "yes"}, "true or false"),
+            ("limit", {"worker": "w", "max_calls": 1.5}, "a whole number"),
+            ("limit", {"worker": "w"}, "limit needs a budget"),
+            ("retry", {"worker": "outsider"}, "not a worker that you spawned"),
             ("cancel", {"worker": "outsider"}, "Refused (forbidden)"),
             ("spawn", {"task": "dig", "budget_usd": -1}, "budget_usd must be"),
             ("spawn", {"task": "dig"}, "OSError: no such program"),

@@ -1,7 +1,20 @@
 """The supervisor's side of the SDK."""
 
-from roundabout._supervisor.control import answer, approve, cancel, deny, peek, revoke, steer
-from roundabout._supervisor.decisions import Cancel, Decision, Exit, Steer
+from roundabout._supervisor.control import (
+    Reached,
+    answer,
+    approve,
+    cancel,
+    deny,
+    interrupt,
+    limit,
+    pause,
+    peek,
+    resume,
+    revoke,
+    steer,
+)
+from roundabout._supervisor.decisions import Cancel, Decision, Exit, Interrupt, Pause, Resume, Steer
 from roundabout._supervisor.documents import (
     Document,
     Edit,
@@ -11,6 +24,7 @@ from roundabout._supervisor.documents import (
     read_document,
 )
 from roundabout._supervisor.outcome import Outcome, Outcomes
+from roundabout._supervisor.problems import Problem
 from roundabout._supervisor.reports import Activity, Alert, CheckIn, OpenCall, OpenRequest, Totals
 from roundabout._supervisor.supervise import supervise, supervise_async
 from roundabout._supervisor.writers import DocumentWriter, InOrderWriter
@@ -27,12 +41,17 @@ __all__ = [
     "Edit",
     "Exit",
     "InOrderWriter",
+    "Interrupt",
     "OpenCall",
     "OpenRequest",
     "Outcome",
     "Outcomes",
+    "Pause",
+    "Problem",
     "Proposal",
+    "Reached",
     "Refused",
+    "Resume",
     "Revision",
     "Steer",
     "Totals",
@@ -42,8 +61,12 @@ __all__ = [
     "cancel",
     "deny",
     "follow_document",
+    "interrupt",
+    "limit",
+    "pause",
     "peek",
     "read_document",
+    "resume",
     "revoke",
     "steer",
     "supervise",

@@ -1,39 +1,117 @@
 """Single commands and reads. Each blocks until the sidecar has answered."""
 
 import contextlib
-from typing import TYPE_CHECKING
+import os
+from typing import TYPE_CHECKING, TypeAlias, TypedDict, Unpack
 
 from roundabout._context import current_worker
-from roundabout._supervisor.reports import CheckIn, OpenRequest
+from roundabout._supervisor.reports import CheckIn, OpenCall, OpenRequest
 from roundabout._supervisor.targets import Target, label, matches, to_ref
 from roundabout._transport import grpc_runtime
 from roundabout._types import notices
 from roundabout._types.errors import Refused, Unreachable
-from roundabout._types.options import random_id
+from roundabout._types.options import check_limits, random_id
 from roundabout._types.values import to_text, to_whole_json
-from roundabout.v1 import record_pb2, service_pb2
+from roundabout.v1 import event_pb2, record_pb2, service_pb2
 from roundabout.v1.record_pb2 import WorkerRef
 
 if TYPE_CHECKING:
     from roundabout._transport.client import SupervisorClient
 
+Command: TypeAlias = (
+    record_pb2.Cancel
+    | record_pb2.Revoke
+    | record_pb2.Steer
+    | record_pb2.Answer
+    | record_pb2.Interrupt
+    | record_pb2.Pause
+    | record_pb2.Unpause
+    | event_pb2.Limits
+)
+
+# Each command's field in CommandRequest, by the name of its message.
+_FIELDS = {
+    field.message_type.name: field.name
+    for field in service_pb2.CommandRequest.DESCRIPTOR.oneofs_by_name["kind"].fields
+}
+# These loosen a hold on a worker, so a worker gives them only as an ancestor.
+_LOOSENING = (record_pb2.Unpause, event_pb2.Limits)
+
+
+class LimitOptions(TypedDict, total=False):
+    """As for worker()."""
+
+    budget_usd: float | None
+    max_tokens: int | None
+    max_turns: int | None
+    max_calls: int | None
+    timeout: float | None
+
+
+class Reached(list[str]):
+    """The workers that a command was issued to, each as "RUN/WORKER"."""
+
+    # Those of them that cannot obey it.
+    unable: tuple[str, ...] = ()
+    # Why the command will not have its whole effect, if it will not. It is logged as well.
+    warning: str = ""
+
 
 def cancel(
-    target: Target, reason: str = "", *, owner: str | None = None, address: str | None = None
-) -> list[str]:
-    """Cancels a worker and its descendants. Returns those it reached, each as "RUN/WORKER"."""
-    with connect(address) as client:
-        done = send(client, resolve(client, target, owner), record_pb2.Cancel(), reason)
-    return [label(each) for each in done.workers]
+    target: Target,
+    reason: str = "",
+    *,
+    force: bool = False,
+    owner: str | None = None,
+    address: str | None = None,
+) -> Reached:
+    """Cancels a worker and its descendants. With force, their open calls are interrupted too."""
+    return _issue(target, record_pb2.Cancel(force=bool(force)), reason, owner, address)
 
 
 def revoke(
     target: Target, reason: str = "", *, owner: str | None = None, address: str | None = None
-) -> list[str]:
-    """Withdraws a worker's pending cancel. Returns those it reached, as cancel() does."""
-    with connect(address) as client:
-        done = send(client, resolve(client, target, owner), record_pb2.Revoke(), reason)
-    return [label(each) for each in done.workers]
+) -> Reached:
+    """Withdraws a worker's pending cancel."""
+    return _issue(target, record_pb2.Revoke(), reason, owner, address)
+
+
+def interrupt(
+    target: Target,
+    reason: str = "",
+    *,
+    call: str | OpenCall | None = None,
+    owner: str | None = None,
+    address: str | None = None,
+) -> Reached:
+    """Ends one call, by default the oldest. The agent gets the reason as its error, and goes on."""
+    return _issue(target, to_interrupt(call), reason, owner, address)
+
+
+def pause(
+    target: Target, reason: str = "", *, owner: str | None = None, address: str | None = None
+) -> Reached:
+    """Holds a worker and its descendants before their next calls, until resume()."""
+    return _issue(target, record_pb2.Pause(), reason, owner, address)
+
+
+def resume(
+    target: Target, reason: str = "", *, owner: str | None = None, address: str | None = None
+) -> Reached:
+    """Ends the pause that was issued to a worker."""
+    return _issue(target, record_pb2.Unpause(), reason, owner, address)
+
+
+def limit(
+    target: Target,
+    reason: str = "",
+    *,
+    owner: str | None = None,
+    address: str | None = None,
+    **limits: Unpack[LimitOptions],
+) -> Reached:
+    """Replaces each limit that is given, and ends a pause or a cancel that the old one caused."""
+    return _issue(target, to_limits(limits), reason, owner, address)
 
 
 def steer(
@@ -69,6 +147,29 @@ def deny(request: str | OpenRequest, reason: str = "", *, address: str | None = 
     _settle(request, record_pb2.VERDICT_DENIED, reason, address)
 
 
+def to_interrupt(call: str | OpenCall | None) -> record_pb2.Interrupt:
+    call_id = call.call_id if isinstance(call, OpenCall) else call
+    # An id that is empty by mistake would end whichever call is oldest.
+    if call is not None and not (call_id and isinstance(call_id, str)):
+        raise ValueError(f"call is an OpenCall or its id, not {call!r}")
+    return record_pb2.Interrupt(call_id=call_id)
+
+
+def to_limits(given: LimitOptions) -> event_pb2.Limits:
+    if unknown := given.keys() - LimitOptions.__optional_keys__:
+        raise TypeError(f"limit() got an unexpected keyword argument {min(unknown)!r}")
+    limits = check_limits(
+        given.get("budget_usd"),
+        given.get("max_tokens"),
+        given.get("max_turns"),
+        given.get("max_calls"),
+        given.get("timeout"),
+    )
+    if not limits.ListFields():
+        raise ValueError("limit needs a budget, a timeout, or the most tokens, turns or calls")
+    return limits
+
+
 def connect(address: str | None) -> "SupervisorClient":
     if unusable_reason := grpc_runtime.unusable_reason():
         raise Unreachable(unusable_reason)
@@ -98,27 +199,43 @@ def fetch_report(
 def send(
     client: "SupervisorClient",
     ref: WorkerRef | None,
-    what: record_pb2.Cancel | record_pb2.Revoke | record_pb2.Steer | record_pb2.Answer,
+    what: Command,
     reason: str = "",
     *,
     only_as_ancestor: bool = False,
 ) -> service_pb2.CommandResponse:
     request = service_pb2.CommandRequest(command_id=random_id(), target=ref, reason=to_text(reason))
-    getattr(request, what.DESCRIPTOR.name.lower()).CopyFrom(what)
+    kind, loosens = _FIELDS[what.DESCRIPTOR.name], isinstance(what, _LOOSENING)
+    getattr(request, kind).CopyFrom(what)
     if me := current_worker():
         request.actor = me.worker_id
         request.issuer.CopyFrom(to_ref(me))
+    elif loosens and (above := os.environ.get("ROUNDABOUT_PARENT_ID")):
+        where = f"this process runs under the worker {above}"
+        raise Refused("forbidden", f"{where}, so it may {kind} only from inside a worker's block")
     try:
         response = client.call(client.stub.Command, request)
     except Refused as refused:
-        if not me or refused.code != "forbidden" or only_as_ancestor:
+        if not me or refused.code != "forbidden" or only_as_ancestor or loosens:
             raise
         # The target is outside this worker's subtree. Retry with the process's own permissions.
         request.ClearField("issuer")
         response = client.call(client.stub.Command, request)
+    if response.unable and not response.warning:
+        response.warning = f"{', '.join(map(label, response.unable))} cannot obey the {kind}"
     if response.warning:
         notices.log.warning("%s", notices.printable(response.warning))
     return response
+
+
+def _issue(
+    target: Target, what: Command, reason: str, owner: str | None, address: str | None
+) -> Reached:
+    with connect(address) as client:
+        done = send(client, resolve(client, target, owner), what, reason)
+    reached = Reached(map(label, done.workers))
+    reached.unable, reached.warning = tuple(map(label, done.unable)), done.warning
+    return reached
 
 
 def _settle(

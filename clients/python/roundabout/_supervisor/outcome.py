@@ -2,18 +2,23 @@
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from roundabout._supervisor import control
+from roundabout._supervisor.problems import Problem
 from roundabout._supervisor.reports import OpenRequest
 from roundabout._supervisor.targets import label
 from roundabout._types.format import count
-from roundabout._types.text import check_budget, fit, fit_all, quoted
+from roundabout._types.text import check_budget, fit, fit_all, fit_lines, quoted
 from roundabout.v1 import record_pb2
 
-Status = Literal["success", "partial", "failed", "cancelled", "timed_out", "left_early", "question"]
+Status = Literal[
+    "success", "partial", "failed", "cancelled", "timed_out", "left_early", "question", "trouble"
+]
 
+_SHORTEST_PROBLEM_CHARS = 40
 _STATUSES: dict[int, Status] = {
     record_pb2.OUTCOME_SUCCESS: "success",
     record_pb2.OUTCOME_PARTIAL: "partial",
@@ -26,6 +31,7 @@ _WORDS = {
     "timed_out": "timed out",
     "left_early": "left early",
     "question": "has a question",
+    "trouble": "is in trouble",
 }
 
 
@@ -46,6 +52,10 @@ class Outcome:
     finished: bool = True
     request: OpenRequest | None = None
     _address: str | None = field(default=None, repr=False, compare=False)
+    # What stood against the worker and its descendants when the wait ended, trouble first.
+    problems: tuple[Problem, ...] = field(default=(), compare=False)
+    # The ids of the problems that this wait and earlier ones have reported.
+    _told: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
 
     @classmethod
     def _from(cls, record: record_pb2.Record) -> Self:
@@ -72,7 +82,13 @@ class Outcome:
 
     def render(self, max_chars: int = 2000) -> str:
         """Short text for a model, never longer than max_chars."""
-        return fit_all(self._parts(), max_chars)
+        check_budget(max_chars)
+        head, *rest = parts = self._parts()
+        if not self.problems:
+            return fit_all(parts, max_chars)
+        head = fit(head, max_chars // 3)
+        listed = _list(self.problems, max_chars - len(head) - 1, rest)
+        return _followed_by(f"{head}\n{listed}", rest, max_chars)
 
     def answer(self, value: object) -> None:
         control.answer(self._asked(), value, address=self._address)
@@ -87,6 +103,10 @@ class Outcome:
         if self.request is None:
             raise ValueError(f"{label(self)} has asked nothing; its status is {self.status}")
         return self.request
+
+    def _rank(self) -> tuple[bool, ...]:
+        succeeded = self.status == "success"
+        return not self.request, self.status != "trouble", succeeded, not self.finished
 
     def _parts(self) -> list[str]:
         head = f"{label(self)} {_WORDS.get(self.status, self.status)}"
@@ -114,20 +134,35 @@ class Outcomes(tuple[Outcome, ...]):
         return [each for each in self if each.request]
 
     def render(self, max_chars: int = 2000) -> str:
-        """A count by status, then each outcome in a fair share of max_chars.
+        """A count by status, the problems, then each outcome in a fair share of what is left.
 
-        Where not all fit, questions and failures go first.
+        Questions, trouble and failures go first, unless all have ended and all fit.
         """
         check_budget(max_chars)
         counts = Counter(each.status for each in self)
         tally = ", ".join(f"{number} {status}" for status, number in counts.items())
         head = f"{count(len(self), 'worker')}: {tally or 'nothing to wait for'}"
-        shown = list(self)
-        if (most := max(0, max_chars - len(head) - 20) // 60) < len(self):
-            shown.sort(key=lambda each: (not each.request, each.status == "success"))
-            shown = shown[:most]
+        ranked = sorted(self, key=Outcome._rank)
+        texts = ["\n".join(each._parts()) for each in ranked]
+        problems = [problem for each in ranked for problem in each.problems]
+        listed = _list(problems, max_chars - len(head) - 20, texts)
+        most = max(0, max_chars - len(head) - len(listed) - 20) // 60
+        if most < len(self):
             head += f" ({len(self) - most} not shown)"
-        if not shown:
-            return fit(head, max_chars)
-        body = fit_all(["\n".join(each._parts()) for each in shown], max_chars - len(head) - 1)
-        return f"{head}\n{body}"
+        elif not problems and all(each.finished for each in self):
+            texts = ["\n".join(each._parts()) for each in self]
+        return _followed_by("\n".join(filter(None, (head, listed))), texts[:most], max_chars)
+
+
+def _list(problems: Sequence[Problem], room: int, rest: Sequence[str]) -> str:
+    """The problems take the room that they need, but leave up to a quarter for the rest."""
+    room = max(0, room)
+    room -= min(room // 4, sum(len(each) + 1 for each in rest))
+    # A worker that is a target and another target's descendant is listed once.
+    unique = {each.problem_id: each for each in sorted(problems, key=lambda p: not p.trouble)}
+    return fit_lines([each.render() for each in unique.values()], room, _SHORTEST_PROBLEM_CHARS)
+
+
+def _followed_by(top: str, texts: Sequence[str], max_chars: int) -> str:
+    body = fit_all(texts, max(0, max_chars - len(top) - 1))
+    return fit("\n".join(filter(None, (top, body))), max_chars)

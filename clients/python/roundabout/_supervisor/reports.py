@@ -3,12 +3,21 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from roundabout._supervisor.problems import Problem, problems_of
 from roundabout._supervisor.targets import label
 from roundabout._types.format import cost, count, duration
 from roundabout._types.text import fit, quoted
 from roundabout.v1 import event_pb2, record_pb2, state_pb2
 
 Reason = Literal["timer", "alert", "peek"]
+
+# The problems that are not alerts.
+_HEADINGS = {
+    "paused": "Paused",
+    "overdue": "Overdue",
+    "unable": "Unable",
+    "still_running": "Still running",
+}
 
 
 @dataclass(frozen=True)
@@ -19,6 +28,11 @@ class OpenCall:
     model: str
     preview: str
     age: float
+    call_id: str = ""
+
+    @classmethod
+    def _from(cls, call: state_pb2.OpenCall) -> Self:
+        return cls(call.tool, call.model, call.preview, call.age_us / 1e6, call.call_id)
 
 
 @dataclass(frozen=True)
@@ -131,6 +145,11 @@ class CheckIn:
     activity: tuple[Activity, ...]
     totals: Totals
     subtree_totals: Totals
+    # Whether its own pause, or an ancestor's, holds it before its next call.
+    paused: bool = False
+    # Calls that the agent has gone on without, or that outlast its ending.
+    still_running: tuple[OpenCall, ...] = ()
+    problems: tuple[Problem, ...] = ()
 
     @classmethod
     def _from(cls, report: state_pb2.Report, reason: Reason) -> Self:
@@ -145,12 +164,15 @@ class CheckIn:
             worker.elapsed_us / 1e6,
             worker.note,
             worker.fraction if worker.HasField("fraction") else None,
-            tuple(OpenCall(c.tool, c.model, c.preview, c.age_us / 1e6) for c in worker.open_calls),
+            tuple(map(OpenCall._from, worker.open_calls)),
             tuple(Alert(a.kind, a.rule, a.message, a.action) for a in worker.alerts),
             tuple(OpenRequest._from(ref, asked) for asked in worker.open_requests),
             tuple(Activity(each.type, each.tool, each.preview) for each in report.activity),
             Totals._from(worker.totals),
             Totals._from(worker.subtree_totals),
+            worker.HasField("paused"),
+            tuple(map(OpenCall._from, worker.still_running)),
+            problems_of(worker),
         )
 
     @property
@@ -165,9 +187,17 @@ class CheckIn:
         lines = [
             f"{label(self)}: {self._describe_state()}",
             *(f"Alert ({alert.kind}): {quoted(alert.message)}" for alert in self.alerts),
+            *(
+                f"{_HEADINGS[each.kind]}: {fit(quoted(each.message), 200)}"
+                for each in self.problems
+                if each.kind in _HEADINGS
+            ),
             *(request.render(300) for request in self.requests),
             f"Spent: {cost(spent.cost_usd, spent.unpriced_turns, spent.estimated_turns)}, {usage}",
         ]
+        if len(self.open_calls) > 1:
+            calls = (f"{each.tool or 'a model'} ({each.call_id})" for each in self.open_calls)
+            lines.append(f"Open calls: {fit(quoted(', '.join(calls)), 200)}")
         if self.note:
             lines.append(f"Last note: {fit(quoted(self.note), 200)}")
         text = "\n".join(lines)

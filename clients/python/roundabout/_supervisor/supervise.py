@@ -29,7 +29,9 @@ class Settings(TypedDict, total=False):
     cancel_on_timeout: bool
     # None is policy's interval.
     check_in_seconds: float | None
-    # Ids of requests to leave to someone else.
+    # Also return when a target, or a descendant, is in trouble.
+    wake_on_trouble: bool
+    # Ids of requests to leave to someone else, and of problems not to wake for.
     skip: Collection[str]
     owner: str | None
     address: str | None
@@ -52,7 +54,7 @@ def supervise(
     """Waits until each target has ended, or one of them or its descendants asks something.
 
     on_checkin gets a CheckIn for each worker on a timer and on an alert, and returns a decision.
-    Settings: timeout, cancel_on_timeout, check_in_seconds, skip, owner and address.
+    Settings: timeout, cancel_on_timeout, check_in_seconds, wake_on_trouble, skip, owner, address.
     """
     if inspect.iscoroutinefunction(on_checkin):
         raise ValueError("on_checkin is async, so use supervise_async")
@@ -87,25 +89,30 @@ async def supervise_async(
             decide.close()
 
 
+def check_settings(on_checkin: object, settings: Settings) -> Options:
+    if unknown := settings.keys() - Settings.__optional_keys__:
+        raise TypeError(f"supervise() got an unexpected keyword argument {min(unknown)!r}")
+    if on_checkin is not None and not callable(on_checkin):
+        raise ValueError(f"on_checkin must be a function, not {on_checkin!r}")
+    skip = settings.get("skip", ())
+    return Options(
+        _seconds(settings.get("timeout"), "timeout"),
+        settings.get("cancel_on_timeout", False),
+        _seconds(settings.get("check_in_seconds"), "check_in_seconds"),
+        {skip} if isinstance(skip, str) else skip,
+        settings.get("wake_on_trouble", False),
+    )
+
+
 class _Supervision:
     def __init__(
         self, targets: Target | Iterable[Target], on_checkin: object, settings: Settings
     ) -> None:
-        if unknown := settings.keys() - Settings.__optional_keys__:
-            raise TypeError(f"supervise() got an unexpected keyword argument {min(unknown)!r}")
-        if on_checkin is not None and not callable(on_checkin):
-            raise ValueError(f"on_checkin must be a function, not {on_checkin!r}")
+        self._options = check_settings(on_checkin, settings)
         self._single = is_target(targets) or not isinstance(targets, Iterable)
         self._targets: list[Target] = [targets] if self._single else list(cast(Any, targets))  # type: ignore[list-item]
         self._named = [to_ref(target) for target in self._targets]
         self._settings = settings
-        skip = settings.get("skip", ())
-        self._options = Options(
-            _seconds(settings.get("timeout"), "timeout"),
-            settings.get("cancel_on_timeout", False),
-            _seconds(settings.get("check_in_seconds"), "check_in_seconds"),
-            {skip} if isinstance(skip, str) else skip,
-        )
         self._lock = threading.Lock()
         self._stopped = False
         self._client: SupervisorClient | None = None
@@ -122,7 +129,12 @@ class _Supervision:
             refs = [control.resolve(client, target, owner) for target in self._targets]
             if own := next(filter(is_current_worker, refs), None):
                 raise ValueError(f"{label(own)} cannot wait for itself")
-            outcomes = Watch(client, refs, self._options, decide).run()
+            # A Child and an Outcome keep the ids of the problems that they have been told of.
+            told = [getattr(target, "_told", frozenset()) for target in self._targets]
+            outcomes = Watch(client, refs, told, self._options, decide).run()
+        for target, outcome in zip(self._targets, outcomes, strict=True):
+            if remember := getattr(target, "_remember", None):
+                remember(outcome)
         return outcomes[0] if self._single else Outcomes(outcomes)
 
     def close(self) -> None:

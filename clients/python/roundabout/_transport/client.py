@@ -16,7 +16,8 @@ from roundabout.v1.service_pb2_grpc import EventServiceStub
 
 Reply = TypeVar("Reply")
 
-# How long to wait for a sidecar that has never answered, and for one that has to come back.
+# How long to wait where the connection is refused, and for a sidecar that is slow or has to
+# come back.
 CONNECT_SECONDS = 5.0
 RECONNECT_SECONDS = 60.0
 
@@ -43,6 +44,8 @@ class SupervisorClient:
         self.stub = EventServiceStub(self._channel)
         self._closed = False
         self._answered = False
+        # Whether the first try to fail did so at once. A slow sidecar keeps a try waiting.
+        self._turned_away: bool | None = None
         self._changed = threading.Condition()
         self._frames: deque[MonitorResponse] = deque()
         self._failure: Exception | None = None
@@ -58,6 +61,11 @@ class SupervisorClient:
     def __exit__(self, *error: object) -> None:
         self.close()
 
+    @property
+    def lost(self) -> bool:
+        """Whether the stream has broken or been refused, and is not back."""
+        return self._down_since is not None and (self._answered or bool(self._turned_away))
+
     def close(self) -> None:
         with self._changed:
             if self._closed:
@@ -70,14 +78,19 @@ class SupervisorClient:
         self, method: Callable[..., Reply], request: Any, timeout: float | None = None
     ) -> Reply:
         """Retries through an outage, so the request must be safe to repeat."""
-        deadline = time.monotonic() + (timeout or self._default_timeout())
+        began = time.monotonic()
+
+        def seconds_left() -> float:
+            return began + (timeout or self._patience()) - time.monotonic()
+
         while True:
             try:
-                reply = method(request, timeout=max(deadline - time.monotonic(), _RETRY_SECONDS))
+                reply = method(request, timeout=max(seconds_left(), _RETRY_SECONDS))
             except (grpc.RpcError, ValueError) as error:
+                self._note_failure(error, began)
                 if failure := self._permanent_error(error):
                     raise failure from None
-                if time.monotonic() + _RETRY_SECONDS >= deadline:
+                if seconds_left() <= _RETRY_SECONDS:
                     raise _refusal(error) or self._unreachable() from None
                 self._pause()
             else:
@@ -101,7 +114,7 @@ class SupervisorClient:
                 now = time.monotonic()
                 give_up = None
                 if self._down_since and not self._retry_forever:
-                    give_up = self._down_since + self._default_timeout()
+                    give_up = self._down_since + self._patience()
                 if give_up and now >= give_up:
                     raise self._unreachable()
                 if until is not None and now >= until:
@@ -122,14 +135,18 @@ class SupervisorClient:
             self._changed.notify_all()
 
     def _follow(self, subscribe: service_pb2.Subscribe) -> None:
+        began = time.monotonic()
         while not self._failure:
             try:
                 opening = [service_pb2.MonitorRequest(subscribe=subscribe)]
                 # Older grpcio is slow to reconnect unless a call is waiting for the channel.
-                for frame in self.stub.Monitor(iter(opening), wait_for_ready=True):
+                # The first try does not wait, so that it shows whether anything is listening.
+                wait = self._answered or self._turned_away is not None
+                for frame in self.stub.Monitor(iter(opening), wait_for_ready=wait):
                     subscribe.cursor = frame.cursor or subscribe.cursor
                     self._receive(frame)
             except (grpc.RpcError, ValueError) as error:
+                self._note_failure(error, began)
                 self._failure = self._permanent_error(error)
             with self._changed:
                 self._down_since = self._down_since or time.monotonic()
@@ -147,8 +164,13 @@ class SupervisorClient:
         with self._changed:
             self._changed.wait_for(lambda: self._closed, _RETRY_SECONDS)
 
-    def _default_timeout(self) -> float:
-        return RECONNECT_SECONDS if self._answered else CONNECT_SECONDS
+    def _note_failure(self, error: Exception, began: float) -> None:
+        if self._turned_away is None and isinstance(error, grpc.RpcError):
+            timed_out = error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+            self._turned_away = not timed_out and time.monotonic() - began < CONNECT_SECONDS
+
+    def _patience(self) -> float:
+        return CONNECT_SECONDS if self._turned_away and not self._answered else RECONNECT_SECONDS
 
     def _permanent_error(self, error: Exception) -> Exception | None:
         """What to raise, or None if trying again may help."""
@@ -176,6 +198,11 @@ class SupervisorClient:
             return Unreachable(f"the sidecar at {self.address} has stopped answering{cause}")
         if self._cause:
             return Unreachable(self._cause)
+        if not self._turned_away:
+            return Unreachable(
+                f"{self.address} has not answered in time; the sidecar there may be overloaded "
+                "or stopped, or the network may be dropping its packets"
+            )
         return Unreachable(
             f"no sidecar at {self.address}; start one with `roundabout serve`, "
             "or name its gRPC port with ROUNDABOUT_ADDRESS"

@@ -35,11 +35,11 @@ def fit_all(texts: Sequence[str], max_chars: int) -> str:
     return fit("\n".join(filter(None, fitted)), max_chars)
 
 
-def fit_lines(texts: Sequence[str], max_chars: int) -> str:
+def fit_lines(texts: Sequence[str], max_chars: int, shortest: int = _SHORTEST_LINE_CHARS) -> str:
     """One text a line. Cuts the longest first, then replaces the last lines with their count."""
     check_budget(max_chars)
     lines = [quoted(text) for text in texts]
-    most = max(1, max_chars // _SHORTEST_LINE_CHARS - 1)
+    most = max(1, max_chars // shortest - 1)
     if len(lines) > most and sum(len(line) + 1 for line in lines) > max_chars + 1:
         lines[most:] = [f"({len(lines) - most} more not shown)"]
     return fit_all(lines, max_chars)

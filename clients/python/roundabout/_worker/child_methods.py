@@ -1,9 +1,20 @@
 """The methods by which a worker starts children and hears from them."""
 
+import contextlib
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypedDict, Unpack
 
-from roundabout._types.errors import Denied
+from roundabout._supervisor.outcome import Outcome
+from roundabout._supervisor.supervise import (
+    AsyncCallback,
+    Callback,
+    Settings,
+    check_settings,
+    supervise,
+    supervise_async,
+)
+from roundabout._supervisor.threads import OnLoop, off_loop
 from roundabout._types.options import (
     check_grants,
     check_id,
@@ -17,7 +28,8 @@ from roundabout._types.waiting import Steps
 from roundabout._worker.children import Child, Children
 from roundabout._worker.messages import ActAsReader, Message, Messages
 from roundabout._worker.reporter import Reporter
-from roundabout.v1 import event_pb2, state_pb2
+from roundabout._worker.spawning import run_again, spawn
+from roundabout.v1 import event_pb2
 
 
 class SpawnOptions(TypedDict, total=False):
@@ -42,12 +54,44 @@ class ChildMethods:
 
         budget_usd is set aside from this worker's budget. Raises Denied if the sidecar refuses.
         """
-        return self._reporter.notifier.run(_spawn(self._reporter, _spawned(task, options)))
+        return self._reporter.notifier.run(spawn(self._reporter, _spawned(task, options)))
 
     async def spawn_async(self, task: str, **options: Unpack[SpawnOptions]) -> Child:
         return await self._reporter.notifier.run_async(
-            _spawn(self._reporter, _spawned(task, options))
+            spawn(self._reporter, _spawned(task, options))
         )
+
+    def retry(
+        self,
+        child: Child,
+        launch: Callable[[Child], object],
+        *,
+        on_checkin: Callback | None = None,
+        **settings: Unpack[Settings],
+    ) -> Outcome:
+        """Runs a child that has failed again, from its checkpoint, and supervises the new attempt.
+
+        launch(child) starts it. Raises Refused if it has succeeded or may still be running.
+        """
+        if inspect.iscoroutinefunction(launch) or inspect.iscoroutinefunction(on_checkin):
+            raise ValueError("launch or on_checkin is async, so use retry_async")
+        _check_retry(launch, on_checkin, settings)
+        run_again(self._reporter, child, launch)
+        return supervise(child, on_checkin=on_checkin, **settings)
+
+    async def retry_async(
+        self,
+        child: Child,
+        launch: Callable[[Child], object],
+        *,
+        on_checkin: AsyncCallback | None = None,
+        **settings: Unpack[Settings],
+    ) -> Outcome:
+        """retry() for async code. launch runs on the loop, and may be async."""
+        _check_retry(launch, on_checkin, settings)
+        with contextlib.closing(OnLoop(launch)) as on_loop:
+            await off_loop(lambda: run_again(self._reporter, child, on_loop))
+        return await supervise_async(child, on_checkin=on_checkin, **settings)
 
     def children(self) -> Children:
         """This worker's children in their current state. It does not consume messages."""
@@ -62,6 +106,17 @@ class ChildMethods:
 
     def _act(self, function: Callable[[], object]) -> object:
         raise NotImplementedError
+
+    def _is_spawning(self, child_id: str) -> bool:
+        receipt = self._reporter.children.late_spawns.get(child_id)
+        return receipt is not None and receipt.status == "pending"
+
+
+def _check_retry(launch: object, on_checkin: object, settings: Settings) -> None:
+    """A mistake must show before the child is launched."""
+    if not callable(launch):
+        raise ValueError(f"launch must be a function, not {launch!r}")
+    check_settings(on_checkin, settings)
 
 
 def _spawned(task: str, options: SpawnOptions) -> event_pb2.Spawned:
@@ -84,29 +139,6 @@ def _spawned(task: str, options: SpawnOptions) -> event_pb2.Spawned:
         ),
         grants=check_grants(options.get("grants")),
     )
-
-
-def _spawn(reporter: Reporter, spawned: event_pb2.Spawned) -> Steps[Child]:
-    reporter.cancellation.check()
-    if spawned.child_id == reporter.attempt.identity.worker_id:
-        raise ValueError(f"worker {spawned.child_id!r} cannot be its own parent")
-    is_new = spawned.child_id not in reporter.children.by_id
-    child = reporter.children.get_or_add(spawned.child_id)
-    child._ask(spawned, reporter.permissions.grants)
-    receipt = reporter.report("spawned", spawned)
-    yield from reporter.until_reply(lambda: receipt.status != "pending" or reporter.sink.silent)
-    if receipt.ok or receipt.status == "pending":
-        return child
-    if is_new:
-        reporter.children.by_id.pop(child.worker_id, None)
-    refusal = receipt._reply.refusal if receipt._reply else None
-    rule = _rule_of(refusal) if refusal and refusal.code else "finished"
-    raise Denied(f"the spawn of {child.worker_id} was denied: {receipt.reason}", rule)
-
-
-def _rule_of(refusal: state_pb2.Refusal) -> str:
-    code = state_pb2.RefusalCode.Name(refusal.code).removeprefix("REFUSAL_CODE_").lower()
-    return refusal.rule or code
 
 
 def _take(reporter: Reporter, act: ActAsReader, timeout: float | None) -> Steps[Messages]:

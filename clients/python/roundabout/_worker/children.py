@@ -3,9 +3,13 @@
 import json
 import os
 from collections import OrderedDict
-from typing import NamedTuple
+from typing import Any, NamedTuple, Unpack
 
+from roundabout._supervisor import control
+from roundabout._supervisor.control import LimitOptions, Reached
 from roundabout._supervisor.outcome import Outcome
+from roundabout._supervisor.reports import OpenCall
+from roundabout._types.feedback import Receipt
 from roundabout._types.options import REQUIRE_VARIABLE, Identity
 from roundabout._types.permissions import GRANTS_VARIABLE, Grants, narrowest
 from roundabout._types.text import RENDER_CHARS, WHOLE_CHARS, fit_lines
@@ -27,6 +31,8 @@ _STATE_BY_OUTCOME = {
     record_pb2.OUTCOME_PARTIAL: "succeeded",
     record_pb2.OUTCOME_CANCELLED: "cancelled",
 }
+# The endings that leave no cancel standing, short of success.
+_FAILURES = (record_pb2.OUTCOME_FAILED, record_pb2.OUTCOME_LOST, record_pb2.OUTCOME_ABANDONED)
 
 
 class Limits(NamedTuple):
@@ -68,6 +74,13 @@ class Child:
         self._required = required
         self._terms = NO_TERMS
         self._ending: record_pb2.Record | None = None
+        self._last_spawn: event_pb2.Spawned | None = None
+        # spawn() has not returned, so nothing has been launched for it.
+        self._in_spawn = False
+        # A failure before this position is that of an attempt before the last spawn.
+        self._spawned_at = 0
+        # The ids of the problems that waits on it have reported.
+        self._told: frozenset[str] = frozenset()
 
     def __repr__(self) -> str:
         return f"<roundabout.Child {self.run_id}/{self.worker_id} {self.state}>"
@@ -98,16 +111,50 @@ class Child:
             **({REQUIRE_VARIABLE: "1"} if self._required else {}),
         }
 
+    def cancel(self, reason: str = "", *, force: bool = False) -> Reached:
+        return control.cancel(self, reason, force=force, address=self._address)
+
+    def interrupt(self, reason: str = "", *, call: str | OpenCall | None = None) -> Reached:
+        return control.interrupt(self, reason, call=call, address=self._address)
+
+    def pause(self, reason: str = "") -> Reached:
+        return control.pause(self, reason, address=self._address)
+
+    def resume(self, reason: str = "") -> Reached:
+        return control.resume(self, reason, address=self._address)
+
+    def limit(self, reason: str = "", **limits: Unpack[LimitOptions]) -> Reached:
+        reached = control.limit(self, reason, address=self._address, **limits)
+        given: dict[str, Any] = {name: to for name, to in limits.items() if to is not None}
+        self.limits = self.limits._replace(**given)
+        return reached
+
+    def _remember(self, outcome: Outcome) -> None:
+        self._told = outcome._told
+
+    def _expect_attempt(self, spawned_at: int) -> None:
+        """As on the sidecar, a spawn makes a child that has failed pending again."""
+        self._spawned_at = spawned_at
+        if self._ending and self._is_outdated(self._ending):
+            self.state, self._ending = "pending", None
+
+    def _is_outdated(self, ending: record_pb2.Record) -> bool:
+        failed = ending.ending.outcome in _FAILURES
+        return failed and ending.position < self._spawned_at
+
     def _ask(self, spawned: event_pb2.Spawned, parents_grants: Grants) -> None:
         """As on the sidecar, a second spawn replaces the grants but cannot raise the limits."""
         self.task, self.name = spawned.task, spawned.name or self.name
+        self._last_spawn = spawned
         asked = frozenset(spawned.grants.names) if spawned.HasField("grants") else None
         limits = stricter(self._terms.limits, fields(spawned.limits))
         self._terms = SpawnTerms(self.name, limits, asked)
         self.limits, self.confirmed = limits_from(event_pb2.Limits(**limits)), False
         self.grants = narrowest(parents_grants, asked)
 
-    def _confirm(self, terms: state_pb2.Terms) -> None:
+    def _confirm(self, terms: state_pb2.Terms, position: int) -> None:
+        if self._in_spawn:
+            self._expect_attempt(position)
         self.limits, self.confirmed = limits_from(terms.limits), True
         self.grants = frozenset(terms.grants.names) if terms.HasField("grants") else None
         # Only the allowance is taken from the sidecar. Its other figures move as others spend.
@@ -135,6 +182,10 @@ class ChildRegistry:
         self._required = required
         self.address = ""
         self.by_id: dict[str, Child] = {}
+        # The last spawns that spawn() has stopped waiting for, by child.
+        self.late_spawns: dict[str, Receipt] = {}
+        # The children that retry() is launching. Each value stands for the caller that is.
+        self.retrying: dict[str, object] = {}
         self._parent = parent
         self._ended_bytes: OrderedDict[str, int] = OrderedDict()
         self._bytes = 0
@@ -151,6 +202,8 @@ class ChildRegistry:
             return
         if record.HasField("ending"):
             child = self.get_or_add(record.worker_id)
+            if child._is_outdated(record):
+                return
             child._ending = record
             child.state = _STATE_BY_OUTCOME.get(record.ending.outcome, "failed")
             self._retain_ended(record.worker_id, record.ByteSize())
@@ -161,6 +214,9 @@ class ChildRegistry:
             started = record.event.progress.started
             child.task, child.name = started.task[:1000] or child.task, child.name or started.name
             child.state, child._ending = state, None
+            if record.type == "worker_started":
+                # Positions begin again if the log is lost.
+                child._spawned_at = 0
             self._bytes -= self._ended_bytes.pop(record.worker_id, 0)
 
     def _retain_ended(self, worker_id: str, size: int) -> None:
@@ -169,4 +225,6 @@ class ChildRegistry:
         while len(self._ended_bytes) > _ENDED_KEPT or self._bytes > _ENDED_BYTES:
             oldest, size = self._ended_bytes.popitem(last=False)
             self._bytes -= size
-            self.by_id.pop(oldest, None)
+            if (child := self.by_id.get(oldest)) and child._ending:
+                del self.by_id[oldest]
+                self.late_spawns.pop(oldest, None)

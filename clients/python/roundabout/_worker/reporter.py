@@ -221,7 +221,7 @@ class Reporter:
         receipt.reason = reply.refusal.message if reply else "the buffer was full"
         if entry.kind == "spawned" and reply and reply.HasField("terms"):
             child = self.children.get_or_add(entry.detail.child_id)
-            child._confirm(reply.terms)
+            child._confirm(reply.terms, reply.position)
             if child._ending:
                 self.attempt.forget_spawn(child.worker_id)
         if entry.kind != "request":

@@ -28,6 +28,7 @@ def _of(kind: str, description: str) -> Schema:
 
 
 _WORKER = _of("string", "The worker's id, as spawn gave it.")
+_REASON = _of("string", "Why. The worker is told.")
 
 DEFINITIONS = {
     "spawn": Definition(
@@ -44,10 +45,15 @@ DEFINITIONS = {
     ),
     "wait": Definition(
         "Wait until workers finish or one asks something, and return how each stands. "
-        "After a question or a timeout they carry on, and you can wait again.",
+        "After a question, trouble or a timeout they carry on, and you can wait again.",
         {
             "workers": _of("array", "Their ids. Default: all whose results you have not had."),
             "timeout_seconds": _of("number", "Stop waiting after this long."),
+            "wake_on_trouble": _of(
+                "boolean",
+                "Also return when one is stuck, looping, lost or at a limit, or never starts. "
+                "Each problem ends only one wait.",
+            ),
         },
     ),
     "peek": Definition(
@@ -70,7 +76,46 @@ DEFINITIONS = {
     ),
     "cancel": Definition(
         "Stop a worker and all the workers under it. Its partial work comes through wait.",
-        {"worker": _WORKER, "reason": _of("string", "Why. The worker is told.")},
+        {
+            "worker": _WORKER,
+            "reason": _REASON,
+            "force": _of("boolean", "Also end the calls that they are in. Use it if they hang."),
+        },
+        ("worker",),
+    ),
+    "interrupt": Definition(
+        "End one call of a worker, such as a tool that hangs. "
+        "The worker gets your reason as the call's error, and carries on.",
+        {
+            "worker": _WORKER,
+            "reason": _REASON,
+            "call_id": _of("string", "The call's id, as peek gave it. Default: the oldest call."),
+        },
+        ("worker",),
+    ),
+    "pause": Definition(
+        "Hold a worker and all the workers under it before their next calls. Nothing is lost.",
+        {"worker": _WORKER, "reason": _REASON},
+        ("worker",),
+    ),
+    "resume": Definition("Let a paused worker carry on.", {"worker": _WORKER}, ("worker",)),
+    "limit": Definition(
+        "Raise or lower a worker's limits. Each is a total that includes what it has used. "
+        "A worker that was paused at the old limit carries on.",
+        {
+            "worker": _WORKER,
+            "budget_usd": _of("number", "The most it may spend, out of your own budget."),
+            "max_tokens": _of("integer", "The most tokens."),
+            "max_turns": _of("integer", "The most model calls."),
+            "max_calls": _of("integer", "The most tool calls."),
+            "timeout_seconds": _of("number", "It is stopped this long after it started."),
+        },
+        ("worker",),
+    ),
+    "retry": Definition(
+        "Start a worker that failed, was lost or was cancelled again, from its last checkpoint. "
+        "Call wait to get its result.",
+        {"worker": _WORKER},
         ("worker",),
     ),
 }
@@ -107,6 +152,10 @@ def _check_value(key: str, value: object, schema: Schema) -> None:
         wanted = "a list of strings"
     elif schema["type"] == "number":
         fits, wanted = type(value) in (int, float), "a number"
+    elif schema["type"] == "integer":
+        fits, wanted = type(value) is int, "a whole number"
+    elif schema["type"] == "boolean":
+        fits, wanted = isinstance(value, bool), "true or false"
     else:
         fits, wanted = isinstance(value, str), "a string"
     if not fits:

@@ -14,37 +14,50 @@ from roundabout._supervisor.threads import OnLoop, off_loop
 from roundabout._types.errors import Denied, Refused, Unreachable
 from roundabout._types.format import dollars
 from roundabout._types.text import check_budget, fit
-from roundabout._types.values import log, to_whole_json
+from roundabout._types.values import log
+from roundabout._worker import supervisor_commands
 from roundabout._worker.children import Child
+from roundabout._worker.spawning import launch_or_cancel, run_again
 from roundabout._worker.supervisor_tool_schemas import DEFINITIONS, check_arguments
 from roundabout._worker.worker import Worker, current
-from roundabout.v1 import record_pb2, service_pb2
+from roundabout.v1 import record_pb2
 
 Launch = Callable[[Child, Mapping[str, Any]], object]
 
-_RETURNED_AS_TEXT = (Denied, Refused, Unreachable, ValueError)
-_VERDICTS = {
-    "answer": record_pb2.VERDICT_ANSWERED,
-    "approve": record_pb2.VERDICT_GRANTED,
-    "deny": record_pb2.VERDICT_DENIED,
-}
+
+class _NotLaunched(Exception):
+    """The application's launch function raised."""
+
+
+_RETURNED_AS_TEXT = (_NotLaunched, Denied, Refused, Unreachable, ValueError)
 
 
 class SupervisorTools:
-    """spawn, wait, peek, steer, answer and cancel, for the model that runs the current worker.
+    """Tools to start, wait for and direct workers, for the model that runs the current worker.
 
     launch(child, arguments) starts a spawned child and returns without waiting for it. The model
-    sees only its own run, and directs only the worker's descendants.
+    sees only its own run, and directs only the worker's descendants. wake_on_trouble is wait's
+    default, which the model may override.
     """
 
-    def __init__(self, launch: Launch, *, max_chars: int = 2000, wait_seconds: float = 300) -> None:
+    def __init__(
+        self,
+        launch: Launch,
+        *,
+        max_chars: int = 2000,
+        wait_seconds: float = 300,
+        wake_on_trouble: bool = False,
+    ) -> None:
         check_budget(max_chars)
         self._launch = launch
         self._max_chars = max_chars
         self._wait_seconds = wait_seconds
         self._unreported: dict[str, None] = {}
-        # The model is told of these once, since it cannot settle them.
-        self._left_to_people: set[str] = set()
+        self._wake_on_trouble = wake_on_trouble
+        # Each child that may need a retry, with the arguments of its spawn.
+        self._spawns: dict[str, tuple[Child, dict[str, Any]]] = {}
+        # The model is told once of each problem, and of each request that only a person can settle.
+        self._told: set[str] = set()
 
     def __contains__(self, name: object) -> bool:
         return name in DEFINITIONS
@@ -100,14 +113,18 @@ class SupervisorTools:
                     # A mistyped id would otherwise be waited for until the timeout.
                     control.fetch_report(client, ref)
         timeout = min(given.get("timeout_seconds", self._wait_seconds), self._wait_seconds)
-        return refs, {"timeout": timeout, "skip": set(self._left_to_people)}
+        wake = given.get("wake_on_trouble", self._wake_on_trouble)
+        return refs, {"timeout": timeout, "skip": set(self._told), "wake_on_trouble": wake}
 
     def _report(self, outcomes: Outcomes) -> str:
         for outcome in outcomes:
+            self._told |= outcome._told
+            if outcome.status == "success":
+                self._spawns.pop(outcome.worker_id, None)
             if outcome.finished:
                 self._unreported.pop(outcome.worker_id, None)
             elif outcome.request and outcome.request.needs_person:
-                self._left_to_people.add(outcome.request.request_id)
+                self._told.add(outcome.request.request_id)
         return (outcomes[0] if len(outcomes) == 1 else outcomes).render(self._max_chars)
 
     def _act(self, name: str, given: dict[str, Any], launch: Launch) -> str:
@@ -115,8 +132,12 @@ class SupervisorTools:
             text = self._spawn(given, launch)
         elif name == "peek":
             text = control.peek(_in_own_run(given["worker"])).render(min(self._max_chars, 1000))
+        elif name == "retry":
+            text = self._retry(_in_own_run(given["worker"]).worker_id, launch)
+        elif name == "answer":
+            text = supervisor_commands.answer(given)
         else:
-            text = _command(name, given)
+            text = supervisor_commands.direct(name, _in_own_run(given["worker"]), given)
         return fit(text, self._max_chars)
 
     def _spawn(self, given: dict[str, Any], launch: Launch) -> str:
@@ -127,51 +148,30 @@ class SupervisorTools:
             timeout=given.get("timeout_seconds"),
             grants=given.get("grants"),
         )
-        try:
-            launch(child, given)
-        except Exception as error:
-            log.exception("Could not launch %s", child.worker_id)
-            # Otherwise its budget would stay reserved until its start deadline.
-            with contextlib.suppress(Refused):
-                control.cancel(child, "it could not be launched")
-            return f"Error: the worker could not be launched: {type(error).__name__}: {error}"
+        self._spawns[child.worker_id] = child, given
+        launch_or_cancel(child, lambda _: _launch(launch, child, given))
         self._unreported[child.worker_id] = None
         allowance = child.limits.budget_usd
         budget = "" if allowance is None else f" Budget: {dollars(allowance)}."
         tools = "" if child.grants is None else f" Tools: {', '.join(sorted(child.grants))}."
         return f"Spawned {child.worker_id}.{budget}{tools}"
 
-
-def _command(name: str, given: dict[str, Any]) -> str:
-    with control.connect(None) as client:
-        if name == "answer":
-            decision = given.get("decision", "answer")
-            settling = record_pb2.Answer(
-                request_id=given["request_id"], verdict=_VERDICTS[decision]
-            )
-            if decision == "answer":
-                settling.value_json = to_whole_json(given["text"])
-            reason = "" if decision == "answer" else given["text"]
-            done = control.send(client, None, settling, reason, only_as_ancestor=True)
-            if decision == "approve" and done.verdict == record_pb2.VERDICT_DENIED:
-                return "A guard denied the call despite your approval. Call wait to carry on."
-            return _or_warning(
-                done, f"Request {given['request_id']} is settled. Call wait to carry on."
-            )
-        ref = _in_own_run(given["worker"])
-        if name == "steer":
-            steer = record_pb2.Steer(text=given["text"])
-            done = control.send(client, ref, steer, only_as_ancestor=True)
-            return _or_warning(done, f"Sent. {ref.worker_id} will read it at its next turn.")
-        reason = given.get("reason", "")
-        done = control.send(client, ref, record_pb2.Cancel(), reason, only_as_ancestor=True)
-        reached = [each.worker_id for each in done.workers]
-        told = ", ".join(reached) or "nobody new; it was cancelled already"
-        return _or_warning(done, f"Told to stop: {told}.")
+    def _retry(self, worker_id: str, launch: Launch) -> str:
+        if worker_id not in self._spawns:
+            raise ValueError(f"{worker_id} is not a worker that you spawned and that has failed")
+        child, given = self._spawns[worker_id]
+        run_again(_me()._reporter, child, lambda _: _launch(launch, child, given))
+        self._unreported[worker_id] = None
+        return f"Started {worker_id} again, from its checkpoint. Call wait to get its result."
 
 
-def _or_warning(done: service_pb2.CommandResponse, success: str) -> str:
-    return f"Warning: {done.warning}." if done.warning else success
+def _launch(launch: Launch, child: Child, given: dict[str, Any]) -> None:
+    try:
+        launch(child, given)
+    except Exception as error:
+        log.exception("Could not launch %s", child.worker_id)
+        why = f"the worker could not be launched: {type(error).__name__}: {error}"
+        raise _NotLaunched(why) from error
 
 
 def _me() -> Worker:
