@@ -16,3 +16,11 @@ def publish_unseen(sidecar, *events):
     """Runs a stopped sidecar for a moment, on a web port that no page knows."""
     publish(sidecar.start("--web", "127.0.0.1:0"), *events)
     sidecar.kill()
+
+
+def visit(page, sidecar, path="/"):
+    page.goto(f"http://{sidecar.web}{path}")
+
+
+def press(within, name):
+    within.get_by_role("button", name=name, exact=True).click()

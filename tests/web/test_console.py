@@ -13,7 +13,7 @@ import roundabout
 from roundabout.v1 import service_pb2
 from tests.support.events import Sender
 from tests.support.process import eventually
-from tests.web.support import NEVER_STUCK, publish, publish_unseen
+from tests.web.support import NEVER_STUCK, press, publish, publish_unseen, visit
 
 MOST_ELEMENTS = 3000
 
@@ -28,14 +28,6 @@ def revise(sidecar, text, base=0, section=""):
         run_id="r1", document="report", writer="editor", base_revision=base, edits=edits
     )
     sidecar.stub.ReviseDocument(request)
-
-
-def visit(page, sidecar, path="/"):
-    page.goto(f"http://{sidecar.web}{path}")
-
-
-def press(within, name):
-    within.get_by_role("button", name=name, exact=True).click()
 
 
 def elements(page):

@@ -40,7 +40,9 @@ def execute_revoke(world: World, order: Order) -> list[Worker]:
         raise Refused(NOT_FOUND, "there is no cancel to revoke")
     revoke(world, revoked, order.command)
     if passed := next(filter(None, (spend.passed_over(world, each) for each, _ in revoked)), ""):
-        order.warnings.append(f"{passed}, so it is stopped again unless that limit is raised")
+        order.warnings.append(
+            f"{passed}; a new attempt is stopped again unless that limit is raised"
+        )
     return [worker for worker, _ in revoked]
 
 

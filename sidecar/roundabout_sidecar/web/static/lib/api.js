@@ -41,8 +41,8 @@ export function peek({ owner, run_id, worker_id }, signal) {
 }
 
 /**
- * @param {Ref} ref @param {{[field: string]: string}} fields
- * @returns {Promise<{command_id: string, workers: Ref[], verdict: string | null, warning: string}>}
+ * @param {Ref} ref @param {{[field: string]: unknown}} fields
+ * @returns {Promise<{command_id: string, workers: Ref[], unable: Ref[], verdict: string | null, warning: string}>}
  */
 export async function command({ owner, run_id, worker_id }, fields) {
   const body = JSON.stringify({ owner, run_id, worker_id, ...fields });

@@ -32,6 +32,7 @@
  * @property {string} rule
  * @property {string} message
  * @property {string} action
+ * @property {string} [tool_name]
  * @property {string} raised_at
  */
 
@@ -68,9 +69,11 @@
  * @property {string | null} started_at
  * @property {{[key: string]: string}} labels
  * @property {OpenCall[]} open_calls
+ * @property {OpenCall[]} still_running
+ * @property {{worker_id: string, actor: string, reason: string, alert_kind: string} | null} paused
  * @property {OpenRequest[]} open_requests
  * @property {Alert[]} alerts
- * @property {{command_id: string, command: string, state: string, overdue: boolean}[]} commands
+ * @property {{command_id: string, command: string, state: string, overdue: boolean, unable: string}[]} commands
  * @property {Totals} totals
  * @property {Totals} subtree_totals
  * @property {{[limit: string]: number | null} | null} limits

@@ -15,6 +15,7 @@ import { get, peek } from "../lib/api.js";
 const RECORDS_KEPT = 24;
 const COMMANDS_KEPT = 5000;
 const PEEKS_AT_ONCE = 2;
+const SUBTREE_COMMANDS = ["pause", "resume", "limit"];
 const SHOWN_IN_ROWS = /^worker_(tool_(started|completed|failed)|model_|request|complete|failed)/;
 
 /** @param {Ref} ref */
@@ -69,6 +70,8 @@ export class Workers {
       if (this.#commands.size > COMMANDS_KEPT)
         this.#commands.delete(this.#commands.keys().next().value ?? "");
     }
+    // These change descendants too, which get no record of their own.
+    if (record.type === "command" && SUBTREE_COMMANDS.includes(record.command)) this.#stale = true;
     if (/^worker_(complete|failed)$/.test(record.type) && !this.all.get(key)?.worker.ending) {
       this.#ending.set(key, record);
     }
@@ -96,7 +99,7 @@ export class Workers {
   forgetEndedFor(ms) {
     const before = performance.now() - ms;
     for (const { key, worker, reportedAt } of this.all.values()) {
-      if (worker.ending && reportedAt < before) this.#forget(key);
+      if (worker.ending && !worker.still_running.length && reportedAt < before) this.#forget(key);
     }
   }
 

@@ -4,8 +4,10 @@ import { button, h, redraw, setText } from "../lib/dom.js";
 import { moment, number } from "../lib/format.js";
 import { keyedList } from "../lib/list.js";
 import { recordLink, runLink, workerLink } from "../lib/router.js";
+import { keyOf } from "../model/workers.js";
 import { controls } from "./controls.js";
 import { pager } from "./pager.js";
+import { forceAction, interruptAction, limitActions, pauseAction } from "./rescue.js";
 import { mayCommand } from "./session.js";
 
 /** @import { Alert, OpenRequest } from "../model/types.js" */
@@ -23,6 +25,7 @@ const TITLES = {
   budget: "Budget",
   deadline: "Deadline",
   lost: "Lost",
+  paused: "Paused",
 };
 
 /** @param {string} kind */
@@ -30,8 +33,8 @@ export function concernBadge(kind) {
   return h("span", { class: "badge", "data-kind": kind }, TITLES[kind] ?? kind);
 }
 
-/** @param {Tracked} tracked @returns {Concern[]} */
-function concernsOf(tracked) {
+/** @param {Tracked} tracked @param {Tracked} [parent] @returns {Concern[]} */
+function concernsOf(tracked, parent) {
   const { key, worker } = tracked;
   if (worker.ending) return [];
   /** @type {Concern[]} */
@@ -48,6 +51,13 @@ function concernsOf(tracked) {
   if (worker.state === "lost" && !alerts.some(({ kind }) => kind === "lost")) {
     const message = "Its stream or its heartbeats have stopped.";
     alerts.push({ kind: "lost", message, rule: "", action: "", raised_at: "" });
+  }
+  // One card for a pause, on the worker that it was issued to or else the highest that is live.
+  const { paused } = worker;
+  if (paused && parent?.worker.paused?.worker_id !== paused.worker_id) {
+    const explained = alerts.some(({ action }) => action === "pause");
+    const message = explained ? "" : [`Paused by ${paused.actor}`, paused.reason].filter(Boolean).join(": ");
+    alerts.push({ kind: "paused", message, rule: "", action: "", raised_at: "" });
   }
   if (alerts.length) concerns.push({ key, tracked, since: alerts[0].raised_at, alerts });
   return concerns;
@@ -67,7 +77,10 @@ export function attention(workers) {
   );
 
   function draw() {
-    const concerns = [...workers.all.values()].flatMap(concernsOf);
+    const concerns = [...workers.all.values()].flatMap((tracked) => {
+      const { worker } = tracked;
+      return concernsOf(tracked, workers.all.get(keyOf({ ...worker, worker_id: worker.parent_id })));
+    });
     concerns.sort(
       (a, b) =>
         Number(!a.request) - Number(!b.request) || Date.parse(a.since) - Date.parse(b.since),
@@ -90,10 +103,20 @@ function card({ tracked: { worker }, request }, workers, stands) {
   const commands = controls(worker, workers);
   const [badges, evidence, task] = [h("span", "badges"), h("div", "evidence"), h("span", "task")];
   const details = h("a", { class: "button quiet", "data-key": "d" }, "Details");
+  const rescues =
+    mayCommand() && !request
+      ? [
+          interruptAction(commands),
+          ...limitActions(commands),
+          pauseAction(commands, { resumeOnly: true }),
+          forceAction(commands),
+        ]
+      : [];
   const actions = h(
     "div",
     "actions",
     details,
+    ...rescues.map(({ element }) => element),
     mayCommand() && !request && commands.steerButton(),
     mayCommand() && commands.cancelButton(),
   );
@@ -115,10 +138,11 @@ function card({ tracked: { worker }, request }, workers, stands) {
     update(/** @type {Concern} */ { tracked, alerts }) {
       element.classList.remove("settled");
       setText(task, tracked.worker.task);
+      for (const each of rescues) each.update(tracked.worker);
       const kinds = request ? [request.request] : [...new Set(alerts.map(({ kind }) => kind))];
       redraw(badges, kinds, () => kinds.map(concernBadge));
       redraw(evidence, alerts, () =>
-        request ? [asked(request)] : alerts.map(({ message }) => h("p", "", message)),
+        request ? [asked(request)] : alerts.flatMap(({ message }) => (message ? [h("p", "", message)] : [])),
       );
       const asking =
         request &&

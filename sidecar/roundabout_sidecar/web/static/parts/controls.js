@@ -16,20 +16,27 @@ const NOUNS = {
   answer: "Answer",
   approve: "Approval",
   deny: "Denial",
+  interrupt: "Interrupt",
+  pause: "Pause",
+  resume: "Resume",
+  limit: "New limit",
 };
 /** @type {{[state: string]: string}} */
 const STATES = {
   issued: "issued, not yet applied",
   delivered: "delivered, not yet applied",
   overdue: "overdue: the worker has not stopped",
+  unable: "cannot be obeyed",
   applied: "applied",
 };
+// These take effect in the sidecar, so no worker acknowledges them.
+const APPLIED_AT_ONCE = ["pause", "resume", "limit"];
 
 /** @param {Worker} worker @param {Workers} workers */
 export function controls(worker, workers) {
   const status = h("p", { class: "outcome", role: "status" });
   const panel = h("div", "panel", status);
-  /** @type {{noun: string, id?: string, remark?: string, refusal?: string, warning?: string} | undefined} */
+  /** @type {{noun: string, state?: string, id?: string, remark?: string, refusal?: string, warning?: string} | undefined} */
   let latest;
   let busy = false;
   let settledAt = -Infinity;
@@ -37,23 +44,26 @@ export function controls(worker, workers) {
   function draw() {
     if (!latest) return;
     const { noun, id, remark = "", refusal, warning } = latest;
-    const state = id ? workers.commandState(worker, id) : "";
+    const state = latest.state ?? (id ? workers.commandState(worker, id) : "");
     status.dataset.state = refusal ? "refused" : state;
-    const waiting = warning && ["", "issued"].includes(state) ? `; ${warning}` : "";
+    const waiting = warning && (latest.state || state === "issued") ? `; ${warning}` : "";
     setText(
       status,
       refusal ? `${noun} failed: ${refusal}` : `${noun} ${STATES[state] ?? "being sent…"}${remark}${waiting}`,
     );
   }
 
-  /** @param {{command: string, [field: string]: string}} fields @returns {Promise<boolean>} */
+  /** @param {{command: string, [field: string]: unknown}} fields @returns {Promise<boolean>} */
   async function send(fields) {
     if (busy) return false;
     busy = true;
     latest = { noun: NOUNS[fields.command] };
     draw();
     try {
-      const { command_id, verdict, workers: reached, warning } = await command(worker, fields);
+      const reply = await command(worker, fields);
+      const { command_id, verdict, workers: reached, unable, warning } = reply;
+      if (unable.length) latest.state = "unable";
+      else if (APPLIED_AT_ONCE.includes(fields.command)) latest.state = "applied";
       latest.id = command_id;
       latest.warning = warning;
       if (reached.length > 1) latest.remark = ` (sent to ${count(reached.length, "worker")})`;
@@ -122,6 +132,7 @@ export function controls(worker, workers) {
     panel,
     send,
     line,
+    opener,
     draw,
     steerButton: () =>
       opener(

@@ -14,7 +14,7 @@ import {
 import { go, here, query, recordLink, runLink, workerLink } from "../lib/router.js";
 import { callName, callOutcome, costOf, startsCall } from "../model/history.js";
 import { concernBadge } from "./attention.js";
-import { stateBadge } from "./marks.js";
+import { stateBadge, stateOf } from "./marks.js";
 import { budgetText } from "./spend.js";
 
 /** @import { Alert, LogRecord } from "../model/types.js" */
@@ -123,7 +123,7 @@ async function describeWorker(name) {
     h("p", "prose", worker.task),
     ...worker.alerts.map(evidence),
     facts([
-      ["State", stateBadge(worker.state)],
+      ["State", stateBadge(stateOf(worker))],
       ["Run", h("a", { href: runLink(worker) }, worker.run_id)],
       [
         "Parent",

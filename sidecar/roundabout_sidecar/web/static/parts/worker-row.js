@@ -8,7 +8,8 @@ import { callName, callOutcome, startsCall } from "../model/history.js";
 import { concernBadge } from "./attention.js";
 import { clock, runClock, stopClock } from "./clock.js";
 import { controls } from "./controls.js";
-import { mark, stateBadge } from "./marks.js";
+import { mark, stateBadge, stateOf } from "./marks.js";
+import { forceAction, pauseAction } from "./rescue.js";
 import { mayCommand } from "./session.js";
 import { spend } from "./spend.js";
 
@@ -46,6 +47,7 @@ export function workerRow(first, workers) {
     h("ul", "calls"),
   ];
   const buttons = mayCommand() ? [commands.steerButton(), commands.cancelButton()] : [];
+  const rescues = mayCommand() ? [pauseAction(commands), forceAction(commands)] : [];
   const details = h(
     "a",
     { class: "button quiet", href: workerLink(first), "data-key": "d" },
@@ -59,7 +61,7 @@ export function workerRow(first, workers) {
     title,
     spent,
     elapsed,
-    h("div", "actions", details, ...buttons),
+    h("div", "actions", details, ...rescues.map(({ element }) => element), ...buttons),
   );
   const attributes = { class: "worker", "data-row": "worker", tabindex: "-1" };
   const element = h("li", attributes, head, h("div", "body", calls, note, commands.panel));
@@ -69,8 +71,7 @@ export function workerRow(first, workers) {
   function update({ tracked, depth }) {
     const { worker, reportedAt } = tracked;
     const records = workers.recordsOf(tracked);
-    const shownState =
-      worker.ending && worker.ending.outcome !== "success" ? worker.ending.outcome : worker.state;
+    const shownState = stateOf(worker);
     element.style.setProperty("--depth", String(Math.min(depth, DEEPEST_INDENT)));
     element.classList.toggle("child", depth > 0);
     redraw(state, shownState, () => [stateBadge(shownState)]);
@@ -83,21 +84,27 @@ export function workerRow(first, workers) {
     );
     const kinds = [...new Set(worker.alerts.map(({ kind }) => kind))];
     const pending = worker.ending ? [] : worker.commands.filter((each) => each.state !== "applied");
-    redraw(badges, [kinds, pending], () => [
+    redraw(badges, [kinds, pending, worker.still_running.length], () => [
       ...kinds.map(concernBadge),
-      ...pending.map((each) =>
-        h("span", "badge", `${each.command} ${each.overdue ? "overdue" : each.state}`),
-      ),
+      ...pending.map(commandBadge),
+      ...worker.still_running.slice(0, 1).map(() => h("span", "badge", "still running")),
     ]);
     redraw(spent, [worker.subtree_totals, worker.limits], () => spend(worker));
     if (worker.ending) stopClock(elapsed, duration(worker.elapsed_us / 1000));
     else runClock(elapsed, reportedAt - worker.elapsed_us / 1000);
     for (const each of buttons) each.hidden = !!worker.ending;
+    for (const each of rescues) each.update(worker);
     setText(note, noteOn(worker, records));
     showCalls([...finishedLines(records), ...openLines(tracked, records)]);
     commands.draw();
   }
   return { element, update, linger: commands.inUse };
+}
+
+/** @param {Worker["commands"][number]} status */
+function commandBadge({ command, state, overdue, unable }) {
+  const stage = unable ? "unable" : overdue ? "overdue" : state;
+  return h("span", { class: "badge", title: unable }, `${command} ${stage}`);
 }
 
 /** @param {Worker} worker @param {LogRecord[]} records */
@@ -133,10 +140,10 @@ function finishedLines(records) {
 
 /** @param {Tracked} tracked @param {LogRecord[]} records @returns {Line[]} */
 function openLines({ worker, reportedAt }, records) {
-  return worker.open_calls.slice(0, OPEN_SHOWN).flatMap((call) => {
+  return [...worker.open_calls, ...worker.still_running].slice(0, OPEN_SHOWN).flatMap((call) => {
     const latest = records.findLast((record) => record.call_id === call.call_id);
     // Records come sooner than reports.
-    if (latest && callOutcome(latest)) return [];
+    if (latest && callOutcome(latest) && !latest.still_running) return [];
     const href = latest && startsCall(latest) ? recordLink(latest.position) : workerLink(worker);
     const ms = reportedAt - call.age_us / 1000;
     return {
