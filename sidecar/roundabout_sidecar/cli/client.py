@@ -82,6 +82,9 @@ def _error_message(error: grpc.RpcError, address: str) -> str:
         return error.details() or code.name
     if code == grpc.StatusCode.UNAUTHENTICATED:
         return f"{address}: {error.details()}"
+    # A sidecar that is too slow to finish the handshake is reported as unavailable.
+    if code == grpc.StatusCode.DEADLINE_EXCEEDED or "timed out" in (error.details() or ""):
+        return f"the sidecar at {address} did not answer in time"
     if code == grpc.StatusCode.UNAVAILABLE and os.environ.get("ROUNDABOUT_TLS_CA"):
         return f"no TLS connection to {address}: {error.details()}"
     if code == grpc.StatusCode.UNAVAILABLE:
@@ -89,6 +92,4 @@ def _error_message(error: grpc.RpcError, address: str) -> str:
             f"no sidecar at {address}; start one with `roundabout serve`, "
             "or name its gRPC port with --address or ROUNDABOUT_ADDRESS"
         )
-    if code == grpc.StatusCode.DEADLINE_EXCEEDED:
-        return f"the sidecar at {address} did not answer in time"
     return f"the call to {address} failed with {code.name}: {error.details()}"

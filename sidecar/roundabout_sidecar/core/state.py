@@ -300,7 +300,7 @@ class WorkerState(
 
     def can(self, command_kind: str) -> bool:
         """One that has yet to start is taken to obey, and is checked when it does."""
-        return command_kind in self.obeys or not self.attempts
+        return command_kind in self.obeys or self.pending
 
     @property
     def paused(self) -> bool:

@@ -9,6 +9,8 @@ _POLICY = """
 cancel_seconds = 0.1
 [workers.late.deadline]
 start_seconds = 0.2
+[workers.held.budget]
+ladder = ["pause"]
 """
 _numbers = itertools.count()
 

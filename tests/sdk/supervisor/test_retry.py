@@ -1,6 +1,7 @@
 """Running a child again after it has failed."""
 
 import pickle
+import threading
 
 import pytest
 
@@ -115,3 +116,22 @@ async def test_a_model_and_async_code_retry_too(shared):
         assert "again" in await tools.call_async("retry", {"worker": children[0].worker_id})
         assert "step 2" in await tools.call_async("wait", {})
         assert (await lead.retry_async(children[0], launch, timeout=30)).value == 3
+
+
+def test_nor_beside_a_call_that_has_outlasted_its_worker(shared, lead, monkeypatch):
+    monkeypatch.setattr("roundabout._worker.spawning.EXIT_SECONDS", 0)
+    child, release = lead.spawn("dig", timeout=0.2), threading.Event()
+
+    def hang():
+        with roundabout.worker("dig", worker_id=child.worker_id) as w, w.tool_call("ssh", {}):
+            release.wait(30)
+
+    hung = in_background(hang)
+    try:
+        eventually(lambda: roundabout.peek(child).still_running)
+        assert "still_running: ssh has not returned" in supervise(child).render()
+        with pytest.raises(Refused, match="still running ssh"):
+            lead.retry(child, pytest.fail)
+    finally:
+        release.set()
+        hung.exception(30)

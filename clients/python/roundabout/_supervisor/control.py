@@ -12,7 +12,7 @@ from roundabout._types import notices
 from roundabout._types.errors import Refused, Unreachable
 from roundabout._types.options import check_limits, random_id
 from roundabout._types.values import to_text, to_whole_json
-from roundabout.v1 import event_pb2, record_pb2, service_pb2
+from roundabout.v1 import record_pb2, service_pb2
 from roundabout.v1.record_pb2 import WorkerRef
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ Command: TypeAlias = (
     | record_pb2.Interrupt
     | record_pb2.Pause
     | record_pb2.Unpause
-    | event_pb2.Limits
+    | record_pb2.SetLimits
 )
 
 # Each command's field in CommandRequest, by the name of its message.
@@ -35,7 +35,7 @@ _FIELDS = {
     for field in service_pb2.CommandRequest.DESCRIPTOR.oneofs_by_name["kind"].fields
 }
 # These loosen a hold on a worker, so a worker gives them only as an ancestor.
-_LOOSENING = (record_pb2.Unpause, event_pb2.Limits)
+_LOOSENING = (record_pb2.Unpause, record_pb2.SetLimits)
 
 
 class LimitOptions(TypedDict, total=False):
@@ -155,7 +155,7 @@ def to_interrupt(call: str | OpenCall | None) -> record_pb2.Interrupt:
     return record_pb2.Interrupt(call_id=call_id)
 
 
-def to_limits(given: LimitOptions) -> event_pb2.Limits:
+def to_limits(given: LimitOptions) -> record_pb2.SetLimits:
     if unknown := given.keys() - LimitOptions.__optional_keys__:
         raise TypeError(f"limit() got an unexpected keyword argument {min(unknown)!r}")
     limits = check_limits(
@@ -167,7 +167,7 @@ def to_limits(given: LimitOptions) -> event_pb2.Limits:
     )
     if not limits.ListFields():
         raise ValueError("limit needs a budget, a timeout, or the most tokens, turns or calls")
-    return limits
+    return record_pb2.SetLimits(limits=limits)
 
 
 def connect(address: str | None) -> "SupervisorClient":

@@ -67,7 +67,7 @@ def force(world: World, order: Order, workers: list[Worker]) -> list[Worker]:
     command = inbox.own_command(world, order.command.reason)
     command.actor, command.issuer_id = order.command.actor, order.command.issuer_id
     command.cancel.force = True
-    started = [worker for worker in workers if worker.state.attempts]
+    started = [worker for worker in workers if not worker.state.pending]
     for worker in started:
         inbox.issue(world, worker, command)
         if why := check_obeyed(world, worker, command.command_id):

@@ -29,7 +29,12 @@ def passed_by(world: World, worker: Worker, limits: Limits) -> str:
                 f"over the limit of {amount_text(measure, limit)}"
             )
     elapsed = world.now.monotonic - state.started
-    if limits.timeout is not None and state.live and state.attempts and elapsed >= limits.timeout:
+    if (
+        limits.timeout is not None
+        and state.live
+        and not state.pending
+        and elapsed >= limits.timeout
+    ):
         return f"{worker} has run for {duration(elapsed)}, past {duration(limits.timeout)}"
     return ""
 
