@@ -11,7 +11,7 @@ from roundabout import _supervisor, requires
 from roundabout._instrument import instrument
 from roundabout._supervisor import *  # noqa: F403
 from roundabout._transport.process import close, flush
-from roundabout._types.errors import Cancelled, Denied, Expired
+from roundabout._types.errors import Cancelled, Denied, Expired, Interrupted
 from roundabout._types.feedback import Feedback, Receipt
 from roundabout._types.options import Subscription
 from roundabout._worker.calls import ModelCall, ToolCall
@@ -29,6 +29,7 @@ __all__ = [
     "Denied",
     "Expired",
     "Feedback",
+    "Interrupted",
     "Limits",
     "Message",
     "Messages",

@@ -5,8 +5,6 @@ leaves the variable set for its consumer. So such a block is also tied to the ge
 and counts only while that generator runs.
 """
 
-import dis
-import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -14,13 +12,8 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import NamedTuple, Protocol
 
+from roundabout._types import frames
 from roundabout._types.options import Identity
-
-_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
-# Functions that enter a block on behalf of their caller.
-_ENTERING = frozenset({"__enter__", "__aenter__", "enter_context", "enter_async_context"})
-_RESUME = dis.opmap["RESUME"]
-_AFTER_AWAIT = 3
 
 
 class CurrentWorker(Protocol):
@@ -134,18 +127,8 @@ def locate() -> Place:
 
 def begin_block(worker: CurrentWorker, frame: FrameType | None) -> Scope:
     """The scope of a `with` block. `frame` is that of the worker's __enter__ or __aenter__."""
-    while frame and frame.f_code.co_name in _ENTERING:
-        frame = driver = frame.f_back
-        while driver and driver.f_code.co_flags & _GENERATOR:
-            driver = driver.f_back
-        if driver is not frame and driver:
-            if driver.f_code.co_name in _ENTERING:
-                # A @contextmanager: the block that counts is its caller's.
-                frame = driver
-            elif str(driver.f_globals.get("__name__")).startswith(("_pytest.", "pytest_")):
-                # A fixture, which yields in order to lend its worker to the test.
-                frame = None
-    return Scope(worker, frame if frame and frame.f_code.co_flags & _GENERATOR else None)
+    frame = frames.block_owner(frame)
+    return Scope(worker, frame if frame and frame.f_code.co_flags & frames.GENERATOR else None)
 
 
 @contextmanager
@@ -169,9 +152,4 @@ def _running_generator_scope() -> Scope | None:
 
 def _is_mid_step(generator: FrameType) -> bool:
     """Whether it is running on some thread or awaiting, rather than suspended at a yield."""
-    if generator.f_back:
-        return True
-    code, at = generator.f_code.co_code, generator.f_lasti
-    # Python versions differ on whether a suspended frame points at its RESUME or just before.
-    resume = code[at : at + 2] if code[at] == _RESUME else code[at + 2 : at + 4]
-    return resume[:1] == bytes([_RESUME]) and resume[1] & 3 == _AFTER_AWAIT
+    return bool(generator.f_back) or frames.is_awaiting(generator)

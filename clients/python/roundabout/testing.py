@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from roundabout._transport import process
-from roundabout._transport.attempt import ENDINGS, Attempt, Entry
+from roundabout._transport.attempt import CALL_ENDS, CALL_STARTS, ENDINGS, Attempt, Entry
 from roundabout._types.feedback import Receipt
 from roundabout._types.options import Identity, random_id
 from roundabout._types.permissions import Catalogue, Grants, narrowest
@@ -47,9 +47,23 @@ class Capture:
     def of_type(self, type: str) -> list[Event]:
         return [event for event in self.events if event.type == type]
 
-    def cancel(self, worker_id: str, reason: str = "") -> None:
+    def cancel(self, worker_id: str, reason: str = "", *, force: bool = False) -> None:
         """Cancels a worker and its descendants, whether they are running or start later."""
-        self._sink.cancel(worker_id, reason)
+        self._sink.cancel(worker_id, reason, force)
+
+    def interrupt(self, worker_id: str, reason: str = "") -> None:
+        """Ends a worker's oldest open call, or else its next one.
+
+        If that cannot be done, a `command_unable` event follows, whose `unable` says why.
+        """
+        self._sink.interrupt(worker_id, reason)
+
+    def pause(self, worker_id: str, reason: str = "") -> None:
+        """Holds a worker and its descendants before their next calls, now or when they start."""
+        self._sink.set_pause(worker_id, reason)
+
+    def resume(self, worker_id: str) -> None:
+        self._sink.set_pause(worker_id, None)
 
     def steer(self, worker_id: str, text: str) -> None:
         """Puts a message in a worker's messages(), now or when it starts."""
@@ -99,12 +113,31 @@ class _CaptureSink:
         self._attempts: list[Attempt] = []
         self._cancels: dict[str, record_pb2.Command] = {}
         self._checkpoints: dict[tuple[str, ...], str] = {}
+        self._interrupts: dict[str, list[str]] = {}
+        self._pauses: dict[str, str] = {}
+        self._given: dict[Attempt, state_pb2.Terms] = {}
+        # Ordered sets of call ids.
+        self._open_calls: dict[Attempt, dict[str, None]] = {}
 
-    def cancel(self, worker_id: str, reason: str) -> None:
+    def cancel(self, worker_id: str, reason: str, force: bool) -> None:
         with self._lock:
-            self._cancels[worker_id] = _command(reason=reason, cancel=record_pb2.Cancel())
+            self._cancels[worker_id] = _command(reason=reason, cancel={"force": force})
             for attempt in self._attempts:
                 self._pass_on_cancel(attempt)
+
+    def interrupt(self, worker_id: str, reason: str) -> None:
+        with self._lock:
+            self._interrupts.setdefault(worker_id, []).append(reason)
+            for attempt in self._attempts:
+                self._pass_on_interrupt(attempt)
+
+    def set_pause(self, worker_id: str, reason: str | None) -> None:
+        with self._lock:
+            self._pauses.pop(worker_id, None)
+            if reason is not None:
+                self._pauses[worker_id] = reason
+            for attempt in self._attempts:
+                self._pass_on_terms(attempt)
 
     def steer(self, worker_id: str, text: str) -> None:
         with self._lock:
@@ -124,6 +157,20 @@ class _CaptureSink:
             for steer in self._steers.pop(attempt.identity.worker_id, ()):
                 attempt.listener.on_command(steer)
 
+    def _pass_on_interrupt(self, attempt: Attempt) -> None:
+        reasons = self._interrupts.get(attempt.identity.worker_id)
+        if reasons and not attempt.closed and (calls := self._open_calls[attempt]):
+            interrupt = {"call_id": next(iter(calls))}
+            attempt.listener.on_command(_command(reason=reasons.pop(0), interrupt=interrupt))
+
+    def _pass_on_terms(self, attempt: Attempt) -> None:
+        _, _, worker_id, parent_id = attempt.identity
+        above = [t for each, t in self._given.items() if each.identity.worker_id == parent_id]
+        inherited = above[-1].pause_reason if above and above[-1].paused else None
+        reason, terms = self._pauses.get(worker_id, inherited), self._given[attempt]
+        terms.paused, terms.pause_reason = reason is not None, reason or ""
+        attempt.listener.on_terms(terms)
+
     def _pass_on_cancel(self, attempt: Attempt) -> None:
         _, _, worker_id, parent_id = attempt.identity
         if command := self._cancels.get(worker_id) or self._cancels.get(parent_id):
@@ -133,13 +180,14 @@ class _CaptureSink:
     def open(self, attempt: Attempt, started: event_pb2.Started) -> None:
         with self._lock:
             self._attempts.append(attempt)
+            self._open_calls[attempt] = {}
             self.emit(attempt, "started", started)
             self._pass_on_cancel(attempt)
             self._pass_on_steers(attempt)
-            terms = self._terms(attempt.identity, started)
+            terms = self._given[attempt] = self._terms(attempt.identity, started)
             terms.checkpoint_json = self._checkpoints.get(attempt.identity[:3], "")
             attempt.listener.on_catalogue(Catalogue(guarded=frozenset(self._denials)))
-            attempt.listener.on_terms(terms)
+            self._pass_on_terms(attempt)
             attempt.listener.on_opened()
 
     def timed_out(self) -> None:
@@ -160,6 +208,11 @@ class _CaptureSink:
     def applied(self, attempt: Attempt, command_id: str) -> None:
         """Commands are passed on only once."""
 
+    def unable(self, attempt: Attempt, command_id: str, why: str) -> None:
+        _, run_id, worker_id, _ = attempt.identity
+        event = Event(type="command_unable", run_id=run_id, worker_id=worker_id, unable=why)
+        self._events.append(event)
+
     def withdraw(self, attempt: Attempt, request_id: str, receipt: Receipt) -> bool:
         return False
 
@@ -167,9 +220,9 @@ class _CaptureSink:
         self, attempt: Attempt, kind: str, detail: Any, receipt: Receipt | None = None
     ) -> None:
         with self._lock:
-            if attempt.closed:
+            if not (admitted := attempt.admit(kind, detail)):
                 return
-            attempt.closed, attempt.idle = kind in ENDINGS, kind == "idle"
+            kind, detail = admitted
             if kind == "note" and detail.checkpoint_json:
                 self._checkpoints[attempt.identity[:3]] = detail.checkpoint_json
             _, run_id, worker_id, _ = attempt.identity
@@ -190,6 +243,11 @@ class _CaptureSink:
                 attempt.listener.on_command(command)
             elif kind == "started" or kind in ENDINGS:
                 self._tell_parent(entry, type)
+            elif kind in CALL_STARTS:
+                self._open_calls[attempt][detail.call_id] = None
+                self._pass_on_interrupt(attempt)
+            elif kind in CALL_ENDS:
+                self._open_calls[attempt].pop(detail.call_id, None)
             if receipt:
                 attempt.listener.on_receipt(entry, reply)
 

@@ -74,6 +74,7 @@ class WrapperOptions:
         # The wrapper stops at these by itself, so they hold without a sidecar.
         own = {"timeout_ms": self.seconds, "calls": max_calls}
         worker._reporter.meter.self_enforced = {k for k, v in own.items() if v is not None}
+        worker._reporter.obeys = ()
         return worker
 
 

@@ -12,7 +12,8 @@ from roundabout.v1 import event_pb2, record_pb2, service_pb2, state_pb2
 ENDINGS = frozenset({"result", "failed"})
 _NOT_PROGRESS = ENDINGS | {"request"}
 CALL_STARTS = frozenset({"tool_started", "model_started"})
-CALL_ENDS = frozenset({"tool_completed", "tool_failed", "model_ended"})
+_TOOL_ENDS = frozenset({"tool_completed", "tool_failed"})
+CALL_ENDS = _TOOL_ENDS | {"model_ended"}
 
 _PAYLOADS = ("task", "args_json", "result_json", "message", "traceback", "prompt", "reply")
 _SMALL_PAYLOAD_CHARS = 256
@@ -160,7 +161,7 @@ class Attempt:
         self.receipted_seq = 0
         self.unreceipted = 0
         self.idle = False
-        # It will emit nothing more.
+        # It will emit nothing more, but for the ends of calls that are still running.
         self.closed = False
         # Inherited through fork(): it adds events to the original's attempt, but cannot end it.
         self.forked_copy = False
@@ -175,6 +176,13 @@ class Attempt:
         self.counts_calls = False
         # The furthest state acknowledged, by command id.
         self.commands: dict[str, record_pb2.CommandState.ValueType] = {}
+        # Why it cannot obey a command, by command id.
+        self.unable: dict[str, str] = {}
+        # The ids of tool calls that have a start and no end.
+        self._unended: set[str] = set()
+        # Those that have an end while their code runs on, and those that outlast the ending.
+        self._abandoned: set[str] = set()
+        self._outlasting: set[str] = set()
         # The cursor of the last delivery.
         self.cursor = ""
         # Unanswered requests, by id. Each has its entry once it is stored.
@@ -202,6 +210,39 @@ class Attempt:
     def stop_resuming(self) -> None:
         self._started = None
 
+    def admit(self, kind: str, detail: Any) -> tuple[str, Any] | None:
+        """What to send for an event, if anything. A call gets one end, whichever comes first."""
+        if kind in _TOOL_ENDS:
+            return self._admit_end(kind, detail)
+        if self.closed:
+            return None
+        if kind == "tool_started":
+            self._unended.add(detail.call_id)
+        elif kind == "failed" and detail.still_running:
+            self._outlasting = self._unended.intersection(detail.still_running)
+            detail.still_running[:] = sorted(self._outlasting)
+        self.closed, self.idle = kind in ENDINGS, kind == "idle"
+        return kind, detail
+
+    def _admit_end(self, kind: str, detail: Any) -> tuple[str, Any] | None:
+        call_id, runs_on = detail.call_id, kind == "tool_failed" and detail.still_running
+        if runs_on and call_id not in self._unended:
+            return None
+        if call_id in self._abandoned:
+            self._abandoned.remove(call_id)
+            return "tool_exited", event_pb2.ToolExited(call_id=call_id)
+        self._unended.discard(call_id)
+        if self.closed and call_id not in self._outlasting:
+            return None
+        self._outlasting.discard(call_id)
+        if runs_on:
+            self._abandoned.add(call_id)
+        self.idle = False
+        return kind, detail
+
+    def takes_end_of(self, call_id: str) -> bool:
+        return not self.closed or call_id in self._outlasting or call_id in self._abandoned
+
     def is_spend(self, kind: str, detail: Any) -> bool:
         """Whether the sidecar may answer this event with a cancel for a limit."""
         if kind in ("model_ended", "started"):
@@ -213,7 +254,7 @@ class Attempt:
             self._earlier.add(spawn)
 
     def stored(self, entry: Entry) -> None:
-        if self._idle:
+        if self._idle and entry.kind != "tool_exited":
             self._earlier.add(self._idle)
             self._idle = None
         if entry.kind in CALL_STARTS:

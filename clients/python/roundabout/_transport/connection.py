@@ -125,6 +125,11 @@ class Connection:
             self._protocol.applied(attempt, command_id)
             self._changed.notify_all()
 
+    def unable(self, attempt: Attempt, command_id: str, why: str) -> None:
+        with self._lock:
+            self._protocol.unable(attempt, command_id, why)
+            self._changed.notify_all()
+
     def withdraw(self, attempt: Attempt, request_id: str, receipt: Receipt) -> bool:
         with self._lock:
             return self._protocol.withdraw(attempt, request_id, receipt)

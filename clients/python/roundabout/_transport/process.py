@@ -54,6 +54,9 @@ class Sink(Protocol):
     def applied(self, attempt: Attempt, command_id: str) -> None:
         """Acknowledges that the worker has acted on a command."""
 
+    def unable(self, attempt: Attempt, command_id: str, why: str) -> None:
+        """Says that the worker cannot obey a command."""
+
     def withdraw(self, attempt: Attempt, request_id: str, receipt: Receipt) -> bool:
         """Stops resending a request. Returns true if it was removed before it was ever sent."""
 

@@ -22,6 +22,7 @@ from roundabout.v1 import event_pb2, record_pb2, service_pb2, state_pb2
 LINGER_SECONDS = 0.005
 # Sent without lingering, since the caller waits for their receipts.
 _URGENT = frozenset({"started", "spawned", "request"})
+_UNABLE_BYTES = 1000
 _RESUME_BYTES = 12 << 20
 _EVENT_BYTES = (16 << 20) - (256 << 10)
 
@@ -76,15 +77,14 @@ class WorkProtocol:
         receipt: Receipt | None = None,
     ) -> bool:
         """Queues an event. Returns whether the driver should wake up."""
-        if attempt.closed:
+        if not (admitted := attempt.admit(kind, detail)):
             return False
+        kind, detail = admitted
         outbox = self.outbox
         if not attempt.unreceipted:
             known = self._attempts.setdefault(attempt.identity[1:3], [])
             if attempt not in known:
                 known.append(attempt)
-        attempt.closed = kind in ENDINGS
-        attempt.idle = kind == "idle"
         attempt.last_seq += 1
         entry = Entry(attempt, attempt.last_seq, time_us, kind, detail, receipt)
         if kind == "request":
@@ -109,6 +109,13 @@ class WorkProtocol:
     def applied(self, attempt: Attempt, command_id: str) -> None:
         state = attempt.commands[command_id] = record_pb2.COMMAND_STATE_APPLIED
         self._acks.append(service_pb2.Ack(worker=attempt.ref, command_id=command_id, state=state))
+
+    def unable(self, attempt: Attempt, command_id: str, why: str) -> None:
+        why = attempt.unable[command_id] = why.encode()[:_UNABLE_BYTES].decode(errors="ignore")
+        state = record_pb2.COMMAND_STATE_DELIVERED
+        self._acks.append(
+            service_pb2.Ack(worker=attempt.ref, command_id=command_id, state=state, unable=why)
+        )
 
     def withdraw(self, attempt: Attempt, request_id: str, receipt: Receipt) -> bool:
         """Stops resending a request. Returns true if it was removed before it was ever sent."""
@@ -200,9 +207,9 @@ class WorkProtocol:
                 # Answers are not remembered: there may be one per call, and repeats are harmless.
                 if not command.HasField("answer"):
                     attempt.commands[command.command_id] = state
-            self._acks.append(
-                service_pb2.Ack(worker=command.worker, command_id=command.command_id, state=state)
-            )
+            ack = service_pb2.Ack(worker=command.worker, command_id=command.command_id, state=state)
+            ack.unable = attempt.unable.get(command.command_id, "")
+            self._acks.append(ack)
 
     def _on_terms(self, attempt: Attempt, terms: state_pb2.Terms) -> None:
         if terms.superseded:
@@ -285,6 +292,8 @@ class WorkProtocol:
     def _forget_if_done(self, attempt: Attempt) -> None:
         if attempt.closed and not attempt.unreceipted:
             self._forget_settled(attempt)
+            # The end of a call that has outlasted it must not bring it back.
+            attempt.stop_resuming()
             key = attempt.identity[1:3]
             if others := [each for each in self._attempts.pop(key, ()) if each is not attempt]:
                 self._attempts[key] = others

@@ -15,6 +15,18 @@ class Cancelled(BaseException):
         return self.reason or "cancelled"
 
 
+class Interrupted(Exception):
+    """A supervisor ended this one call. The worker goes on."""
+
+    def __init__(self, reason: str = "", actor: str = "") -> None:
+        super().__init__(reason, actor)
+        self.reason = reason
+        self.actor = actor
+
+    def __str__(self) -> str:
+        return self.reason or "interrupted"
+
+
 class Denied(Exception):
     """A call, spawn or question was refused. `rule` names the guard; `actor`, who refused."""
 

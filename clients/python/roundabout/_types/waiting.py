@@ -12,6 +12,8 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from typing import TypeAlias, TypeVar
 
+from roundabout._types.interruptible import blocked
+
 T = TypeVar("T")
 Steps: TypeAlias = Generator[float, None, T]
 
@@ -49,7 +51,9 @@ class Notifier:
         self._waiters.add(woken.set)
         try:
             while True:
-                woken.wait(next(steps))
+                seconds = next(steps)
+                with blocked(woken.set):
+                    woken.wait(seconds)
                 woken.clear()
         except StopIteration as stop:
             return stop.value  # type: ignore[no-any-return]

@@ -1,14 +1,14 @@
 """Tool calls and model calls: a start, then exactly one end."""
 
-import asyncio
-import time
+import contextlib
+from concurrent.futures import InvalidStateError
 from typing import Any, Self, TypedDict, Unpack
 
 from roundabout._types.feedback import Receipt
 from roundabout._types.values import error_fields, to_count, to_json, to_micro_usd, to_name, to_text
-from roundabout._types.waiting import Steps
-from roundabout._worker import requests
+from roundabout._worker.call import Call
 from roundabout._worker.cover import Cover
+from roundabout._worker.interrupts import pools
 from roundabout._worker.reporter import Reporter
 from roundabout.v1 import event_pb2
 
@@ -57,67 +57,7 @@ def usage_message(usage: Usage, default_model: str = "") -> event_pb2.Usage:
     )
 
 
-class _Call:
-    __slots__ = ("_began_ns", "_reporter", "_start", "_wanted")
-    _START_KIND: str
-
-    def __init__(self, reporter: Reporter, start: Any, wanted: event_pb2.Permit | None) -> None:
-        self._reporter = reporter
-        self._start = start
-        self._wanted = wanted
-        self._began_ns = 0
-
-    def __enter__(self) -> Self:
-        if wait := self._reporter.before_call(blocking=True):
-            self._reporter.notifier.run(wait)
-        if permit := self._permit():
-            self._reporter.notifier.run(requests.obtain(self._reporter, permit))
-        return self._begin()
-
-    async def __aenter__(self) -> Self:
-        if wait := self._reporter.before_call(blocking=False):
-            await self._reporter.notifier.run_async(wait)
-        if permit := self._permit():
-            await self._reporter.notifier.run_async(requests.obtain(self._reporter, permit))
-        return self._begin()
-
-    def _enter(self, *, blocking: bool) -> Steps[None]:
-        """Entering the block, for code that serves both sync and async callers."""
-        if wait := self._reporter.before_call(blocking=blocking):
-            yield from wait
-        if permit := self._permit():
-            yield from requests.obtain(self._reporter, permit)
-        self._begin()
-
-    def _permit(self) -> event_pb2.Permit | None:
-        """The permit to request, or None if the call needs none."""
-        raise NotImplementedError
-
-    def _begin(self) -> Self:
-        self._reporter.cancellation.check()
-        self._emit_start()
-        self._began_ns = time.monotonic_ns()
-        return self
-
-    def _emit_start(self) -> None:
-        self._reporter.emit(self._START_KIND, self._start)
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        duration_us = (time.monotonic_ns() - self._began_ns) // 1000 or 1
-        if isinstance(error, asyncio.CancelledError) and self._reporter.cancellation.requested:
-            # Same type in the record as for sync code, but with where the call was waiting.
-            cancel = self._reporter.cancellation.requested
-            error = type(cancel)(*cancel.args).with_traceback(error.__traceback__)
-        self._end(error, duration_us)
-
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self.__exit__(kind, error, traceback)
-
-    def _end(self, error: BaseException | None, duration_us: int) -> None:
-        raise NotImplementedError
-
-
-class ToolCall(_Call):
+class ToolCall(Call):
     """A tool call, open for the length of its `with` block. An exception makes it a failure."""
 
     __slots__ = ("_bytes_written", "_cost", "_failure", "_result_json", "receipt")
@@ -165,6 +105,27 @@ class ToolCall(_Call):
         permit.MergeFrom(self._wanted or event_pb2.Permit())
         return permit
 
+    def _is_running(self) -> bool:
+        return bool(self._code and self._code.is_running)
+
+    def _abandon(self) -> bool:
+        code = self._code
+        if not (code and code.error and (future := pools.take_future(code))):
+            return False
+        error = self._raised(type(code.error)(*code.error.args))
+        self._leave_running(error)
+        with contextlib.suppress(InvalidStateError):  # The job has ended since.
+            future.set_exception(error)
+        return True
+
+    def _leave_running(self, error: BaseException) -> None:
+        """Ends the call for the agent. Its code's own end will count as ToolExited."""
+        self._reporter.open_calls.pop(self._start.call_id, None)
+        end = event_pb2.ToolFailed(**error_fields(error), still_running=True)
+        end.call_id, end.tool = self._start.call_id, self._start.tool
+        end.duration_us = self._duration_us()
+        self._reporter.emit("tool_failed", end)
+
     def _end(self, error: BaseException | None, duration_us: int) -> None:
         failure = self._failure if error is None else error_fields(error)
         end = event_pb2.ToolFailed(**failure) if failure else event_pb2.ToolCompleted()
@@ -178,7 +139,7 @@ class ToolCall(_Call):
         send("tool_failed" if failure else "tool_completed", end, self.receipt)
 
 
-class ModelCall(_Call):
+class ModelCall(Call):
     """A model call, open for the length of its `with` block. It counts as one turn."""
 
     __slots__ = ("_cover", "_ended", "receipt")

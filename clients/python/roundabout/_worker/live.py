@@ -2,9 +2,11 @@
 
 import json
 import os
+import sys
 import threading
 import weakref
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from roundabout._context import CurrentWorker
@@ -20,7 +22,7 @@ MODEL = "a model"
 class Guards(NamedTuple):
     """Which of a worker's tool calls must not go unseen."""
 
-    # It has a limit, requires a sidecar, or needs a permit for every call.
+    # It has a limit, requires a sidecar, or needs a permit for every call, or is paused.
     every_call: bool = True
     grants: tuple[str, ...] | None = None
     # Names and globs.
@@ -30,7 +32,7 @@ class Guards(NamedTuple):
     def of(cls, reporter: Reporter) -> "Guards":
         permissions = reporter.permissions
         return cls(
-            reporter.attempt.metered or permissions.permit_all,
+            reporter.attempt.metered or permissions.permit_all or reporter.is_paused,
             None if permissions.grants is None else tuple(sorted(permissions.grants)),
             tuple(sorted(permissions.catalogue.guarded)),
         )
@@ -77,7 +79,12 @@ def add(worker: CurrentWorker, reporter: Reporter, name: str) -> None:
                 if reporter in _workers:
                     _replace(reporter, latest)
 
-    reference = weakref.ref(worker, lambda _: remove(reporter))
+    def forget(_: object, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # By then this module's names may be gone.
+        if not is_finalizing():
+            remove(reporter)
+
+    reference = weakref.ref(worker, forget)
     with _lock:
         reporter.on_guards_changed = refresh
         _replace(reporter, (reference, Remote.of(reporter, name)))

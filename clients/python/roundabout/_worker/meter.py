@@ -1,6 +1,7 @@
 """What a worker's limits ask of the SDK: when its calls wait, and when its owner is told."""
 
 import asyncio
+import copy
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -30,6 +31,8 @@ class Meter:
         self.required = required
         # Fields of Limits that the worker's own code enforces, with or without a sidecar.
         self.self_enforced: set[str] = set()
+        # The latest that are known. The sidecar may raise them as well as lower them.
+        self.limits = event_pb2.Limits()
         self._attempt = attempt
         self._wait = wait
         self._inherited = False
@@ -40,7 +43,7 @@ class Meter:
 
     def set_limits(self, limits: event_pb2.Limits, metered: bool | None = None) -> None:
         """`metered` is None until the sidecar has said."""
-        attempt = self._attempt
+        attempt, self.limits = self._attempt, copy.deepcopy(limits)
         given = {field.name for field, _ in limits.ListFields()}
         if metered is None:
             metered = self._inherited or bool(given - {"timeout_ms"})

@@ -1,12 +1,14 @@
 """One call of a @tool function, from its permit to its result or its generator's last item."""
 
 import contextlib
+import sys
 import zlib
 from collections.abc import AsyncGenerator, Callable, Generator
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from roundabout._context import acting_as
+from roundabout._types.interruptible import outside
 from roundabout._types.values import to_json
 from roundabout._worker.callers import Caller
 from roundabout._worker.calls import ToolCall
@@ -25,9 +27,11 @@ class Recording:
         self._begin = begin
 
     def start(self) -> None:
+        """The call's code is whatever the calling frame runs from now on."""
         try:
             self.caller.open()
-            self.call = self._begin(self.caller.worker).__enter__()
+            self.call = self._begin(self.caller.worker)
+            self.call._open(sys._getframe(1))
         except BaseException as error:
             self.caller.close(error)
             raise
@@ -35,7 +39,8 @@ class Recording:
     async def start_async(self) -> None:
         try:
             await self.caller.open_async()
-            self.call = await self._begin(self.caller.worker).__aenter__()
+            self.call = self._begin(self.caller.worker)
+            await self.call._open_async(sys._getframe(1))
         except BaseException as error:
             self.caller.close(error)
             raise
@@ -43,12 +48,17 @@ class Recording:
     def end(self, error: BaseException | None) -> None:
         try:
             self.call.__exit__(None, error, None)
+        except BaseException as interrupt:
+            error = interrupt
+            raise
         finally:
             self.caller.close(error)
 
     def finish(self, value: Any) -> Any:
         """Ends the call with its value. For a generator, returns one that will end it."""
         # Each relay is run to its first yield, so that it ends the call even if it is never read.
+        if type(value) in (GeneratorType, AsyncGeneratorType):
+            self.call._suspend()
         if type(value) is GeneratorType:
             next(relay := _relay(self, value))
             return relay
@@ -114,8 +124,8 @@ def _relay(recording: Recording, source: Generator[Any, Any, Any]) -> Generator[
                 except BaseException as error:
                     resume, given = source.throw, error
                 try:
-                    with acting_as(worker):
-                        item = resume(given)
+                    with acting_as(worker), recording.call._step():
+                        item = outside(resume, given)
                 except StopIteration as stop:
                     items.returned = stop.value
                     return stop.value
@@ -135,6 +145,7 @@ async def relay_async(
     resume, given = source.asend, None
     if not started:
         await recording.start_async()
+        recording.call._suspend()
     with _Items(recording) as items:
         try:
             while True:
@@ -147,7 +158,7 @@ async def relay_async(
                     resume, given = source.athrow, error
                 started = True
                 try:
-                    with acting_as(worker):
+                    with acting_as(worker), recording.call._step():
                         item = await resume(given)
                 except StopAsyncIteration:
                     return

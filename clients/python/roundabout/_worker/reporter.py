@@ -7,14 +7,16 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from roundabout._transport import process
-from roundabout._transport.attempt import Attempt, Entry
-from roundabout._types.errors import Cancelled
+from roundabout._transport.attempt import CALL_ENDS, Attempt, Entry
+from roundabout._types import interruptible
+from roundabout._types.errors import Cancelled, Interrupted
 from roundabout._types.feedback import Feedback, Receipt, Status
 from roundabout._types.options import Identity
 from roundabout._types.permissions import Catalogue, Grants, Permissions
+from roundabout._types.values import to_name
 from roundabout._types.waiting import Notifier, Steps, until
 from roundabout._worker.cancellation import Cancellation
 from roundabout._worker.children import ChildRegistry
@@ -41,6 +43,14 @@ class PendingRequest:
     command: record_pb2.Command | None = None
 
 
+class OpenCall(Protocol):
+    def _interrupt(self, error: BaseException, command_id: str) -> None:
+        """Sets about ending the call with this error. It must not block."""
+
+    def _is_running(self) -> bool:
+        """Whether it is a tool call whose code is running in this process."""
+
+
 class Reporter:
     def __init__(self, identity: Identity, grants: Grants = None, required: bool = False) -> None:
         self.attempt = Attempt(identity, self)
@@ -57,6 +67,12 @@ class Reporter:
         self.feedback: deque[Feedback] = deque(maxlen=_FEEDBACK_KEPT)
         # By tool, what its next calls take from tool_selected().
         self.selections: dict[str, deque[event_pb2.ToolStarted]] = {}
+        # What Started says that it obeys. A wrapper narrows it before the worker opens.
+        self.obeys: tuple[str, ...] = ("interrupt", "pause")
+        # By call id.
+        self.open_calls: dict[str, OpenCall] = {}
+        # None unless it is paused.
+        self.pause_reason: str | None = None
         self._pending: dict[str, PendingRequest] = {}
         self._waits = 0
         self._waits_lock = threading.Lock()
@@ -88,6 +104,7 @@ class Reporter:
         self._sink = process.sink()
         self.children.address = self._sink.address
         self.meter.set_limits(started.limits)
+        started.obeys[:] = self.obeys
         self._sink.open(self.attempt, started)
         return self._sink
 
@@ -106,7 +123,8 @@ class Reporter:
 
     def report(self, kind: str, detail: Any, receipt: Receipt | None = None) -> Receipt:
         receipt = receipt or Receipt(self.notifier)
-        if self.attempt.closed:
+        is_late_end = kind in CALL_ENDS and self.attempt.takes_end_of(detail.call_id)
+        if self.attempt.closed and not is_late_end:
             receipt.reason, receipt.status = "the worker has ended", "rejected"
         else:
             self.emit(kind, detail, receipt)
@@ -121,11 +139,42 @@ class Reporter:
         if spend:
             self.notifier.run(self.meter.settle(self.sink, spend, blocking=True))
         self.cancellation.check()
+        interruptible.check()
         return receipt
 
     def before_call(self, *, blocking: bool) -> Steps[None] | None:
         """The wait that must come before a call, if any."""
-        return self.meter.before_call(self.sink, blocking) if self.attempt.metered else None
+        metered = self.meter.before_call(self.sink, blocking) if self.attempt.metered else None
+        if metered or self.pause_reason is not None:
+            return self._then_hold(metered, blocking)
+        return None
+
+    def _then_hold(self, metered: Steps[None] | None, blocking: bool) -> Steps[None]:
+        # The spend that the meter waits for may be what pauses the worker.
+        yield from metered or ()
+        if self.is_paused:
+            yield from self.hold()
+            yield from self.before_call(blocking=blocking) or ()
+
+    @property
+    def is_paused(self) -> bool:
+        """Never where the end of the pause could not be heard."""
+        attempt = self.attempt
+        is_deaf = attempt.closed or attempt.forked_copy or attempt.rejected
+        return self.pause_reason is not None and not is_deaf and "pause" in self.obeys
+
+    def hold(self) -> Steps[None]:
+        """Waits for the end of the pause, if there is one. Raises Cancelled."""
+        if self.is_paused:
+            self.cancellation.check()
+            self.count_wait(+1, to_name(f"paused: {self.pause_reason}".removesuffix(": ")))
+            try:
+                yield from self.until(lambda: not self.is_paused, None)
+            finally:
+                self.count_wait(-1)
+
+    def still_running(self) -> list[str]:
+        return [id for id, call in self.open_calls.copy().items() if call._is_running()]
 
     def _within_reply_time(self, done: Callable[[], object]) -> Steps[bool]:
         keepalives = self.sink.keepalives
@@ -183,7 +232,14 @@ class Reporter:
         match command.WhichOneof("kind"):
             case "cancel" if not self.attempt.closed:
                 self.cancellation.request(Cancelled(command.reason, command.actor))
+                calls = self.open_calls.copy().values() if command.cancel.force else ()
+                if calls and "interrupt" in self.obeys and (cancel := self.cancellation.force()):
+                    for each in calls:
+                        each._interrupt(cancel, command.command_id)
                 self.notifier.notify()
+            case "interrupt":
+                if call := self.open_calls.get(command.interrupt.call_id):
+                    call._interrupt(Interrupted(command.reason, command.actor), command.command_id)
             case "steer":
                 self.inbox.add_steer(command)
                 self.notifier.notify()
@@ -242,7 +298,9 @@ class Reporter:
         if not terms.superseded:
             self.permissions.update(terms)
             self.meter.set_limits(terms.limits, terms.metered)
+            self.pause_reason = terms.pause_reason if terms.paused else None
             self.on_guards_changed()
+            self.notifier.notify()
         elif not self.attempt.closed:
             self.cancellation.request(Cancelled("a newer attempt has taken over", "sidecar", True))
             self.notifier.notify()

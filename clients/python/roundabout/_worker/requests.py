@@ -34,7 +34,17 @@ def ask(reporter: Reporter, request: event_pb2.Request) -> Steps[Any]:
 
 
 def obtain(reporter: Reporter, permit: event_pb2.Permit) -> Steps[None]:
-    """Returns only if the permit is granted."""
+    """Returns only if the permit is granted, and the worker is not paused."""
+    while True:
+        try:
+            return (yield from _obtain(reporter, permit))
+        except Denied as denied:
+            if denied.rule != "paused" or "pause" not in reporter.obeys:
+                raise
+        yield from reporter.hold()
+
+
+def _obtain(reporter: Reporter, permit: event_pb2.Permit) -> Steps[None]:
     what = f"the call of {permit.tool}" if permit.tool else "the model call"
     request = event_pb2.Request(permit=permit)
     pending, receipt = _send(reporter, request)
@@ -48,6 +58,8 @@ def obtain(reporter: Reporter, permit: event_pb2.Permit) -> Steps[None]:
         ceiling = reporter.permissions.ceiling
         if permit.tool and ceiling is not None and permit.tool not in ceiling:
             raise Denied(f"{what} was denied: its spawn did not grant it", "grant")
+        # A pause may have come while a person was deciding.
+        yield from reporter.hold()
         granted = True
     finally:
         reporter.stop_awaiting(request.request_id, receipt, used=granted)

@@ -6,12 +6,14 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar, cast, overload
 
+from roundabout._types.interruptible import outside
 from roundabout._types.options import Action, Approval, check_permit, check_traits
 from roundabout._types.values import to_json, to_name, to_text
 from roundabout._worker import tool_definitions
 from roundabout._worker.call_methods import tool_start
 from roundabout._worker.callers import find_caller
 from roundabout._worker.calls import ToolCall
+from roundabout._worker.interrupts import blocking
 from roundabout._worker.recording import Recording, relay_async
 from roundabout._worker.worker import Worker
 from roundabout.requires import Requirement, _listed, _unmet
@@ -116,6 +118,7 @@ def tool(
         for argument in filter(None, (path, bytes_written)):
             if argument not in inspect.signature(function).parameters:
                 raise ValueError(f"{tool_name} has no argument named {argument!r}")
+        blocking.adopt_imported_sleep(function)
         tool_definitions.declared[tool_name] = tool_definitions.Declared(
             function, description, schema
         )
@@ -165,7 +168,7 @@ def _wrap(function: Callable[..., Any], name: str, settings: _Settings) -> Calla
         recording.start()
         try:
             with recording.caller.acting():
-                value = envelope or function(*args, **kwargs)
+                value = envelope or outside(function, *args, **kwargs)
         except BaseException as error:
             recording.end(error)
             raise

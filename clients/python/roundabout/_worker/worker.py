@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar, Unpack, cast
 
 from roundabout._context import Scope, acting_as, begin_block, current_worker
 from roundabout._transport import process
+from roundabout._types import interruptible
 from roundabout._types.errors import Refused
 from roundabout._types.feedback import Receipt
 from roundabout._types.options import (
@@ -39,6 +40,7 @@ from roundabout._worker.cancellation import sole_cancel
 from roundabout._worker.child_methods import ChildMethods
 from roundabout._worker.identity import identify
 from roundabout._worker.inheritance import NO_TERMS, SpawnTerms, terms_from_environment
+from roundabout._worker.interrupts import blocking, preemption
 from roundabout._worker.reporter import OPEN_SECONDS, Reporter
 from roundabout._worker.request_methods import RequestMethods
 from roundabout.v1 import event_pb2
@@ -99,6 +101,8 @@ def worker(
     reporter.permissions.ceiling = _spawn_terms(above, identity).apply_to(started)
     if above:
         reporter.meter.inherit(above.meter)
+        # Until its own terms arrive.
+        reporter.pause_reason = above.pause_reason if above.is_paused else None
     return Worker(reporter, started)
 
 
@@ -160,7 +164,7 @@ class Worker(CallMethods, RequestMethods, ChildMethods):
         return self._reporter.report_and_check("model_ended", ended)
 
     def suspend(self, reason: str = "") -> Receipt:
-        """Pauses until the next event. Leaving the block now does not end the worker."""
+        """Goes idle until the next event. Leaving the block now does not end the worker."""
         self._charge_unfinished()
         return self._reporter.report_and_check("idle", event_pb2.Idle(reason=to_text(reason)))
 
@@ -221,6 +225,7 @@ class Worker(CallMethods, RequestMethods, ChildMethods):
 
     def _check_cancelled(self) -> None:
         self._reporter.cancellation.check()
+        interruptible.check()
 
     @contextlib.contextmanager
     def _waiting(self, reason: str, on_cancel: Callable[[], None]) -> Iterator[None]:
@@ -232,7 +237,10 @@ class Worker(CallMethods, RequestMethods, ChildMethods):
         self._reporter.count_wait(+1, reason)
         try:
             # Not self.on_cancel(), whose callbacks cannot be removed.
-            with self._reporter.notifier.subscribed(call_if_cancelled):
+            with (
+                self._reporter.notifier.subscribed(call_if_cancelled),
+                interruptible.blocked(on_cancel),
+            ):
                 yield
         finally:
             self._reporter.count_wait(-1)
@@ -243,6 +251,9 @@ class Worker(CallMethods, RequestMethods, ChildMethods):
 
     def _enter(self) -> Self:
         self._reporter.cancellation.check()
+        if "interrupt" in self._reporter.obeys:
+            blocking.install()
+            preemption.check_signal()
         self._enclosing = current()
         self._scope = begin_block(self, sys._getframe(1))
         live.add(self, self._reporter, self._started.name)
@@ -280,7 +291,7 @@ class Worker(CallMethods, RequestMethods, ChildMethods):
             self._fail(error_type="Cancelled", message=to_text(cancel), cancelled=True)
         elif not went_well:
             stopped = isinstance(error, asyncio.CancelledError | GeneratorExit)
-            self._fail(**error_fields(error), cancelled=stopped)
+            self._fail(**error_fields(interruptible.as_recorded(error)), cancelled=stopped)
         elif attempt.idle:
             self._reporter.release()
         else:
@@ -299,7 +310,9 @@ class Worker(CallMethods, RequestMethods, ChildMethods):
 
     def _fail(self, partial_json: str = "", **fields: Any) -> Receipt:
         partial_json = partial_json or self._reporter.checkpoint_json
-        return self._end("failed", event_pb2.Failed(partial_json=partial_json, **fields))
+        failed = event_pb2.Failed(partial_json=partial_json, **fields)
+        failed.still_running.extend(self._reporter.still_running())
+        return self._end("failed", failed)
 
     def _end(self, kind: str, ending: object) -> Receipt:
         if self._reporter.attempt.closed:
