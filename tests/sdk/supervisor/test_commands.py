@@ -46,7 +46,10 @@ def test_a_worker_that_cannot_obey_is_returned_logged_and_shown(shared, caplog):
         assert reached.warning and reached.warning in caplog.text
     seen = peek(old)
     assert not seen.paused and "Unable: it cannot obey the pause" in seen.render()
-    assert {each.kind for each in supervise(old, **WAKE).problems} == {"unable"}
+    outcome = supervise(old, **WAKE)
+    assert {each.kind for each in outcome.problems} == {"unable"}
+    roundabout.interrupt(old)
+    assert supervise(outcome, wake_on_trouble=True, timeout=0).status == "timed_out"
 
 
 def test_decisions_are_carried_out_in_turn(shared):

@@ -1,5 +1,6 @@
 """Running a child again after it has failed."""
 
+import contextvars
 import pickle
 import threading
 
@@ -80,7 +81,7 @@ def test_retry_revokes_the_cancel_of_a_deadline_but_not_an_operators(shared, lea
     shared.cli("cancel", f"{shared.run_id}/{stopped.worker_id}")
     assert supervise(stopped, timeout=30).status == "cancelled"
     with pytest.raises(Refused, match="may not revoke"):
-        lead.retry(stopped, launched.append)
+        contextvars.Context().run(lead.retry, stopped, launched.append)
     assert launched == [late]
 
 

@@ -33,6 +33,7 @@ Command: TypeAlias = (
 _FIELDS = {
     field.message_type.name: field.name
     for field in service_pb2.CommandRequest.DESCRIPTOR.oneofs_by_name["kind"].fields
+    if field.message_type
 }
 # These loosen a hold on a worker, so a worker gives them only as an ancestor.
 _LOOSENING = (record_pb2.Unpause, record_pb2.SetLimits)
@@ -152,7 +153,7 @@ def to_interrupt(call: str | OpenCall | None) -> record_pb2.Interrupt:
     # An id that is empty by mistake would end whichever call is oldest.
     if call is not None and not (call_id and isinstance(call_id, str)):
         raise ValueError(f"call is an OpenCall or its id, not {call!r}")
-    return record_pb2.Interrupt(call_id=call_id)
+    return record_pb2.Interrupt(call_id=call_id or "")
 
 
 def to_limits(given: LimitOptions) -> record_pb2.SetLimits:

@@ -67,7 +67,9 @@ def _command_problems(worker: state_pb2.Worker) -> Iterator[Problem]:
         what = f"the {command.kind} by {command.actor}"
         if command.unable:
             message = f"it cannot obey {what}: {command.unable}"
-            yield _problem(worker.ref, "unable", message, True, command.command_id)
+            # Not by the command's id: a supervisor that repeats it would be woken for ever.
+            identity = worker.started_at_us, command.kind, command.unable
+            yield _problem(worker.ref, "unable", message, True, *identity)
         if command.overdue and command.state != record_pb2.COMMAND_STATE_APPLIED:
             message = _with_reason(f"it has not acted on {what}", command.reason)
             yield _problem(worker.ref, "overdue", message, True, command.command_id)

@@ -130,7 +130,7 @@ class _Supervision:
             if own := next(filter(is_current_worker, refs), None):
                 raise ValueError(f"{label(own)} cannot wait for itself")
             # A Child and an Outcome keep the ids of the problems that they have been told of.
-            told = [getattr(target, "_told", frozenset()) for target in self._targets]
+            told = [getattr(target, "_told", frozenset[str]()) for target in self._targets]
             outcomes = Watch(client, refs, told, self._options, decide).run()
         for target, outcome in zip(self._targets, outcomes, strict=True):
             if remember := getattr(target, "_remember", None):

@@ -1,6 +1,7 @@
 """The methods by which a worker starts children and hears from them."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypedDict, Unpack
@@ -76,7 +77,7 @@ class ChildMethods:
         if inspect.iscoroutinefunction(launch) or inspect.iscoroutinefunction(on_checkin):
             raise ValueError("launch or on_checkin is async, so use retry_async")
         _check_retry(launch, on_checkin, settings)
-        run_again(self._reporter, child, launch)
+        self._act(lambda: run_again(self._reporter, child, launch))
         return supervise(child, on_checkin=on_checkin, **settings)
 
     async def retry_async(
@@ -90,7 +91,8 @@ class ChildMethods:
         """retry() for async code. launch runs on the loop, and may be async."""
         _check_retry(launch, on_checkin, settings)
         with contextlib.closing(OnLoop(launch)) as on_loop:
-            await off_loop(lambda: run_again(self._reporter, child, on_loop))
+            start = functools.partial(run_again, self._reporter, child, on_loop)
+            await off_loop(lambda: self._act(start))
         return await supervise_async(child, on_checkin=on_checkin, **settings)
 
     def children(self) -> Children:
