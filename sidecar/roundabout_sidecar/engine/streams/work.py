@@ -203,6 +203,8 @@ class Stream(Source):
     def held_for_prices(self) -> Iterator[None]:
         """Sends empty frames meanwhile, or the client would stop waiting and overspend."""
 
+        alarm: Alarm
+
         def schedule() -> Alarm:
             due = self._clock.now().monotonic + micros(_KEEPALIVE_SECONDS)
             return self._clock.call_at(due, send)
