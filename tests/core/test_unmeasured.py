@@ -57,6 +57,18 @@ async def test_a_failed_call_or_a_reported_zero_is_not_unmeasured(daemon):
     assert await daemon.alerts() == []
 
 
+async def test_a_call_whose_tokens_are_estimated_for_lack_of_usage_alerts(start_daemon):
+    daemon, root, child = await start_daemon(), Sender("root"), Sender("child")
+    await daemon.store(root.started(limits=TWO_DOLLARS), child.started(parent_id="root"))
+    usage = {"model": "m", "input_tokens": 9, "cost_micro_usd": 9, "estimated": True}
+    await daemon.store(child.usage(**usage))
+    assert await daemon.alerts() == []
+    await daemon.store(child.progress(model_ended={"usage": usage, "no_usage": True}))
+    await daemon.restart()
+    await daemon.store(child.usage(**usage))
+    assert "stream_usage=True" in (await standing(daemon, root))["no_usage"].message
+
+
 async def test_shed_calls_with_no_usage_stay_unmeasured(daemon):
     worker = Sender()
     shed = {"turns": 3, "usage": [{"model": "m", "turns": 3}]}

@@ -133,7 +133,8 @@ def _follow_current(world: World, worker: Worker, entry: Entry) -> None:
     if _blocking_alerts(state) != blocked_by:
         terms.push_subtree(world, worker)
     if remote.HasField("event") or entry.type == types.REVIVED:
-        budget.check(world, worker, entry.position)
+        no_usage = remote.event.progress.model_ended.no_usage
+        budget.check(world, worker, entry.position, no_usage=no_usage)
 
 
 def _blocking_alerts(state: WorkerState) -> list[str]:

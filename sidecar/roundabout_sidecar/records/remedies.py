@@ -3,7 +3,7 @@
 NO_USAGE = (
     "a model call reported no usage; ask for it when streaming, with "
     'stream_options={"include_usage": True} (OpenAI), stream_usage=True (LangChain) or '
-    "ModelSettings(include_usage=True) (OpenAI Agents)"
+    "ModelSettings(include_usage=True) (OpenAI Agents), from a server that reports it"
 )
 UNSEEN = (
     "no model call has been seen, so spend is not measured; "

@@ -90,7 +90,7 @@ def test_an_abandoned_stream_is_charged_as_an_estimate(provider, log, api, how):
             del stream
         assert len(model_calls(log)) == (how != "kept")
     (call,) = model_calls(log)
-    assert call.usage.estimated
+    assert call.usage.estimated and not call.no_usage
     assert call.usage.input_tokens > 0
     assert call.usage.output_tokens >= 30
     if how == "kept":
@@ -201,6 +201,18 @@ def test_other_calls_pass_untouched(provider, log):
         list(create(client, "chat", stream=True))
     assert tokens(log) == [TURN]
     assert not any("stream_options" in prompt.body for prompt in provider.prompts)
+
+
+@each_api
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_reply_with_no_usage_is_said_to_be_estimated(provider, log, caplog, api, streamed):
+    provider.reset(turns("counted", Turn("not counted", usage=None)))
+    with roundabout.worker("Ask", max_tokens=9000):
+        for _ in range(3):
+            list(create(client_for(api), api, stream=streamed))
+    assert [call.no_usage for call in model_calls(log)] == [False, True, True]
+    assert caplog.text.count("no usage") == 1
+    assert [each.alert.rule for each in log("alert")] == ["no_usage"]
 
 
 def test_a_signed_request_is_not_changed(provider, log):

@@ -13,6 +13,7 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 import roundabout
+from roundabout._types.gateway import URL_VARIABLE
 from roundabout.integrations import langchain, openai_agents
 from roundabout.integrations import pydantic_ai as for_pydantic_ai
 from tests.sdk.instrument.agents_by_hand import client_for, create, tokens, tool_events
@@ -167,3 +168,15 @@ async def test_openai_agents_has_a_steer_once_in_its_history(provider, log, opti
     provider.reset(turns(steering(log), search_again, "done"))
     await run_openai_agents(provider, search, streamed=False, **options)
     assert [each.heard.count("try the archive") for each in provider.prompts] == heard
+
+
+async def test_an_adapters_stream_is_measured_under_the_gateway(provider, log, monkeypatch):
+    monkeypatch.setenv(URL_VARIABLE, provider.url)
+    agent = create_agent(ChatOpenAI(model="m", streaming=True), middleware=[langchain.Roundabout()])
+    agent.invoke(ASKED)
+    await agent.ainvoke(ASKED)
+    openai_agents.supervise()
+    model = agents.OpenAIChatCompletionsModel("m", client_for("chat", True))
+    async for _ in agents.Runner.run_streamed(agents.Agent("a", model=model), "Go").stream_events():
+        pass
+    assert tokens(log) == [TURN] * 3

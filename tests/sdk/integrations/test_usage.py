@@ -123,7 +123,7 @@ async def test_a_stream_with_no_usage_is_estimated(run, remedy, provider, captur
         provider.reset(turns(replace(ANSWER, usage=None)))
     await run(provider.url, stream=True, budget_usd=2)
     usage = only_usage(captured)
-    assert usage.estimated
+    assert usage.estimated and captured.of_type("worker_model_ended")[0].no_usage
     assert 1000 <= usage.input_tokens < 1100
     assert 100 <= usage.output_tokens < 120
     assert caplog.text.count(remedy) == 1

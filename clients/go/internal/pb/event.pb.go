@@ -1949,7 +1949,9 @@ type ModelEnded struct {
 	// Set when the call failed.
 	Error string `protobuf:"bytes,5,opt,name=error,proto3" json:"error,omitempty"`
 	// What this call was for, such as "plan". Cost is reported by step.
-	Step          string `protobuf:"bytes,6,opt,name=step,proto3" json:"step,omitempty"`
+	Step string `protobuf:"bytes,6,opt,name=step,proto3" json:"step,omitempty"`
+	// The provider's whole reply had no usage, so the tokens are an estimate from its text.
+	NoUsage       bool `protobuf:"varint,7,opt,name=no_usage,json=noUsage,proto3" json:"no_usage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2024,6 +2026,13 @@ func (x *ModelEnded) GetStep() string {
 		return x.Step
 	}
 	return ""
+}
+
+func (x *ModelEnded) GetNoUsage() bool {
+	if x != nil {
+		return x.NoUsage
+	}
+	return false
 }
 
 // The four token classes are disjoint. With no tokens and no cost, a call that did not fail counts
@@ -3032,7 +3041,7 @@ const file_roundabout_v1_event_proto_rawDesc = "" +
 	"\fModelStarted\x12\x17\n" +
 	"\acall_id\x18\x01 \x01(\tR\x06callId\x12\x14\n" +
 	"\x05model\x18\x02 \x01(\tR\x05model\x12\x16\n" +
-	"\x06prompt\x18\x03 \x01(\tR\x06prompt\"\xb2\x01\n" +
+	"\x06prompt\x18\x03 \x01(\tR\x06prompt\"\xcd\x01\n" +
 	"\n" +
 	"ModelEnded\x12\x17\n" +
 	"\acall_id\x18\x01 \x01(\tR\x06callId\x12*\n" +
@@ -3041,7 +3050,8 @@ const file_roundabout_v1_event_proto_rawDesc = "" +
 	"durationUs\x12\x14\n" +
 	"\x05reply\x18\x04 \x01(\tR\x05reply\x12\x14\n" +
 	"\x05error\x18\x05 \x01(\tR\x05error\x12\x12\n" +
-	"\x04step\x18\x06 \x01(\tR\x04step\"\xa3\x03\n" +
+	"\x04step\x18\x06 \x01(\tR\x04step\x12\x19\n" +
+	"\bno_usage\x18\a \x01(\bR\anoUsage\"\xa3\x03\n" +
 	"\x05Usage\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12!\n" +
 	"\finput_tokens\x18\x02 \x01(\x03R\vinputTokens\x12*\n" +

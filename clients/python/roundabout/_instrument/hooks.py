@@ -23,7 +23,7 @@ from roundabout._types.errors import Denied, Expired
 from roundabout._types.gateway import REPORTED_HEADER, URL_VARIABLE
 from roundabout._worker.callers import find_caller, may_have_caller
 from roundabout._worker.conversation import ModelError
-from roundabout._worker.cover import is_covered
+from roundabout._worker.cover import is_covered, reads_usage
 from roundabout._worker.live import MODEL
 
 _MARK = "_roundabout_hook"
@@ -142,6 +142,18 @@ class _Send:
             body = b""
         return ModelRequest(caller, provider_format, request.url, body)
 
+    def _asking_for_usage(self, request: Any) -> Any:
+        """Frameworks stop asking for it when they have a base URL, such as the gateway's."""
+        if REPORTED_HEADER not in request.headers or _is_signed(request):
+            return request
+        caller, path = find_caller(MODEL, asks=False), request.url.path
+        wanted = caller and reads_usage(caller.worker._reporter)
+        if not (wanted and routes.format_of(path) is routes.CHAT):
+            return request
+        if read := routes.read_request(routes.CHAT, path, request.content):
+            routes.CHAT.ask_for_usage(read)
+        return self._with_body(request, read.encode(read.body) if read and read.changed else None)
+
     def _with_body(self, request: Any, body: bytes | None) -> Any:
         if body is None:
             return request
@@ -176,7 +188,7 @@ class _SyncSend(_Send):
     def __call__(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
         with _carrying_refusals():
             if not (call := self._read(request)):
-                return self._send(request, stream=stream, **options)
+                return self._send(self._asking_for_usage(request), stream=stream, **options)
             with call.aborting_on_error():
                 call.caller.open()
                 body = call.notifier.run(call.begin(may_change=not _is_signed(request)))
@@ -194,7 +206,7 @@ class _AsyncSend(_Send):
     async def __call__(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
         with _carrying_refusals():
             if not (call := self._read(request)):
-                return await self._send(request, stream=stream, **options)
+                return await self._send(self._asking_for_usage(request), stream=stream, **options)
             with call.aborting_on_error():
                 await call.caller.open_async()
                 body = await call.notifier.run_async(call.begin(may_change=not _is_signed(request)))

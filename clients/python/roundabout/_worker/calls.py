@@ -4,6 +4,7 @@ import contextlib
 from concurrent.futures import InvalidStateError
 from typing import Any, Self, TypedDict, Unpack
 
+from roundabout._types import notices
 from roundabout._types.feedback import Receipt
 from roundabout._types.values import error_fields, to_count, to_json, to_micro_usd, to_name, to_text
 from roundabout._worker.call import Call
@@ -177,6 +178,14 @@ class ModelCall(Call):
     def reply(self, text: str) -> None:
         """Records the model's reply. Replies are stored only if you do this."""
         self._ended.reply = to_text(text)
+
+    def _note_no_usage(self, remedy: str) -> None:
+        self._ended.no_usage = True
+        if self._reporter.attempt.metered:
+            notices.warn_once(
+                "A model call returned no usage, so limits go by an estimate from its text, which "
+                f"misses reasoning and media. To measure such calls, {remedy}"
+            )
 
     def _permit(self) -> event_pb2.Permit | None:
         if self._wanted is None and not self._reporter.permissions.permit_all:

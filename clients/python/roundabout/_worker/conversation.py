@@ -282,6 +282,9 @@ class Exchange:
             return
         if reader:
             call.usage(**reader.usage(), provider=self._provider)
+            reply = reader.reply
+            if reply.stopped and reply.done and not (reply.usage or error):
+                call._note_no_usage("use a server that reports usage, in streams too")
             if self._conversation.store_prompts:
-                call.reply("".join(reader.reply.text))
+                call.reply("".join(reply.text))
         call.__exit__(None, error, None)

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from urllib.parse import urlsplit
 
-from roundabout._types import notices
 from roundabout._worker.calls import ModelCall, Usage
 
 _BYTES_PER_TOKEN = 4
@@ -54,6 +53,12 @@ def lookup(holder: object, *path: str) -> object:
     return holder
 
 
+def expect(call: ModelCall) -> None:
+    """Says that the framework reads a stream's usage chunk, even if it did not ask for one."""
+    if call._cover:
+        call._cover.reads_usage = True
+
+
 def report(call: ModelCall, usage: Usage, sent: object, received: object, remedy: str) -> None:
     """If the provider counted no tokens, estimates them from the text, so a limit still holds."""
     if not (usage.get("input_tokens") or usage.get("output_tokens")):
@@ -62,11 +67,7 @@ def report(call: ModelCall, usage: Usage, sent: object, received: object, remedy
             "output_tokens": _estimate(received),
             "estimated": True,
         }
-        if call._reporter.attempt.metered:
-            notices.warn_once(
-                "A model call returned no usage, so limits go by an estimate from its text, which "
-                f"misses reasoning and media. To measure streamed calls, {remedy}"
-            )
+        call._note_no_usage(remedy)
     call.usage(**usage)
 
 

@@ -103,6 +103,7 @@ class Roundabout(AgentMiddleware[Any, Any, Any]):
         run.open()
         turn = _Turn(request, run.steers())
         with run.current(), run.worker.model_call(_model_name(request)) as call:
+            _usage.expect(call)
             response = turn.record(call, handler(turn.request))
         run.check()
         return response
@@ -114,6 +115,7 @@ class Roundabout(AgentMiddleware[Any, Any, Any]):
         await run.open_async()
         turn = _Turn(request, run.steers())
         async with run.interruptible(), run.worker.model_call(_model_name(request)) as call:
+            _usage.expect(call)
             return turn.record(call, await handler(turn.request))
 
     def wrap_tool_call(

@@ -192,7 +192,7 @@ class _Hooks(RunHooks[Any]):
 
     def cover_next_call(self) -> None:
         self._end_call(None)
-        self._cover = Cover(self.run.worker._reporter)
+        self._cover = Cover(self.run.worker._reporter, reads_usage=True)
 
     async def on_llm_start(self, context: Any, agent: Agent[Any], *args: Any) -> None:
         await self._theirs.on_llm_start(context, agent, *args)

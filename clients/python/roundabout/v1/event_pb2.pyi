@@ -839,6 +839,7 @@ class ModelEnded(google.protobuf.message.Message):
     REPLY_FIELD_NUMBER: builtins.int
     ERROR_FIELD_NUMBER: builtins.int
     STEP_FIELD_NUMBER: builtins.int
+    NO_USAGE_FIELD_NUMBER: builtins.int
     call_id: builtins.str
     duration_us: builtins.int
     reply: builtins.str
@@ -846,6 +847,8 @@ class ModelEnded(google.protobuf.message.Message):
     """Set when the call failed."""
     step: builtins.str
     """What this call was for, such as "plan". Cost is reported by step."""
+    no_usage: builtins.bool
+    """The provider's whole reply had no usage, so the tokens are an estimate from its text."""
     @property
     def usage(self) -> global___Usage: ...
     def __init__(
@@ -857,9 +860,10 @@ class ModelEnded(google.protobuf.message.Message):
         reply: builtins.str = ...,
         error: builtins.str = ...,
         step: builtins.str = ...,
+        no_usage: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["usage", b"usage"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["call_id", b"call_id", "duration_us", b"duration_us", "error", b"error", "reply", b"reply", "step", b"step", "usage", b"usage"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["call_id", b"call_id", "duration_us", b"duration_us", "error", b"error", "no_usage", b"no_usage", "reply", b"reply", "step", b"step", "usage", b"usage"]) -> None: ...
 
 global___ModelEnded = ModelEnded
 

@@ -11,10 +11,14 @@ from roundabout_sidecar.records import remedies
 from roundabout_sidecar.records.format import cost_text, dollars
 
 _NEAR_PERCENT = 80
+_NO_USAGE_KEY = alert_key("budget", escalation.NO_USAGE)
 
 
-def check(world: World, worker: Worker, cause: int = 0) -> None:
-    """Check every limit over a worker. The top goes first, as its cancel covers the rest."""
+def check(world: World, worker: Worker, cause: int = 0, *, no_usage: bool = False) -> None:
+    """Check every limit over a worker. The top goes first, as its cancel covers the rest.
+
+    `no_usage` says that the cause is a call with estimated tokens, which no total tells apart.
+    """
     line = (*reversed(worker.ancestors), worker)
     daily = world.policy.daily_cost_for(worker.state.owner) if world.policy.owners else None
     for node in line:
@@ -22,7 +26,7 @@ def check(world: World, worker: Worker, cause: int = 0) -> None:
         if watched and not node.state.remote and (worker.state.live or _has_live_worker(node)):
             _check_day(world, node, daily, cause)
             _check_subtree(world, node, cause)
-            _check_counted(world, node, daily is not None, cause)
+            _check_counted(world, node, daily is not None, no_usage, cause)
         if "budget" in node.state.pauses and not (node.state.remote or _needs_pause(world, node)):
             pauses.resume_for_alert(world, node, "budget")
         daily = None
@@ -99,15 +103,18 @@ def _set_limit(world: World, node: Worker, rule: str, words: str, over: bool, ca
     _set(world, node, rule, words if over else "", cause)
 
 
-def _check_counted(world: World, node: Worker, has_daily_limit: bool, cause: int) -> None:
+def _check_counted(
+    world: World, node: Worker, has_daily_limit: bool, lacks_usage: bool, cause: int
+) -> None:
     limits, totals = node.state.limits, node.state.subtree
-    if not totals.unpriced_turns:
+    lacks_usage = lacks_usage or totals.unmeasured_turns > 0 or _NO_USAGE_KEY in node.state.alerts
+    if not (totals.unpriced_turns or lacks_usage):
         return
     in_dollars = has_daily_limit or limits.cost is not None
     unknown = no_usage = ""
     if in_dollars and totals.unpriced_turns > totals.unmeasured_turns:
         unknown = f"{node} is under a dollar limit, but {remedies.unknown_cost()}"
-    if totals.unmeasured_turns and (in_dollars or limits.tokens is not None):
+    if lacks_usage and (in_dollars or limits.tokens is not None):
         kind = "dollar" if in_dollars else "token"
         no_usage = f"{node} is under a {kind} limit, but {remedies.NO_USAGE}"
     for rule, message in (escalation.UNKNOWN_COST, unknown), (escalation.NO_USAGE, no_usage):

@@ -19,7 +19,9 @@ def after_event(world: World, worker: Worker, admitted: Admitted, entry: Entry) 
             if not entry.call or entry.message.cost_micro_usd:
                 budget.check(world, worker, entry.position)
             loop.call_ended(world, worker, admitted, entry)
-        case types.STARTED | types.MODEL_ENDED | types.OMITTED:
+        case types.MODEL_ENDED:
+            budget.check(world, worker, entry.position, no_usage=entry.message.no_usage)
+        case types.STARTED | types.OMITTED:
             budget.check(world, worker, entry.position)
         case types.SPAWNED:
             budget.check(world, world.relative(worker, entry.message.child_id), entry.position)
