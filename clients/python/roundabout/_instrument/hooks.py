@@ -152,7 +152,7 @@ class _Send:
             return request
         if read := routes.read_request(routes.CHAT, path, request.content):
             routes.CHAT.ask_for_usage(read)
-        return self._with_body(request, read.encode(read.body) if read and read.changed else None)
+        return self._with_body(request, read.rewritten() if read else None)
 
     def _with_body(self, request: Any, body: bytes | None) -> Any:
         if body is None:
