@@ -74,7 +74,8 @@ def test_the_verbs_and_metrics_mark_estimates_and_never_show_unmeasured_as_zero(
         "r1/silent": "not measured (limit $2.00)",
         "r1/unseen": "not measured (limit $2.00)",
     }
-    assert "no model call has been seen" in sidecar.cli("peek", "unseen").stdout
+    peeked = sidecar.cli("peek", "unseen").stdout
+    assert "no model call has been seen" in peeked and "tokens not measured" in peeked
     peeked = sidecar.cli("peek", "silent").stdout
     assert "tokens not measured, cost not measured" in peeked and "no usage reported" in peeked
     explained = sidecar.cli("explain", "r1").stdout

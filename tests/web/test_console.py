@@ -64,6 +64,7 @@ def test_estimates_are_marked_and_unmeasured_spend_is_never_zero(page, sidecar):
         expect(row).to_contain_text("not measured (limit $2.00)")
     visit(page, sidecar, "/?worker=default/r1/unseen")
     expect(page.get_by_text("Use your framework's integration")).to_be_visible()
+    expect(page.get_by_text("0 turns, unmeasured tokens")).to_be_visible()
     visit(page, sidecar, "/runs/r1/calls")
     expect(page.get_by_role("img", name="Cost rises to ~$1.20+")).to_be_visible()
 

@@ -55,12 +55,12 @@ def _tokens(totals: record_pb2.Totals) -> str:
     return f"{tokens:,}+ tokens" if tokens else f"tokens {NOT_MEASURED}"
 
 
-def usage(totals: record_pb2.Totals) -> str:
+def usage(totals: record_pb2.Totals, *, unseen: bool = False) -> str:
     failed = f" ({totals.failed_calls:,} failed)" if totals.failed_calls else ""
     parts = [
         count(totals.calls, "tool call") + failed,
         count(totals.turns, "turn"),
-        _tokens(totals),
+        f"tokens {NOT_MEASURED}" if unseen else _tokens(totals),
     ]
     if totals.cost_micro_usd or totals.unpriced_turns:
         parts.append(f"cost {cost(totals)}")

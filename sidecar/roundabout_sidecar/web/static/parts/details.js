@@ -15,7 +15,7 @@ import { go, here, query, recordLink, runLink, workerLink } from "../lib/router.
 import { callName, callOutcome, costOf, startsCall } from "../model/history.js";
 import { concernBadge } from "./attention.js";
 import { stateBadge, stateOf } from "./marks.js";
-import { budgetText } from "./spend.js";
+import { budgetText, isUnmeasured } from "./spend.js";
 
 /** @import { Alert, LogRecord } from "../model/types.js" */
 
@@ -140,7 +140,7 @@ async function describeWorker(name) {
       ["Attempts", worker.attempts > 1 && String(worker.attempts)],
       [
         "Used",
-        `${count(totals.calls, "call")}, ${count(totals.turns, "turn")}, ${tokenCount(totals)} tokens`,
+        `${count(totals.calls, "call")}, ${count(totals.turns, "turn")}, ${isUnmeasured(worker) ? "unmeasured" : tokenCount(totals)} tokens`,
       ],
       ["Cost", cost(totals)],
       ["Budget", budgetText(worker)],

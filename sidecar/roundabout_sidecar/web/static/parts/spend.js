@@ -38,11 +38,16 @@ function budgets({ subtree_totals: used, limits }) {
   });
 }
 
+/** Whether a limit waits for usage that has not been seen. @param {Worker} worker */
+export function isUnmeasured(worker) {
+  return budgets(worker).some((each) => each.unmeasured);
+}
+
 /** Every limit, for the worker's details. @param {Worker} worker */
 export function budgetText(worker) {
   const all = budgets(worker);
   const text = all.map((each) => each.text).join(", ");
-  return all.some((each) => each.unmeasured) ? `${text}. ${REMEDY}` : text;
+  return isUnmeasured(worker) ? `${text}. ${REMEDY}` : text;
 }
 
 /** What a worker and its descendants have used, against the limit that is nearest. @param {Worker} worker */
