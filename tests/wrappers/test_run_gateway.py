@@ -10,7 +10,7 @@ from tests.support.process import ROUNDABOUT, SidecarProcess
 from tests.support.provider import Call, Provider, Turn, turns
 from tests.wrappers.behind_gateway import POLICY, REFUSAL, GatewayRun, costly
 
-# With the argument "stubborn", it does not exit when it is refused.
+# With the argument "stubborn", it does not exit when it is refused. With "calm", it exits with 0.
 AGENT = [
     sys.executable,
     "-c",
@@ -24,7 +24,7 @@ while True:
     except urllib.error.HTTPError as error:
         print(json.load(error)["error"]["message"], flush=True)
         time.sleep(60 * ("stubborn" in sys.argv))
-        sys.exit(3)
+        sys.exit(0 if "calm" in sys.argv else 3)
     messages.append(json.load(reply)["choices"][0]["message"])
     for call in messages[-1].get("tool_calls") or sys.exit():
         messages.append({"role": "tool", "tool_call_id": call["id"], "content": "found"})
@@ -65,13 +65,19 @@ def test_a_nested_run_counts_each_call_once_and_stores_prompts_if_the_outer_does
     assert "a private prompt" in stored(run)
 
 
-def test_a_refused_agent_exits_by_itself(run):
+@pytest.mark.parametrize(("manner", "status"), [("plain", 3), ("calm", 1)])
+def test_a_refused_agent_exits_by_itself_and_the_run_fails(run, manner, status):
     run.provider.reset(turns(costly(SEARCH)))
-    done = run("--budget", "0.01", "--", *AGENT)
-    assert (done.returncode, run.provider.calls) == (3, 1)
+    done = run("--budget", "0.01", "--", *AGENT, manner)
+    assert (done.returncode, run.provider.calls) == (status, 1)
     assert done.stdout.startswith(REFUSAL)
     assert "roundabout: stopped the command: " in done.stderr
     assert run.workers()["w"].ending.outcome == record_pb2.OUTCOME_CANCELLED
+
+
+def test_an_agent_whose_last_call_passes_the_budget_keeps_its_status(run):
+    run.provider.reset(turns(costly()))
+    assert run("--budget", "0.01", "--", *AGENT).returncode == 0
 
 
 @pytest.mark.parametrize("between", [[], INNER_RUN], ids=["direct", "nested"])

@@ -66,6 +66,8 @@ class Proxy:
             try:
                 return await client.end(await self._serve(client, target, known))
             except (roundabout.Cancelled, roundabout.Denied, roundabout.Expired) as reason:
+                if self._settings.spend and not client.is_whole:
+                    self._settings.spend.stopped_a_call = True
                 return await client.refuse(reason)
         except NotAdmitted as refusal:
             return client.fail(refusal.status, f"Roundabout's gateway: {refusal}")

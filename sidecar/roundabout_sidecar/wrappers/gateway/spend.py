@@ -56,6 +56,7 @@ class Spend:
         self._worker: Callable[[], roundabout.Worker | None] = lambda: None
         self._totals = Totals()
         self.model_calls = 0
+        self.stopped_a_call = False
         self._tool_calls = 0
         self._priced = load_prices()
 

@@ -50,7 +50,8 @@ class BehindGateway:
         if self._budget_usd is not None and line == NO_CALLS:
             line += ", so the budget did not apply"
         say(line)
-        return status
+        # A command that swallows the refusal has still not done its work.
+        return status or int(running.was_stopped and spend.stopped_a_call)
 
     @contextlib.contextmanager
     def _serving(self, command: list[str]) -> Iterator[Launch]:

@@ -101,6 +101,10 @@ class Command:
         notes.send()
         return status
 
+    @property
+    def was_stopped(self) -> bool:
+        return bool(self._group.stopped)
+
     def report(self, status: int) -> None:
         """Ends the worker, and says why the command was stopped if it was."""
         worker = self._worker
