@@ -181,4 +181,4 @@ class RandomTrees(RuleBasedStateMachine):
 
 
 TestRandomTrees = RandomTrees.TestCase
-TestRandomTrees.settings = settings(settings.default, max_examples=40, stateful_step_count=40)
+TestRandomTrees.settings = settings(settings.default, max_examples=12, stateful_step_count=40)

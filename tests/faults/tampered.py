@@ -52,6 +52,8 @@ def times_by_the_wall_clock():
         return lambda clock: (moment := now(clock))._replace(monotonic=moment.wall)
 
     replace("engine.clock.SystemClock.now", by_wall)
+    # Otherwise a jump forward is excused as a pause, for as long as a short trial lasts.
+    overlooks_its_own_pause()
 
 
 def permits_outside_the_grants():

@@ -41,17 +41,24 @@ def log_events(sidecar):
 
 def refusal(sidecar, *flags):
     """The one line with which serve gives up, having changed no file."""
-    before = _contents(sidecar.config.parent)
+    # A sidecar that is running changes its own files, and its index's journal comes and goes.
+    running = sidecar.process and sidecar.process.poll() is None
+    contents = _names if running else _contents
+    before = contents(sidecar.config.parent)
     command = [*sidecar.serve_command(), *map(str, flags)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=30)
     assert (done.returncode, done.stdout) == (1, ""), done.stderr
-    assert _contents(sidecar.config.parent) == before
+    assert contents(sidecar.config.parent) == before
     [line] = done.stderr.splitlines()
     return line
 
 
 def _contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def _names(folder):
+    return {path for path in folder.rglob("*") if not path.name.startswith("index.db")}
 
 
 class Launchable(SidecarProcess):

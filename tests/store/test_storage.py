@@ -70,6 +70,8 @@ def test_a_full_disk_defers_events_and_still_takes_a_cancel(unstarted, mount_dat
     disk = mount_data("size=48m")
     sidecar, worker = unstarted.start(), Sender()
     assert publish(sidecar, worker.started(), worker.note()) == [STORED] * 2
+    # Until then, the indexer has a journal whose removal would free some room.
+    eventually((disk / "index.db-shm").exists)
     if restart:
         sidecar.stop()
     (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free))

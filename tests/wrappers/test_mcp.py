@@ -87,7 +87,7 @@ def test_exactly_the_allowed_number_of_calls_reach_the_server(wrapped):
     assert "limit of 2 calls" in echo.read()["result"]["content"][0]["text"]
     echo.passes(id=1, result={})
     echo.close()
-    assert not wrapped.records("alert")
+    assert [alert["rule"] for alert in wrapped.records("alert")] == ["near_calls"]
 
 
 def test_each_kind_of_ending_closes_its_own_call(wrapped):
