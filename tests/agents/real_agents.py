@@ -2,8 +2,10 @@
 
 import json
 import socket
+import subprocess
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,13 +13,14 @@ import pytest
 
 from roundabout.v1 import record_pb2, service_pb2
 from roundabout.v1.event_pb2 import Event
-from tests.support.process import SidecarProcess, need_program
+from tests.support.process import SidecarProcess, eventually, need_program
 from tests.support.provider import Call, Provider, Turn
 from tests.wrappers.behind_gateway import POLICY, REFUSAL, GatewayRun, costly
 
 MODULES = Path(__file__).parent / "node_modules"
 KEY = "made-up-key"
 PRICED = {"model": "gpt-4o", "input_tokens": 1}
+RULE = '[[rules]]\ntools = ["Bash"]\nmatches = "touch asked-"\napproval = "person"'
 # The command line, with a line on stderr for each request that the gateway refuses.
 COUNTING_REFUSALS = """
 import sys
@@ -135,6 +138,21 @@ def run(shared_sidecar, tmp_path, name):
         yield run
 
 
+@pytest.fixture
+def with_rule(shared_sidecar):
+    def put_in_force(policy):
+        def reloads():
+            return shared_sidecar.log.read_text().count("policy_reloaded")
+
+        before = reloads()
+        shared_sidecar.config.write_text(policy)
+        eventually(lambda: reloads() > before)
+
+    put_in_force(POLICY + RULE)
+    yield
+    put_in_force(POLICY)
+
+
 def write(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text)
@@ -236,6 +254,39 @@ def test_a_hook_puts_a_steer_in_claude_codes_own_history(run, name):
     (transcript,) = run.home.glob(".claude/projects/*/*.jsonl")
     assert "use the staging database" in transcript.read_text()
     assert (run.project / "hooked").exists()
+
+
+@pytest.mark.parametrize("name", ["claude"])
+@pytest.mark.parametrize("means", ["hooks", "gateway"])
+def test_a_person_elsewhere_settles_headless_claude_codes_calls(run, name, means, with_rule):
+    def turn(prompt):
+        made = sum(bool(each.tools) for each in run.provider.prompts)
+        return Turn(calls=[AGENTS[name].shell_call(f"touch asked-{made}")]) if made < 3 else "Done"
+
+    def asked(file):
+        workers = run.sidecar.stub.ListWorkers(service_pb2.ListWorkersRequest()).workers
+        requests = (request for worker in workers for request in worker.open_requests)
+        return next((each.request_id for each in requests if file in each.text), None)
+
+    def with_hooks(*command):
+        settings = run.sidecar.cli("hooks", "--web", run.sidecar.web, "--wait", 60).stdout
+        write(run.home / ".claude/settings.json", settings)
+        options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
+        return subprocess.run(command, env=run.env, cwd=run.project, timeout=100, **options)
+
+    script(run, turn)
+    launch = [with_hooks] if means == "hooks" else [run, "--gateway", "--"]
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(*launch, name, *AGENTS[name].arguments)
+        first = eventually(lambda: asked("asked-1"), 60)
+        assert not (run.project / "asked-1").exists()
+        run.sidecar.cli("answer", first, "--approve")
+        second = eventually(lambda: asked("asked-2"), 60)
+        run.sidecar.cli("answer", second, "--deny", "--reason", "once is enough")
+        done = running.result()
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert [path.name for path in run.project.glob("asked-*")] == ["asked-1"]
+    assert "once is enough" in done.stdout + "".join(run.provider.prompts[-1].results)
 
 
 @pytest.mark.parametrize("name", ["claude", "codex"])
