@@ -70,15 +70,14 @@ def test_a_full_disk_defers_events_and_still_takes_a_cancel(unstarted, mount_dat
     disk = mount_data("size=48m")
     sidecar, worker = unstarted.start(), Sender()
     assert publish(sidecar, worker.started(), worker.note()) == [STORED] * 2
-    # Until then, the indexer has a journal whose removal would free some room.
-    eventually((disk / "index.db-shm").exists)
     if restart:
         sidecar.stop()
     (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free))
     if restart:
         sidecar.start()
 
-    deferred = [worker.note(), worker.note()]
+    # Too large for whatever room a checkpoint may have left inside the WAL.
+    deferred = [worker.note(checkpoint_json=f'"{"x " * 250_000}"') for _ in range(2)]
     assert publish(sidecar, *deferred) == [RETRY_LATER] * 2
     cancelled = sidecar.stub.Command(CommandRequest(target=worker.ref, cancel={}))
     assert list(cancelled.workers) == [worker.ref]

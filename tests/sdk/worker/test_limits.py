@@ -90,6 +90,17 @@ async def test_an_async_loop_stops_there_too(connected, patient):
     assert made == 4
 
 
+@pytest.mark.parametrize("spend", [model_call, after_the_fact])
+async def test_sync_calls_in_an_event_loop_stop_at_most_one_call_later(connected, patient, spend):
+    made = 0
+    with pytest.raises(roundabout.Cancelled):
+        async with roundabout.worker("t", budget_usd=1) as w:
+            for _ in range(50):
+                spend(w)
+                made += 1
+    assert made <= 5
+
+
 def test_a_frozen_sidecar_costs_one_wait(connected, patient, monkeypatch, timeouts, caplog):
     with roundabout.worker("t", budget_usd=100) as w:
         with frozen(connected, monkeypatch):
@@ -110,10 +121,12 @@ def test_a_worker_with_no_limit_never_waits(connected, patient, monkeypatch, tim
     assert NOT_ENFORCED not in caplog.text
 
 
-async def test_sync_calls_do_not_hold_up_a_loop(connected, patient, monkeypatch, timeouts):
+async def test_one_unconfirmed_spend_does_not_hold_up_a_loop(
+    connected, patient, monkeypatch, timeouts
+):
     async with roundabout.worker("t", budget_usd=100) as w:
         with frozen(connected, monkeypatch):
-            for spend in (model_call, after_the_fact, model_call):
+            for spend in (model_call, after_the_fact):
                 spend(w)
             assert not timeouts
             waiting = asyncio.create_task(w.model_call("m").__aenter__())

@@ -36,6 +36,8 @@ class Meter:
         self._attempt = attempt
         self._wait = wait
         self._inherited = False
+        # The latest spend that was not waited for, so as not to hold up an event loop.
+        self._skipped: Entry | None = None
 
     def inherit(self, parent: "Meter") -> None:
         """Until terms arrive, the child of a metered worker is metered."""
@@ -68,10 +70,16 @@ class Meter:
         if obstacle := self._obstacle():
             self._warn(notices.not_enforced(obstacle.why))
             return
-        if spend and not (blocking and _in_event_loop()):
+        if spend and not (blocking and _in_event_loop() and self._may_skip(spend)):
             yield from self._until_answered(sink, lambda: spend.settled or _is_away(sink))
         if _is_away(sink):
             self._warn(notices.no_sidecar(sink.address))
+
+    def _may_skip(self, spend: Entry) -> bool:
+        """One spend at a time may go unconfirmed. More would let a quick loop pass its limit."""
+        if self._skipped is None or self._skipped.settled:
+            self._skipped = spend
+        return self._skipped is spend
 
     def until_started(self, sink: Sink) -> Steps[bool]:
         """Waits for the start's receipt, which follows policy's limits and guarded tools."""
