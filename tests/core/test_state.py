@@ -103,7 +103,7 @@ def test_a_command_of_no_known_kind_is_refused():
     core.store(worker.request(question={"text": "which?"}))
     # Field 15, empty: a kind from a later version of the protocol.
     request = pb.CommandRequest.FromString(b"\x7a\x00")
-    with pytest.raises(Refused, match="needs cancel, revoke, steer or answer") as refused:
+    with pytest.raises(Refused, match="needs cancel, revoke, steer, answer, ") as refused:
         commands.execute(core.world, request, ("default", "r1", "w1"))
     assert refused.value.code == INVALID
     assert len(core.view("w1").open_requests) == 1
