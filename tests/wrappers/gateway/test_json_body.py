@@ -21,6 +21,8 @@ def test_a_body_reads_as_it_does_in_the_sdk(body):
     request = json_body.read_request(routes.CHAT, "/chat/completions", body)
     assert repr(request and request.body) == repr(values.parse(body))
     assert not request or repr(values.parse(request.encode(request.body))) == repr(request.body)
+    parse_reply = json_body.read_request(routes.CHAT, "/chat/completions", b"{}").parse
+    assert repr(parse_reply(body)) == repr(values.parse(body))
 
 
 STREAMED = '{ "stream": true, "top_p": 1.50 }'

@@ -51,8 +51,9 @@ class Request:
     changed: bool = False
     # We asked for a usage chunk that the client did not, and it must not get one.
     hides_usage: bool = False
-    # Writes the body. Whoever parsed it may know of a quicker way.
+    # Write the body and read its reply. Whoever parsed the body may know of quicker ways.
     encode: Callable[[Json], bytes] = encode
+    parse: Callable[[bytes], object] = parse
     # The body as it came, and with any fields that `set_field` has added to its end.
     source: bytes = field(default=b"", repr=False)
     _is_extended: bool = False

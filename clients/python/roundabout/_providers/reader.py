@@ -116,7 +116,7 @@ class ReplyReader:
         return usage
 
     def _read_body(self, body: bytes) -> None:
-        parsed, self.reply.done = parse(body), True
+        parsed, self.reply.done = self._request.parse(body), True
         if isinstance(parsed, dict):
             self._understood = True
             self._format.read_body(self.reply, parsed)
@@ -131,7 +131,7 @@ class ReplyReader:
         data = data_of(raw)
         if data == b"[DONE]":
             self.reply.done = True
-        elif isinstance(event := parse(data), dict):
+        elif isinstance(event := self._request.parse(data), dict):
             self._understood = True
             self._format.read_event(self.reply, event)
             if self._request.hides_usage and self._format.is_usage_chunk(event):
