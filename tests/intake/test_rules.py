@@ -40,6 +40,7 @@ def match(condition, args=None, *, text=None):
         ({"command": "git \ud800 é push --force"}, True),
         ("git push --force", True),
         (["git", "push", "--force"], True),
+        (["git", ["push", "--force"], {"cwd": "/"}], True),
         ([{"command": "ls"}, {"command": "git push -f"}], True),
         ({"command": "git push", "description": "not with --force"}, False),
         ({"command": ["git", "push", "-fine"]}, False),

@@ -78,7 +78,8 @@ def texts(value: Any, *, with_keys: bool = True) -> Iterator[str]:
 
 def command_line(values: Sequence[Any]) -> str:
     """The words of these values and lists, joined by spaces."""
-    words = (word for each in values for word in (each if isinstance(each, list) else [each]))
+    plain = (each.value if isinstance(each, Misplaced) else each for each in values)
+    words = (word for each in plain for word in (each if isinstance(each, list) else [each]))
     return " ".join(_scalar_text(w) for w in words if isinstance(w, str | bool | msgspec.Raw))
 
 
