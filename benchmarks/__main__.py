@@ -25,6 +25,7 @@ MEASURES = (
     "sdk_cost",
     "latency",
     "cancel",
+    "interrupt",
     "memory",
     "startup",
     "scale",

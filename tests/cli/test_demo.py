@@ -18,17 +18,19 @@ def demo(launch, tmp_path):
     return launch("demo", env=os.environ | settings, cwd=tmp_path)
 
 
-def test_the_hung_and_looping_workers_are_cancelled_and_the_healthy_one_returns(demo, tmp_path):
+def test_the_hung_worker_is_rescued_the_looping_one_cancelled_and_the_healthy_one_returns(
+    demo, tmp_path
+):
     out, err = demo.communicate()
     told = " ".join(out.split())
 
     assert (demo.returncode, err) == (0, "")
-    steps = ["hung ALERT stuck", "supervisor cancels hung", "hung stops: cancelled"]
+    steps = ["hung ALERT stuck", "hung has its call interrupted by policy", "hung returns"]
     assert sorted(steps, key=told.index) == steps
     steps = ["looping ALERT loop", "supervisor cancels looping", "looping stops: cancelled"]
     assert sorted(steps, key=told.index) == steps
     assert "healthy returns" in told
-    assert 'roundabout_workers_finished_total{outcome="cancelled"} 2' in told
+    assert 'roundabout_workers_finished_total{outcome="cancelled"} 1' in told
     assert 'roundabout_alerts_total{kind="stuck"} 1' in told
     assert not list(tmp_path.iterdir())
 

@@ -41,6 +41,8 @@ def test_every_measure_gives_its_rows_and_leaves_nothing_behind(tmp_path):
         "Caller's cost a call, 500-byte events",
         "Emit to monitor, p99",
         "Cancel to worker, p99",
+        "Interrupt to a sync call, p99",
+        "Interrupt to an async call, p99",
         "Memory, idle",
         "Memory, 20 live workers",
         "Time to ready, 2,000 events stored",

@@ -74,6 +74,49 @@ async def test_a_cancel_ends_a_stream_and_its_request(provider, log, api, is_asy
     assert await asyncio.to_thread(provider.abandoned.wait, 20)
 
 
+@pytest.mark.parametrize(
+    ("api", "streamed", "hang"),
+    [
+        ("chat", False, {"delay": 600}),
+        ("responses", True, {"cut_after": 3, "stall": True}),
+        ("anthropic", True, {"cut_after": 3, "stall": True}),
+    ],
+)
+@sync_and_async
+async def test_an_interrupt_ends_a_hung_call(provider, log, api, streamed, hang, is_async):
+    def interrupt():
+        eventually(lambda: provider.calls and log("worker_model_started"))
+        roundabout.interrupt(log.target(), "no reply")
+
+    provider.reset(turns(Turn("word " * 50, **hang), Turn("done")))
+    client = client_for(api, is_async)
+    with ThreadPoolExecutor() as pool:
+        async with roundabout.worker("Ask"):
+            pool.submit(interrupt)
+            with pytest.raises(roundabout.Interrupted, match="no reply"):
+                await ask(client, api, streamed=streamed)
+            await ask(client, api)
+    hung, then = model_calls(log)
+    assert (hung.error, hung.usage.estimated, then.error) == ("Interrupted: no reply", True, "")
+    assert (provider.calls, log.states()) == (2, ["succeeded"])
+
+
+@sync_and_async
+async def test_a_pause_holds_the_request(provider, captured, is_async):
+    def resume():
+        eventually(lambda: captured.of_type("worker_waiting"))
+        calls = provider.calls
+        captured.resume("w")
+        return calls
+
+    provider.reset(turns(Turn("done")))
+    captured.pause("w")
+    with ThreadPoolExecutor() as pool, roundabout.worker("Ask", worker_id="w"):
+        held = pool.submit(resume)
+        await ask(client_for("chat", is_async), "chat")
+    assert (held.result(), provider.calls) == (0, 1)
+
+
 @each_api
 async def test_a_steer_is_appended_and_stays_in_place(provider, log, api):
     def steer(prompt):

@@ -10,6 +10,8 @@ import asyncio
 import json
 import os
 import sys
+import threading
+import time
 from importlib import import_module
 
 import pytest
@@ -85,6 +87,7 @@ class Log:
 
 class Supervised:
     resumes_in_any_process = True
+    ends_model_calls = True
 
     @pytest.fixture(scope="class")
     @staticmethod
@@ -169,6 +172,82 @@ class Supervised:
         with pytest.raises(roundabout.Cancelled, match="too slow"):
             await asyncio.wait_for(running, 20)
         assert log.states() == ["cancelled"]
+
+    @pytest.mark.parametrize(
+        ("how", "blocked_in", "decorated"),
+        [
+            ("run", "await", False),
+            ("stream", "await", True),
+            ("run", "sleep", False),
+            ("run_sync", "sleep", True),
+            ("run", "lock", True),
+            ("run_sync", "lock", False),
+            ("run_sync", "lock", True),
+            ("stream", "lock", False),
+        ],
+    )
+    async def test_an_interrupt_reaches_the_model_as_a_tool_error(
+        self, agent, log, how, blocked_in, decorated, monkeypatch
+    ):
+        release = threading.Event()
+        if runs_on := blocked_in == "lock":
+            monkeypatch.setattr("roundabout._worker.interrupts.rescue.GRACE_SECONDS", 0.02)
+
+        async def fetch_async() -> str:
+            """Never returns."""
+            await asyncio.Event().wait()
+
+        def fetch_sync() -> str:
+            """Returns late."""
+            return str(release.wait() if runs_on else time.sleep(600))
+
+        fetch = fetch_async if blocked_in == "await" else fetch_sync
+        script = steps((fetch.__name__, {}), "done")
+        run = getattr(agent(script, [roundabout.tool(fetch) if decorated else fetch]), how)
+        running = asyncio.create_task(asyncio.to_thread(run) if how == "run_sync" else run())
+        try:
+            await asyncio.to_thread(eventually, lambda: log("worker_tool_started"))
+            roundabout.interrupt(log.target(), "the host is down")
+            await asyncio.to_thread(eventually, lambda: log("worker_complete"))
+        finally:
+            release.set()
+        assert await running == "done"
+        assert f"The supervisor interrupted {fetch.__name__}: the host is down" in script.heard
+        (failed,) = (each.event.progress.tool_failed for each in log("worker_tool_failed"))
+        assert (failed.error_type, failed.still_running) == ("Interrupted", runs_on)
+        eventually(lambda: len(log("worker_tool_exited")) == runs_on)
+        assert not log("worker_tool_completed", "command_unable")
+
+    async def test_an_interrupted_model_call_is_made_again_or_else_refused(self, agent, log):
+        def hang():
+            eventually(lambda: log("worker_model_started"))
+            threading.Thread(target=roundabout.interrupt, args=[log.target()]).start()
+            eventually(lambda: log("command_unable"))
+            return "late"
+
+        answer = await asyncio.to_thread(agent(steps(hang, "again"), []).run_sync)
+        errors = [each.event.progress.model_ended.error for each in log("worker_model_ended")]
+        if self.ends_model_calls:
+            assert (answer, errors[0].partition(":")[0]) == ("again", "Interrupted")
+        else:
+            assert (answer, errors) == ("late", [""])
+
+    async def test_a_pause_holds_the_next_turn_and_keeps_the_conversation(self, agent, drive, log):
+        def search(query: str) -> str:
+            """Searches."""
+            roundabout.pause(log.target(), "lunch")
+            eventually(lambda: roundabout.current()._reporter.is_paused)
+            return f"nothing on {query}"
+
+        script = steps(("search", {"query": "x"}), "done")
+        running = asyncio.create_task(drive(agent(script, [search])))
+        await asyncio.to_thread(eventually, lambda: log("worker_waiting"))
+        assert len(log("worker_model_started")) == 1
+        roundabout.steer(log.target(), "be brief")
+        roundabout.resume(log.target())
+        assert await running == "done"
+        assert "nothing on x" in script.heard
+        assert "be brief" in script.heard
 
     @pytest.mark.parametrize("decorate", [lambda function: function, roundabout.tool])
     async def test_a_denied_call_comes_back_to_the_model(self, agent, decorate, log):

@@ -91,6 +91,7 @@ def pause():
 class TestOpenAIAgents(Supervised):
     extra, needs = "openai-agents", "agents"
     resumes_in_any_process = False
+    ends_model_calls = False
 
     async def test_an_agent_used_as_a_tool_is_a_child_and_ones_own_hooks_still_run(self, log):
         seen = []

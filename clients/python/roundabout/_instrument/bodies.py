@@ -61,9 +61,9 @@ class SyncBody(Body):
     _BASE = "SyncByteStream"
 
     def __iter__(self) -> Iterator[bytes]:
-        call = self._call
+        call, chunks = self._call, self._inner.iter_bytes()
         with self._guard(), call.aborting_on_error():
-            for chunk in self._inner.iter_bytes():
+            while (chunk := self._read(chunks)) is not None:
                 passed = call.feed(chunk)
                 if call.is_complete:
                     passed += call.notifier.run(call.finish())
@@ -71,6 +71,10 @@ class SyncBody(Body):
                     yield passed
             if rest := call.notifier.run(call.finish()):
                 yield rest
+
+    def _read(self, chunks: Iterator[bytes]) -> bytes | None:
+        with self._call.step:
+            return next(chunks, None)
 
     def close(self) -> None:
         self._call.abandon()
@@ -82,9 +86,9 @@ class AsyncBody(Body):
     _BASE = "AsyncByteStream"
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        call = self._call
+        call, chunks = self._call, self._inner.aiter_bytes()
         with self._guard(), call.aborting_on_error():
-            async for chunk in self._inner.aiter_bytes():
+            while (chunk := await self._read(chunks)) is not None:
                 passed = call.feed(chunk)
                 if call.is_complete:
                     passed += await call.notifier.run_async(call.finish())
@@ -92,6 +96,10 @@ class AsyncBody(Body):
                     yield passed
             if rest := await call.notifier.run_async(call.finish()):
                 yield rest
+
+    async def _read(self, chunks: AsyncIterator[bytes]) -> bytes | None:
+        with self._call.step:
+            return await anext(chunks, None)
 
     async def aclose(self) -> None:
         self._call.abandon()

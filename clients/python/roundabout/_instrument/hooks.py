@@ -19,7 +19,7 @@ from roundabout._instrument import bodies
 from roundabout._instrument.model_request import ModelRequest
 from roundabout._providers import routes
 from roundabout._types import notices
-from roundabout._types.errors import Denied, Expired
+from roundabout._types.errors import Denied, Expired, Interrupted
 from roundabout._types.gateway import REPORTED_HEADER, URL_VARIABLE
 from roundabout._worker.callers import find_caller, may_have_caller
 from roundabout._worker.conversation import ModelError
@@ -92,7 +92,7 @@ def _requesting(client: Any, send: "type[_Send]") -> Iterator[None]:
 def _carrying_refusals() -> Iterator[None]:
     try:
         yield
-    except (Denied, Expired) as error:
+    except (Denied, Expired, Interrupted) as error:
         if _in_request.get():
             raise _Refusal(error) from None
         raise
@@ -193,7 +193,7 @@ class _SyncSend(_Send):
                 call.caller.open()
                 body = call.notifier.run(call.begin(may_change=not _is_signed(request)))
                 request = self._with_body(request, body)
-                with call.awaiting_reply(self._http.ReadTimeout):
+                with call.awaiting_reply(self._http.ReadTimeout), call.step:
                     response = self._send(request, stream=True, **options)
                 response = self._watched(call, response, bodies.SyncBody)
             if not stream:
@@ -211,7 +211,7 @@ class _AsyncSend(_Send):
                 await call.caller.open_async()
                 body = await call.notifier.run_async(call.begin(may_change=not _is_signed(request)))
                 request = self._with_body(request, body)
-                with call.awaiting_reply(self._http.ReadTimeout):
+                with call.awaiting_reply(self._http.ReadTimeout), call.step:
                     response = await self._send(request, stream=True, **options)
                 response = self._watched(call, response, bodies.AsyncBody)
             if not stream:

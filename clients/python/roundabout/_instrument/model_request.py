@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +13,15 @@ from roundabout._providers import routes
 from roundabout._providers.base import Format
 from roundabout._providers.reader import ReplyReader, UncheckedReply
 from roundabout._types import notices
-from roundabout._types.errors import Denied, Expired
+from roundabout._types.errors import Cancelled, Denied, Expired, Interrupted
+from roundabout._types.interruptible import Unwind
 from roundabout._types.waiting import Steps
 from roundabout._worker.callers import Caller
+from roundabout._worker.calls import ModelCall
 from roundabout._worker.conversation import Exchange, ModelError
 from roundabout.integrations._usage import provider_of
 
+_STOPS = (asyncio.CancelledError, KeyboardInterrupt, Cancelled, Interrupted, Unwind)
 _ABANDONED = "the reply was not read to its end"
 
 
@@ -48,6 +52,8 @@ class ModelRequest:
             Exchange, self._traffic, blocking=False, provider=provider_of(None, url)
         )
         self._exchange = self._new_exchange(request)
+        # Entered around each wait for the provider, which an interrupt then ends.
+        self.step: AbstractContextManager[None] = contextlib.nullcontext()
         self._reader: ReplyReader | None = None
         self._events = self._ended = False
         # Received but not yet passed on. After a fault it is passed on as it came.
@@ -61,17 +67,21 @@ class ModelRequest:
             yield from reporter.meter.until_started(reporter.sink)
         take_steers = may_change and not reporter.has_adapter
         try:
-            body = yield from self._exchange.begin(take_steers=take_steers)
+            body = yield from self._exchange.begin(take_steers=take_steers, prepare=self._prepare)
         except (Denied, Expired):
             raise
         except Exception as fault:
             _warn(fault)
             if not self._exchange.has_begun:
                 self._exchange = self._new_exchange(None)
-                yield from self._exchange.begin()
+                yield from self._exchange.begin(prepare=self._prepare)
             body = None
         self._traffic.under_way[self._exchange] = None
         return body if may_change else None
+
+    def _prepare(self, call: ModelCall) -> None:
+        call._run_in_steps()
+        self.step = call._step()
 
     def accept(self, *, events: bool) -> None:
         self._events = events
@@ -129,7 +139,7 @@ class ModelRequest:
         """If the caller stops waiting, the provider has the prompt, and charges for it."""
         try:
             yield
-        except (read_timeout, asyncio.CancelledError, KeyboardInterrupt):
+        except (read_timeout, *_STOPS):
             self.accept(events=False)
             raise
 

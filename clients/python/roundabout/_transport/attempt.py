@@ -240,6 +240,11 @@ class Attempt:
         self.idle = False
         return kind, detail
 
+    @property
+    def has_calls_running(self) -> bool:
+        """Whether calls that the sidecar shows as still running have yet to end."""
+        return bool(self._outlasting or self._abandoned)
+
     def takes_end_of(self, call_id: str) -> bool:
         return not self.closed or call_id in self._outlasting or call_id in self._abandoned
 

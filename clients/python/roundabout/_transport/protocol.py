@@ -294,6 +294,8 @@ class WorkProtocol:
             self._forget_settled(attempt)
             # The end of a call that has outlasted it must not bring it back.
             attempt.stop_resuming()
+            if attempt.has_calls_running and not attempt.forked_copy:
+                return  # A forced cancel may still come for them.
             key = attempt.identity[1:3]
             if others := [each for each in self._attempts.pop(key, ()) if each is not attempt]:
                 self._attempts[key] = others

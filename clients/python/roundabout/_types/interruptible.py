@@ -51,7 +51,9 @@ class Interruptible:
         "frame",
         "given_up",
         "greenlet",
+        "jobs",
         "processes",
+        "stand_in",
         "task",
         "thread",
     )
@@ -69,6 +71,10 @@ class Interruptible:
         self.greenlet: Any = None
         self.thread = self._baseline = 0
         self.processes: tuple[Any, ...] = ()
+        # The frames of thread pools' jobs that have outlasted it.
+        self.jobs: tuple[FrameType, ...] = ()
+        # What waits for it in another thread, and can be interrupted in its place.
+        self.stand_in: Interruptible | None = None
         self._cancelled: tuple[asyncio.Task[Any], ...] = ()
         # Each thread is stopped once for each interrupt, so that its clean-up can run.
         self._stopped: tuple[int, ...] = ()
@@ -81,8 +87,12 @@ class Interruptible:
         self._baseline = task.cancelling() if task else 0
         if gevent := sys.modules.get("gevent"):
             self.greenlet = gevent.getcurrent()
-        outer = entered.get()
-        entered.set((*(each for each in outer if each.frame), self) if outer else (self,))
+        if outer := entered.get():
+            if isinstance(outer[-1], StandIn) and outer[-1].thread != self.thread:
+                self.stand_in = outer[-1]
+            entered.set((*(each for each in outer if each.frame or each.jobs), self))
+        else:
+            entered.set((self,))
         self.frame = frame
 
     def leave(self, error: BaseException | None) -> BaseException | None:
@@ -97,7 +107,7 @@ class Interruptible:
         if not self._caused(error, only_our_cancel=bool(others) and others[-1] <= 0):
             return error
         # The traceback shows where the call was waiting.
-        return _copy(self.error).with_traceback(error.__traceback__ if error else None)
+        return fresh(self.error).with_traceback(error.__traceback__ if error else None)
 
     def _caused(self, error: BaseException | None, only_our_cancel: bool) -> bool:
         if isinstance(error, BaseExceptionGroup):
@@ -111,7 +121,7 @@ class Interruptible:
 
     def __enter__(self) -> None:
         if self.error:
-            raise _copy(self.error)
+            raise fresh(self.error)
         self.enter(frames.block_owner(sys._getframe()))
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -124,7 +134,7 @@ class Interruptible:
     @property
     def is_running(self) -> bool:
         if not (frame := self.frame):
-            return False
+            return any(map(frames.is_running, self.jobs))
         suspended = self.greenlet.gr_frame if self.greenlet else None
         return frames.is_below(frame, suspended) or frames.is_running(frame)
 
@@ -141,16 +151,22 @@ class Interruptible:
         """Whether an interrupt has yet to be raised in this thread."""
         return bool(self.error) and threading.get_ident() not in self._stopped and self.is_running
 
-    def end_waits(self) -> None:
-        """Makes each blocked() raise. Any thread may call this."""
-        for wait in self._waits.copy():
-            if not wait.ended_by and wait.thread not in self._stopped:
-                wait.ended_by, self.disturbed = self, True
-                with contextlib.suppress(OSError):  # A socket that is closed already.
-                    wait.wake()
+    def end_waits(self) -> bool:
+        """Makes each blocked() raise, from any thread. Returns whether there was one."""
+        waits = [w for w in self._waits.copy() if not (w.ended_by or w.thread in self._stopped)]
+        for wait in waits:
+            wait.ended_by, self.disturbed = self, True
+            with contextlib.suppress(OSError):  # A socket that is closed already.
+                wait.wake()
+        return bool(waits)
 
     def cancel_task(self) -> None:
-        """Call it from the task's loop, and so while the task is suspended."""
+        """Any thread may call this."""
+        if (task := self.task) and not self.is_unwinding:
+            with contextlib.suppress(RuntimeError):  # The loop is closed.
+                task.get_loop().call_soon_threadsafe(self._cancel_task)
+
+    def _cancel_task(self) -> None:
         frame, task = self.frame, self.task
         if not (frame and task and frames.is_awaiting(frame)) or self.is_unwinding:
             return
@@ -162,14 +178,20 @@ class Interruptible:
             self._cancelled += (task,)
 
 
-def as_recorded(error: BaseException | None) -> BaseException | None:
+class StandIn(Interruptible):
+    """An adapter's wait for a @tool, which the framework may run in a thread."""
+
+    __slots__ = ()
+
+
+def as_recorded(error: BaseException) -> BaseException:
     """For a call or a worker that ends because the call around it was interrupted."""
     if isinstance(error, Unwind) and error.code.error:
-        return _copy(error.code.error).with_traceback(error.__traceback__)
+        return fresh(error.code.error).with_traceback(error.__traceback__)
     return error
 
 
-def _copy(error: BaseException) -> BaseException:
+def fresh(error: BaseException) -> BaseException:
     """Each raise gets its own, for its own traceback."""
     return type(error)(*error.args)
 

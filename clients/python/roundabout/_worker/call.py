@@ -28,7 +28,15 @@ _NOT_HERE = "the call's code does not run where it can be interrupted"
 
 
 class Call:
-    __slots__ = ("_began_ns", "_code", "_on_interrupt", "_reporter", "_start", "_wanted")
+    __slots__ = (
+        "_began_ns",
+        "_code",
+        "_is_left",
+        "_on_interrupt",
+        "_reporter",
+        "_start",
+        "_wanted",
+    )
     _START_KIND: str
 
     def __init__(self, reporter: Reporter, start: Any, wanted: event_pb2.Permit | None) -> None:
@@ -37,6 +45,8 @@ class Call:
         self._wanted = wanted
         self._began_ns = 0
         self._code: Interruptible | None = None
+        # The agent has gone on without it, and its code still runs.
+        self._is_left = False
         # For an owner that ends the call itself. Set it before the call is entered.
         self._on_interrupt: InterruptHandler | None = None
 
@@ -88,7 +98,7 @@ class Call:
         if reporter.cancellation.requested and (cancel := reporter.cancellation.take()):
             reporter.open_calls.pop(self._start.call_id, None)
             raise cancel
-        if self._code:
+        if frame and self._code:
             self._code.enter(frame)
         self._began_ns = time.monotonic_ns()
         self._emit_start()
@@ -96,6 +106,10 @@ class Call:
 
     def _emit_start(self) -> None:
         self._reporter.emit(self._START_KIND, self._start)
+
+    def _run_in_steps(self) -> None:
+        """For a call that is entered with no block: its code will run within `_step()`."""
+        self._code = Interruptible()
 
     def _suspend(self) -> None:
         """The call stays open, but from now on its code runs only within `_step()`."""
@@ -108,12 +122,21 @@ class Call:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         duration_us, code = self._duration_us(), self._code
         raised = code.leave(error) if code and code.frame else error
-        self._reporter.open_calls.pop(self._start.call_id, None)
-        if code and code.error and raised:
+        if raised is None:
+            self._close(None, duration_us)
+            return
+        if code and code.error:
             self._raised(raised)
-        self._end(self._as_recorded(raised) if raised else None, duration_us)
-        if raised and raised is not error:
+        recorded = self._as_recorded(raised)
+        was_stopped = code and (code.error or isinstance(raised, asyncio.CancelledError))
+        if not (was_stopped and self._leave_jobs(recorded)):
+            self._close(recorded, duration_us)
+        if raised is not error:
             raise raised from None
+
+    def _close(self, error: BaseException | None, duration_us: int) -> None:
+        self._reporter.open_calls.pop(self._start.call_id, None)
+        self._end(error, duration_us)
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.__exit__(kind, error, traceback)
@@ -127,11 +150,11 @@ class Call:
             self._reporter.cancellation.take()
         return error
 
-    def _as_recorded(self, error: BaseException) -> BaseException | None:
+    def _as_recorded(self, error: BaseException) -> BaseException:
         if isinstance(error, asyncio.CancelledError) and self._reporter.cancellation.requested:
             # Same type in the record as for sync code, but with where the call was waiting.
             cancel = self._reporter.cancellation.requested
-            return type(cancel)(*cancel.args).with_traceback(error.__traceback__)
+            return interruptible.fresh(cancel).with_traceback(error.__traceback__)
         return interruptible.as_recorded(error)
 
     def _end(self, error: BaseException | None, duration_us: int) -> None:
@@ -140,18 +163,22 @@ class Call:
     def _is_running(self) -> bool:
         return False
 
+    def _leave_jobs(self, error: BaseException) -> bool:
+        """Ends the call as still running, if threads go on with its work. Returns whether so."""
+        return False
+
     def _abandon(self) -> bool:
         """Frees the agent and leaves the code running. Returns whether that could be done."""
         return False
 
     def _interrupt(self, error: BaseException, command_id: str) -> None:
-        reporter, code = self._reporter, self._code
+        reporter, code, was_left = self._reporter, self._code, self._is_left
 
         def unable(why: str) -> None:
             reporter.sink.unable(reporter.attempt, command_id, why)
 
         def is_over() -> bool:
-            return self._start.call_id not in reporter.open_calls
+            return self._start.call_id not in reporter.open_calls or self._is_left > was_left
 
         def free(code: Interruptible) -> None:
             if why := rescue(code, is_over, self._abandon):

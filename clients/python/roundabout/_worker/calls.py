@@ -1,17 +1,23 @@
 """Tool calls and model calls: a start, then exactly one end."""
 
 import contextlib
+import threading
+import time
 from concurrent.futures import InvalidStateError
+from contextvars import Context
 from typing import Any, Self, TypedDict, Unpack
 
 from roundabout._types import notices
 from roundabout._types.feedback import Receipt
+from roundabout._types.interruptible import fresh
 from roundabout._types.values import error_fields, to_count, to_json, to_micro_usd, to_name, to_text
 from roundabout._worker.call import Call
 from roundabout._worker.cover import Cover
 from roundabout._worker.interrupts import pools
 from roundabout._worker.reporter import Reporter
 from roundabout.v1 import event_pb2
+
+_POLL_SECONDS = 0.1
 
 
 class Usage(TypedDict, total=False):
@@ -111,24 +117,50 @@ class ToolCall(Call):
 
     def _abandon(self) -> bool:
         code = self._code
-        if not (code and code.error and (future := pools.take_future(code))):
+        # Only the calls of @tool have no receipt. A block's own function may handle its error.
+        if self._is_left or self.receipt or not (code and code.error):
             return False
-        error = self._raised(type(code.error)(*code.error.args))
+        error = fresh(code.error)
+        if (stand_in := code.stand_in) and stand_in.is_running:
+            self._leave_running(error)
+            stand_in.interrupt(error)
+            stand_in.end_waits()
+            stand_in.cancel_task()
+        elif future := pools.take_future(code):
+            self._leave_running(error)
+            with contextlib.suppress(InvalidStateError):  # The job has ended since.
+                future.set_exception(self._raised(error))
+        return self._is_left
+
+    def _leave_jobs(self, error: BaseException) -> bool:
+        code = self._code
+        if self._is_left or not code or not (jobs := tuple(pools.jobs_of(code))):
+            return False
+
+        def report_exit() -> None:
+            while code.is_running:
+                time.sleep(_POLL_SECONDS)
+            code.jobs = ()
+            self._close(error, self._duration_us())
+
+        code.jobs = jobs
         self._leave_running(error)
-        with contextlib.suppress(InvalidStateError):  # The job has ended since.
-            future.set_exception(error)
+        watcher = threading.Thread(
+            target=Context().run, args=(report_exit,), name="roundabout-exit", daemon=True
+        )
+        with contextlib.suppress(RuntimeError):  # Out of threads, or the interpreter is stopping.
+            watcher.start()
         return True
 
     def _leave_running(self, error: BaseException) -> None:
-        """Ends the call for the agent. Its code's own end will count as ToolExited."""
-        self._reporter.open_calls.pop(self._start.call_id, None)
-        end = event_pb2.ToolFailed(**error_fields(error), still_running=True)
-        end.call_id, end.tool = self._start.call_id, self._start.tool
-        end.duration_us = self._duration_us()
-        self._reporter.emit("tool_failed", end)
+        """Ends the call for the agent. Its code's own end will be sent as ToolExited."""
+        self._send_end(error_fields(error) | {"still_running": True}, self._duration_us())
+        self._is_left = True
 
     def _end(self, error: BaseException | None, duration_us: int) -> None:
-        failure = self._failure if error is None else error_fields(error)
+        self._send_end(self._failure if error is None else error_fields(error), duration_us)
+
+    def _send_end(self, failure: dict[str, Any] | None, duration_us: int) -> None:
         end = event_pb2.ToolFailed(**failure) if failure else event_pb2.ToolCompleted()
         end.call_id, end.tool = self._start.call_id, self._start.tool
         end.result_json, end.duration_us = self._result_json, duration_us

@@ -42,11 +42,10 @@ class Cancellation:
                 with contextlib.suppress(RuntimeError):  # The loop is closed.
                     self._task.get_loop().call_soon_threadsafe(self._interrupt)
 
-    def force(self) -> Cancelled | None:
-        """The cancel, for open calls to end with. It can no longer be revoked."""
+    def make_final(self) -> None:
+        """Calls are being ended for the cancel, so it can no longer be revoked."""
         with self._lock:
             self._acted = bool(self.requested)
-            return self.requested
 
     def revoke(self) -> bool:
         """Returns whether the worker carries on."""

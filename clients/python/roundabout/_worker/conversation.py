@@ -190,8 +190,13 @@ class Exchange:
         self.holds = False
         self._opening, self._length = "", 0
 
-    def begin(self, *, take_steers: bool = True) -> Steps[bytes | None]:
-        """Returns the body to send, or None if it is unchanged. Raises Cancelled or Denied."""
+    def begin(
+        self, *, take_steers: bool = True, prepare: Callable[[ModelCall], None] = lambda call: None
+    ) -> Steps[bytes | None]:
+        """Returns the body to send, or None if it is unchanged. Raises Cancelled or Denied.
+
+        `prepare` is given the call before it starts, to say how an interrupt reaches it.
+        """
         conversation, request, prompt = self._conversation, self._request, ""
         if request:
             self._opening = steering.opening_text(request)
@@ -200,6 +205,7 @@ class Exchange:
             if conversation.store_prompts:
                 prompt = encode(request.history).decode()
         call = conversation.worker.model_call(request.model if request else "", prompt=prompt)
+        prepare(call)
         yield from call._enter(blocking=self._blocking)
         self._call = call
         if not request:

@@ -230,13 +230,8 @@ class Reporter:
 
     def on_command(self, command: record_pb2.Command) -> bool:
         match command.WhichOneof("kind"):
-            case "cancel" if not self.attempt.closed:
-                self.cancellation.request(Cancelled(command.reason, command.actor))
-                calls = self.open_calls.copy().values() if command.cancel.force else ()
-                if calls and "interrupt" in self.obeys and (cancel := self.cancellation.force()):
-                    for each in calls:
-                        each._interrupt(cancel, command.command_id)
-                self.notifier.notify()
+            case "cancel":
+                self._on_cancel(command)
             case "interrupt":
                 if call := self.open_calls.get(command.interrupt.call_id):
                     call._interrupt(Interrupted(command.reason, command.actor), command.command_id)
@@ -251,6 +246,16 @@ class Reporter:
             case "revoke":
                 return self.cancellation.revoke()
         return False
+
+    def _on_cancel(self, command: record_pb2.Command) -> None:
+        cancel = Cancelled(command.reason, command.actor)
+        if not self.attempt.closed:
+            self.cancellation.request(cancel)
+        # These may have outlasted the worker.
+        for call in self.open_calls.copy().values() if command.cancel.force else ():
+            self.cancellation.make_final()
+            call._interrupt(cancel, command.command_id)
+        self.notifier.notify()
 
     def on_catalogue(self, catalogue: Catalogue) -> None:
         self.permissions.catalogue = catalogue

@@ -289,7 +289,7 @@ class Worker(CallMethods, RequestMethods, ChildMethods):
             self._reporter.release()
         elif cancel := self._reporter.cancellation.requested or sole_cancel(error):
             self._fail(error_type="Cancelled", message=to_text(cancel), cancelled=True)
-        elif not went_well:
+        elif error is not None and not went_well:
             stopped = isinstance(error, asyncio.CancelledError | GeneratorExit)
             self._fail(**error_fields(interruptible.as_recorded(error)), cancelled=stopped)
         elif attempt.idle:

@@ -1,22 +1,27 @@
 """One run of a framework's agent as a worker, opened and ended from separate hooks."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import hashlib
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Hashable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping, Sequence
 from contextvars import copy_context
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 
 from roundabout._context import acting_as, current_worker, open_run
-from roundabout._types.errors import Cancelled, Denied, Expired
+from roundabout._types.errors import Cancelled, Denied, Expired, Interrupted
+from roundabout._types.interruptible import StandIn, Unwind, blocked
 from roundabout._types.options import random_id
 from roundabout._types.waiting import until
-from roundabout._worker.calls import ToolCall
+from roundabout._worker.calls import ModelCall, ToolCall
+from roundabout._worker.interrupts import rescue
 from roundabout._worker.tool import records_itself
 from roundabout._worker.worker import Worker, worker
+
+T = TypeVar("T")
 
 _MAX_PAUSED = 10_000
 # The ids of idle workers, by their framework's key for the pause.
@@ -107,7 +112,7 @@ class AgentRun:
             self.worker.result(value)
         self.end()
 
-    def pause(self, key: Hashable | None) -> None:
+    def suspend(self, key: Hashable | None) -> None:
         """Leaves the worker idle, for the run that resumes `key` to carry on."""
         if key is not None:
             _paused[key] = {"run_id": self.worker.run_id, "worker_id": self.worker.worker_id}
@@ -127,6 +132,15 @@ class AgentRun:
     def check(self) -> None:
         self._reporter.cancellation.check()
 
+    def hold(self) -> None:
+        """Waits as the next call would, so that it can take a steer that comes during a pause."""
+        if wait := self._reporter.before_call(blocking=True):
+            self._reporter.notifier.run(wait)
+
+    async def hold_async(self) -> None:
+        if wait := self._reporter.before_call(blocking=False):
+            await self._reporter.notifier.run_async(wait)
+
     @property
     def has_steers(self) -> bool:
         return self._reporter.inbox.has_steers
@@ -139,17 +153,17 @@ class AgentRun:
         return acting_as(self.worker)
 
     @contextlib.asynccontextmanager
-    async def interruptible(self) -> AsyncIterator[None]:
+    async def cancellable(self) -> AsyncIterator[None]:
         """A cancel raises Cancelled from the block at once, whichever task it runs in."""
         task = asyncio.current_task()
         assert task is not None
 
-        async def interrupt() -> bool:
+        async def cancel_task() -> bool:
             await self._reporter.notifier.run_async(until(lambda: self.worker.cancelled, None))
             return task.cancel()
 
         self.check()
-        watcher = asyncio.create_task(interrupt())
+        watcher = asyncio.create_task(cancel_task())
         try:
             with self.current():
                 yield
@@ -170,7 +184,8 @@ class AgentRun:
         call = self.worker.tool_call(name, args)
         with self.current(), self._refusals(name):
             if records_itself(function):
-                yield call
+                with StandIn():
+                    yield call
             else:
                 with _ending(call.__enter__(), pauses):
                     yield call
@@ -180,10 +195,11 @@ class AgentRun:
         self, name: str, args: object, function: object, pauses: tuple[type[Exception], ...] = ()
     ) -> AsyncIterator[ToolCall]:
         call = self.worker.tool_call(name, args)
-        async with self.interruptible():
+        async with self.cancellable():
             with self._refusals(name):
                 if records_itself(function):
-                    yield call
+                    with StandIn():
+                        yield call
                 else:
                     with _ending(await call.__aenter__(), pauses):
                         yield call
@@ -194,11 +210,39 @@ class AgentRun:
             yield
         except (Denied, Expired) as refusal:
             raise ToolRefused(f"The supervisor refused {tool}: {refusal}") from refusal
+        except Interrupted as interrupt:
+            raise ToolRefused(f"The supervisor interrupted {tool}: {interrupt}") from interrupt
         except Cancelled as cancel:
             if self.worker.cancelled:
                 raise
             # Only a sub-agent was cancelled, and its caller carries on.
             raise ToolRefused(f"The supervisor cancelled {tool}: {cancel}") from cancel
+
+
+def refuse_interrupts(call: ModelCall, why: str, *, streamed: bool) -> None:
+    """For a model call that the framework makes in another task than the hook's."""
+
+    def refuse(error: BaseException, unable: Callable[[str], None]) -> None:
+        # Any cancel ends a run that is not streamed.
+        if streamed or isinstance(error, Interrupted):
+            unable(why)
+
+    call._on_interrupt = refuse
+
+
+def in_thread(function: Callable[[], T]) -> T:
+    """Runs a call's code on a thread of its own, which an interrupt can leave behind."""
+    pool, done = concurrent.futures.ThreadPoolExecutor(1, "roundabout-tool"), threading.Event()
+    job = pool.submit(copy_context().run, function)
+    pool.shutdown(wait=False)
+    job.add_done_callback(lambda _: done.set())
+    try:
+        with blocked(done.set):
+            done.wait()
+    except Unwind:
+        concurrent.futures.wait([job], rescue.GRACE_SECONDS)
+        raise
+    return job.result()
 
 
 @contextlib.contextmanager

@@ -2,14 +2,24 @@
 
 import threading
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Unpack
 from uuid import UUID, uuid4
 
+from roundabout._types.errors import Interrupted
+from roundabout._types.interruptible import outside
 from roundabout._worker.calls import ModelCall, ToolCall, Usage
 from roundabout.integrations import _usage
-from roundabout.integrations._agent_run import AgentRun, Options, ToolRefused, checked, needs_extra
+from roundabout.integrations._agent_run import (
+    AgentRun,
+    Options,
+    ToolRefused,
+    checked,
+    in_thread,
+    needs_extra,
+)
 
 with needs_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
@@ -70,7 +80,7 @@ class _Chains(BaseCallbackHandler):
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
         chain = self.live.pop(run_id, None)
         if chain and chain.run and chain.interrupted:
-            chain.run.pause(chain.pause_key)
+            chain.run.suspend(chain.pause_key)
         elif chain and chain.run:
             chain.run.finish(_answer(outputs))
 
@@ -81,7 +91,7 @@ class _Chains(BaseCallbackHandler):
             if chain.run:
                 chain.run.end(None if isinstance(error, GraphBubbleUp) else error)
         elif chain.run:
-            chain.run.pause(chain.pause_key)
+            chain.run.suspend(chain.pause_key)
         elif chain.graph:
             chain.graph.interrupted = True
 
@@ -101,10 +111,13 @@ class Roundabout(AgentMiddleware[Any, Any, Any]):
     ) -> _Response:
         run = self._run(request.state)
         run.open()
-        turn = _Turn(request, run.steers())
-        with run.current(), run.worker.model_call(_model_name(request)) as call:
-            _usage.expect(call)
-            response = turn.record(call, handler(turn.request))
+        run.hold()
+        turn, response = _Turn(request, run.steers()), None
+        while response is None:
+            # An interrupted model call is made again.
+            with suppress(Interrupted), run.current(), run.worker.model_call(turn.model) as call:
+                _usage.expect(call)
+                response = turn.record(call, outside(handler, turn.request))
         run.check()
         return response
 
@@ -113,10 +126,13 @@ class Roundabout(AgentMiddleware[Any, Any, Any]):
     ) -> _Response:
         run = self._run(request.state)
         await run.open_async()
+        await run.hold_async()
         turn = _Turn(request, run.steers())
-        async with run.interruptible(), run.worker.model_call(_model_name(request)) as call:
-            _usage.expect(call)
-            return turn.record(call, await handler(turn.request))
+        while True:
+            with suppress(Interrupted):
+                async with run.cancellable(), run.worker.model_call(turn.model) as call:
+                    _usage.expect(call)
+                    return turn.record(call, await handler(turn.request))
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _ToolOutput]
@@ -125,7 +141,8 @@ class Roundabout(AgentMiddleware[Any, Any, Any]):
         run.open()
         try:
             with run.tool(*_described(request), (GraphBubbleUp,)) as call:
-                return _recorded(call, handler(request))
+                # The tool node makes new threads for each step, so no tool relies on which it has.
+                return _recorded(call, in_thread(lambda: handler(request)))
         except ToolRefused as refusal:
             return _tool_error(request, refusal)
 
@@ -164,6 +181,7 @@ class _Turn:
 
     def __init__(self, request: _Request, steers: str) -> None:
         self._added = [HumanMessage(steers, id=f"{_STEER_ID}{uuid4()}")] if steers else []
+        self.model = _model_name(request)
         self.request = request.override(messages=[*request.messages, *self._added])
 
     def record(self, call: ModelCall, response: _Response) -> _Response:

@@ -15,7 +15,14 @@ from roundabout._providers.routes import RESPONSES
 from roundabout._worker.calls import ModelCall, Usage
 from roundabout._worker.cover import Cover
 from roundabout.integrations import _usage
-from roundabout.integrations._agent_run import AgentRun, Options, ToolRefused, checked, needs_extra
+from roundabout.integrations._agent_run import (
+    AgentRun,
+    Options,
+    ToolRefused,
+    checked,
+    needs_extra,
+    refuse_interrupts,
+)
 
 with needs_extra("openai-agents"):
     from agents import (
@@ -67,7 +74,7 @@ class _Runner(AgentRunner):
         outer = _active.set(hooks.run)
         try:
             await hooks.run.open_async()
-            async with hooks.run.interruptible():
+            async with hooks.run.cancellable():
                 result = await super().run(starting_agent, input, **kwargs)
         except BaseException as error:
             hooks.fail(error)
@@ -81,6 +88,7 @@ class _Runner(AgentRunner):
         self, starting_agent: Agent[Any], input: Any, **kwargs: Any
     ) -> RunResultStreaming:
         hooks = self._prepare(starting_agent, input, kwargs)
+        hooks.streamed = True
         with hooks.run.current():
             context = copy_context()
         context.run(_active.set, hooks.run)
@@ -169,6 +177,7 @@ class _InputFilter:
     async def __call__(self, data: CallModelData[Any]) -> ModelInputData:
         filtered = self._first(data) if self._first else data.model_data
         given: ModelInputData = await filtered if inspect.isawaitable(filtered) else filtered
+        await self._hooks.run.hold_async()
         self._hooks.cover_next_call()
         return self._steers.apply(given)
 
@@ -178,6 +187,7 @@ class _Hooks(RunHooks[Any]):
 
     def __init__(self, run: AgentRun, agent: str, theirs: RunHooks[Any], config: RunConfig) -> None:
         self.run = run
+        self.streamed = False
         self._agent = agent
         self._theirs = theirs
         self._config = config
@@ -199,6 +209,7 @@ class _Hooks(RunHooks[Any]):
         self._asked = _asked_for(agent, self._config)
         self._sent = args, [getattr(tool, "description", None) for tool in agent.tools]
         call = self.run.worker.model_call(self._asked["model"] or "", step=agent.name)
+        refuse_interrupts(call, "the Agents SDK cannot end a model call", streamed=self.streamed)
         self._call = await call.__aenter__()
 
     async def on_llm_end(self, context: Any, agent: Agent[Any], response: ModelResponse) -> None:
@@ -212,7 +223,7 @@ class _Hooks(RunHooks[Any]):
     def finish(self, result: RunResult | RunResultStreaming) -> None:
         self._end_call(None)
         if result.interruptions:
-            self.run.pause(_pause_key(self._agent, result.interruptions))
+            self.run.suspend(_pause_key(self._agent, result.interruptions))
         else:
             self.run.finish(result.final_output)
 

@@ -4,10 +4,18 @@ import copy
 from collections.abc import Sequence
 from typing import Any, Self, Unpack
 
+from roundabout._types.errors import Interrupted
 from roundabout._worker.calls import Usage
 from roundabout._worker.cover import covering_everywhere
 from roundabout.integrations import _usage
-from roundabout.integrations._agent_run import AgentRun, Options, ToolRefused, checked, needs_extra
+from roundabout.integrations._agent_run import (
+    AgentRun,
+    Options,
+    ToolRefused,
+    checked,
+    needs_extra,
+    refuse_interrupts,
+)
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import AgentRunResult, DeferredToolRequests, RunContext
@@ -17,7 +25,7 @@ with needs_extra("pydantic-ai"):
         WrapRunHandler,
         WrapToolExecuteHandler,
     )
-    from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ToolFailed
+    from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed
     from pydantic_ai.messages import (
         ModelMessage,
         ModelRequest,
@@ -60,7 +68,7 @@ class Roundabout(AbstractCapability[Any]):
             run.end(error)
             raise
         if isinstance(result.output, DeferredToolRequests):
-            run.pause(_pause_key(result.all_messages()))
+            run.suspend(_pause_key(result.all_messages()))
         else:
             run.finish(result.output)
         return result
@@ -81,14 +89,19 @@ class Roundabout(AbstractCapability[Any]):
         request_context: ModelRequestContext,
         handler: WrapModelRequestHandler,
     ) -> ModelResponse:
-        model = request_context.model.model_name
-        async with self._run.interruptible(), self._run.worker.model_call(model) as call:
-            # A stream is opened by the task that reads it.
-            with covering_everywhere(self._run.worker._reporter):
-                response = await handler(request_context)
-            tools = request_context.model_request_parameters.function_tools
-            sent = [message.parts for message in request_context.messages], tools
-            _usage.report(call, _usage_of(response), sent, response.parts, _REMEDY)
+        call = self._run.worker.model_call(request_context.model.model_name)
+        if request_context.streaming:
+            refuse_interrupts(call, "Pydantic AI cannot end a streamed model call", streamed=True)
+        try:
+            async with self._run.cancellable(), call:
+                # A stream is opened by the task that reads it.
+                with covering_everywhere(self._run.worker._reporter):
+                    response = await handler(request_context)
+                tools = request_context.model_request_parameters.function_tools
+                sent = [message.parts for message in request_context.messages], tools
+                _usage.report(call, _usage_of(response), sent, response.parts, _REMEDY)
+        except Interrupted as interrupt:
+            raise ModelRetry(f"The supervisor interrupted your reply: {interrupt}") from interrupt
         return response
 
     async def wrap_tool_execute(

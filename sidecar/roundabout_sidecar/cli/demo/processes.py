@@ -28,7 +28,8 @@ class Addresses(NamedTuple):
 
 @contextmanager
 def start_sidecar(folder: Path, stuck_seconds: int) -> Iterator[Addresses]:
-    (folder / "policy.toml").write_text(f"[stuck]\ntool_seconds = {stuck_seconds}\n")
+    policy = f'[stuck]\ntool_seconds = {stuck_seconds}\nladder = ["interrupt"]\n'
+    (folder / "policy.toml").write_text(policy)
     command = [
         *("roundabout_sidecar", "serve", "--data-dir", "data", "--config", "policy.toml"),
         *("--grpc", _ANY_PORT, "--web", _ANY_PORT, "--ops", _ANY_PORT, "--drain-seconds", "0"),

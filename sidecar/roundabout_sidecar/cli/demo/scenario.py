@@ -27,7 +27,7 @@ LINGER_SECONDS = 120
 # For each worker: how it should end, and the alerts of which it should raise one.
 _EXPECTED = {
     HEALTHY: (OUTCOME_SUCCESS, set()),
-    HUNG: (OUTCOME_CANCELLED, {"stuck"}),
+    HUNG: (OUTCOME_SUCCESS, {"stuck"}),
     LOOPING: (OUTCOME_CANCELLED, {"loop"}),
 }
 _METRICS = (
@@ -47,8 +47,8 @@ def run(linger: int | None) -> None:
         address, web, ops = cleanup.enter_context(start_sidecar(folder, _STUCK_SECONDS * slowness))
         say(
             f"A sidecar is listening on {address}.",
-            f"Policy: a call open for {_STUCK_SECONDS * slowness} s is stuck, "
-            "and loops are judged by the defaults.",
+            f"Policy: a call open for {_STUCK_SECONDS * slowness} s is stuck, and is interrupted. "
+            "Loops are judged by the defaults.",
             "",
             f"Watch in a browser:  http://{web}/",
             f"or in a terminal:    roundabout top --address {address}",

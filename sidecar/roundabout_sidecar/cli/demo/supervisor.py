@@ -15,7 +15,6 @@ from roundabout_sidecar.cli import format
 from roundabout_sidecar.terminal import printable
 
 _TIMEOUT_SECONDS = 40
-_CANCEL_ON = ("stuck", "loop")
 
 
 @dataclass
@@ -55,7 +54,7 @@ def supervise(
                     observed.ending = record
                 elif record.type == "alert":
                     observed.alerts.append(record.alert.kind)
-                    if record.alert.kind in _CANCEL_ON:
+                    if record.alert.kind == "loop":
                         report("supervisor", f"cancels {record.worker_id}", "bold magenta")
                         outbox.put(_cancel(record))
             if all(observed.ending for observed in observations.values()):
@@ -93,6 +92,8 @@ def _describe(record: record_pb2.Record) -> tuple[str, str] | None:
             return f"  failed: {record.preview}", "dim"
         case "alert":
             return f"ALERT {record.alert.kind}: {record.alert.message}", "bold yellow"
+        case "command" if record.command.HasField("interrupt"):
+            return "has its call interrupted by policy", "magenta"
         case "command":
             return f"is sent a cancel by the {record.command.actor}", "magenta"
         case "worker_complete":

@@ -1,8 +1,8 @@
 """The demo's three workers, written as any user of the SDK would. Each runs as its own process."""
 
-import asyncio
 import contextlib
 import os
+import socket
 import sys
 import time
 
@@ -26,9 +26,13 @@ def disk_free(host: str) -> dict[str, int]:
 
 
 @roundabout.tool
-async def ssh_exec(host: str, command: str) -> None:
-    # A host that accepts the connection and never answers.
-    await asyncio.Event().wait()
+def ssh_exec(host: str, command: str) -> str:
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        # One host accepts the connection and never answers.
+        if host != "backup-1":
+            theirs.sendall(b"restarted")
+        return ours.recv(1024).decode()
 
 
 @roundabout.tool
@@ -46,10 +50,14 @@ def _healthy() -> None:
         worker.result({"host": fullest, "free_gib": free[fullest]})
 
 
-async def _hung() -> None:
+def _hung() -> None:
     task = "Restart the backup service"
-    async with roundabout.worker(task, run_id=RUN_ID, worker_id=HUNG, name=HUNG):
-        await ssh_exec("backup-1", "systemctl restart backup")
+    with roundabout.worker(task, run_id=RUN_ID, worker_id=HUNG, name=HUNG) as worker:
+        for host in ("backup-1", "backup-2"):
+            # An agent would show the error to its model, which would try something else.
+            with contextlib.suppress(roundabout.Interrupted):
+                worker.result({host: ssh_exec(host, "systemctl restart backup")})
+                break
 
 
 def _looping() -> None:
@@ -62,4 +70,4 @@ def _looping() -> None:
 
 if __name__ == "__main__":
     with contextlib.suppress(roundabout.Cancelled):
-        {HEALTHY: _healthy, HUNG: lambda: asyncio.run(_hung()), LOOPING: _looping}[sys.argv[1]]()
+        {HEALTHY: _healthy, HUNG: _hung, LOOPING: _looping}[sys.argv[1]]()

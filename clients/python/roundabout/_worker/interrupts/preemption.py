@@ -68,10 +68,11 @@ def check_signal() -> int | None:
 
 
 def location(code: Interruptible) -> str:
-    top = sys._current_frames().get(code.thread)
-    if top is None or not frames.is_below(code.frame, top):
-        return "an event loop that is blocked"
-    return f"{top.f_code.co_name} ({os.path.basename(top.f_code.co_filename)}:{top.f_lineno})"
+    for top in sys._current_frames().values():
+        if any(frames.is_below(each, top) for each in (code.frame, *code.jobs)):
+            file = os.path.basename(top.f_code.co_filename)
+            return f"{top.f_code.co_name} ({file}:{top.f_lineno})"
+    return "an event loop that is blocked"
 
 
 def _native_handler(number: int) -> int:

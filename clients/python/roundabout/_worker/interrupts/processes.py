@@ -13,15 +13,12 @@ if TYPE_CHECKING:
 class Subprocesses:
     def __init__(self, started: Iterable[Popen[Any]]) -> None:
         self._found = {process for each in started for process in _family(each)}
-        self._terminated = False
 
     def terminate(self) -> bool:
-        """Asks them to stop, once. Returns whether there were any."""
-        if not self._terminated:
-            self._terminated = True
-            for process in self._found:
-                with _if_still_there():
-                    process.terminate()
+        """Asks them to stop. Returns whether there were any."""
+        for process in self._found:
+            with _if_still_there():
+                process.terminate()
         return bool(self._found)
 
     def kill(self) -> None:

@@ -1,6 +1,5 @@
 """Frees the code of an interrupted call, on a thread of its own."""
 
-import contextlib
 import time
 from collections.abc import Callable
 
@@ -23,30 +22,27 @@ def rescue(code: Interruptible, is_over: Callable[[], bool], abandon: Callable[[
     began = time.monotonic()
     # Found first: once a shell has died, its children are no longer known to be the call's.
     subprocesses = Subprocesses(code.processes)
-    _wake(code, subprocesses)
+    woken = code.is_running and code.end_waits()
+    code.disturbed |= subprocesses.terminate()
+    if not woken:
+        code.cancel_task()
     while time.monotonic() - began < GIVE_UP_SECONDS:
         time.sleep(_RETRY_SECONDS)
-        is_late = time.monotonic() - began > GRACE_SECONDS
-        if is_late:
+        if is_late := time.monotonic() - began > GRACE_SECONDS:
             subprocesses.kill()
-        if not is_over():
-            _wake(code, subprocesses)
-            if not code.is_unwinding:
-                preemption.attempt(code)
-            if is_late and not code.is_unwinding and abandon():
+        if is_over():
+            if not subprocesses.alive():
                 return ""
-        elif not subprocesses.alive():
-            return ""
+            continue
+        woken |= code.is_running and code.end_waits()
+        # A thread that was woken ends the call by itself, and so is not left behind.
+        if is_late or not woken:
+            code.cancel_task()
+        if not code.is_unwinding:
+            preemption.attempt(code)
+            if is_late and abandon():
+                return ""
     return "" if is_over() else _cause(code)
-
-
-def _wake(code: Interruptible, subprocesses: Subprocesses) -> None:
-    if code.is_running:
-        code.end_waits()
-    code.disturbed |= subprocesses.terminate()
-    if (task := code.task) and not code.is_unwinding:
-        with contextlib.suppress(RuntimeError):  # The loop is closed.
-            task.get_loop().call_soon_threadsafe(code.cancel_task)
 
 
 def _cause(code: Interruptible) -> str:
