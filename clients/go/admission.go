@@ -1,7 +1,9 @@
 package roundabout
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -15,23 +17,59 @@ var running sync.Map
 
 // admit returns nil if the call may go ahead. A call that names no tool is a model call.
 func (w *Worker) admit(ctx context.Context, call *pb.ToolStarted, wanted *Permit) error {
-	if err := w.stopCause(ctx); err != nil {
-		return err
-	}
-	// A permit is answered after all that was sent before it, so it needs no other wait.
-	if w.requireSidecar {
-		if err := w.awaitSidecar(ctx, call.Tool); err != nil {
+	for {
+		w.hold(ctx)
+		if err := w.stopCause(ctx); err != nil {
 			return err
 		}
-	} else if wanted == nil && !w.mustAsk(call.Tool) {
-		w.awaitSpend(ctx, w.spendGoal())
-	}
-	if wanted == nil {
-		if !w.mustAsk(call.Tool) {
+		// A permit is answered after all that was sent before it, so it needs no other wait.
+		if w.requireSidecar {
+			if err := w.awaitSidecar(ctx, call.Tool); err != nil {
+				return err
+			}
+		} else if wanted == nil && !w.mustAsk(call.Tool) {
+			w.awaitSpend(ctx, w.spendGoal())
+		}
+		if w.hold(ctx) {
+			continue
+		}
+		if wanted == nil && !w.mustAsk(call.Tool) {
 			return w.stopCause(ctx)
 		}
-		wanted = &Permit{}
+		err := w.obtain(ctx, call, cmp.Or(wanted, &Permit{}))
+		if denial, ok := errors.AsType[*DeniedError](err); !ok || denial.Rule != "paused" {
+			return err
+		}
 	}
+}
+
+// hold waits while the worker is paused, through any outage, and reports whether it was.
+func (w *Worker) hold(ctx context.Context) bool {
+	w.client.mu.Lock()
+	defer w.client.mu.Unlock()
+	return w.holdLocked(ctx)
+}
+
+func (w *Worker) holdLocked(ctx context.Context) bool {
+	terms := w.currentTerms()
+	if !terms.GetPaused() || w.stopCause(ctx) != nil {
+		return false
+	}
+	w.countWaitLocked(+1, "paused: "+terms.PauseReason)
+	defer w.countWaitLocked(-1, "")
+	w.waitOn(ctx, &w.client.changed, 0, func() bool { return !w.currentTerms().GetPaused() })
+	return true
+}
+
+// currentTerms are its parent's until it has its own. It needs the lock.
+func (w *Worker) currentTerms() *pb.Terms {
+	if w.terms == nil && w.parent != nil {
+		return w.parent.currentTerms()
+	}
+	return w.terms
+}
+
+func (w *Worker) obtain(ctx context.Context, call *pb.ToolStarted, wanted *Permit) error {
 	if !(0 <= wanted.ReserveUSD && wanted.ReserveUSD <= 1e9) {
 		return fmt.Errorf("roundabout: Permit.ReserveUSD must be from 0 to 1e9, not %v", wanted.ReserveUSD)
 	}
@@ -51,8 +89,11 @@ func admitWithoutWorker(tool string, wanted *Permit) error {
 			return denied(callName(tool), "no_worker", "", why)
 		}
 		w.client.mu.Lock()
-		metered := w.metered
+		metered, paused := w.metered, w.currentTerms().GetPaused()
 		w.client.mu.Unlock()
+		if paused {
+			w.client.warnOnce(callName(tool) + " is not held by a pause: " + why)
+		}
 		if metered {
 			w.client.warnOnce(callName(tool) + " counts against no limit: " + why)
 		}
@@ -71,7 +112,8 @@ func (w *Worker) mustAsk(tool string) bool {
 	w.client.mu.Lock()
 	defer w.client.mu.Unlock()
 	granted := w.grants == nil || slices.Contains(w.grants, tool)
-	return w.permitAll || tool != "" && (!granted || w.client.protocol.Guarded.Has(tool))
+	permitAll := w.terms.GetPermitAll() && !w.terms.PermitAllForRules
+	return permitAll || tool != "" && (!granted || w.client.protocol.Guarded.Has(tool))
 }
 
 // spendGoal returns a test of whether the start, and all spend so far, have their receipts. The
@@ -83,7 +125,7 @@ func (w *Worker) spendGoal() (counted func() bool) {
 	return func() bool { return w.start.Receipt != nil && receipted() }
 }
 
-// awaitSpend waits for receipts, since a cancel that spend causes comes before its receipt.
+// awaitSpend waits for receipts, since a cancel or pause that spend causes comes before its receipt.
 func (w *Worker) awaitSpend(ctx context.Context, counted func() bool) {
 	c := w.client
 	defer w.warnIfUnenforced()

@@ -57,6 +57,8 @@ type ToolSpec struct {
 // fn is not called if its permit is refused, or if the context or the worker has been cancelled.
 // If it returns an iterator, the call ends with the first loop over that.
 //
+// An interrupt ends fn's context. Once fn has returned, the error is an *InterruptedError.
+//
 // With no worker in the context it is a plain call, unless it would need a permit in a worker
 // that is running.
 func Tool[In, Out any](spec ToolSpec, fn func(context.Context, In) (Out, error)) func(context.Context, In) (Out, error) {
@@ -76,15 +78,14 @@ func Tool[In, Out any](spec ToolSpec, fn func(context.Context, In) (Out, error))
 		if err := w.admit(ctx, start, spec.Permit); err != nil {
 			return out, err
 		}
-		w.report(&pb.Progress{Detail: &pb.Progress_ToolStarted{ToolStarted: start}})
-		began := time.Now()
-		return callToEnd(func() (Out, error) { return fn(ctx, in) }, func(result any, failed *failure) {
-			if took := microsecondsSince(began); failed != nil {
-				w.report(toolFailed(start, failed, took))
-			} else {
-				end := &pb.ToolCompleted{CallId: start.CallId, Tool: name, ResultJson: values.Detail(result), DurationUs: took}
-				w.report(&pb.Progress{Detail: &pb.Progress_ToolCompleted{ToolCompleted: end}})
+		call, began := w.begin(ctx, start.CallId, &pb.Progress{Detail: &pb.Progress_ToolStarted{ToolStarted: start}}), time.Now()
+		return callToEnd(call, func() (Out, error) { return fn(call.ctx, in) }, func(result any, failed *failure) *pb.Progress {
+			took := microsecondsSince(began)
+			if failed != nil {
+				return toolFailed(start, failed, took)
 			}
+			end := &pb.ToolCompleted{CallId: start.CallId, Tool: name, ResultJson: values.Detail(result), DurationUs: took}
+			return &pb.Progress{Detail: &pb.Progress_ToolCompleted{ToolCompleted: end}}
 		})
 	}
 }
@@ -126,13 +127,16 @@ type Usage struct {
 
 // Usage reports a model call after the fact. It counts as one turn. Under a limit it waits briefly
 // for the receipts of earlier spend, so that the worker's context has ended if that was too much.
+// While the worker is paused it does not return, since the next model call could not be held.
 func (w *Worker) Usage(usage Usage) Receipt {
 	if w == nil {
 		return Receipt{}
 	}
 	counted := w.spendGoal()
-	defer w.awaitSpend(w.ctx, counted)
-	return w.report(modelEnded(&pb.ModelEnded{Usage: w.usage(usage)}))
+	receipt := w.report(modelEnded(&pb.ModelEnded{Usage: w.usage(usage)}))
+	w.awaitSpend(w.ctx, counted)
+	w.hold(w.ctx)
+	return receipt
 }
 
 // ModelSpec describes a model call.
@@ -146,7 +150,7 @@ type ModelSpec struct {
 }
 
 // CallModel records fn as a model call, which counts as one turn. fn fills in the usage, which is
-// reported even if it fails. It is refused as a Tool is.
+// reported even if it fails. It is refused and interrupted as a Tool is.
 func CallModel[T any](ctx context.Context, spec ModelSpec, fn func(context.Context, *Usage) (T, error)) (reply T, err error) {
 	w, usage := FromContext(ctx), Usage{Model: spec.Model}
 	if w == nil {
@@ -159,15 +163,14 @@ func CallModel[T any](ctx context.Context, spec ModelSpec, fn func(context.Conte
 	if err := w.admit(ctx, &pb.ToolStarted{CallId: start.CallId}, spec.Permit); err != nil {
 		return reply, err
 	}
-	w.report(&pb.Progress{Detail: &pb.Progress_ModelStarted{ModelStarted: start}})
-	began := time.Now()
-	return callToEnd(func() (T, error) { return fn(ctx, &usage) }, func(_ any, failed *failure) {
+	call, began := w.begin(ctx, start.CallId, &pb.Progress{Detail: &pb.Progress_ModelStarted{ModelStarted: start}}), time.Now()
+	return callToEnd(call, func() (T, error) { return fn(call.ctx, &usage) }, func(_ any, failed *failure) *pb.Progress {
 		usage.Model = cmp.Or(usage.Model, spec.Model)
 		end := &pb.ModelEnded{CallId: start.CallId, Usage: w.usage(usage), Step: values.Name(spec.Step), DurationUs: microsecondsSince(began)}
 		if failed != nil {
 			end.Error = failed.kind + ": " + failed.message
 		}
-		w.report(modelEnded(end))
+		return modelEnded(end)
 	})
 }
 

@@ -100,6 +100,9 @@ func (w *Worker) termsOfChild(id string) childTerms {
 func (w *Worker) adopt(child *Worker) {
 	w.client.mu.Lock()
 	defer w.client.mu.Unlock()
+	if child.client == w.client {
+		child.parent = w
+	}
 	child.grants = narrowest(w.grants, child.grants)
 	child.metered, child.countsCalls = child.metered || w.metered, child.countsCalls || w.countsCalls
 }

@@ -37,20 +37,57 @@ func (c *Client) Peek(ctx context.Context, target Ref) (CheckIn, error) {
 // Cancel tells a worker and its descendants to stop. Like the other commands, it returns once the
 // sidecar has stored it, and is issued as the worker that ctx carries, if any.
 func (c *Client) Cancel(ctx context.Context, target Ref, reason string) error {
-	_, err := c.command(ctx, c.resolve(ctx, target), cancelCommand(reason), connectTimeout, false)
-	return err
+	return c.issue(ctx, target, reason, cancelCommand(reason))
+}
+
+// ForceCancel is a Cancel that also ends their open calls, even under context.WithoutCancel.
+func (c *Client) ForceCancel(ctx context.Context, target Ref, reason string) error {
+	return c.issue(ctx, target, reason, &pb.CommandRequest{Kind: &pb.CommandRequest_Cancel{Cancel: &pb.Cancel{Force: true}}})
 }
 
 // Revoke withdraws a worker's pending cancel.
 func (c *Client) Revoke(ctx context.Context, target Ref, reason string) error {
-	revoke := &pb.CommandRequest{Reason: values.Text(reason), Kind: &pb.CommandRequest_Revoke{Revoke: &pb.Revoke{}}}
-	_, err := c.command(ctx, c.resolve(ctx, target), revoke, connectTimeout, false)
-	return err
+	return c.issue(ctx, target, reason, &pb.CommandRequest{Kind: &pb.CommandRequest_Revoke{Revoke: &pb.Revoke{}}})
 }
 
 // Steer sends a message for the worker's next turn.
 func (c *Client) Steer(ctx context.Context, target Ref, text string) error {
-	_, err := c.command(ctx, c.resolve(ctx, target), steerCommand(text), connectTimeout, false)
+	return c.issue(ctx, target, "", steerCommand(text))
+}
+
+// Interrupt ends the call with that OpenCall.ID or, if it is empty, the worker's oldest open call.
+// The worker goes on.
+func (c *Client) Interrupt(ctx context.Context, target Ref, callID, reason string) error {
+	return c.issue(ctx, target, reason, &pb.CommandRequest{Kind: &pb.CommandRequest_Interrupt{Interrupt: &pb.Interrupt{CallId: values.Text(callID)}}})
+}
+
+// Pause holds a worker and its descendants before their next calls.
+func (c *Client) Pause(ctx context.Context, target Ref, reason string) error {
+	return c.issue(ctx, target, reason, &pb.CommandRequest{Kind: &pb.CommandRequest_Pause{Pause: &pb.Pause{}}})
+}
+
+// Resume ends a pause.
+func (c *Client) Resume(ctx context.Context, target Ref, reason string) error {
+	return c.issue(ctx, target, reason, &pb.CommandRequest{Kind: &pb.CommandRequest_Resume{Resume: &pb.Unpause{}}})
+}
+
+// Limit replaces the limits that are set, and ends a pause or a cancel that the old ones caused.
+func (c *Client) Limit(ctx context.Context, target Ref, limits Limits, reason string) error {
+	changed, err := limits.proto()
+	if limits == (Limits{}) {
+		err = errors.New("Limit needs at least one limit")
+	}
+	if err != nil {
+		return fmt.Errorf("roundabout: %w", err)
+	}
+	return c.issue(ctx, target, reason, &pb.CommandRequest{Kind: &pb.CommandRequest_Limit{Limit: changed}})
+}
+
+func (c *Client) issue(ctx context.Context, target Ref, reason string, request *pb.CommandRequest) error {
+	request.Reason = values.Text(reason)
+	// The process's own permissions would let a worker lift its own limit or pause.
+	onlyAsAncestor := request.GetLimit() != nil || request.GetResume() != nil
+	_, err := c.command(ctx, c.resolve(ctx, target), request, connectTimeout, onlyAsAncestor)
 	return err
 }
 

@@ -14,6 +14,8 @@ import (
 var (
 	// ErrDenied means that a permit, question or spawn was refused. See DeniedError.
 	ErrDenied = errors.New("roundabout: denied")
+	// ErrInterrupted means that one call was told to stop. See InterruptedError.
+	ErrInterrupted = errors.New("roundabout: interrupted")
 	// ErrExpired means that nobody answered a question or an approval in time.
 	ErrExpired = errors.New("roundabout: nobody answered in time")
 	// ErrUnreachable means that a supervisor's call got no reply.
@@ -41,6 +43,16 @@ func (e *CancelledError) Error() string {
 }
 
 func (e *CancelledError) Unwrap() error { return context.Canceled }
+
+// InterruptedError is the error of a call that was told to stop, and the cause of its context. The
+// worker goes on, so it matches ErrInterrupted and not context.Canceled.
+type InterruptedError struct{ Reason, Actor string }
+
+func (e *InterruptedError) Error() string {
+	return strings.TrimSuffix(fmt.Sprintf("roundabout: interrupted by %s: %s", cmp.Or(e.Actor, "a supervisor"), e.Reason), ": ")
+}
+
+func (e *InterruptedError) Unwrap() error { return ErrInterrupted }
 
 // DeniedError says why something was refused. It matches ErrDenied.
 type DeniedError struct {
@@ -89,10 +101,16 @@ type failure struct{ kind, message, stack string }
 func failureOf(err error) (it *failure) {
 	it = &failure{kind: "Error", message: values.Describe(err)}
 	defer func() { _ = recover() }() // A nil pointer's Unwrap may panic.
+	if interrupt, ok := err.(*InterruptedError); ok {
+		return &failure{kind: "Interrupted", message: cmp.Or(values.Text(interrupt.Reason), "interrupted")}
+	}
 	for ; err != nil; err = errors.Unwrap(err) {
 		switch name := strings.TrimPrefix(fmt.Sprintf("%T", err), "*"); {
 		case name == "roundabout.CancelledError":
 			it.kind = "Cancelled"
+			return it
+		case name == "roundabout.InterruptedError":
+			it.kind = "Interrupted"
 			return it
 		case name != "roundabout.retryable" && !strings.HasPrefix(name, "fmt.") && !strings.HasPrefix(name, "errors."):
 			it.kind = values.Name(name)

@@ -4,18 +4,28 @@ import (
 	"fmt"
 	"reflect"
 	"sync"
+
+	"example.com/roundabout/internal/pb"
 )
 
 const keptItems = 100
 
-// callToEnd calls fn, and then ended with its result. If that is an iter.Seq or iter.Seq2, the
-// call lasts until the first loop over it is done, and its result is the first items.
-func callToEnd[T any](fn func() (T, error), ended func(result any, failed *failure)) (out T, err error) {
-	callThen(func() error { out, err = fn(); return err }, func(failed *failure) {
+// callToEnd calls fn, and then ends the call with the event that ended makes of its result. If that
+// is an iter.Seq or iter.Seq2, the call lasts until the first loop over it is done, and its result
+// is the first items. A call that was stopped fails with the cause, whatever fn returned.
+func callToEnd[T any](call *liveCall, fn func() (T, error), ended func(result any, failed *failure) *pb.Progress) (out T, err error) {
+	end := func(result any, failed *failure) { call.end(ended(result, failed)) }
+	callThen(func() error {
+		out, err = fn()
+		if cause := call.stopCause(); cause != nil {
+			err = cause
+		}
+		return err
+	}, func(failed *failure) {
 		if seq := reflect.ValueOf(out); failed == nil && isIterator(seq) {
-			out = followIterator(seq, ended).Interface().(T)
+			out = followIterator(call, seq, end).Interface().(T)
 		} else {
-			ended(out, failed)
+			end(out, failed)
 		}
 	})
 	return out, err
@@ -26,15 +36,36 @@ func isIterator(v reflect.Value) bool {
 }
 
 // followIterator wraps seq. A panic fails the call, and so does an error as a pair's second value.
-func followIterator(seq reflect.Value, ended func(any, *failure)) reflect.Value {
+// Such an iterator's last pair also tells its reader that the call was stopped.
+func followIterator(call *liveCall, seq reflect.Value, ended func(any, *failure)) reflect.Value {
 	var once sync.Once
+	yieldType := seq.Type().In(0)
+	hasErrors := yieldType.NumIn() == 2 && yieldType.In(1) == reflect.TypeFor[error]()
+	call.setUnread(true)
 	return reflect.MakeFunc(seq.Type(), func(args []reflect.Value) []reflect.Value {
+		call.setUnread(false)
 		var yielded items
-		yield := reflect.MakeFunc(args[0].Type(), func(item []reflect.Value) []reflect.Value {
+		reading := true
+		yield := reflect.MakeFunc(yieldType, func(item []reflect.Value) []reflect.Value {
+			if hasErrors && call.stopCause() != nil {
+				return []reflect.Value{reflect.Zero(yieldType.Out(0))}
+			}
 			yielded.add(item)
-			return args[0].Call(item)
+			more := args[0].Call(item)
+			reading = more[0].Bool()
+			return more
 		})
-		callThen(func() error { seq.Call([]reflect.Value{yield}); return yielded.err }, func(failed *failure) {
+		callThen(func() error {
+			seq.Call([]reflect.Value{yield})
+			cause := call.stopCause()
+			if cause == nil {
+				return yielded.err
+			}
+			if hasErrors && reading {
+				args[0].Call([]reflect.Value{reflect.Zero(yieldType.In(0)), reflect.ValueOf(cause)})
+			}
+			return cause
+		}, func(failed *failure) {
 			once.Do(func() { ended(yielded.result(), failed) })
 		})
 		return nil

@@ -68,18 +68,22 @@ func (w *Worker) request(ctx context.Context, what string, request *pb.Request) 
 		w.wait(ctx, 0, settled)
 	}
 
-	command, interrupted := w.answers[id], w.stopCause(ctx)
+	command := w.answers[id]
 	answer := command.GetAnswer()
 	granted := answer.GetVerdict() == pb.Verdict_VERDICT_GRANTED
-	if tool := request.GetPermit().GetTool(); granted && tool != "" && w.ceiling != nil && !slices.Contains(w.ceiling, tool) {
-		interrupted = cmp.Or(interrupted, denied(what, "grant", "", "its spawn did not grant it"))
+	if granted && isPermit {
+		w.holdLocked(ctx) // A pause may have come while it waited for approval. The grant is kept.
 	}
-	if neverSent := w.client.protocol.Withdraw(entry); !neverSent && !settled() || granted && interrupted != nil {
+	stopped := w.stopCause(ctx)
+	if tool := request.GetPermit().GetTool(); granted && tool != "" && w.ceiling != nil && !slices.Contains(w.ceiling, tool) {
+		stopped = cmp.Or(stopped, denied(what, "grant", "", "its spawn did not grant it"))
+	}
+	if neverSent := w.client.protocol.Withdraw(entry); !neverSent && !settled() || granted && stopped != nil {
 		w.emit(work.Progress(&pb.Progress{Detail: &pb.Progress_Withdrawn{Withdrawn: &pb.Withdrawn{RequestId: id}}}))
 	}
 	switch verdict := answer.GetVerdict(); {
-	case interrupted != nil:
-		return nil, interrupted
+	case stopped != nil:
+		return nil, stopped
 	case granted, verdict == pb.Verdict_VERDICT_ANSWERED && !isPermit:
 		return valueOf(answer.ValueJson), nil
 	case verdict == pb.Verdict_VERDICT_DENIED && answer.Rule != "":
@@ -109,7 +113,7 @@ func (w *Worker) stopCause(ctx context.Context) error {
 	return cmp.Or(context.Cause(w.ctx), context.Cause(ctx))
 }
 
-// wait waits, with the lock held, until done, an interruption or the timeout, if that is not 0.
+// wait waits, with the lock held, until done, a stop or the timeout, if that is not 0.
 func (w *Worker) wait(ctx context.Context, timeout time.Duration, done func() bool) {
 	w.waitOn(ctx, &w.changed, timeout, done)
 }

@@ -63,12 +63,13 @@ func (c *Client) open(ctx context.Context, spec Spec) (*Worker, error) {
 		return nil, fmt.Errorf("roundabout: %w", err)
 	}
 	ceiling := given.restrict(started)
+	started.Obeys = []string{"interrupt", "pause"}
 	limits := started.Limits
 	w := &Worker{
 		client: c, ref: Ref{spec.Owner, spec.RunID, spec.WorkerID}, grants: narrowest(given.held, spec.Grants), ceiling: ceiling,
 		requireSidecar: required || spec.RequireSidecar || given.requireSidecar, hasTimeout: limits.TimeoutMs != nil,
 		metered: cmp.Or(limits.CostMicroUsd, limits.Tokens, limits.Turns, limits.Calls) != nil, countsCalls: limits.Calls != nil,
-		answers: map[string]*pb.Command{}, children: map[string]childTerms{},
+		answers: map[string]*pb.Command{}, children: map[string]childTerms{}, openCalls: map[string]*liveCall{},
 	}
 	if parent != nil && spec.ParentID == parent.ref.WorkerID {
 		parent.adopt(w)
@@ -113,7 +114,7 @@ func (w *Worker) end(value any, err error, failed *failure) error {
 		cancel, cancelled = errors.AsType[*CancelledError](err)
 	}
 	_, canRetry := errors.AsType[retryable](err)
-	stopped := cause != nil && errors.Is(err, context.Canceled)
+	stopped := cause != nil && (errors.Is(err, context.Canceled) || errors.Is(cause, ErrInterrupted))
 
 	w.client.mu.Lock()
 	defer w.client.mu.Unlock()
@@ -134,6 +135,9 @@ func (w *Worker) end(value any, err error, failed *failure) error {
 // fail needs the lock.
 func (w *Worker) fail(failed *pb.Failed) {
 	failed.PartialJson = cmp.Or(failed.PartialJson, w.checkpoint)
+	if !w.client.closed {
+		failed.StillRunning = w.stillRunning()
+	}
 	w.emit(&pb.Event{Kind: &pb.Event_Failed{Failed: failed}})
 }
 

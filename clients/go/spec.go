@@ -73,6 +73,32 @@ type Limits struct {
 	Timeout time.Duration
 }
 
+func (l Limits) proto() (*pb.Limits, error) {
+	var problems []error
+	count := func(field string, limit *int) *int64 {
+		if limit == nil {
+			return nil
+		}
+		if *limit < 0 || int64(*limit) > 1e15 {
+			problems = append(problems, fmt.Errorf("Limits.%s must be from 0 to 1e15, not %d", field, *limit))
+		}
+		return new(int64(*limit))
+	}
+	limits := &pb.Limits{Tokens: count("MaxTokens", l.MaxTokens), Turns: count("MaxTurns", l.MaxTurns), Calls: count("MaxCalls", l.MaxCalls)}
+	if budget := l.BudgetUSD; budget != nil {
+		if !(0 <= *budget && *budget <= 1e9) {
+			problems = append(problems, fmt.Errorf("Limits.BudgetUSD must be from 0 to 1e9, not %v", *budget))
+		}
+		limits.CostMicroUsd = new(microUSD(*budget))
+	}
+	if l.Timeout < 0 {
+		problems = append(problems, errors.New("Limits.Timeout cannot be negative"))
+	} else if l.Timeout > 0 {
+		limits.TimeoutMs = new(milliseconds(l.Timeout))
+	}
+	return limits, errors.Join(problems...)
+}
+
 // Subscription chooses among the records of a worker's subtree.
 type Subscription struct {
 	// Depth is 0 for the worker's own records, 1 for its children's too, and -1 for all.
@@ -153,34 +179,14 @@ func (s *Spec) started() (*pb.Started, error) {
 		}
 		return slices.Clone(list)
 	}
-	count := func(field string, limit *int) *int64 {
-		if limit == nil {
-			return nil
-		}
-		check(*limit >= 0 && int64(*limit) <= 1e15, "Limits.%s must be from 0 to 1e15, not %d", field, *limit)
-		return new(int64(*limit))
-	}
-	started := &pb.Started{
-		Task: values.Text(s.Task), Name: values.Name(s.Name), ParentId: s.ParentID, Labels: map[string]string{},
-		Limits: &pb.Limits{
-			Tokens: count("MaxTokens", s.Limits.MaxTokens),
-			Turns:  count("MaxTurns", s.Limits.MaxTurns),
-			Calls:  count("MaxCalls", s.Limits.MaxCalls),
-		},
-	}
+	limits, err := s.Limits.proto()
+	problems = append(problems, err)
+	started := &pb.Started{Task: values.Text(s.Task), Name: values.Name(s.Name), ParentId: s.ParentID, Labels: map[string]string{}, Limits: limits}
 	check(len(s.Labels) <= 64, "Labels has %d entries; the limit is 64", len(s.Labels))
 	for key, value := range s.Labels {
 		key, value = values.Text(key), values.Text(value)
 		check(key != "" && len(key) <= 256 && len(value) <= 1024, "label %q: a name has 1 to 256 bytes, and a value up to 1,024", key)
 		started.Labels[key] = value
-	}
-	if budget := s.Limits.BudgetUSD; budget != nil {
-		check(0 <= *budget && *budget <= 1e9, "Limits.BudgetUSD must be from 0 to 1e9, not %v", *budget)
-		started.Limits.CostMicroUsd = new(microUSD(*budget))
-	}
-	if timeout := s.Limits.Timeout; timeout != 0 {
-		check(timeout > 0, "Limits.Timeout cannot be negative")
-		started.Limits.TimeoutMs = new(milliseconds(timeout))
 	}
 	if s.Grants != nil {
 		started.Grants = &pb.Grants{Names: names("Grants", s.Grants, 1024)}

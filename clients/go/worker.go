@@ -23,6 +23,8 @@ type Worker struct {
 	requireSidecar, hasTimeout bool
 	// The grants of its spawn, where its start could not carry them. Nil means any tool.
 	ceiling []string
+	// Set if its parent runs on the same client.
+	parent *Worker
 
 	// The client's lock guards the rest.
 	changed    sync.Cond
@@ -31,8 +33,12 @@ type Worker struct {
 	checkpoint string
 	partial    bool
 	// Until terms arrive, the grants given in code. Nil means any tool.
-	grants    []string
-	permitAll bool
+	grants []string
+	// The latest that the sidecar sent.
+	terms     *pb.Terms
+	openCalls map[string]*liveCall
+	// The cancel, once it has been forced.
+	forced error
 	// Whether its spend counts against a limit, and whether its tool calls do.
 	metered, countsCalls bool
 	// The terms of spawned children that have not ended.
@@ -117,6 +123,10 @@ func (w *Worker) countWait(change int, reason string) {
 	}
 	w.client.mu.Lock()
 	defer w.client.mu.Unlock()
+	w.countWaitLocked(change, reason)
+}
+
+func (w *Worker) countWaitLocked(change int, reason string) {
 	w.waits += change
 	waiting := &pb.Waiting{Waits: uint32(w.waits), Reason: values.Text(reason)}
 	w.emit(work.Progress(&pb.Progress{Detail: &pb.Progress_Waiting{Waiting: waiting}}))
@@ -132,6 +142,10 @@ func (w *Worker) report(progress *pb.Progress) Receipt {
 	}
 	w.client.mu.Lock()
 	defer w.client.mu.Unlock()
+	return w.reportLocked(progress)
+}
+
+func (w *Worker) reportLocked(progress *pb.Progress) Receipt {
 	w.checkpoint = cmp.Or(progress.GetNote().GetCheckpointJson(), w.checkpoint)
 	entry := w.emit(work.Progress(progress))
 	if entry != nil && w.isSpend(progress) {
@@ -202,7 +216,9 @@ func (w listener) OnCommand(command *pb.Command) (applied bool) {
 	defer w.changed.Broadcast()
 	switch command.Kind.(type) {
 	case *pb.Command_Cancel:
-		w.stop(&CancelledError{Reason: command.Reason, Actor: command.Actor})
+		w.onCancel(command)
+	case *pb.Command_Interrupt:
+		w.openCalls[command.GetInterrupt().GetCallId()].stop(&InterruptedError{command.Reason, command.Actor})
 	case *pb.Command_Revoke:
 		return w.ctx.Err() == nil // A context cannot be uncancelled.
 	case *pb.Command_Steer:
@@ -219,7 +235,7 @@ func (w listener) OnTerms(terms *pb.Terms) {
 	if terms.Superseded {
 		w.stop(&CancelledError{Reason: "a newer attempt has taken over", Actor: "sidecar", Superseded: true})
 	} else {
-		w.grants, w.permitAll = narrowest(grantsOf(terms.Grants), w.ceiling), terms.PermitAll && !terms.PermitAllForRules
+		w.terms, w.grants = terms, narrowest(grantsOf(terms.Grants), w.ceiling)
 		w.metered, w.countsCalls = terms.Metered, terms.Limits != nil && terms.Limits.Calls != nil
 	}
 }

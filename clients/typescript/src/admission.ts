@@ -4,7 +4,7 @@ import { create } from "@bufbuild/protobuf";
 import { Denied } from "./errors.js";
 import * as pb from "./proto.js";
 import { type Reporter, timeouts } from "./reporter.js";
-import { callName, obtain } from "./requests.js";
+import { callName, hasEnded, obtain } from "./requests.js";
 
 /** Fields of the call's permit. A call that names no tool is a model call. */
 type Call = Partial<Omit<pb.Permit, "$typeName">>;
@@ -13,17 +13,27 @@ type Call = Partial<Omit<pb.Permit, "$typeName">>;
 export function admit(reporter: Reporter, call: Call, wanted?: Call): Promise<void> | undefined {
   const { tool = "" } = call;
   reporter.connection.poll();
-  reporter.throwIfCancelled();
-  const askIfNeeded = () =>
-    wanted || reporter.needsPermit(tool)
-      ? obtain(reporter, create(pb.PermitSchema, { ...call, ...wanted }))
-      : undefined;
-  if (reporter.terms.requireSidecar) return awaitSidecar(reporter, tool).then(askIfNeeded);
+  reporter.throwIfStopped();
+  const afterPause = async () => {
+    await reporter.hold();
+    if (reporter.attempt.closed) throw hasEnded(tool);
+    await admit(reporter, call, wanted);
+  };
+  const ask = async () => {
+    if (!(await obtain(reporter, create(pb.PermitSchema, { ...call, ...wanted }))))
+      await afterPause();
+  };
+  const holdOrAsk = () => {
+    if (reporter.paused) return afterPause();
+    return wanted || reporter.needsPermit(tool) ? ask() : undefined;
+  };
+  if (reporter.terms.requireSidecar && !reporter.paused)
+    return awaitSidecar(reporter, tool).then(holdOrAsk);
   // A permit is answered after all that was sent before it, so it needs no other wait.
-  return askIfNeeded() ?? awaitSpend(reporter)?.then(askIfNeeded);
+  return holdOrAsk() ?? awaitSpend(reporter)?.then(holdOrAsk);
 }
 
-/** A cancel that spend causes comes before that spend's receipt. */
+/** A cancel or pause that spend causes comes before that spend's receipt. */
 function awaitSpend(reporter: Reporter): Promise<void> | undefined {
   reporter.warnIfUnenforced();
   if (!reporter.metered) return undefined;
@@ -48,9 +58,7 @@ async function awaitSidecar(reporter: Reporter, tool: string): Promise<void> {
     timeouts.requireMs,
     connection.notifier,
   );
-  if (reporter.attempt.closed) {
-    throw new Denied(`${callName(tool)} was denied: the worker has ended`, "finished");
-  }
+  if (reporter.attempt.closed) throw hasEnded(tool);
   if (reached() && !reporter.rejection) return;
   const why = reporter.rejection ?? `none answers at ${connection.address}`;
   throw new Denied(

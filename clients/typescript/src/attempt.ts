@@ -1,7 +1,15 @@
 // One attempt's events: their numbering, and the state to send again on a reconnect.
 
 import { create } from "@bufbuild/protobuf";
-import { type Entry, isCallEnd, isCallStart, tally } from "./entry.js";
+import {
+  type Body,
+  type Entry,
+  isCallEnd,
+  isCallStart,
+  isEnding,
+  leftRunning,
+  tally,
+} from "./entry.js";
 import { randomId } from "./options.js";
 import * as pb from "./proto.js";
 
@@ -24,7 +32,7 @@ export class Attempt {
   lastReceiptedSeq = 0;
   unreceipted = 0;
   idle = false;
-  /** It will emit nothing more. */
+  /** It will emit nothing more, but for the ends of calls that are still running. */
   closed = false;
   endingReplaced = false;
   /** The cursor of the last delivery. */
@@ -33,6 +41,8 @@ export class Attempt {
   readonly commands = new Map<string, pb.CommandState>();
   /** Unanswered requests, by id. Each has its entry once it is stored. */
   readonly requests = new Map<string, Entry | undefined>();
+  /** The calls whose code was reported to go on. */
+  readonly stillRunning = new Set<string>();
   readonly #openCalls = new Map<string, Entry>();
   readonly #spawns = new Map<string, Entry>();
   readonly #earlier = create(pb.OmittedSchema);
@@ -49,8 +59,25 @@ export class Attempt {
     return this.#started !== undefined;
   }
 
+  /** It has ended and all its events are receipted. Some calls may still be running. */
+  get settled(): boolean {
+    return this.closed && !this.unreceipted;
+  }
+
   stopResuming(): void {
     this.#started = undefined;
+  }
+
+  /** Notes an event that is about to be queued. Returns false if it comes too late. */
+  accept(body: Body): boolean {
+    const endsCode = isCallEnd(body) || body.case === "toolExited";
+    const wasRunning = endsCode && this.stillRunning.delete(body.value.callId);
+    if (this.closed && !wasRunning) return false;
+    for (const callId of leftRunning(body)) this.stillRunning.add(callId);
+    this.closed ||= isEnding(body);
+    if (!wasRunning) this.idle = body.case === "idle";
+    if (body.case === "request") this.requests.set(body.value.requestId, undefined);
+    return true;
   }
 
   /** Stops resending a child's spawn. */
@@ -66,6 +93,8 @@ export class Attempt {
       this.#openCalls.set(body.value.callId, entry);
     } else if (body.case === "started") {
       this.#started = entry;
+    } else if (isEnding(body)) {
+      this.stopResuming();
     } else if (body.case === "spawned" && this.#spawns.size < MAX_STANDING_SPAWNS) {
       this.childEnded(body.value.childId);
       this.#spawns.set(body.value.childId, entry);

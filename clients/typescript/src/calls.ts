@@ -3,8 +3,10 @@
 import { create } from "@bufbuild/protobuf";
 import { admit } from "./admission.js";
 import { acting, currentReporter, running } from "./context.js";
+import { isMeasured } from "./entry.js";
 import { Denied, warnOnce } from "./errors.js";
 import { runToEnd } from "./generators.js";
+import { LiveCall } from "./live-call.js";
 import {
   checkChoice,
   checkCount,
@@ -15,6 +17,7 @@ import {
 } from "./options.js";
 import * as pb from "./proto.js";
 import type { Reporter } from "./reporter.js";
+import { type Usage, usageMessage, usedSince } from "./usage.js";
 import {
   type ErrorFields,
   errorFields,
@@ -54,6 +57,8 @@ export interface ToolCallOptions extends ToolOptions {
 }
 
 export interface ToolCall {
+  /** Aborts when this call is interrupted, or its worker is cancelled. */
+  readonly signal: AbortSignal;
   /** What the call cost, if the tool charges. */
   costUsd?: number;
   bytesWritten?: number;
@@ -69,31 +74,12 @@ export interface ModelCallOptions extends PermitOptions {
 }
 
 export interface ModelCall {
+  /** Aborts when this call is interrupted, or its worker is cancelled. */
+  readonly signal: AbortSignal;
   /** Sets what the call used, replacing any earlier figures. */
   usage(usage: Usage): void;
   /** Replies are stored only if you do this. */
   reply(text: string): void;
-}
-
-export interface Usage {
-  model?: string;
-  /** Input that did not touch a cache, unless `inclusive` is set. */
-  inputTokens?: number | null;
-  outputTokens?: number | null;
-  cacheReadTokens?: number | null;
-  cacheWriteTokens?: number | null;
-  /** The part of `cacheWriteTokens` that is kept for an hour. */
-  cacheWrite1hTokens?: number | null;
-  /** As the provider names it, such as "flex", "priority" or "batch". */
-  serviceTier?: string | null;
-  /** Who served the call, such as "aws" or "openrouter". By default the model's name decides. */
-  provider?: string | null;
-  /** The tokens or the cost are an estimate. */
-  estimated?: boolean;
-  /** `inputTokens` includes the two cache counts, as OpenAI reports it. */
-  inclusive?: boolean;
-  /** If absent, the sidecar prices the call. */
-  costUsd?: number | null;
 }
 
 /**
@@ -128,7 +114,8 @@ function reporterFor({ tool, wanted }: ReturnType<typeof planTool>): Reporter | 
     Boolean(wanted) || reporter.needsPermit(tool) || reporter.terms.requireSidecar;
   const inherited = acting.getStore();
   // Work that outlives its worker is still refused what that worker would have been.
-  if (inherited?.attempt.closed && (inherited.cancel || guards(inherited))) return inherited;
+  const held = inherited?.cancel ?? inherited?.paused;
+  if (inherited?.attempt.closed && (held || guards(inherited))) return inherited;
   const reporter = currentReporter();
   if (reporter) return reporter;
   const why =
@@ -136,6 +123,7 @@ function reporterFor({ tool, wanted }: ReturnType<typeof planTool>): Reporter | 
     "Wrap the callback with AsyncResource.bind(), or use w.toolCall().";
   for (const each of running) {
     if (guards(each)) throw new Denied(`the call of ${tool} was denied: ${why}`, "no_worker");
+    if (each.paused) warnOnce(`A call of ${tool} is not held by a pause: ${why}`);
     if (each.metered) warnOnce(`A call of ${tool} counts against no limit: ${why}`);
   }
   return undefined;
@@ -170,36 +158,45 @@ export async function callTool<Result>(
   const argsJson = toJson(args);
   const admission = admit(reporter, { callId, tool, argsJson, contextDigest, traits }, wanted);
   if (admission) await admission;
+  const began = performance.now();
+  let failure: ErrorFields | undefined;
+  let costMicroUsd: bigint | undefined;
+  const live = new LiveCall(reporter, callId, "tool", {
+    onEnd(ending, stillRunning) {
+      if ("error" in ending) call.fail(ending.error);
+      costMicroUsd = toMicroUsd(call.costUsd);
+      const resultJson = "result" in ending ? toJson(ending.result) : "";
+      const end = { callId, tool, durationUs: microsecondsSince(began), resultJson, costMicroUsd };
+      if (failure) {
+        // The stack of an interrupt is the client's own.
+        const traceback = live.stopped ? "" : failure.traceback;
+        const value = Object.assign(end, failure, { traceback, stillRunning });
+        reporter.emit({ case: "toolFailed", value });
+      } else {
+        const bytesWritten = toCount(call.bytesWritten, "bytesWritten");
+        reporter.emit({ case: "toolCompleted", value: Object.assign(end, { bytesWritten }) });
+      }
+    },
+    onExit() {
+      reportLateSpend(
+        reporter,
+        usageMessage({ costUsd: call.costUsd }),
+        create(pb.UsageSchema, { costMicroUsd }),
+      );
+      reporter.emit({ case: "toolExited", value: { callId } });
+    },
+  });
+  const call: ToolCall = {
+    fail: (error) => void (failure = errorFields(error)),
+    get signal() {
+      return live.signal;
+    },
+  };
   reporter.emit({
     case: "toolStarted",
     value: { callId, tool, argsJson, contextDigest, traits, path, turn },
   });
-  const began = performance.now();
-  let failure: ErrorFields | undefined;
-  const call: ToolCall = { fail: (error) => void (failure = errorFields(error)) };
-  return await runToEnd(
-    () => run(call),
-    (ending) => {
-      if ("error" in ending) call.fail(ending.error);
-      const end = {
-        callId,
-        tool,
-        durationUs: microsecondsSince(began),
-        resultJson: "result" in ending ? toJson(ending.result) : "",
-        costMicroUsd: toMicroUsd(call.costUsd),
-      };
-      reporter.emit(
-        failure
-          ? { case: "toolFailed", value: Object.assign(end, failure) }
-          : {
-              case: "toolCompleted",
-              value: Object.assign(end, {
-                bytesWritten: toCount(call.bytesWritten, "bytesWritten"),
-              }),
-            },
-      );
-    },
-  );
+  return await runToEnd(live, () => run(call));
 }
 
 export async function callModel<Result>(
@@ -213,47 +210,39 @@ export async function callModel<Result>(
   const model = toName(name);
   const admission = admit(reporter, { callId }, wanted);
   if (admission) await admission;
-  reporter.emit({ case: "modelStarted", value: { callId, model, prompt: toText(options.prompt) } });
   const began = performance.now();
-  const end = create(pb.ModelEndedSchema, { callId, step: toName(options.step), usage: { model } });
-  const call: ModelCall = {
-    usage: (usage) => void (end.usage = usageMessage(usage, model)),
-    reply: (text) => void (end.reply = toText(text)),
-  };
-  return await runToEnd(
-    () => run(call),
-    (ending) => {
-      if ("error" in ending) {
-        const { errorType, message } = errorFields(ending.error);
-        end.error = `${errorType}: ${message}`;
-      }
+  const step = toName(options.step);
+  let usage = usageMessage(undefined, model);
+  let reported = usage;
+  let reply = "";
+  const live = new LiveCall(reporter, callId, "model", {
+    onEnd(ending) {
+      const failure = "error" in ending ? errorFields(ending.error) : undefined;
+      const error = failure && `${failure.errorType}: ${failure.message}`;
+      const durationUs = microsecondsSince(began);
+      reported = usage;
       reporter.emit({
         case: "modelEnded",
-        value: { ...end, durationUs: microsecondsSince(began) },
+        value: { callId, step, usage, reply, error, durationUs },
       });
     },
-  );
+    onExit: () => reportLateSpend(reporter, usage, reported),
+  });
+  const call: ModelCall = {
+    usage: (used) => void (usage = usageMessage(used, model)),
+    reply: (text) => void (reply = toText(text)),
+    get signal() {
+      return live.signal;
+    },
+  };
+  reporter.emit({ case: "modelStarted", value: { callId, model, prompt: toText(options.prompt) } });
+  return await runToEnd(live, () => run(call));
 }
 
-export function usageMessage(usage: Usage | undefined, model = ""): pb.Usage {
-  const given = toCount(usage?.inputTokens, "inputTokens");
-  const cacheReadTokens = toCount(usage?.cacheReadTokens, "cacheReadTokens");
-  const written = toCount(usage?.cacheWriteTokens, "cacheWriteTokens");
-  const cacheWrite1hTokens = toCount(usage?.cacheWrite1hTokens, "cacheWrite1hTokens");
-  const cacheWriteTokens = written > cacheWrite1hTokens ? written : cacheWrite1hTokens;
-  const uncached = usage?.inclusive ? given - cacheReadTokens - cacheWriteTokens : given;
-  return create(pb.UsageSchema, {
-    model: toName(usage?.model ?? model),
-    inputTokens: uncached > 0 ? uncached : 0n,
-    cacheReadTokens,
-    cacheWriteTokens,
-    cacheWrite1hTokens,
-    serviceTier: toName(usage?.serviceTier ?? ""),
-    provider: toName(usage?.provider ?? ""),
-    estimated: Boolean(usage?.estimated),
-    outputTokens: toCount(usage?.outputTokens, "outputTokens"),
-    costMicroUsd: toMicroUsd(usage?.costUsd),
-  });
+/** Counts what a call spent after its end was reported. A second end would count the call again. */
+function reportLateSpend(reporter: Reporter, now: pb.Usage, reported: pb.Usage): void {
+  const late = usedSince(now, reported);
+  if (isMeasured(late)) reporter.emit({ case: "omitted", value: { events: 1n, usage: [late] } });
 }
 
 /** The permit that these options ask for, if any. */

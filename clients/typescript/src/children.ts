@@ -37,7 +37,7 @@ export async function spawn(
     requireSidecar: reporter.terms.requireSidecar,
   });
   reporter.connection.poll();
-  reporter.throwIfCancelled();
+  reporter.throwIfStopped();
 
   const child = {
     owner,

@@ -33,6 +33,12 @@ export function isCallEnd(body: Body): body is Only<"toolCompleted" | "toolFaile
   return body.case === "toolCompleted" || body.case === "toolFailed" || body.case === "modelEnded";
 }
 
+/** The ids of the calls whose code, as this event says, goes on. */
+export function leftRunning(body: Body): string[] {
+  if (body.case === "failed") return body.value.stillRunning;
+  return body.case === "toolFailed" && body.value.stillRunning ? [body.value.callId] : [];
+}
+
 function isKind<Of extends BodyInit>(body: Of): body is Only<"result" | "failed" | "request", Of> {
   return body.case === "result" || body.case === "failed" || body.case === "request";
 }
@@ -123,7 +129,7 @@ export function countTokens(used: pb.Usage | pb.Totals): bigint {
   return used.inputTokens + used.cacheReadTokens + used.cacheWriteTokens + used.outputTokens;
 }
 
-function isMeasured(usage: pb.Usage): boolean {
+export function isMeasured(usage: pb.Usage): boolean {
   return usage.costMicroUsd !== undefined || countTokens(usage) > 0;
 }
 

@@ -14,6 +14,18 @@ export class Cancelled extends Error {
   }
 }
 
+/** One call was told to stop, and the worker goes on. It is also the `reason` of the call's signal. */
+export class Interrupted extends Error {
+  override readonly name = "Interrupted";
+
+  constructor(
+    readonly reason = "",
+    readonly actor = "",
+  ) {
+    super(reason || "interrupted");
+  }
+}
+
 /** A call, a question or a spawn was refused. */
 export class Denied extends Error {
   override readonly name = "Denied";

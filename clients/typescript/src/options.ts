@@ -117,15 +117,19 @@ export function checkAssignment(task: string, options: SpawnOptions) {
     task: toText(task),
     name: toName(options.name),
     labels: checkLabels(options.labels ?? {}),
-    limits: create(pb.LimitsSchema, {
-      costMicroUsd: checkDollars(options.budgetUsd, "budgetUsd"),
-      tokens: checkCount(options.maxTokens, "maxTokens"),
-      turns: checkCount(options.maxTurns, "maxTurns"),
-      calls: checkCount(options.maxCalls, "maxCalls"),
-      timeoutMs: checkDuration(options.timeoutMs, "timeoutMs"),
-    }),
+    limits: checkLimits(options),
     grants: options.grants && { names: checkNames(options.grants, "grants", 1024) },
   };
+}
+
+export function checkLimits(limits: Limits): pb.Limits {
+  return create(pb.LimitsSchema, {
+    costMicroUsd: checkDollars(limits.budgetUsd, "budgetUsd"),
+    tokens: checkCount(limits.maxTokens, "maxTokens"),
+    turns: checkCount(limits.maxTurns, "maxTurns"),
+    calls: checkCount(limits.maxCalls, "maxCalls"),
+    timeoutMs: checkDuration(limits.timeoutMs, "timeoutMs"),
+  });
 }
 
 export function limitsFrom(limits?: pb.Limits): Limits {

@@ -42,7 +42,7 @@ export class WorkProtocol {
     this.outbox = new Outbox(capacityBytes);
   }
 
-  /** Those that are live or have events without a receipt. */
+  /** Those that are live, or have events without a receipt or calls that are still running. */
   get attempts(): Attempt[] {
     return [...this.#attempts.values()].flatMap((candidates) => [...candidates]);
   }
@@ -52,16 +52,13 @@ export class WorkProtocol {
   }
 
   emit(attempt: Attempt, init: BodyInit, timeMs: number, now: number, onReceipt?: OnReceipt): void {
-    if (attempt.closed) return;
     const { outbox } = this;
     const body = toBody(init);
+    if (!attempt.accept(body)) return;
     if (!attempt.lastSeq) {
       const key = keyOf(attempt.ref);
       this.#attempts.set(key, (this.#attempts.get(key) ?? new Set<Attempt>()).add(attempt));
     }
-    attempt.closed = isEnding(body);
-    attempt.idle = body.case === "idle";
-    if (body.case === "request") attempt.requests.set(body.value.requestId, undefined);
     const entry = new Entry(attempt, ++attempt.lastSeq, timeMs, body, onReceipt);
     // Each field fits in a message, but several together might not, and would block the stream.
     outbox.add(entry.size <= EVENT_BYTES ? entry : entry.withoutPayloads());
@@ -178,6 +175,8 @@ export class WorkProtocol {
   #onCommand(command: pb.Command): void {
     const { worker, commandId } = command;
     for (const attempt of this.#addressed(worker)) {
+      // Only a forced cancel concerns the calls that outlast an attempt.
+      if (attempt.settled && command.kind.case !== "cancel") continue;
       const state =
         attempt.commands.get(commandId) ??
         (attempt.listener.onCommand(command) ? pb.CommandState.APPLIED : pb.CommandState.DELIVERED);
@@ -247,7 +246,7 @@ export class WorkProtocol {
   }
 
   #forgetIfDone(attempt: Attempt): void {
-    if (!attempt.closed || attempt.unreceipted) return;
+    if (!attempt.settled || attempt.stillRunning.size) return;
     const candidates = this.#attempts.get(keyOf(attempt.ref));
     candidates?.delete(attempt);
     if (!candidates?.size) this.#attempts.delete(keyOf(attempt.ref));

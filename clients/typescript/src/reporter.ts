@@ -5,10 +5,11 @@ import { create } from "@bufbuild/protobuf";
 import { Attempt, type Listener } from "./attempt.js";
 import { Notifier } from "./notifier.js";
 import type { BodyInit, OnReceipt } from "./entry.js";
-import { acting } from "./context.js";
-import { Cancelled, warnOnce } from "./errors.js";
+import { acting, currentCall } from "./context.js";
+import { Cancelled, Interrupted, warnOnce } from "./errors.js";
 import { Inbox } from "./inbox.js";
 import type { Connection } from "./connection.js";
+import type { LiveCall, Stop } from "./live-call.js";
 import type { Identity } from "./options.js";
 import * as pb from "./proto.js";
 import { OpenReceipt } from "./receipt.js";
@@ -29,6 +30,7 @@ export class Reporter implements Listener {
   readonly awaited = new Map<string, (command: pb.Command, answer: pb.Answer) => void>();
   /** The terms of spawned children that have not ended. */
   readonly spawned = new Map<string, ChildTerms>();
+  readonly openCalls = new Map<string, LiveCall>();
   /** Until Terms arrive, these are the grants given in code. */
   grants: Grants;
   /** Its spend counts against a limit. */
@@ -37,10 +39,15 @@ export class Reporter implements Listener {
   rejection?: string;
   cancel?: Cancelled;
   checkpointJson = "";
-  #permitAll = false;
+  readonly #parent?: Reporter;
+  #granted?: pb.Terms;
   #countsCalls: boolean;
   #start?: OpenReceipt;
+  // Its own signal's and its calls'. What a call has started may outlive it, so they all stay.
+  readonly #controllers = new Set<AbortController>();
   #controller?: AbortController;
+  #signalUsed = false;
+  #unheldTurns = 0;
   #cancelSeen = false;
   #overBudget = false;
   #outages = 0;
@@ -54,7 +61,7 @@ export class Reporter implements Listener {
     readonly terms: ChildTerms,
     readonly enclosing?: Reporter,
   ) {
-    const parent = identity.parentId ? enclosing : undefined;
+    const parent = (this.#parent = identity.parentId ? enclosing : undefined);
     this.grants = narrowest(terms.held, parent?.grants);
     this.metered = limitsSpend(terms.limits) || Boolean(parent?.metered);
     this.#countsCalls = terms.limits.calls !== undefined || Boolean(parent && parent.#countsCalls);
@@ -106,7 +113,7 @@ export class Reporter implements Listener {
 
   #isSpend(body: BodyInit): boolean {
     if (body.case !== "toolCompleted" && body.case !== "toolFailed")
-      return body.case === "modelEnded";
+      return body.case === "modelEnded" || body.case === "omitted";
     // Where a sidecar is required, the receipt of each call shows that it still answers.
     return this.#countsCalls || this.terms.requireSidecar || body.value.costMicroUsd !== undefined;
   }
@@ -123,7 +130,41 @@ export class Reporter implements Listener {
 
   release(): void {
     this.connection.protocol.close(this.attempt);
+    if (this.paused) this.wake();
+    else this.notifier.notify();
+  }
+
+  /** Has each of its waits look again at whether it must stop. */
+  wake(): void {
     this.notifier.notify();
+    this.connection.notifier.notify();
+  }
+
+  /** Its terms, if they pause it. Until it has any, its parent's. */
+  get paused(): pb.Terms | undefined {
+    if (!this.#granted) return this.#parent?.paused;
+    return this.#granted.paused ? this.#granted : undefined;
+  }
+
+  /** Waits, if it is paused, until it is resumed. An outage does not end the wait. */
+  async hold(): Promise<void> {
+    if (!this.paused || this.attempt.closed) return;
+    this.countWait(1, `paused: ${this.paused.pauseReason}`);
+    try {
+      await this.until(() => !this.paused, Infinity, this.connection.notifier);
+    } finally {
+      this.countWait(-1);
+    }
+  }
+
+  /** Notes a model call that was reported after the fact, which a pause cannot hold. */
+  countUnheldTurn(): void {
+    // The first may have been under way when the pause came.
+    if (!this.paused || !this.#unheldTurns++) return;
+    warnOnce(
+      `${this.identity.workerId} is paused, but a model call that is reported with usage() ` +
+        "cannot be held. Use modelCall().",
+    );
   }
 
   /** Tells the sidecar that a wait has begun or ended. */
@@ -137,36 +178,53 @@ export class Reporter implements Listener {
 
   /** An empty name means a model call. */
   needsPermit(tool: string): boolean {
-    if (this.#permitAll || !tool) return this.#permitAll;
+    const permitAll = Boolean(this.#granted?.permitAll && !this.#granted.permitAllForRules);
+    if (permitAll || !tool) return permitAll;
     return this.connection.protocol.guards(tool) || this.grants?.includes(tool) === false;
   }
 
   get signal(): AbortSignal {
-    if (!this.#controller) {
-      this.#controller = new AbortController();
-      // Every fetch and timer in the worker may listen to it.
-      setMaxListeners(0, this.#controller.signal);
-    }
-    this.connection.poll();
-    this.#abort();
+    this.#controller ??= this.newController();
+    this.updateSignals();
     return this.#controller.signal;
   }
 
-  throwIfCancelled(): void {
-    if (!this.cancel) return;
-    this.#cancelSeen = true;
-    throw this.cancel;
+  /** One that a cancel aborts. */
+  newController(): AbortController {
+    const controller = new AbortController();
+    // Every fetch and timer in the worker may listen to it.
+    setMaxListeners(0, controller.signal);
+    this.#controllers.add(controller);
+    this.#signalUsed = true;
+    return controller;
+  }
+
+  /** Lets code that blocks the event loop see a cancel in its signal. */
+  updateSignals(): void {
+    this.connection.poll();
+    this.#abort();
+  }
+
+  /** Why the running code must stop: the worker's cancel, or its call's interrupt. */
+  get stopped(): Stop | undefined {
+    return this.cancel ?? currentCall()?.stopped;
+  }
+
+  throwIfStopped(): void {
+    const { stopped } = this;
+    this.#cancelSeen ||= Boolean(this.cancel);
+    if (stopped) throw stopped;
   }
 
   /** For a loop that makes no call that could be refused, and has no signal to stop it. */
   throwIfOverBudget(): void {
-    if (this.#overBudget && !this.#controller && !this.attempt.closed) this.throwIfCancelled();
+    if (this.#overBudget && !this.#signalUsed && !this.attempt.closed) this.throwIfStopped();
   }
 
-  /** A wait that ends early on a cancel or on the worker's ending. */
+  /** A wait that ends early on a cancel, an interrupt or the worker's ending. */
   async until(done: () => unknown, timeoutMs?: number, notifier = this.notifier): Promise<void> {
-    await notifier.until(() => this.cancel ?? (this.attempt.closed || done()), timeoutMs);
-    this.throwIfCancelled();
+    await notifier.until(() => this.stopped ?? (this.attempt.closed || done()), timeoutMs);
+    this.throwIfStopped();
   }
 
   /** The same, repeated for as long as the sidecar sends keepalives. */
@@ -193,7 +251,10 @@ export class Reporter implements Listener {
     switch (kind.case) {
       case "cancel":
         this.#overBudget = kind.value.alertKind === "budget";
-        if (!this.cancel) this.#stop(new Cancelled(command.reason, command.actor));
+        this.stop(new Cancelled(command.reason, command.actor), kind.value);
+        return false;
+      case "interrupt":
+        this.openCalls.get(kind.value.callId)?.stop(new Interrupted(command.reason, command.actor));
         return false;
       case "revoke":
         if (!this.#cancelSeen && !this.cancel?.superseded) this.cancel = undefined;
@@ -211,12 +272,13 @@ export class Reporter implements Listener {
 
   onTerms(terms: pb.Terms): void {
     if (terms.superseded) {
-      this.#stop(new Cancelled("a newer attempt has taken over", "sidecar", true));
+      this.stop(new Cancelled("a newer attempt has taken over", "sidecar", true));
       return;
     }
     this.checkpointJson ||= terms.checkpointJson;
     this.grants = narrowest(terms.grants?.names, this.terms.ceiling);
-    this.#permitAll = terms.permitAll && !terms.permitAllForRules;
+    this.#granted = terms;
+    if (!terms.paused) this.#unheldTurns = 0;
     this.metered = terms.metered;
     this.#countsCalls = terms.limits?.calls !== undefined;
   }
@@ -239,17 +301,25 @@ export class Reporter implements Listener {
     this.notifier.notify();
   }
 
-  #stop(cancel: Cancelled): void {
-    if (this.attempt.closed) return;
-    this.cancel = cancel;
+  /** Cancels the worker. With `force`, its open calls end too. */
+  stop(cancel: Cancelled, { force = false } = {}): void {
+    if (this.attempt.closed && !force) return;
+    if (!this.cancel || cancel.superseded) this.cancel = cancel;
+    for (const call of force ? this.openCalls.values() : []) {
+      this.#cancelSeen = true;
+      call.stop(this.cancel);
+    }
     this.notifier.notify();
     // The signal's listeners are the user's code, which must not run in the middle of a frame.
     queueMicrotask(() => acting.run(this, () => this.#abort()));
   }
 
   #abort(): void {
-    if (!this.cancel || !this.#controller) return;
+    if (!this.cancel || !this.#signalUsed) return;
     this.#cancelSeen = true;
-    this.#controller.abort(this.cancel);
+    for (const controller of this.#controllers) {
+      this.#controllers.delete(controller);
+      controller.abort(this.cancel);
+    }
   }
 }

@@ -31,8 +31,12 @@ export function callName(tool: string): string {
   return tool ? `the call of ${tool}` : "the model call";
 }
 
-/** Resolves only if the permit is granted. */
-export async function obtain(reporter: Reporter, permit: pb.Permit): Promise<void> {
+export function hasEnded(tool: string): Denied {
+  return new Denied(`${callName(tool)} was denied: the worker has ended`, "finished");
+}
+
+/** Resolves to true if the permit is granted, or false if it must be asked again after a pause. */
+export async function obtain(reporter: Reporter, permit: pb.Permit): Promise<boolean> {
   const request = new Pending(reporter, { case: "permit", value: permit });
   try {
     await reporter.untilReply(() => request.isOver() || request.receipt.ok);
@@ -42,11 +46,16 @@ export async function obtain(reporter: Reporter, permit: pb.Permit): Promise<voi
     if (permit.tool && reporter.terms.ceiling?.includes(permit.tool) === false) {
       throw new Denied(`${callName(permit.tool)} was denied: its spawn did not grant it`, "grant");
     }
+    // A pause may have come while it waited for approval. The grant is kept.
+    await reporter.hold();
+    if (reporter.paused) throw hasEnded(permit.tool);
   } catch (error) {
     request.close();
+    if (error instanceof Denied && error.rule === "paused") return false;
     throw error;
   }
   request.close({ used: true });
+  return true;
 }
 
 class Pending {
@@ -59,7 +68,7 @@ class Pending {
     kind: pb.Request["kind"],
     timeoutMs?: bigint,
   ) {
-    reporter.throwIfCancelled();
+    reporter.throwIfStopped();
     reporter.awaited.set(this.#id, (command, answer) => {
       this.#reply = { command, answer };
     });

@@ -2,7 +2,7 @@
 
 import { create } from "@bufbuild/protobuf";
 import type { Attempt } from "./attempt.js";
-import { Entry, isCallEnd, isCallStart, tally } from "./entry.js";
+import { Entry, isCallEnd, isCallStart, leftRunning, tally } from "./entry.js";
 import * as pb from "./proto.js";
 
 const DETAIL = new Set(["note", "modelEnded", "omitted", "toolSelected"]);
@@ -62,6 +62,11 @@ function pairCalls(entries: Entry[]): { endOf: Map<Entry, Entry>; needed: Set<En
   const latest = new Map<string, Entry>();
   for (const entry of entries) {
     const { attempt, body } = entry;
+    // A later event names these calls, so their starts must arrive.
+    for (const callId of leftRunning(body)) {
+      const start = openCalls.get(attempt.id + callId);
+      if (start) needed.add(start);
+    }
     if (isCallStart(body)) {
       openCalls.set(attempt.id + body.value.callId, entry);
     } else if (isCallEnd(body) && body.value.callId) {

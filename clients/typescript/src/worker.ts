@@ -9,11 +9,9 @@ import {
   planTool,
   type ToolCall,
   type ToolCallOptions,
-  type Usage,
-  usageMessage,
 } from "./calls.js";
 import { type Child, spawn } from "./children.js";
-import { acting, currentReporter, running } from "./context.js";
+import { acting, currentCall, currentReporter, running } from "./context.js";
 import { Cancelled, warn } from "./errors.js";
 import { type Message, takeMessage } from "./messages.js";
 import {
@@ -40,6 +38,7 @@ import {
   fromEnvironment,
   stricter,
 } from "./terms.js";
+import { type Usage, usageMessage } from "./usage.js";
 import {
   type ErrorFields,
   errorFields,
@@ -89,20 +88,31 @@ export async function worker<Result>(
     ...(environmentRequiresSidecar() && { requireSidecar: true }),
   });
   const { name, limits } = terms;
+  const obeys = ["interrupt", "pause"];
   const grants = terms.grants && { names: [...terms.grants] };
   const reporter = new Reporter(connection, identity, terms, enclosing);
   const self = new Worker(reporter);
   workers.set(reporter, self);
 
   const release = connection.hold();
+  const outerCall = currentCall();
   running.add(reporter);
+  outerCall?.inner.add(reporter);
   let result: Awaited<Result>;
   try {
     await reporter.open({
       case: "started",
-      value: { ...assignment, name, limits, grants, parentId: identity.parentId, subscription },
+      value: {
+        ...assignment,
+        name,
+        limits,
+        grants,
+        parentId: identity.parentId,
+        subscription,
+        obeys,
+      },
     });
-    reporter.throwIfCancelled();
+    reporter.throwIfStopped();
     result = await acting.run(reporter, work, self);
   } catch (error) {
     // After a cancel, an error is most likely caused by the aborted signal.
@@ -112,6 +122,7 @@ export async function worker<Result>(
     throw cancel ?? error;
   } finally {
     running.delete(reporter);
+    outerCall?.inner.delete(reporter);
     release();
   }
   finish(reporter, result, partial.has(self));
@@ -157,6 +168,9 @@ function fail(reporter: Reporter, error: unknown, partialJson = ""): void {
     cancelled,
     retryable: error instanceof Error && "retryable" in error && error.retryable === true,
     partialJson: partialJson || reporter.checkpointJson,
+    stillRunning: [...reporter.openCalls.values()]
+      .filter((call) => call.kind === "tool" && call.running)
+      .map((call) => call.id),
   };
   reporter.emit({ case: "failed", value });
   reporter.release();
@@ -190,9 +204,13 @@ export class Worker implements Identity {
     this.#reporter = reporter;
   }
 
-  /** Aborts when the worker is cancelled or superseded, with a Cancelled as its reason. */
+  /**
+   * Aborts when the worker is cancelled or superseded, with a Cancelled as its reason. Read inside
+   * one of its calls, it is that call's signal, which an interrupt aborts too.
+   */
   get signal(): AbortSignal {
-    return this.#reporter.signal;
+    const call = currentCall();
+    return call?.reporter === this.#reporter ? call.signal : this.#reporter.signal;
   }
 
   /** What this or an earlier attempt last gave checkpoint(). */
@@ -236,6 +254,7 @@ export class Worker implements Identity {
     const receipt = reporter.report({ case: "modelEnded", value });
     if (reporter.metered && !reporter.connection.down) reporter.connection.sendNow();
     reporter.warnIfUnenforced();
+    reporter.countUnheldTurn();
     reporter.throwIfOverBudget();
     return receipt;
   }

@@ -29,7 +29,8 @@ type Attempt struct {
 	Ref      *pb.WorkerRef
 	ID       string
 	Listener Listener
-	// Closed means that it will emit nothing more, and Idle that its last event was Idle.
+	// Closed means that it will emit nothing more, but for the ends of calls that are still running.
+	// Idle means that its last event was Idle.
 	Closed, Idle bool
 
 	lastSeq, lastReceiptedSeq uint64
@@ -37,6 +38,8 @@ type Attempt struct {
 	endingReplaced            bool
 	commands                  map[string]pb.CommandState
 	cursor                    string
+	// The calls that outlast its ending.
+	stillRunning []string
 
 	// The receipted events that a reconnect sends again.
 	started, waiting, idle *Entry
@@ -58,6 +61,24 @@ func NewAttempt(ref *pb.WorkerRef, id string, listener Listener) *Attempt {
 
 func (a *Attempt) resumable() bool { return a.started != nil }
 
+// accept reports whether the event comes in time to be sent.
+func (a *Attempt) accept(event *pb.Event) bool {
+	if !a.Closed {
+		a.stillRunning = slices.Clone(event.GetFailed().GetStillRunning())
+		return true
+	}
+	id, _, ends := callOf(event)
+	at := slices.Index(a.stillRunning, id)
+	if !ends || at < 0 {
+		return false
+	}
+	a.stillRunning = slices.Delete(a.stillRunning, at, at+1)
+	return true
+}
+
+// settled means that it has ended and all its events are receipted. Some calls may still be running.
+func (a *Attempt) settled() bool { return a.Closed && a.unreceipted == 0 }
+
 // childEnded stops resending a child's spawn.
 func (a *Attempt) childEnded(id string) {
 	if spawn := a.spawns[id]; spawn != nil {
@@ -76,6 +97,8 @@ func (a *Attempt) stored(e *Entry) {
 		a.openCalls[id] = e
 	case e.isStarted():
 		a.started = e
+	case e.isEnding():
+		a.started = nil
 	case e.progress().GetSpawned() != nil && len(a.spawns) < maxStandingSpawns:
 		childID := e.progress().GetSpawned().ChildId
 		a.childEnded(childID)

@@ -52,9 +52,11 @@ func (e *Entry) progress() *pb.Progress { return e.event.GetProgress() }
 func (e *Entry) isStarted() bool        { return e.progress().GetStarted() != nil }
 func (e *Entry) isEnding() bool         { return e.event.GetResult() != nil || e.event.GetFailed() != nil }
 
-// call says which call the event starts or ends, if any.
-func (e *Entry) call() (id string, starts, ends bool) {
-	switch it := e.progress().GetDetail().(type) {
+func (e *Entry) call() (id string, starts, ends bool) { return callOf(e.event) }
+
+// callOf says which call the event starts or ends, if any.
+func callOf(event *pb.Event) (id string, starts, ends bool) {
+	switch it := event.GetProgress().GetDetail().(type) {
 	case *pb.Progress_ToolStarted:
 		return it.ToolStarted.CallId, true, false
 	case *pb.Progress_ModelStarted:

@@ -58,7 +58,7 @@ func New(capacity int) *Protocol {
 	return &Protocol{outbox: outbox{capacity: capacity, shedAbove: capacity}, attempts: map[workerKey][]*Attempt{}}
 }
 
-// Attempts lists those that are live or have events without a receipt.
+// Attempts lists those that are live, or have events without a receipt or calls that still run.
 func (p *Protocol) Attempts() (all []*Attempt) {
 	for _, candidates := range p.attempts {
 		all = append(all, candidates...)
@@ -114,10 +114,10 @@ func (p *Protocol) SpendGoal() (done func() bool) {
 	}
 }
 
-// Emit takes over an event and queues it, unless the attempt is closed. It also reports whether
+// Emit takes over an event and queues it, unless it comes too late. It also reports whether
 // the next frame may now be due sooner.
 func (p *Protocol) Emit(attempt *Attempt, event *pb.Event, now time.Time) (e *Entry, sooner bool) {
-	if attempt.Closed {
+	if !attempt.accept(event) {
 		return nil, false
 	}
 	if key := keyOf(attempt.Ref); attempt.unreceipted == 0 && !slices.Contains(p.attempts[key], attempt) {
@@ -125,7 +125,7 @@ func (p *Protocol) Emit(attempt *Attempt, event *pb.Event, now time.Time) (e *En
 	}
 	attempt.lastSeq++
 	e = newEntry(attempt, attempt.lastSeq, now.UnixMicro(), event)
-	attempt.Closed, attempt.Idle = e.isEnding(), e.progress().GetIdle() != nil
+	attempt.Closed, attempt.Idle = attempt.Closed || e.isEnding(), e.progress().GetIdle() != nil
 	request := event.GetRequest()
 	if request != nil {
 		attempt.requests[request.RequestId] = e
@@ -264,6 +264,9 @@ func (p *Protocol) addressed(ref *pb.WorkerRef) []*Attempt {
 }
 
 func (p *Protocol) onCommand(attempt *Attempt, command *pb.Command) {
+	if attempt.settled() && command.GetCancel() == nil {
+		return // Only a forced cancel concerns the calls that outlast an attempt.
+	}
 	state, seen := attempt.commands[command.CommandId]
 	if !seen {
 		state = pb.CommandState_COMMAND_STATE_DELIVERED
@@ -348,7 +351,7 @@ func (p *Protocol) onRejected(e *Entry, now time.Time) {
 }
 
 func (p *Protocol) forgetIfDone(attempt *Attempt) {
-	if attempt.Closed && attempt.unreceipted == 0 {
+	if attempt.settled() && len(attempt.stillRunning) == 0 {
 		key := keyOf(attempt.Ref)
 		p.attempts[key] = slices.DeleteFunc(p.attempts[key], func(a *Attempt) bool { return a == attempt })
 		if len(p.attempts[key]) == 0 {

@@ -53,6 +53,10 @@ func pairCalls(entries []*Entry) (endOf map[*Entry]*Entry, needed map[*Entry]boo
 	endOf, needed = map[*Entry]*Entry{}, map[*Entry]bool{}
 	open, checkpoints, waits := map[call]*Entry{}, map[*Attempt]*Entry{}, map[*Attempt]*Entry{}
 	for _, e := range entries {
+		// The ending names these calls, so their starts must arrive.
+		for _, id := range e.event.GetFailed().GetStillRunning() {
+			delete(open, call{e.attempt, id})
+		}
 		id, starts, ends := e.call()
 		switch progress := e.progress(); {
 		case starts:

@@ -1,7 +1,9 @@
 // Single commands and reads. Each resolves once the sidecar has answered.
 
 import { currentReporter } from "../context.js";
+import { checkFlag, checkLimits, invalid, type Limits } from "../options.js";
 import * as pb from "../proto.js";
+import { hasLimit } from "../terms.js";
 import { toText, toWholeJson } from "../values.js";
 import { type CheckIn, toCheckIn } from "./checkin.js";
 import { connected, type CommandKind, type Caller } from "./client.js";
@@ -19,13 +21,59 @@ export function callerOf({ address }: CommandOptions): Caller {
   return { address, me: currentReporter() };
 }
 
-/** Cancels a worker and its descendants. Resolves to those it reached, each as "RUN/WORKER". */
-export function cancel(
+/**
+ * Cancels a worker and its descendants. Resolves to those it reached, each as "RUN/WORKER".
+ * With `force`, their open calls are ended too.
+ */
+export async function cancel(
+  target: Target,
+  reason = "",
+  options: CommandOptions & { force?: boolean } = {},
+): Promise<string[]> {
+  const force = checkFlag(options.force, "force");
+  return await send(target, { case: "cancel", value: { force } }, reason, options);
+}
+
+/** Ends a worker's oldest open call, or the one whose id is `call`. The worker goes on. */
+export async function interrupt(
+  target: Target,
+  reason = "",
+  options: CommandOptions & { call?: string } = {},
+): Promise<void> {
+  await send(
+    target,
+    { case: "interrupt", value: { callId: toText(options.call) } },
+    reason,
+    options,
+  );
+}
+
+/** Holds a worker and its descendants before their next calls. Resolves to those it reached. */
+export function pause(
   target: Target,
   reason = "",
   options: CommandOptions = {},
 ): Promise<string[]> {
-  return send(target, { case: "cancel", value: {} }, reason, options);
+  return send(target, { case: "pause", value: {} }, reason, options);
+}
+
+/** Ends a pause. Resolves to the workers that it released. */
+export function resume(
+  target: Target,
+  reason = "",
+  options: CommandOptions = {},
+): Promise<string[]> {
+  return send(target, { case: "resume", value: {} }, reason, options);
+}
+
+/** Replaces the limits that are given, and ends a pause or a cancel that the old ones caused. */
+export async function limit(
+  target: Target,
+  options: Limits & CommandOptions & { reason?: string },
+): Promise<void> {
+  const value = checkLimits(options);
+  if (!hasLimit(value)) throw invalid("the options", "an object with at least one limit", options);
+  await send(target, { case: "limit", value }, options.reason ?? "", options);
 }
 
 /** Withdraws a pending cancel. */
@@ -88,6 +136,8 @@ function send(
 ): Promise<string[]> {
   return connected(callerOf(options), async (client) => {
     const ref = await client.resolve(target, options.owner);
-    return (await client.command(ref, kind, reason)).workers.map(label);
+    // The process's own permissions would let a worker lift its own limit or pause.
+    const onlyAsAncestor = kind?.case === "limit" || kind?.case === "resume";
+    return (await client.command(ref, kind, reason, onlyAsAncestor)).workers.map(label);
   });
 }

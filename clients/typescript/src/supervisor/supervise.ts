@@ -120,10 +120,10 @@ class Watch {
       while (this.#waiting.length) {
         // Wait for the first picture even if the timeout is 0.
         await notifier.until(
-          () => frames.length || failures.length || signal?.aborted || me?.cancel,
+          () => frames.length || failures.length || signal?.aborted || me?.stopped,
           this.#hasPicture ? this.#deadline - performance.now() : Infinity,
         );
-        me?.throwIfCancelled();
+        me?.throwIfStopped();
         signal?.throwIfAborted();
         if (failures.length && !frames.length) throw failures[0];
         for (const frame of frames.splice(0)) await this.#take(frame);
