@@ -38,6 +38,8 @@ def _same(found: Any, expected: Any) -> bool:
     if isinstance(expected, dict):
         if "$contains" in expected:
             return expected["$contains"] in json.dumps(found, ensure_ascii=False)
+        if "$any" in expected:
+            return any(_same(found, each) for each in expected["$any"])
         if "$has" in expected:
             return isinstance(found, dict) and matches(found, expected["$has"])
         keys_agree = isinstance(found, dict) and found.keys() == expected.keys()

@@ -21,6 +21,8 @@ type Child struct {
 	Confirmed bool
 
 	address, parentID string
+	parent            *Worker
+	spec              Spec
 	terms             childTerms
 }
 
@@ -63,6 +65,9 @@ func (w *Worker) Spawn(ctx context.Context, spec Spec) (*Child, error) {
 	if err := w.stopCause(ctx); err != nil {
 		return nil, err
 	}
+	if delete(w.lateSpawns, spec.WorkerID); entry.Receipt == nil {
+		w.lateSpawns[spec.WorkerID] = entry
+	}
 	if refusal := entry.Receipt.GetRefusal(); refusal != nil {
 		rule := cmp.Or(refusal.Rule, lowerName(refusal.Code, "REFUSAL_CODE_"))
 		return nil, denied("the spawn of "+spec.WorkerID, rule, "", refusal.Message)
@@ -70,8 +75,9 @@ func (w *Worker) Spawn(ctx context.Context, spec Spec) (*Child, error) {
 	child := &Child{
 		Ref: Ref{w.ref.Owner, w.ref.RunID, spec.WorkerID}, BudgetUSD: spec.Limits.BudgetUSD,
 		Grants: narrowest(w.grants, spec.Grants), address: w.client.config.Address, parentID: w.ref.WorkerID,
-		terms: termsOfSpawn(spawned),
+		parent: w, spec: spec, terms: termsOfSpawn(spawned),
 	}
+	child.spec.ParentID = ""
 	if terms := entry.Receipt.GetTerms(); terms != nil {
 		child.Confirmed, child.Grants, child.BudgetUSD = true, narrowest(grantsOf(terms.Grants), w.ceiling), nil
 		if spec.Grants != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -18,12 +19,11 @@ import (
 	"example.com/roundabout/internal/values"
 )
 
-const (
-	// How long a supervisor waits for a sidecar at first, and for one that has answered before.
-	connectTimeout   = 5 * time.Second
-	reconnectTimeout = time.Minute
-	retryPause       = 100 * time.Millisecond
-)
+const retryPause = 100 * time.Millisecond
+
+// How long a supervisor waits where the connection is refused, and for a sidecar that is slow or
+// has answered before.
+var connectTimeout, reconnectTimeout = 5 * time.Second, time.Minute
 
 // Peek returns a worker's current state.
 func (c *Client) Peek(ctx context.Context, target Ref) (CheckIn, error) {
@@ -37,57 +37,58 @@ func (c *Client) Peek(ctx context.Context, target Ref) (CheckIn, error) {
 // Cancel tells a worker and its descendants to stop. Like the other commands, it returns once the
 // sidecar has stored it, and is issued as the worker that ctx carries, if any.
 func (c *Client) Cancel(ctx context.Context, target Ref, reason string) error {
-	return c.issue(ctx, target, reason, cancelCommand(reason))
+	return c.issue(ctx, target, cancelCommand(reason, false))
 }
 
 // ForceCancel is a Cancel that also ends their open calls, even under context.WithoutCancel.
 func (c *Client) ForceCancel(ctx context.Context, target Ref, reason string) error {
-	return c.issue(ctx, target, reason, &pb.CommandRequest{Kind: &pb.CommandRequest_Cancel{Cancel: &pb.Cancel{Force: true}}})
+	return c.issue(ctx, target, cancelCommand(reason, true))
 }
 
 // Revoke withdraws a worker's pending cancel.
 func (c *Client) Revoke(ctx context.Context, target Ref, reason string) error {
-	return c.issue(ctx, target, reason, &pb.CommandRequest{Kind: &pb.CommandRequest_Revoke{Revoke: &pb.Revoke{}}})
+	return c.issue(ctx, target, revokeCommand(reason))
 }
 
 // Steer sends a message for the worker's next turn.
 func (c *Client) Steer(ctx context.Context, target Ref, text string) error {
-	return c.issue(ctx, target, "", steerCommand(text))
+	return c.issue(ctx, target, steerCommand(text))
 }
 
 // Interrupt ends the call with that OpenCall.ID or, if it is empty, the worker's oldest open call.
 // The worker goes on.
 func (c *Client) Interrupt(ctx context.Context, target Ref, callID, reason string) error {
-	return c.issue(ctx, target, reason, &pb.CommandRequest{Kind: &pb.CommandRequest_Interrupt{Interrupt: &pb.Interrupt{CallId: values.Text(callID)}}})
+	return c.issue(ctx, target, interruptCommand(callID, reason))
 }
 
 // Pause holds a worker and its descendants before their next calls.
 func (c *Client) Pause(ctx context.Context, target Ref, reason string) error {
-	return c.issue(ctx, target, reason, &pb.CommandRequest{Kind: &pb.CommandRequest_Pause{Pause: &pb.Pause{}}})
+	return c.issue(ctx, target, pauseCommand(reason))
 }
 
-// Resume ends a pause.
+// Resume ends a pause. A worker may resume only its descendants.
 func (c *Client) Resume(ctx context.Context, target Ref, reason string) error {
-	return c.issue(ctx, target, reason, &pb.CommandRequest{Kind: &pb.CommandRequest_Resume{Resume: &pb.Unpause{}}})
+	return c.issue(ctx, target, resumeCommand(reason))
 }
 
 // Limit replaces the limits that are set, and ends a pause or a cancel that the old ones caused.
+// A worker may change only its descendants'.
 func (c *Client) Limit(ctx context.Context, target Ref, limits Limits, reason string) error {
 	changed, err := limits.proto()
 	if limits == (Limits{}) {
-		err = errors.New("Limit needs at least one limit")
+		err = errors.New("no limit was given")
 	}
 	if err != nil {
 		return fmt.Errorf("roundabout: %w", err)
 	}
-	return c.issue(ctx, target, reason, &pb.CommandRequest{Kind: &pb.CommandRequest_Limit{Limit: changed}})
+	return c.issue(ctx, target, &pb.CommandRequest{Reason: values.Text(reason), Kind: &pb.CommandRequest_Limit{Limit: &pb.SetLimits{Limits: changed}}})
 }
 
-func (c *Client) issue(ctx context.Context, target Ref, reason string, request *pb.CommandRequest) error {
-	request.Reason = values.Text(reason)
-	// The process's own permissions would let a worker lift its own limit or pause.
-	onlyAsAncestor := request.GetLimit() != nil || request.GetResume() != nil
-	_, err := c.command(ctx, c.resolve(ctx, target), request, connectTimeout, onlyAsAncestor)
+func (c *Client) issue(ctx context.Context, target Ref, request *pb.CommandRequest) error {
+	response, err := c.command(ctx, c.resolve(ctx, target), request, connectTimeout, false)
+	if len(response.GetUnable()) > 0 {
+		return fmt.Errorf("%w: %s", ErrUnable, cmp.Or(response.Warning, refOf(response.Unable[0]).String()))
+	}
 	return err
 }
 
@@ -107,8 +108,24 @@ func (c *Client) Deny(ctx context.Context, request *OpenRequest, reason string) 
 	return c.settle(ctx, request, &pb.Answer{Verdict: pb.Verdict_VERDICT_DENIED}, reason)
 }
 
-func cancelCommand(reason string) *pb.CommandRequest {
-	return &pb.CommandRequest{Reason: values.Text(reason), Kind: &pb.CommandRequest_Cancel{Cancel: &pb.Cancel{}}}
+func cancelCommand(reason string, force bool) *pb.CommandRequest {
+	return &pb.CommandRequest{Reason: values.Text(reason), Kind: &pb.CommandRequest_Cancel{Cancel: &pb.Cancel{Force: force}}}
+}
+
+func revokeCommand(reason string) *pb.CommandRequest {
+	return &pb.CommandRequest{Reason: values.Text(reason), Kind: &pb.CommandRequest_Revoke{Revoke: &pb.Revoke{}}}
+}
+
+func interruptCommand(callID, reason string) *pb.CommandRequest {
+	return &pb.CommandRequest{Reason: values.Text(reason), Kind: &pb.CommandRequest_Interrupt{Interrupt: &pb.Interrupt{CallId: values.Text(callID)}}}
+}
+
+func pauseCommand(reason string) *pb.CommandRequest {
+	return &pb.CommandRequest{Reason: values.Text(reason), Kind: &pb.CommandRequest_Pause{Pause: &pb.Pause{}}}
+}
+
+func resumeCommand(reason string) *pb.CommandRequest {
+	return &pb.CommandRequest{Reason: values.Text(reason), Kind: &pb.CommandRequest_Resume{Resume: &pb.Unpause{}}}
 }
 
 func steerCommand(text string) *pb.CommandRequest {
@@ -138,12 +155,16 @@ func (w *Worker) is(ref Ref) bool {
 func (c *Client) command(ctx context.Context, target Ref, request *pb.CommandRequest, timeout time.Duration, onlyAsAncestor bool) (*pb.CommandResponse, error) {
 	request.CommandId = randomID("") // It makes retries safe.
 	request.Target = target.proto()
+	// The process's own permissions would let a worker lift its own limit or pause.
+	loosens := request.GetLimit() != nil || request.GetResume() != nil
 	if me := FromContext(ctx); me != nil {
 		request.Actor, request.Issuer = me.ref.WorkerID, me.ref.proto()
+	} else if above := os.Getenv("ROUNDABOUT_PARENT_ID"); loosens && above != "" {
+		return nil, &RefusedError{"forbidden", "this process runs under the worker " + above + ", so it may limit or resume only with a worker's context"}
 	}
 	service := pb.NewEventServiceClient(c.conn)
 	response, err := call(ctx, c, service.Command, request, timeout)
-	if request.Issuer != nil && !onlyAsAncestor && isRefusal(err, "forbidden") {
+	if request.Issuer != nil && !onlyAsAncestor && !loosens && isRefusal(err, "forbidden") {
 		// The target is outside this worker's subtree. Retry with the process's own permissions.
 		request.Issuer = nil
 		response, err = call(ctx, c, service.Command, request, timeout)
@@ -170,15 +191,21 @@ func (c *Client) peek(ctx context.Context, target Ref, timeout time.Duration) (*
 	return response.GetReport(), err
 }
 
-// call makes a unary call, and retries until the timeout while the sidecar cannot be reached.
+// call makes a unary call, and retries until the timeout while the sidecar cannot be reached. One
+// that takes the connection and is slow gets reconnectTimeout.
 func call[In, Out any](ctx context.Context, c *Client, method func(context.Context, In, ...grpc.CallOption) (*Out, error), request In, timeout time.Duration) (*Out, error) {
-	limited, cancel := context.WithTimeout(ctx, timeout)
+	began := time.Now()
+	limited, cancel := context.WithTimeout(ctx, reconnectTimeout)
 	defer cancel()
-	for {
+	for first := true; ; first = false {
 		var trailer metadata.MD
-		response, err := method(limited, request, grpc.WaitForReady(true), grpc.Trailer(&trailer))
+		response, err := method(limited, request, grpc.WaitForReady(!first), grpc.Trailer(&trailer))
 		if err == nil {
 			return response, nil
+		}
+		if first && time.Since(began) < timeout {
+			limited, cancel = context.WithDeadline(limited, began.Add(timeout))
+			defer cancel()
 		}
 		if err = c.translateError(ctx, err, trailer); !isOutage(err) || !pause(limited) {
 			return nil, err

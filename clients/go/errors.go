@@ -20,6 +20,8 @@ var (
 	ErrExpired = errors.New("roundabout: nobody answered in time")
 	// ErrUnreachable means that a supervisor's call got no reply.
 	ErrUnreachable = errors.New("roundabout: the sidecar is out of reach")
+	// ErrUnable means that a command was stored, but that some worker's client cannot obey it.
+	ErrUnable = errors.New("roundabout: a worker cannot obey the command")
 	// ErrClosed means that the Client has been closed.
 	ErrClosed = errors.New("roundabout: the client is closed")
 	// ErrFinished is the cause of a worker's context once its function has returned.

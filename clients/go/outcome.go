@@ -43,6 +43,7 @@ const (
 	StatusTimedOut  Status = "timed_out"
 	StatusLeftEarly Status = "left_early"
 	StatusQuestion  Status = "question"
+	StatusTrouble   Status = "trouble"
 )
 
 // Outcome is how a worker, or a wait on one, ended.
@@ -59,6 +60,8 @@ type Outcome struct {
 	UnfinishedTools []string
 	// Request is set with StatusQuestion.
 	Request *OpenRequest
+	// Problems stood against the worker and its descendants when the wait ended. Trouble is first.
+	Problems []Problem
 }
 
 var (
@@ -68,7 +71,7 @@ var (
 	}
 	statusWords = map[Status]string{
 		StatusSuccess: "succeeded", StatusPartial: "partly succeeded", StatusTimedOut: "timed out",
-		StatusLeftEarly: "left early", StatusQuestion: "has a question",
+		StatusLeftEarly: "left early", StatusQuestion: "has a question", StatusTrouble: "is in trouble",
 	}
 	requestWords = map[string]string{"help": "needs help", "approval": "wants approval to call "}
 )
@@ -83,7 +86,10 @@ func outcomeOf(record *pb.Record) Outcome {
 	}
 }
 
-// Render returns short text for a model, never longer than maxChars characters.
+// Render lists one problem for each so many characters.
+const problemChars = 100
+
+// Render returns short text for a model, never longer than maxChars characters. Problems come first.
 func (o Outcome) Render(maxChars int) string {
 	head, errorType, what := o.Worker.String()+" "+cmp.Or(statusWords[o.Status], string(o.Status)), "", "Partial work"
 	switch o.Status {
@@ -93,6 +99,13 @@ func (o Outcome) Render(maxChars int) string {
 		what = "Result"
 	}
 	lines := []string{joinParts(head, errorType, o.Message)}
+	shown := min(len(o.Problems), max(1, maxChars/problemChars))
+	for _, problem := range o.Problems[:shown] {
+		lines = append(lines, problem.String())
+	}
+	if hidden := len(o.Problems) - shown; hidden > 0 {
+		lines = append(lines, fmt.Sprintf("(%d more not shown)", hidden))
+	}
 	if o.Request != nil {
 		lines = append(lines, o.Request.String())
 	}
@@ -156,12 +169,18 @@ type CheckIn struct {
 	Requests  []*OpenRequest
 	// Its own totals, and those with all its descendants'.
 	Totals, SubtreeTotals Totals
+	// StillRunning has the calls that the agent has gone on without, or that outlast its ending.
+	StillRunning []OpenCall
+	// Paused means that its own pause, or an ancestor's, holds it before its next call.
+	Paused   bool
+	Problems []Problem
 }
 
 // OpenCall is a call of a tool or a model that has not ended.
 type OpenCall struct {
 	Tool, Model, Preview string
 	Age                  time.Duration
+	ID                   string
 }
 
 // Alert is a problem that the sidecar detected. Kind is stuck, loop, budget, deadline or lost.
@@ -182,9 +201,7 @@ func checkInOf(w *pb.Worker) CheckIn {
 		Worker: refOf(w.Ref), State: strings.Replace(lowerName(w.State, "WORKER_STATE_"), "unspecified", "not_started", 1),
 		Elapsed: time.Duration(w.ElapsedUs) * time.Microsecond, Note: w.Note, Fraction: w.Fraction,
 		Totals: totalsOf(w.Totals), SubtreeTotals: totalsOf(w.SubtreeTotals),
-	}
-	for _, call := range w.OpenCalls {
-		checkIn.OpenCalls = append(checkIn.OpenCalls, OpenCall{call.Tool, call.Model, call.Preview, time.Duration(call.AgeUs) * time.Microsecond})
+		OpenCalls: callsOf(w.OpenCalls), StillRunning: callsOf(w.StillRunning), Paused: w.Paused != nil, Problems: problemsOf(w),
 	}
 	for _, alert := range w.Alerts {
 		checkIn.Alerts = append(checkIn.Alerts, Alert{alert.Kind, alert.Rule, alert.Message, alert.Action})
@@ -193,6 +210,13 @@ func checkInOf(w *pb.Worker) CheckIn {
 		checkIn.Requests = append(checkIn.Requests, requestOf(checkIn.Worker, open))
 	}
 	return checkIn
+}
+
+func callsOf(open []*pb.OpenCall) (calls []OpenCall) {
+	for _, call := range open {
+		calls = append(calls, OpenCall{call.Tool, call.Model, call.Preview, time.Duration(call.AgeUs) * time.Microsecond, call.CallId})
+	}
+	return calls
 }
 
 func totalsOf(t *pb.Totals) Totals {

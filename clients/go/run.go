@@ -69,7 +69,8 @@ func (c *Client) open(ctx context.Context, spec Spec) (*Worker, error) {
 		client: c, ref: Ref{spec.Owner, spec.RunID, spec.WorkerID}, grants: narrowest(given.held, spec.Grants), ceiling: ceiling,
 		requireSidecar: required || spec.RequireSidecar || given.requireSidecar, hasTimeout: limits.TimeoutMs != nil,
 		metered: cmp.Or(limits.CostMicroUsd, limits.Tokens, limits.Turns, limits.Calls) != nil, countsCalls: limits.Calls != nil,
-		answers: map[string]*pb.Command{}, children: map[string]childTerms{}, openCalls: map[string]*liveCall{},
+		answers: map[string]*pb.Command{}, children: map[string]childTerms{},
+		openCalls: map[string]*liveCall{}, lateSpawns: map[string]*work.Entry{},
 	}
 	if parent != nil && spec.ParentID == parent.ref.WorkerID {
 		parent.adopt(w)

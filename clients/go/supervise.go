@@ -11,27 +11,19 @@ import (
 	"example.com/roundabout/internal/pb"
 )
 
+const finalPeekTimeout = time.Second
+
 // Supervision holds the options of Supervise.
 type Supervision struct {
 	// OnCheckIn is called on a timer, and at once when an alert is raised on the worker.
 	OnCheckIn func(CheckIn) Decision
 	// CheckInInterval is that timer's. Zero means policy's, which is 5 seconds by default.
 	CheckInInterval time.Duration
-	// Skip has the ids of requests to leave to someone else.
+	// Skip has the ids of requests to leave to someone else, and of problems not to wake for.
 	Skip []string
-}
-
-// Decision is the reply to a check-in. The zero Decision keeps waiting.
-type Decision struct {
-	// Steer, if not empty, is a message for the worker's next turn.
-	Steer string
-	// Cancel, if not empty, is the reason to cancel it. The wait lasts until it stops or the
-	// cancel is overdue.
-	Cancel string
-	// Exit, if not empty, is the reason to end the wait now, with StatusLeftEarly. The worker is
-	// cancelled unless Keep is set.
-	Exit string
-	Keep bool
+	// WakeOnTrouble ends the wait with StatusTrouble when the worker or a descendant has a Problem
+	// that is Trouble.
+	WakeOnTrouble bool
 }
 
 // Supervise waits until a worker ends, or it or a descendant has a request. One that has not
@@ -43,7 +35,7 @@ func (c *Client) Supervise(ctx context.Context, target Ref, options Supervision)
 	if target.WorkerID == "" {
 		return Outcome{}, errors.New("roundabout: the target has no WorkerID")
 	}
-	s := &supervisor{Supervision: options, client: c, target: c.resolve(ctx, target), giveUpAt: time.Now().Add(connectTimeout)}
+	s := &supervisor{Supervision: options, client: c, target: c.resolve(ctx, target), tree: subtree{}}
 	me := FromContext(ctx)
 	if me.is(s.target) {
 		return Outcome{}, fmt.Errorf("roundabout: %s cannot wait for itself", s.target)
@@ -52,10 +44,10 @@ func (c *Client) Supervise(ctx context.Context, target Ref, options Supervision)
 	defer me.countWait(-1, "")
 	err := s.run(ctx)
 	if s.outcome != nil {
-		return *s.outcome, nil
+		return s.withProblems(ctx, *s.outcome), nil
 	}
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return Outcome{Worker: s.target, Status: StatusTimedOut, Message: "the supervisor stopped waiting"}, context.Cause(ctx)
+		return s.withProblems(ctx, Outcome{Worker: s.target, Status: StatusTimedOut, Message: "the supervisor stopped waiting"}), context.Cause(ctx)
 	}
 	return Outcome{}, err
 }
@@ -67,12 +59,24 @@ type supervisor struct {
 	giveUpAt  time.Time
 	cancelled bool
 	outcome   *Outcome
+	tree      subtree
 }
 
 // run needs no cursor: each stream opens with a picture, which has the ending and open requests.
 func (s *supervisor) run(ctx context.Context) error {
+	if err := FromContext(ctx).awaitSpawn(ctx, s.target); err != nil {
+		return err
+	}
+	began := time.Now()
 	for {
-		if again, err := s.follow(ctx); !again || time.Now().After(s.giveUpAt) {
+		again, err := s.follow(ctx)
+		if s.giveUpAt.IsZero() {
+			// An absent sidecar fails the first try at once. A slow one keeps it waiting.
+			if s.giveUpAt = began.Add(connectTimeout); time.Now().After(s.giveUpAt) {
+				s.giveUpAt = began.Add(reconnectTimeout)
+			}
+		}
+		if !again || time.Now().After(s.giveUpAt) {
 			return err
 		}
 		if !pause(ctx) {
@@ -85,7 +89,7 @@ func (s *supervisor) run(ctx context.Context) error {
 func (s *supervisor) follow(ctx context.Context) (again bool, err error) {
 	streaming, cancel := context.WithCancel(ctx)
 	defer cancel()
-	silence := time.AfterFunc(time.Until(s.giveUpAt)+time.Second, cancel)
+	silence := time.AfterFunc(reconnectTimeout, cancel)
 	defer silence.Stop()
 	stream, err := pb.NewEventServiceClient(s.client.conn).Monitor(streaming)
 	if err != nil {
@@ -113,14 +117,15 @@ func (s *supervisor) follow(ctx context.Context) (again bool, err error) {
 func (s *supervisor) subscription() *pb.MonitorRequest {
 	subscribe := &pb.Subscribe{
 		Scope: &pb.Scope{Workers: []*pb.WorkerRef{s.target.proto()}},
-		// Requests bypass the depth limit, so depth 0 still delivers those of descendants.
-		Filter: &pb.Filter{Depth: new(int32(0)), IncludeTypes: []string{
+		Filter: &pb.Filter{Depth: new(int32(-1)), IncludeTypes: []string{
 			"worker_started", "worker_complete", "worker_failed", "worker_revived",
-			"worker_request", "request_forwarded", "alert", "alert_escalated", "command_overdue",
+			"worker_request", "request_forwarded", "alert", "alert_escalated",
+			"command", "command_overdue", "command_unable",
 		}},
 		CheckInMs: -1,
 	}
-	if s.OnCheckIn != nil {
+	// No record of a target says that a pause from above it has begun.
+	if s.OnCheckIn != nil || s.WakeOnTrouble {
 		subscribe.CheckInMs = milliseconds(s.CheckInInterval)
 	}
 	return &pb.MonitorRequest{Frame: &pb.MonitorRequest_Subscribe{Subscribe: subscribe}}
@@ -131,6 +136,7 @@ func (s *supervisor) take(ctx context.Context, frame *pb.MonitorResponse) error 
 	checkIn := frame.GetCheckIn() != nil
 	for _, report := range frame.GetPicture().GetReports() {
 		worker := report.GetWorker()
+		s.tree.takeReport(worker)
 		if s.matches(refOf(worker.GetRef())) {
 			s.update(report)
 			checkIn = len(worker.Alerts) > 0
@@ -139,7 +145,11 @@ func (s *supervisor) take(ctx context.Context, frame *pb.MonitorResponse) error 
 			askers = append(askers, refOf(worker.Ref))
 		}
 	}
+	for _, report := range frame.GetCheckIn().GetReports() {
+		s.tree.takeReport(report.GetWorker())
+	}
 	for _, record := range frame.GetRecords().GetRecords() {
+		s.tree.takeRecord(record)
 		switch {
 		case record.Type == "worker_request", record.Type == "request_forwarded":
 			askers = append(askers, refOf(record))
@@ -149,7 +159,7 @@ func (s *supervisor) take(ctx context.Context, frame *pb.MonitorResponse) error 
 		case s.outcome != nil:
 		case record.Ending != nil:
 			s.outcome = new(outcomeOf(record))
-		case record.Type != "worker_started":
+		case record.GetAlert() != nil, record.Type == "command_overdue":
 			checkIn = true
 		}
 	}
@@ -159,9 +169,55 @@ func (s *supervisor) take(ctx context.Context, frame *pb.MonitorResponse) error 
 		}
 	}
 	if checkIn && s.outcome == nil && s.OnCheckIn != nil {
-		return s.checkIn(ctx)
+		if err := s.checkIn(ctx); err != nil {
+			return err
+		}
+	}
+	if s.WakeOnTrouble && s.outcome == nil {
+		return s.findTrouble(ctx)
 	}
 	return nil
+}
+
+func (s *supervisor) findTrouble(ctx context.Context) error {
+	if err := s.refresh(ctx, func(m *member) bool { return m.changed }); err != nil {
+		return err
+	}
+	problems := s.tree.problems(s.target)
+	if s.outcome == nil && slices.ContainsFunc(problems, func(p Problem) bool { return p.Trouble && !slices.Contains(s.Skip, p.ID) }) {
+		s.outcome = &Outcome{Worker: s.target, Status: StatusTrouble, Problems: problems}
+	}
+	return nil
+}
+
+// refresh peeks at the chosen members of the subtree.
+func (s *supervisor) refresh(ctx context.Context, chosen func(*member) bool) error {
+	for ref, m := range s.tree {
+		if !chosen(m) {
+			continue
+		}
+		report, err := s.client.peek(ctx, ref, reconnectTimeout)
+		if isRefusal(err, "not_found") {
+			delete(s.tree, ref)
+		} else if err != nil {
+			return err
+		} else if s.tree.takeReport(report.Worker); ref == s.target && s.outcome == nil {
+			s.update(report)
+		}
+	}
+	return nil
+}
+
+// withProblems takes a last look, even after the context's deadline. If the sidecar does not answer,
+// the problems are those last seen.
+func (s *supervisor) withProblems(ctx context.Context, outcome Outcome) Outcome {
+	if outcome.Status != StatusTrouble {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finalPeekTimeout)
+		defer cancel()
+		_ = s.refresh(ctx, func(m *member) bool { return m.changed || m.interrupted || len(m.standing) > 0 })
+		outcome.Problems = s.tree.problems(s.target)
+	}
+	return outcome
 }
 
 // matches reports whether a worker is the target, and if so pins a bare id to that worker.
@@ -179,7 +235,7 @@ func (s *supervisor) update(report *pb.Report) {
 		// The record is missing once the log has been trimmed.
 		s.outcome = new(outcomeOf(cmp.Or(report.Ending, &pb.Record{Ending: worker.Ending})))
 		s.outcome.Worker = refOf(worker.Ref)
-	} else if s.cancelled && slices.ContainsFunc(worker.Commands, (*pb.CommandStatus).GetOverdue) {
+	} else if s.cancelled && slices.ContainsFunc(worker.Commands, func(it *pb.CommandStatus) bool { return it.Overdue && it.Kind == "cancel" }) {
 		s.outcome = &Outcome{Worker: s.target, Status: StatusCancelled, Message: "it has not stopped yet"}
 	}
 }
@@ -211,8 +267,8 @@ func (s *supervisor) checkIn(ctx context.Context) error {
 		return nil
 	}
 	decision := s.OnCheckIn(checkInOf(report.Worker))
-	if decision.Steer != "" {
-		if _, err := s.client.command(ctx, s.target, steerCommand(decision.Steer), reconnectTimeout, false); unlessGone(err) != nil {
+	for _, command := range decision.commands(report.Worker.OpenCalls) {
+		if _, err := s.client.command(ctx, s.target, command, reconnectTimeout, false); unlessGone(err) != nil {
 			return err
 		}
 	}
@@ -220,7 +276,7 @@ func (s *supervisor) checkIn(ctx context.Context) error {
 		decision.Cancel = cmp.Or(decision.Cancel, decision.Exit)
 	}
 	if decision.Cancel != "" {
-		_, err := s.client.command(ctx, s.target, cancelCommand(decision.Cancel), reconnectTimeout, false)
+		_, err := s.client.command(ctx, s.target, cancelCommand(decision.Cancel, decision.Force), reconnectTimeout, false)
 		if s.cancelled = s.cancelled || err == nil; unlessGone(err) != nil {
 			return err
 		}

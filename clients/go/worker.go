@@ -19,6 +19,8 @@ type Worker struct {
 	ctx    context.Context
 	stop   context.CancelCauseFunc
 	calls  atomic.Uint64
+	// The ids of the children that Retry is launching.
+	retrying sync.Map
 
 	requireSidecar, hasTimeout bool
 	// The grants of its spawn, where its start could not carry them. Nil means any tool.
@@ -43,6 +45,8 @@ type Worker struct {
 	metered, countsCalls bool
 	// The terms of spawned children that have not ended.
 	children map[string]childTerms
+	// By child, the spawns that Spawn stopped waiting for.
+	lateSpawns map[string]*work.Entry
 	// By the id of each request that is awaited: its answer, or nil until that comes.
 	answers map[string]*pb.Command
 	waits   int
@@ -244,6 +248,9 @@ func (w listener) OnDelivery(record *pb.Record) {
 	// A child whose ending was inferred from silence may yet start, or come back.
 	if ending := record.GetEnding(); ending != nil && !ending.Inferred {
 		delete(w.children, record.WorkerId)
+		if spawn := w.lateSpawns[record.WorkerId]; spawn != nil && spawn.Receipt != nil {
+			delete(w.lateSpawns, record.WorkerId)
+		}
 	}
 	ownCommand := record.GetCommand() != nil && record.Actor == w.ref.WorkerID
 	ownDenial := record.GetWorkerId() == w.ref.WorkerID && record.GetGuard().GetRefused() && record.GetGuard().CallId != ""

@@ -2,6 +2,7 @@
 
 import { once } from "node:events";
 import { createInterface } from "node:readline";
+import { setTimeout as sleep } from "node:timers/promises";
 import * as roundabout from "../src/index.js";
 import { timeouts } from "../src/reporter.js";
 
@@ -37,6 +38,10 @@ interface Command {
   partial?: boolean;
   receipt?: boolean;
   permit?: boolean;
+  hangs?: boolean;
+  force?: boolean;
+  call?: string;
+  wake_on_trouble?: boolean;
   approval?: "supervisor" | "person";
   decide?: roundabout.Decision;
   error?: string;
@@ -48,6 +53,7 @@ interface Command {
 
 const lines = createInterface({ input: process.stdin })[Symbol.asyncIterator]();
 let lastRequest: roundabout.OpenRequest | undefined;
+let release: (() => Promise<object>) | undefined;
 
 async function read(): Promise<Command | undefined> {
   const line = await lines.next();
@@ -69,6 +75,8 @@ function describe(error: unknown): object {
   if (error instanceof roundabout.Denied) return { error: "denied", rule: error.rule };
   if (error instanceof roundabout.Expired) return { error: "expired" };
   if (error instanceof roundabout.Cancelled) return { error: "cancelled" };
+  if (error instanceof roundabout.Interrupted)
+    return { error: "interrupted", reason: error.reason };
   if (error instanceof roundabout.Refused) return { error: "refused", code: error.code };
   return { error: String(error) };
 }
@@ -102,9 +110,16 @@ function usageOf(command: Command): roundabout.Usage {
   };
 }
 
+function hang(signal?: AbortSignal): Promise<void> {
+  return sleep(600_000, undefined, { signal });
+}
+
 async function callModels(w: roundabout.Worker, command: Command): Promise<object> {
   for (let made = 0; made < (command.calls ?? 1); made++) {
-    await w.modelCall(command.model, (call) => call.usage(usageOf(command)));
+    await w.modelCall(command.model, async (call) => {
+      call.usage(usageOf(command));
+      if (command.hangs) await hang(call.signal);
+    });
   }
   return {};
 }
@@ -129,13 +144,32 @@ async function runTool(command: Command): Promise<object> {
   const failure = new Error(command.error);
   const run: (args: unknown) => unknown = () => {
     if (command.error !== undefined) throw failure;
-    return command.result;
+    return command.hangs ? hang(roundabout.current()?.signal) : command.result;
   };
   const call = roundabout.tool(name, run, { permit, approval, reserveUsd });
   await call(command.args).catch((error: unknown) => {
     if (error !== failure) throw error;
   });
   return { ran: true };
+}
+
+/** Resolves once the tool's code is running. */
+function begin({ name }: Command): Promise<object> {
+  return new Promise((began) => {
+    let letGo: (result: string) => void;
+    const late = new Promise((resolve) => (letGo = resolve));
+    const code = () => {
+      began({});
+      return late;
+    };
+    const outcome = roundabout
+      .tool(name, code)()
+      .then(() => ({ ran: true }), describe);
+    release = () => {
+      letGo("late");
+      return outcome;
+    };
+  });
 }
 
 async function nextMessage(w: roundabout.Worker, kind: string): Promise<object> {
@@ -172,6 +206,10 @@ async function carryOut(command: Command): Promise<object | undefined> {
       return runWorker(command);
     case "tool":
       return runTool(command);
+    case "begin":
+      return begin(command);
+    case "release":
+      return release?.();
     case "supervise":
       return supervise(command, timeoutMs);
     case "answer":
@@ -181,10 +219,18 @@ async function carryOut(command: Command): Promise<object | undefined> {
       else await lastRequest.approve();
       return {};
     case "cancel":
-      await roundabout.cancel(command.target, command.reason);
+      await roundabout.cancel(command.target, command.reason, { force: command.force });
       return {};
+    case "interrupt":
+      await roundabout.interrupt(command.target, command.reason, { call: command.call });
+      return {};
+    case "limit":
+      await roundabout.limit(command.target, { budgetUsd: command.budget_usd });
+      return {};
+    case "pause":
+    case "resume":
     case "revoke":
-      await roundabout.revoke(command.target, command.reason);
+      await roundabout[command.op](command.target, command.reason);
       return {};
     case "steer":
       await roundabout.steer(command.target, command.text);

@@ -3,6 +3,7 @@ import {
   checkAssignment,
   checkId,
   type Identity,
+  invalid,
   type Limits,
   limitsFrom,
   randomId,
@@ -21,6 +22,15 @@ export interface Child extends Identity {
   readonly grants?: readonly string[];
   /** This process's environment, plus the child's variables. `inherit: false` gives those alone. */
   env(options?: { inherit?: boolean }): Record<string, string | undefined>;
+}
+
+const spawns = new WeakMap<Child, { parent: Reporter; task: string; options: SpawnOptions }>();
+
+/** A function that spawns the child again, on the same terms. */
+export function respawnOf(parent: Reporter, child: Child): () => Promise<Child> {
+  const last = spawns.get(child);
+  if (last?.parent !== parent) throw invalid("the child", "one that this worker spawned", child);
+  return () => spawn(parent, last.task, last.options);
 }
 
 export async function spawn(
@@ -60,6 +70,7 @@ export async function spawn(
   const receipt = reporter.report(
     { case: "spawned", value: { childId: workerId, ...asked } },
     (reply) => {
+      if (reporter.unstoredSpawns.get(workerId)?.settled) reporter.unstoredSpawns.delete(workerId);
       if (!reply?.terms) return;
       child.confirmed = true;
       child.limits = limitsFrom(reply.terms.limits);
@@ -71,6 +82,7 @@ export async function spawn(
       }
     },
   );
+  if (!receipt.settled) reporter.unstoredSpawns.set(workerId, receipt);
   await reporter.untilReply(() => receipt.settled || reporter.connection.silent);
   if (receipt.settled && !receipt.ok) {
     throw new Denied(
@@ -79,6 +91,7 @@ export async function spawn(
     );
   }
   reporter.spawned.set(workerId, terms);
+  spawns.set(child, { parent: reporter, task, options: { ...options, workerId } });
   return child;
 }
 

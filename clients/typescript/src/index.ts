@@ -27,10 +27,12 @@ export {
   revoke,
   steer,
 } from "./supervisor/commands.js";
-export type { CommandOptions } from "./supervisor/commands.js";
+export type { CommandOptions, Reached } from "./supervisor/commands.js";
 export { type Outcome, renderOutcomes, type Status } from "./supervisor/outcome.js";
 export type { OpenRequest } from "./supervisor/request.js";
-export { type Decision, supervise, type SuperviseOptions } from "./supervisor/supervise.js";
+export type { Decision } from "./supervisor/decisions.js";
+export type { Problem } from "./supervisor/problems.js";
+export { supervise, type SuperviseOptions } from "./supervisor/supervise.js";
 export type { Target } from "./supervisor/targets.js";
 export type { Usage } from "./usage.js";
 export { current, worker, type Worker } from "./worker.js";

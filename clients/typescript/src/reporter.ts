@@ -30,6 +30,10 @@ export class Reporter implements Listener {
   readonly awaited = new Map<string, (command: pb.Command, answer: pb.Answer) => void>();
   /** The terms of spawned children that have not ended. */
   readonly spawned = new Map<string, ChildTerms>();
+  /** The receipts of spawns that the sidecar does not have yet, by child. */
+  readonly unstoredSpawns = new Map<string, OpenReceipt>();
+  /** The children that retry() is launching. */
+  readonly retrying = new Set<string>();
   readonly openCalls = new Map<string, LiveCall>();
   /** Until Terms arrive, these are the grants given in code. */
   grants: Grants;

@@ -31,6 +31,9 @@ import * as pb from "./proto.js";
 import { OpenReceipt, type Receipt } from "./receipt.js";
 import { Reporter } from "./reporter.js";
 import { ask } from "./requests.js";
+import { retry } from "./retry.js";
+import type { Outcome } from "./supervisor/outcome.js";
+import type { SuperviseOptions } from "./supervisor/supervise.js";
 import {
   askedFor,
   type ChildTerms,
@@ -316,6 +319,18 @@ export class Worker implements Identity {
   /** Announces a child, and sets its budget aside. Rejects with Denied if the sidecar refuses. */
   spawn(task: string, options: SpawnOptions = {}): Promise<Child> {
     return spawn(this.#reporter, task, options);
+  }
+
+  /**
+   * Runs a child that has failed again, from its checkpoint, and supervises the new attempt.
+   * `launch` starts it. Rejects with Refused if it has succeeded or may still be running.
+   */
+  retry(
+    child: Child,
+    launch: (child: Child) => unknown,
+    options: SuperviseOptions = {},
+  ): Promise<Outcome> {
+    return acting.run(this.#reporter, retry, this.#reporter, child, launch, options);
   }
 
   /** Takes what is new, without waiting. */

@@ -4,10 +4,9 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { create } from "@bufbuild/protobuf";
 import * as pb from "../src/proto.js";
-import { type Call, serve } from "./server.js";
+import { type Call, detailOf, serve } from "./server.js";
 
 const { STORED, REJECTED } = pb.ReceiptStatus;
-const detailOf = ({ kind }: pb.Event) => (kind.case === "progress" ? kind.value.detail : undefined);
 const startOf = (event: pb.Event) => {
   const detail = detailOf(event);
   return detail?.case === "started" ? detail.value : undefined;

@@ -9,6 +9,9 @@ import * as pb from "../src/proto.js";
 
 export type Call = ServerDuplexStream<pb.WorkRequest, pb.WorkResponse>;
 
+export const detailOf = ({ kind }: pb.Event) =>
+  kind.case === "progress" ? kind.value.detail : undefined;
+
 interface Options {
   credentials?: ServerCredentials;
   /** An event's receipt, which by default says "stored". A batch that has a null gets none. */

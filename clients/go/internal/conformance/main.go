@@ -19,7 +19,7 @@ import (
 )
 
 type command struct {
-	Op, ID, Task, Name, Text, Model, Kind, Target, Reason, Approval, Provider string
+	Op, ID, Task, Name, Text, Model, Kind, Target, Reason, Approval, Provider, Call string
 
 	Labels                              map[string]string
 	Grants, Options                     []string
@@ -27,6 +27,7 @@ type command struct {
 	Args, Result                        any
 	Error, Deny                         *string
 	Partial, Receipt, Permit, Estimated bool
+	Hangs, Force                        bool
 	Calls                               int
 	Fraction, Timeout                   *float64
 	Decide                              *struct{ Steer, Cancel, Exit string }
@@ -42,6 +43,7 @@ type command struct {
 	CacheWrite1hTokens int      `json:"cache_write_1h_tokens"`
 	ServiceTier        string   `json:"service_tier"`
 	RequireSidecar     bool     `json:"require_sidecar"`
+	WakeOnTrouble      bool     `json:"wake_on_trouble"`
 }
 
 type reply map[string]any
@@ -51,6 +53,7 @@ type driver struct {
 	in      *json.Decoder
 	request *roundabout.OpenRequest
 	unread  map[*roundabout.Worker][]roundabout.Message
+	release func() error
 }
 
 func main() {
@@ -98,6 +101,11 @@ func (d *driver) do(ctx context.Context, c command) (reply, error) {
 		return reply{}, callModels(ctx, c)
 	case "tool":
 		return tool(ctx, c)
+	case "begin":
+		d.begin(ctx, c)
+		return reply{}, nil
+	case "release":
+		return reply{"ran": true}, d.release()
 	case "ask":
 		value, err := w.Ask(ctx, roundabout.Question{Text: c.Text, Options: c.Options, Timeout: c.timeout()})
 		return reply{"value": value}, err
@@ -121,7 +129,18 @@ func (d *driver) do(ctx context.Context, c command) (reply, error) {
 		}
 		return reply{}, d.client.Approve(ctx, d.request, "")
 	case "cancel":
+		if c.Force {
+			return reply{}, d.client.ForceCancel(ctx, roundabout.ParseRef(c.Target), c.Reason)
+		}
 		return reply{}, d.client.Cancel(ctx, roundabout.ParseRef(c.Target), c.Reason)
+	case "interrupt":
+		return reply{}, d.client.Interrupt(ctx, roundabout.ParseRef(c.Target), c.Call, c.Reason)
+	case "pause":
+		return reply{}, d.client.Pause(ctx, roundabout.ParseRef(c.Target), c.Reason)
+	case "resume":
+		return reply{}, d.client.Resume(ctx, roundabout.ParseRef(c.Target), c.Reason)
+	case "limit":
+		return reply{}, d.client.Limit(ctx, roundabout.ParseRef(c.Target), c.spec().Limits, "")
 	case "revoke":
 		return reply{}, d.client.Revoke(ctx, roundabout.ParseRef(c.Target), c.Reason)
 	case "steer":
@@ -165,35 +184,6 @@ func progress(w *roundabout.Worker, c command) reply {
 	ctx, cancel := context.WithTimeout(context.Background(), 50*time.Second)
 	defer cancel()
 	return reply{"status": receipt.Wait(ctx)}
-}
-
-func tool(ctx context.Context, c command) (reply, error) {
-	spec, ran := roundabout.ToolSpec{Name: c.Name}, false
-	if c.Permit || c.Approval != "" || c.ReserveUSD != nil {
-		approvals := map[string]roundabout.Approval{"supervisor": roundabout.BySupervisor, "person": roundabout.ByPerson}
-		spec.Permit = &roundabout.Permit{Approval: approvals[c.Approval], ReserveUSD: *cmp.Or(c.ReserveUSD, new(0.0))}
-	}
-	_, err := roundabout.Tool(spec, func(context.Context, any) (any, error) {
-		ran = true
-		return withBigInts(c.Result), c.err()
-	})(ctx, withBigInts(c.Args))
-	if ran {
-		return reply{"ran": true}, nil
-	}
-	return nil, err
-}
-
-func callModels(ctx context.Context, c command) error {
-	for range max(1, c.Calls) {
-		_, err := roundabout.CallModel(ctx, roundabout.ModelSpec{Model: c.Model}, func(_ context.Context, usage *roundabout.Usage) (any, error) {
-			*usage = c.usage()
-			return nil, nil
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func spawn(ctx context.Context, w *roundabout.Worker, c command) (reply, error) {
@@ -312,6 +302,8 @@ func failure(err error) reply {
 		return reply{"error": "refused", "code": refused.Code}
 	} else if _, ok := errors.AsType[*roundabout.CancelledError](err); ok {
 		return reply{"error": "cancelled"}
+	} else if interrupt, ok := errors.AsType[*roundabout.InterruptedError](err); ok {
+		return reply{"error": "interrupted", "reason": interrupt.Reason}
 	} else if errors.Is(err, roundabout.ErrExpired) {
 		return reply{"error": "expired"}
 	}

@@ -3,9 +3,18 @@ import { countTokens } from "../entry.js";
 import { cost, count, duration } from "../format.js";
 import * as pb from "../proto.js";
 import type { Caller } from "./client.js";
+import { type Problem, problemsOf } from "./problems.js";
 import { OpenRequest } from "./request.js";
 import { label, type Ref, toRef } from "./targets.js";
 import { fit, inline, RENDER_CHARS } from "./text.js";
+
+// The problems that are not alerts.
+const HEADINGS: Partial<Record<string, string>> = {
+  paused: "Paused",
+  overdue: "Overdue",
+  unable: "Unable",
+  still_running: "Still running",
+};
 
 export interface Totals {
   /** What is known. It is a lower bound while `unpricedTurns` is above 0. */
@@ -23,6 +32,7 @@ export interface Totals {
 
 /** A call of a tool or, when `tool` is empty, of a model. */
 export interface OpenCall {
+  callId: string;
   tool: string;
   model: string;
   preview: string;
@@ -51,7 +61,12 @@ export interface CheckIn extends Ref {
   fraction?: number;
   /** Oldest first. */
   openCalls: OpenCall[];
+  /** Calls that the agent has gone on without, or that outlast its ending. */
+  stillRunning: OpenCall[];
+  /** Whether its own pause, or an ancestor's, holds it before its next call. */
+  paused: boolean;
   alerts: Alert[];
+  problems: Problem[];
   requests: OpenRequest[];
   /** Its last 20 records. */
   activity: Activity[];
@@ -76,12 +91,10 @@ export function toCheckIn(
     elapsedMs: Number(worker.elapsedUs) / 1000,
     note: worker.note,
     fraction: worker.fraction,
-    openCalls: worker.openCalls.map(({ tool, model, preview, ageUs }) => ({
-      tool,
-      model,
-      preview,
-      ageMs: Number(ageUs) / 1000,
-    })),
+    openCalls: worker.openCalls.map(toOpenCall),
+    stillRunning: worker.stillRunning.map(toOpenCall),
+    paused: Boolean(worker.paused),
+    problems: problemsOf(named, worker),
     alerts: worker.alerts.map(({ kind, rule, message, action }) => ({
       kind,
       rule,
@@ -95,6 +108,10 @@ export function toCheckIn(
     render: (maxChars = RENDER_CHARS) => fit(describe(checkIn).map(inline), maxChars),
   };
   return checkIn;
+}
+
+function toOpenCall({ callId, tool, model, preview, ageUs }: pb.OpenCall): OpenCall {
+  return { callId, tool, model, preview, ageMs: Number(ageUs) / 1000 };
 }
 
 function toTotals(totals = create(pb.TotalsSchema)): Totals {
@@ -120,6 +137,9 @@ function describe(checkIn: CheckIn): string[] {
   return [
     `${label(checkIn)} ${checkIn.state} after ${duration(checkIn.elapsedMs)}: ${spent.join(", ")}`,
     ...checkIn.alerts.map(({ kind, message }) => `Alert (${kind}): ${message}`),
+    ...checkIn.problems.flatMap(({ kind, message }) =>
+      HEADINGS[kind] ? `${HEADINGS[kind]}: ${message}` : [],
+    ),
     ...checkIn.requests.map((request) => request.render()),
     ...checkIn.openCalls.map(
       ({ tool, model, preview, ageMs }) => `In ${tool || model} for ${duration(ageMs)}: ${preview}`,

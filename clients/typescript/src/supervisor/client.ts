@@ -20,10 +20,11 @@ import type { Reporter } from "../reporter.js";
 import { toText } from "../values.js";
 import { type Ref, type Target, toRef } from "./targets.js";
 
-const CONNECT_MS = 5000;
-const RECONNECT_MS = 60_000;
+/** How long to wait where the connection is refused, and for a sidecar that is slow or has to come back. */
+export const patience = { refusedMs: 5000, slowMs: 60_000 };
 const RETRY_MS = 100;
 // gRPC's status codes, written out because gRPC is loaded only when needed.
+const DEADLINE_EXCEEDED = 4;
 const PERMISSION_DENIED = 7;
 const RESOURCE_EXHAUSTED = 8;
 const UNAUTHENTICATED = 16;
@@ -53,6 +54,8 @@ export async function connected<Result>(
 export class SupervisorClient implements Caller {
   readonly #closing = new AbortController();
   #reached = false;
+  // Whether the first try to fail did so at once. A slow sidecar keeps a try waiting.
+  #turnedAway?: boolean;
 
   constructor(
     private readonly channel: Channel,
@@ -74,6 +77,23 @@ export class SupervisorClient implements Caller {
     return (await unlessGone(this.peek(nearby)))?.report?.worker?.ref ?? ref;
   }
 
+  /** Waits until the sidecar has the worker's spawns of these, or it would show an earlier failure. */
+  async awaitSpawns(refs: Ref[]): Promise<void> {
+    const { me } = this;
+    const stored = (ref: Ref) =>
+      !me?.unstoredSpawns.has(ref.workerId) || !["", me.identity.runId].includes(ref.runId);
+    const late = refs.find((ref) => !stored(ref));
+    if (!me || !late) return;
+    // This rejects if there is no sidecar.
+    await unlessGone(this.peek(late));
+    me.connection.sendNow();
+    const over = () => refs.every(stored) || this.#closing.signal.aborted;
+    this.#closing.signal.addEventListener("abort", me.notifier.notify);
+    if (!(await me.notifier.until(over, patience.slowMs)))
+      throw new Unreachable(`The sidecar at ${this.address} has not stored a spawn in time`);
+    this.#closing.signal.throwIfAborted();
+  }
+
   peek(worker: Ref, timeoutMs?: number): Promise<pb.PeekResponse> {
     return this.#call(pb.EventService.method.peek, { worker }, timeoutMs);
   }
@@ -86,6 +106,13 @@ export class SupervisorClient implements Caller {
   ): Promise<pb.CommandResponse> {
     const { command } = pb.EventService.method;
     const issuer = this.me?.attempt.ref;
+    // The process's own permissions would let a worker lift its own limit or pause.
+    const loosens = kind?.case === "limit" || kind?.case === "resume";
+    const above = process.env.ROUNDABOUT_PARENT_ID;
+    if (loosens && !issuer && above) {
+      const why = `this process runs under the worker ${above}, so it may ${kind.case} only inside a worker`;
+      throw new Refused(why, "forbidden");
+    }
     const request = {
       commandId: randomId(),
       target,
@@ -98,7 +125,7 @@ export class SupervisorClient implements Caller {
       response = await this.#call(command, { ...request, issuer });
     } catch (error) {
       const forbidden = error instanceof Refused && error.code === "forbidden";
-      if (!issuer || !forbidden || onlyAsAncestor) throw error;
+      if (!issuer || !forbidden || onlyAsAncestor || loosens) throw error;
       // The target is outside this worker's subtree. Retry with the process's own permissions.
       response = await this.#call(command, request);
     }
@@ -119,7 +146,7 @@ export class SupervisorClient implements Caller {
       signal.addEventListener("abort", hangUp);
       downSince ??= performance.now();
       // A frozen sidecar accepts the call but never replies.
-      const silence = this.#reached ? undefined : setTimeout(hangUp, CONNECT_MS);
+      const silence = this.#reached ? undefined : setTimeout(hangUp, this.#patienceMs);
       let problem: unknown;
       try {
         const first = create(pb.MonitorRequestSchema, {
@@ -139,43 +166,48 @@ export class SupervisorClient implements Caller {
       }
       clearTimeout(silence);
       signal.removeEventListener("abort", hangUp);
-      await this.#backOff(problem, (downSince ??= performance.now()) + this.#defaultTimeoutMs);
+      await this.#backOff(problem, (downSince ??= performance.now()));
     }
   }
 
-  get #defaultTimeoutMs(): number {
-    return this.#reached ? RECONNECT_MS : CONNECT_MS;
+  get #patienceMs(): number {
+    return this.#turnedAway && !this.#reached ? patience.refusedMs : patience.slowMs;
   }
 
   async #call<In extends DescMessage, Out extends DescMessage>(
     method: DescMethodUnary<In, Out>,
     request: MessageInitShape<In>,
-    timeoutMs = this.#defaultTimeoutMs,
+    timeoutMs?: number,
   ): Promise<MessageShape<Out>> {
     const bytes = toBinary(method.input, create(method.input, request));
-    const deadline = performance.now() + timeoutMs;
+    const began = performance.now();
     for (;;) {
       try {
-        const reply = await this.channel.call(method.name, bytes, deadline - performance.now());
+        const leftMs = began + (timeoutMs ?? this.#patienceMs) - performance.now();
+        const reply = await this.channel.call(method.name, bytes, leftMs);
         this.#reached = true;
         return fromBinary(method.output, reply);
       } catch (error) {
-        await this.#backOff(error, deadline);
+        await this.#backOff(error, began, timeoutMs);
       }
     }
   }
 
-  /** Sleeps before a retry. Throws if the error is permanent or the deadline has passed. */
-  async #backOff(error: unknown, deadline: number): Promise<void> {
+  /** Sleeps before a retry. Throws if the error is permanent or the time is up. */
+  async #backOff(error: unknown, began: number, timeoutMs?: number): Promise<void> {
     const failure = (error ?? {}) as Partial<ServiceError>;
     const { details = "it closed the stream" } = failure;
     if (error instanceof Error && failure.code === undefined) throw error;
     const refusal = refusalOf(failure);
     if (refusal) throw new Refused(details, refusal);
-    if (performance.now() + RETRY_MS >= deadline) {
-      throw new Unreachable(`Cannot reach a sidecar at ${this.address} (${details})`, {
-        cause: error,
-      });
+    const code: number | undefined = failure.code;
+    const waitedMs = performance.now() - began;
+    this.#turnedAway ??= code !== DEADLINE_EXCEEDED && waitedMs < patience.refusedMs;
+    if (waitedMs + RETRY_MS >= (timeoutMs ?? this.#patienceMs)) {
+      const message = this.#turnedAway
+        ? `Cannot reach a sidecar at ${this.address} (${details})`
+        : `${this.address} has not answered in time; the sidecar there may be overloaded or stopped`;
+      throw new Unreachable(message, { cause: error });
     }
     await sleep(RETRY_MS, undefined, { signal: this.#closing.signal });
   }

@@ -17,19 +17,24 @@ export interface CommandOptions {
   address?: string;
 }
 
+/** The workers that a command was issued to, each as "RUN/WORKER". */
+export interface Reached extends Array<string> {
+  /** Those of them that cannot obey it. */
+  readonly unable: string[];
+  /** Why it will not have its whole effect, if it will not. It is a process warning too. */
+  readonly warning: string;
+}
+
 export function callerOf({ address }: CommandOptions): Caller {
   return { address, me: currentReporter() };
 }
 
-/**
- * Cancels a worker and its descendants. Resolves to those it reached, each as "RUN/WORKER".
- * With `force`, their open calls are ended too.
- */
+/** Cancels a worker and its descendants. With `force`, their open calls are ended too. */
 export async function cancel(
   target: Target,
   reason = "",
   options: CommandOptions & { force?: boolean } = {},
-): Promise<string[]> {
+): Promise<Reached> {
   const force = checkFlag(options.force, "force");
   return await send(target, { case: "cancel", value: { force } }, reason, options);
 }
@@ -39,30 +44,25 @@ export async function interrupt(
   target: Target,
   reason = "",
   options: CommandOptions & { call?: string } = {},
-): Promise<void> {
-  await send(
-    target,
-    { case: "interrupt", value: { callId: toText(options.call) } },
-    reason,
-    options,
-  );
+): Promise<Reached> {
+  const { call: callId } = options;
+  // An id that is empty by mistake would end whichever call is oldest.
+  if (callId !== undefined && !(callId && typeof callId === "string"))
+    throw invalid("call", "a call's id", callId);
+  return await send(target, { case: "interrupt", value: { callId } }, reason, options);
 }
 
-/** Holds a worker and its descendants before their next calls. Resolves to those it reached. */
-export function pause(
-  target: Target,
-  reason = "",
-  options: CommandOptions = {},
-): Promise<string[]> {
+/** Holds a worker and its descendants before their next calls. */
+export function pause(target: Target, reason = "", options: CommandOptions = {}): Promise<Reached> {
   return send(target, { case: "pause", value: {} }, reason, options);
 }
 
-/** Ends a pause. Resolves to the workers that it released. */
+/** Ends a pause. */
 export function resume(
   target: Target,
   reason = "",
   options: CommandOptions = {},
-): Promise<string[]> {
+): Promise<Reached> {
   return send(target, { case: "resume", value: {} }, reason, options);
 }
 
@@ -70,10 +70,10 @@ export function resume(
 export async function limit(
   target: Target,
   options: Limits & CommandOptions & { reason?: string },
-): Promise<void> {
-  const value = checkLimits(options);
-  if (!hasLimit(value)) throw invalid("the options", "an object with at least one limit", options);
-  await send(target, { case: "limit", value }, options.reason ?? "", options);
+): Promise<Reached> {
+  const limits = checkLimits(options);
+  if (!hasLimit(limits)) throw invalid("the options", "an object with at least one limit", options);
+  return await send(target, { case: "limit", value: { limits } }, options.reason ?? "", options);
 }
 
 /** Withdraws a pending cancel. */
@@ -81,7 +81,7 @@ export function revoke(
   target: Target,
   reason = "",
   options: CommandOptions = {},
-): Promise<string[]> {
+): Promise<Reached> {
   return send(target, { case: "revoke", value: {} }, reason, options);
 }
 
@@ -133,11 +133,14 @@ function send(
   kind: CommandKind,
   reason: string,
   options: CommandOptions,
-): Promise<string[]> {
+): Promise<Reached> {
   return connected(callerOf(options), async (client) => {
     const ref = await client.resolve(target, options.owner);
-    // The process's own permissions would let a worker lift its own limit or pause.
-    const onlyAsAncestor = kind?.case === "limit" || kind?.case === "resume";
-    return (await client.command(ref, kind, reason, onlyAsAncestor)).workers.map(label);
+    const { workers, unable, warning } = await client.command(ref, kind, reason);
+    // Not enumerable, so that it still compares and prints as a plain list.
+    return Object.defineProperties(workers.map(label) as Reached, {
+      unable: { value: unable.map(label) },
+      warning: { value: warning },
+    });
   });
 }

@@ -1,13 +1,23 @@
 import { count } from "../format.js";
 import * as pb from "../proto.js";
 import { fromJson } from "../values.js";
+import { listProblems, type Problem } from "./problems.js";
 import type { OpenRequest } from "./request.js";
 import { label, type Ref } from "./targets.js";
 import { fit, inline, RENDER_CHARS } from "./text.js";
 
 export type Status =
-  "success" | "partial" | "failed" | "cancelled" | "timed_out" | "left_early" | "question";
+  | "success"
+  | "partial"
+  | "failed"
+  | "cancelled"
+  | "timed_out"
+  | "left_early"
+  | "question"
+  | "trouble";
 
+// Room to say how many outcomes are not shown.
+const HIDDEN_CHARS = 20;
 const STATUSES: Partial<Record<pb.Outcome, Status>> = {
   [pb.Outcome.SUCCESS]: "success",
   [pb.Outcome.PARTIAL]: "partial",
@@ -22,6 +32,7 @@ const WORDS: Record<Status, string> = {
   timed_out: "timed out",
   left_early: "left early",
   question: "has a question",
+  trouble: "is in trouble",
 };
 
 /** How a wait on a worker ended. */
@@ -37,6 +48,8 @@ export class Outcome implements Ref {
   readonly retryable: boolean = false;
   /** The tools of calls that were still open. */
   readonly unfinishedTools: readonly string[] = [];
+  /** What stood against the worker and its descendants when the wait ended, trouble first. */
+  readonly problems: readonly Problem[] = [];
 
   constructor(
     ref: Ref,
@@ -65,34 +78,50 @@ export class Outcome implements Ref {
 
   /** Short text for a model, never longer than `maxChars`. */
   render(maxChars = RENDER_CHARS): string {
-    const { status, request, unfinishedTools, value } = this;
-    const late = status === "timed_out" && this.finished ? " at its deadline" : "";
-    const head = [
-      `${label(this)} ${WORDS[status]}${late}`,
-      status === "failed" && this.errorType,
-      this.message,
-    ];
-    const lines = [head.filter(Boolean).join(": ")];
-    if (request) lines.push(request.render(Infinity));
-    if (unfinishedTools.length) lines.push(`Unfinished calls: ${unfinishedTools.join(", ")}`);
-    if (value !== undefined && value !== null) {
-      lines.push(
-        `${status === "success" || status === "partial" ? "Result" : "Partial work"}: ${inline(value)}`,
-      );
-    }
-    return fit(lines.map(inline), maxChars);
+    const [head = "", ...rest] = linesOf(this);
+    if (!this.problems.length) return fit([head, ...rest], maxChars);
+    const first = fit([head], Math.floor(maxChars / 3));
+    const listed = listProblems(this.problems, maxChars - first.length - 1, rest);
+    return followedBy([first, listed], rest, maxChars);
   }
 }
 
-/** Several outcomes in fair shares of `maxChars`, with questions and then failures first. */
+function linesOf(outcome: Outcome): string[] {
+  const { status, request, unfinishedTools, value } = outcome;
+  const late = status === "timed_out" && outcome.finished ? " at its deadline" : "";
+  const head = [
+    `${label(outcome)} ${WORDS[status]}${late}`,
+    status === "failed" && outcome.errorType,
+    outcome.message,
+  ];
+  const lines = [head.filter(Boolean).join(": ")];
+  if (request) lines.push(request.render(Infinity));
+  if (unfinishedTools.length) lines.push(`Unfinished calls: ${unfinishedTools.join(", ")}`);
+  if (value !== undefined && value !== null) {
+    lines.push(
+      `${status === "success" || status === "partial" ? "Result" : "Partial work"}: ${inline(value)}`,
+    );
+  }
+  return lines.map(inline);
+}
+
+function followedBy(top: string[], rest: string[], maxChars: number): string {
+  const whole = top.filter(Boolean).join("\n");
+  const body = fit(rest, Math.max(0, maxChars - whole.length - 1));
+  return fit([[whole, body].filter(Boolean).join("\n")], maxChars);
+}
+
+/** The problems, then the outcomes in fair shares of the rest. Questions, trouble and failures lead. */
 export function renderOutcomes(outcomes: readonly Outcome[], maxChars = RENDER_CHARS): string {
-  const rank = ({ request, status }: Outcome) => (request ? 0 : status === "success" ? 2 : 1);
+  const rank = ({ request, status }: Outcome) =>
+    request ? 0 : status === "trouble" ? 1 : status === "success" ? 3 : 2;
   const succeeded = outcomes.filter(({ status }) => status === "success").length;
   const ordered = outcomes.toSorted((a, b) => rank(a) - rank(b));
-  const share = Math.max(60, Math.floor(maxChars / outcomes.length));
-  const shown = ordered.slice(0, Math.floor(maxChars / share));
-  const hidden =
-    shown.length < ordered.length ? ` (${ordered.length - shown.length} not shown)` : "";
-  const head = `${count(outcomes.length, "worker")}, ${succeeded} succeeded${hidden}`;
-  return fit([head, ...shown.map((outcome) => outcome.render(maxChars))], maxChars);
+  const texts = ordered.map((outcome) => fit(linesOf(outcome), maxChars));
+  const head = `${count(outcomes.length, "worker")}, ${succeeded} succeeded`;
+  const problems = ordered.flatMap((outcome) => outcome.problems);
+  const listed = listProblems(problems, maxChars - head.length - HIDDEN_CHARS, texts);
+  const shown = texts.slice(0, Math.floor((maxChars - listed.length) / 60));
+  const hidden = shown.length < texts.length ? ` (${texts.length - shown.length} not shown)` : "";
+  return followedBy([head + hidden, listed], shown, maxChars);
 }
