@@ -1,9 +1,13 @@
 """The Python SDK's driver, and a model for others. See docs/protocol.md."""
 
 import contextlib
+import contextvars
 import json
 import sys
+import threading
+import time
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import roundabout
@@ -20,6 +24,8 @@ class Driver:
     def __init__(self) -> None:
         self._unread: deque[roundabout.Message] = deque()
         self._asker: roundabout.Message | roundabout.Outcome | None = None
+        self._child: roundabout.Child | None = None
+        self._released = threading.Event()
 
     def serve(self) -> Json:
         """Carries out commands up to an `end`, which it returns, or the end of the input."""
@@ -41,6 +47,8 @@ class Driver:
             return {"error": "denied", "rule": denied.rule}
         except roundabout.Expired:
             return {"error": "expired"}
+        except roundabout.Interrupted as interrupt:
+            return {"error": "interrupted", "reason": interrupt.reason}
         except roundabout.Refused as refused:
             return {"error": "refused", "code": refused.code}
         except Exception as error:
@@ -71,25 +79,60 @@ class Driver:
     def usage(self, **usage: Any) -> None:
         _current().usage(**usage)
 
-    def model(self, model: str, calls: int = 1, **usage: Any) -> None:
+    def model(self, model: str, calls: int = 1, hangs: bool = False, **usage: Any) -> None:
         for _ in range(calls):
             with _current().model_call(model) as call:
                 call.usage(**usage)
+                if hangs:
+                    time.sleep(600)
 
     def tool(
-        self, name: str, args: Json, result: object = None, error: str = "", **permit: Any
+        self,
+        name: str,
+        args: Json,
+        result: object = None,
+        error: str = "",
+        hangs: bool = False,
+        **permit: Any,
     ) -> Json:
         with contextlib.suppress(Scripted), _current().tool_call(name, args, **permit) as call:
             if error:
                 raise Scripted(error)
+            if hangs:
+                time.sleep(600)
             call.result(result)
+        return {"ran": True}
+
+    def begin(self, name: str) -> None:
+        began, worker = threading.Event(), _current()
+        released = self._released = threading.Event()
+
+        def run() -> None:
+            with worker.tool_call(name, {}) as call:
+                while not released.is_set():
+                    with contextlib.suppress(roundabout.Interrupted):
+                        began.set()
+                        released.wait()
+                call.result("late")
+
+        self._begun = ThreadPoolExecutor().submit(contextvars.copy_context().run, run)
+        began.wait()
+
+    def release(self) -> Json:
+        self._released.set()
+        self._begun.result()
         return {"ran": True}
 
     def ask(self, text: str, **options: Any) -> Json:
         return {"value": _current().ask(text, **options)}
 
     def spawn(self, id: str, task: str, **options: Any) -> Json:
-        return {"env": _current().spawn(task, worker_id=id, **options).env(inherit=False)}
+        self._child = _current().spawn(task, worker_id=id, **options)
+        return {"env": self._child.env(inherit=False)}
+
+    def retry(self) -> Json:
+        assert self._child, "nothing was spawned"
+        return _describe(_current().retry(self._child, lambda child: None))
 
     def message(self, kind: str) -> Json:
         while True:
@@ -110,25 +153,30 @@ class Driver:
             return {"reason": cancel.reason, "superseded": cancel.superseded}
 
     def supervise(
-        self, target: str, timeout: float | None = None, decide: Json | None = None
+        self,
+        target: str,
+        timeout: float | None = None,
+        decide: Json | None = None,
+        skip_last: bool = False,
+        **options: Any,
     ) -> Json:
         def check_in(seen: roundabout.CheckIn) -> roundabout.Decision:
             if not decide or seen.state == "not_started":
                 return None
             verb, text = decide.popitem()
-            if verb == "exit":
-                return roundabout.Exit(text)
-            return roundabout.Steer(text) if verb == "steer" else roundabout.Cancel(text)
+            decision: roundabout.Decision = getattr(roundabout, verb.capitalize())(text)
+            return decision
 
+        if skip_last and isinstance(self._asker, roundabout.Outcome):
+            options["skip"] = [each.problem_id for each in self._asker.problems]
         self._asker = outcome = roundabout.supervise(
-            target, timeout=timeout, on_checkin=check_in, check_in_seconds=0.1 if decide else None
+            target,
+            timeout=timeout,
+            on_checkin=check_in,
+            check_in_seconds=0.1 if decide else None,
+            **options,
         )
-        return {
-            "status": outcome.status,
-            "value": outcome.value,
-            "message": outcome.message,
-            "question": outcome.request and outcome.request.text,
-        }
+        return _describe(outcome)
 
     def answer(self, **how: Any) -> None:
         assert self._asker, "nothing was asked"
@@ -139,8 +187,20 @@ class Driver:
         else:
             self._asker.approve()
 
-    def cancel(self, target: str, reason: str) -> None:
-        roundabout.cancel(target, reason)
+    def cancel(self, target: str, reason: str, force: bool = False) -> None:
+        roundabout.cancel(target, reason, force=force)
+
+    def interrupt(self, target: str, reason: str, call: str | None = None) -> None:
+        roundabout.interrupt(target, reason, call=call)
+
+    def pause(self, target: str, reason: str) -> None:
+        roundabout.pause(target, reason)
+
+    def resume(self, target: str, reason: str) -> None:
+        roundabout.resume(target, reason)
+
+    def limit(self, target: str, budget_usd: float) -> None:
+        roundabout.limit(target, budget_usd=budget_usd)
 
     def revoke(self, target: str, reason: str) -> None:
         roundabout.revoke(target, reason)
@@ -150,6 +210,17 @@ class Driver:
 
     def flush(self, timeout: float) -> Json:
         return {"flushed": roundabout.flush(timeout)}
+
+
+def _describe(outcome: roundabout.Outcome) -> Json:
+    return {
+        "status": outcome.status,
+        "value": outcome.value,
+        "message": outcome.message,
+        "question": outcome.request and outcome.request.text,
+        "problems": [f"{each.worker_id} {each.kind}" for each in outcome.problems],
+        "text": outcome.render(),
+    }
 
 
 def _current() -> roundabout.Worker:

@@ -110,6 +110,11 @@ class _Stage:
                 self._sidecar.stub.Publish(service_pb2.PublishRequest(events=[event]))
             case "peek":
                 self._check_state(step["worker"], step["state"])
+            case "await" if "state" in step:
+                _until(
+                    lambda: matches(self._state(step["worker"]), step["state"]),
+                    "no such state came",
+                )
             case "await":
                 self._await(step["worker"], step["record"])
             case unknown:
@@ -180,14 +185,14 @@ class _Stage:
             "no such record was stored",
         )
 
-    def _check_state(self, worker: str, expected: Json) -> None:
-        def state() -> Json | None:
-            with contextlib.suppress(grpc.RpcError):
-                return plain(self._peek(worker).worker)
-            return None
+    def _state(self, worker: str) -> Json:
+        """Empty if the sidecar does not know the worker."""
+        with contextlib.suppress(grpc.RpcError):
+            return plain(self._peek(worker).worker)
+        return {}
 
-        found = _until(state, "the sidecar did not learn of the worker")
-        assert found
+    def _check_state(self, worker: str, expected: Json) -> None:
+        found = _until(lambda: self._state(worker), "the sidecar did not learn of the worker")
         require(f"the state of {worker}", found, expected)
 
     def _records(self, worker: str) -> list[Json]:

@@ -55,7 +55,7 @@ func (w *Worker) holdLocked(ctx context.Context) bool {
 	if !terms.GetPaused() || w.stopCause(ctx) != nil {
 		return false
 	}
-	w.countWaitLocked(+1, "paused: "+terms.PauseReason)
+	w.countWaitLocked(+1, joinParts("paused", terms.PauseReason))
 	defer w.countWaitLocked(-1, "")
 	w.waitOn(ctx, &w.client.changed, 0, func() bool { return !w.currentTerms().GetPaused() })
 	return true

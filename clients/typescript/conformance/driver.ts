@@ -42,6 +42,7 @@ interface Command {
   force?: boolean;
   call?: string;
   wake_on_trouble?: boolean;
+  skip_last?: boolean;
   approval?: "supervisor" | "person";
   decide?: roundabout.Decision;
   error?: string;
@@ -53,6 +54,8 @@ interface Command {
 
 const lines = createInterface({ input: process.stdin })[Symbol.asyncIterator]();
 let lastRequest: roundabout.OpenRequest | undefined;
+let lastChild: roundabout.Child | undefined;
+let lastProblems: string[] = [];
 let release: (() => Promise<object>) | undefined;
 
 async function read(): Promise<Command | undefined> {
@@ -187,16 +190,26 @@ async function nextMessage(w: roundabout.Worker, kind: string): Promise<object> 
   throw new Error("the worker has ended");
 }
 
-async function supervise({ target, decide }: Command, timeoutMs?: number): Promise<object> {
+async function supervise(command: Command, timeoutMs?: number): Promise<object> {
+  const { target, decide } = command;
   const decisions = [decide];
   const onCheckIn = ({ state }: roundabout.CheckIn) =>
     state === "not_started" ? "wait" : decisions.pop();
-  const { status, value, message, request } = await roundabout.supervise(target, {
+  const outcome = await roundabout.supervise(target, {
     timeoutMs,
+    wakeOnTrouble: command.wake_on_trouble,
+    skip: command.skip_last ? lastProblems : [],
     ...(decide && { onCheckIn, checkInMs: 100 }),
   });
-  lastRequest = request ?? lastRequest;
-  return { status, value, message, question: request?.text };
+  lastRequest = outcome.request ?? lastRequest;
+  lastProblems = outcome.problems.map(({ problemId }) => problemId);
+  return describeOutcome(outcome);
+}
+
+function describeOutcome(outcome: roundabout.Outcome): object {
+  const { status, value, message, request } = outcome;
+  const problems = outcome.problems.map(({ workerId, kind }) => `${workerId} ${kind}`);
+  return { status, value, message, question: request?.text, problems, text: outcome.render() };
 }
 
 async function carryOut(command: Command): Promise<object | undefined> {
@@ -258,7 +271,11 @@ async function carryOut(command: Command): Promise<object | undefined> {
     case "ask":
       return { value: await w.ask(command.text, { options: command.options, timeoutMs }) };
     case "spawn":
-      return { env: (await w.spawn(command.task, optionsOf(command))).env({ inherit: false }) };
+      lastChild = await w.spawn(command.task, optionsOf(command));
+      return { env: lastChild.env({ inherit: false }) };
+    case "retry":
+      if (!lastChild) throw new Error("nothing was spawned");
+      return describeOutcome(await w.retry(lastChild, () => undefined));
     case "message":
       return nextMessage(w, command.kind);
     case "await_cancel": {

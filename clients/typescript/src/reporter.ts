@@ -153,7 +153,7 @@ export class Reporter implements Listener {
   /** Waits, if it is paused, until it is resumed. An outage does not end the wait. */
   async hold(): Promise<void> {
     if (!this.paused || this.attempt.closed) return;
-    this.countWait(1, `paused: ${this.paused.pauseReason}`);
+    this.countWait(1, ["paused", this.paused.pauseReason].filter(Boolean).join(": "));
     try {
       await this.until(() => !this.paused, Infinity, this.connection.notifier);
     } finally {

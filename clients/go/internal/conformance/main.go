@@ -30,7 +30,7 @@ type command struct {
 	Hangs, Force                        bool
 	Calls                               int
 	Fraction, Timeout                   *float64
-	Decide                              *struct{ Steer, Cancel, Exit string }
+	Decide                              *roundabout.Decision
 
 	BudgetUSD          *float64 `json:"budget_usd"`
 	CostUSD            *float64 `json:"cost_usd"`
@@ -44,16 +44,19 @@ type command struct {
 	ServiceTier        string   `json:"service_tier"`
 	RequireSidecar     bool     `json:"require_sidecar"`
 	WakeOnTrouble      bool     `json:"wake_on_trouble"`
+	SkipLast           bool     `json:"skip_last"`
 }
 
 type reply map[string]any
 
 type driver struct {
-	client  *roundabout.Client
-	in      *json.Decoder
-	request *roundabout.OpenRequest
-	unread  map[*roundabout.Worker][]roundabout.Message
-	release func() error
+	client   *roundabout.Client
+	in       *json.Decoder
+	request  *roundabout.OpenRequest
+	unread   map[*roundabout.Worker][]roundabout.Message
+	release  func() error
+	child    *roundabout.Child
+	problems []string
 }
 
 func main() {
@@ -110,7 +113,9 @@ func (d *driver) do(ctx context.Context, c command) (reply, error) {
 		value, err := w.Ask(ctx, roundabout.Question{Text: c.Text, Options: c.Options, Timeout: c.timeout()})
 		return reply{"value": value}, err
 	case "spawn":
-		return spawn(ctx, w, c)
+		return d.spawn(ctx, w, c)
+	case "retry":
+		return d.describe(w.Retry(ctx, d.child, func(*roundabout.Child) error { return nil }, roundabout.Supervision{}))
 	case "message":
 		return d.message(ctx, w, c.Kind)
 	case "await_cancel":
@@ -186,11 +191,12 @@ func progress(w *roundabout.Worker, c command) reply {
 	return reply{"status": receipt.Wait(ctx)}
 }
 
-func spawn(ctx context.Context, w *roundabout.Worker, c command) (reply, error) {
+func (d *driver) spawn(ctx context.Context, w *roundabout.Worker, c command) (reply, error) {
 	child, err := w.Spawn(ctx, c.spec())
 	if err != nil {
 		return nil, err
 	}
+	d.child = child
 	env := map[string]string{}
 	for _, variable := range child.Env() {
 		name, value, _ := strings.Cut(variable, "=")
@@ -216,32 +222,6 @@ func (d *driver) message(ctx context.Context, w *roundabout.Worker, kind string)
 		d.request = cmp.Or(m.Request, d.request)
 		return reply{"worker_id": m.Worker.WorkerID, "text": m.Text}, nil
 	}
-}
-
-func (d *driver) supervise(ctx context.Context, c command) (reply, error) {
-	if c.Timeout != nil {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, c.timeout())
-		defer cancel()
-	}
-	options := roundabout.Supervision{CheckInInterval: 100 * time.Millisecond}
-	if c.Decide != nil {
-		options.OnCheckIn = func(report roundabout.CheckIn) (decision roundabout.Decision) {
-			if report.State != "not_started" && c.Decide != nil {
-				decision, c.Decide = roundabout.Decision{Steer: c.Decide.Steer, Cancel: c.Decide.Cancel, Exit: c.Decide.Exit}, nil
-			}
-			return decision
-		}
-	}
-	outcome, err := d.client.Supervise(ctx, roundabout.ParseRef(c.Target), options)
-	if outcome.Status == "" {
-		return nil, err
-	}
-	result := reply{"status": outcome.Status, "value": outcome.Value, "message": outcome.Message, "question": nil}
-	if outcome.Request != nil {
-		d.request, result["question"] = outcome.Request, outcome.Request.Text
-	}
-	return result, nil
 }
 
 func (c command) spec() roundabout.Spec {
