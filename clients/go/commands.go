@@ -19,7 +19,11 @@ import (
 	"example.com/roundabout/internal/values"
 )
 
-const retryPause = 100 * time.Millisecond
+const (
+	retryPause = 100 * time.Millisecond
+	// A first try that fails within this long was turned away. A slow sidecar keeps it waiting.
+	atOnce = 5 * time.Second
+)
 
 // How long a supervisor waits where the connection is refused, and for a sidecar that is slow or
 // has answered before.
@@ -203,7 +207,7 @@ func call[In, Out any](ctx context.Context, c *Client, method func(context.Conte
 		if err == nil {
 			return response, nil
 		}
-		if first && time.Since(began) < timeout {
+		if first && time.Since(began) < atOnce {
 			limited, cancel = context.WithDeadline(limited, began.Add(timeout))
 			defer cancel()
 		}

@@ -201,7 +201,7 @@ func TestBadTermsInTheEnvironmentAreNamed(t *testing.T) {
 }
 
 func TestRevivedWorkerIsSupervisedAgain(t *testing.T) {
-	s := &supervisor{target: Ref{"o", "r", "w"}}
+	s := &supervisor{tree: subtree{}, target: Ref{"o", "r", "w"}}
 	lost := &pb.Record{Owner: "o", RunId: "r", WorkerId: "w", Type: "worker_failed", Ending: &pb.Ending{Inferred: true}}
 	revived := &pb.Record{Owner: "o", RunId: "r", WorkerId: "w", Type: "worker_revived"}
 	records := &pb.Records{Records: []*pb.Record{lost, revived}}

@@ -71,8 +71,7 @@ func (s *supervisor) run(ctx context.Context) error {
 	for {
 		again, err := s.follow(ctx)
 		if s.giveUpAt.IsZero() {
-			// An absent sidecar fails the first try at once. A slow one keeps it waiting.
-			if s.giveUpAt = began.Add(connectTimeout); time.Now().After(s.giveUpAt) {
+			if s.giveUpAt = began.Add(connectTimeout); time.Since(began) >= atOnce {
 				s.giveUpAt = began.Add(reconnectTimeout)
 			}
 		}

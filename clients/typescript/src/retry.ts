@@ -46,7 +46,8 @@ export async function retry(
 async function makeReady(client: SupervisorClient, child: Child): Promise<void> {
   const ref = toRef(child);
   const refused = (why: string, code = "invalid") => new Refused(`${label(ref)} ${why}`, code);
-  for (const giveUpAt = performance.now() + EXIT_MS; ; await sleep(POLL_MS)) {
+  const giveUpAt = performance.now() + EXIT_MS;
+  for (;;) {
     const worker = (await client.peek(ref)).report?.worker;
     if (worker?.state === pb.WorkerState.SUCCEEDED)
       throw refused("has succeeded, so it is not run again", "finished");
@@ -60,6 +61,7 @@ async function makeReady(client: SupervisorClient, child: Child): Promise<void> 
     }
     if (performance.now() >= giveUpAt)
       throw refused(`is still running ${calls.join(", ")}; end its process`);
+    await sleep(POLL_MS);
   }
 }
 

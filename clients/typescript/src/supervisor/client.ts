@@ -22,6 +22,7 @@ import { type Ref, type Target, toRef } from "./targets.js";
 
 /** How long to wait where the connection is refused, and for a sidecar that is slow or has to come back. */
 export const patience = { refusedMs: 5000, slowMs: 60_000 };
+const AT_ONCE_MS = 5000;
 const RETRY_MS = 100;
 // gRPC's status codes, written out because gRPC is loaded only when needed.
 const DEADLINE_EXCEEDED = 4;
@@ -202,7 +203,7 @@ export class SupervisorClient implements Caller {
     if (refusal) throw new Refused(details, refusal);
     const code: number | undefined = failure.code;
     const waitedMs = performance.now() - began;
-    this.#turnedAway ??= code !== DEADLINE_EXCEEDED && waitedMs < patience.refusedMs;
+    this.#turnedAway ??= code !== DEADLINE_EXCEEDED && waitedMs < AT_ONCE_MS;
     if (waitedMs + RETRY_MS >= (timeoutMs ?? this.#patienceMs)) {
       const message = this.#turnedAway
         ? `Cannot reach a sidecar at ${this.address} (${details})`

@@ -16,7 +16,7 @@ from roundabout_sidecar.core.control import inbox, terms
 from roundabout_sidecar.core.detectors import stuck
 from roundabout_sidecar.core.lifecycle import presence
 from roundabout_sidecar.core.policy import micros
-from roundabout_sidecar.core.tree import DEFAULT_OWNER, Identity, Worker, ref_of
+from roundabout_sidecar.core.tree import DEFAULT_OWNER, Identity, Worker, identity_of, ref_of
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.engine import cursors
 from roundabout_sidecar.engine.clock import Alarm, Clock
@@ -58,6 +58,15 @@ class _Attachment(NamedTuple):
     identity: Identity
     key: int
     attempt: int
+
+
+def _keep_paused(batches: list[service_pb2.Receipts], pauses: list[state_pb2.Terms]) -> None:
+    """Keep the terms in a start's receipt from undoing a pause that was sent before it."""
+    reasons = {(identity_of(each.worker), each.attempt): each.pause_reason for each in pauses}
+    for receipt in itertools.chain.from_iterable(batch.receipts for batch in batches):
+        given = receipt.terms
+        if given.attempt and (reason := reasons.get((identity_of(given.worker), given.attempt))):
+            given.paused, given.pause_reason = True, reason
 
 
 class Stream(Source):
@@ -232,8 +241,13 @@ class Stream(Source):
         commands, self._commands = self._commands, []
         changed_terms, self._terms = self._terms, []
         done = list(itertools.takewhile(lambda batch: batch.done, self._batches))
-        frames += [WorkResponse(commands=group) for group in framed(commands)]
         receipts = [await batch.receipts() for batch in done]
+        if pauses := [each for each in changed_terms if each.paused]:
+            # A pause must come before the receipt of the spend, or the denial, that it concerns.
+            # It comes again after, in its turn, since the receipt of a start has older terms.
+            frames += [WorkResponse(terms=group) for group in framed(pauses)]
+            _keep_paused(receipts, pauses)
+        frames += [WorkResponse(commands=group) for group in framed(commands)]
         frames += [WorkResponse(receipts=group) for group in framed(receipts)]
         frames += [WorkResponse(terms=group) for group in framed(changed_terms)]
         for _ in done:
