@@ -20,6 +20,7 @@ from tests.wrappers.behind_gateway import POLICY, REFUSAL, GatewayRun, costly
 MODULES = Path(__file__).parent / "node_modules"
 KEY = "made-up-key"
 PRICED = {"model": "gpt-4o", "input_tokens": 1}
+PAUSING = '[workers.patient]\nbudget.ladder = ["pause"]\n'
 RULE = '[[rules]]\ntools = ["Bash"]\nmatches = "touch asked-"\napproval = "person"'
 # The command line, with a line on stderr for each request that the gateway refuses.
 COUNTING_REFUSALS = """
@@ -109,7 +110,7 @@ def shared_sidecar(tmp_path_factory):
     # The kernel puts these idle tunnels in every namespace, if their modules are loaded.
     interfaces = {name for _, name in socket.if_nameindex()} - {"tunl0", "sit0", "ip6tnl0"}
     assert interfaces == {"lo"}, "the agents must have no network: use `make test-agents`"
-    sidecar = SidecarProcess(tmp_path_factory.mktemp("sidecar"), POLICY)
+    sidecar = SidecarProcess(tmp_path_factory.mktemp("sidecar"), POLICY + PAUSING)
     # Its first model call waits for the price table, while a scripted model takes many turns.
     events = [
         Event(run_id="first", worker_id="w", progress=progress)
@@ -148,9 +149,9 @@ def with_rule(shared_sidecar):
         shared_sidecar.config.write_text(policy)
         eventually(lambda: reloads() > before)
 
-    put_in_force(POLICY + RULE)
+    put_in_force(POLICY + PAUSING + RULE)
     yield
-    put_in_force(POLICY)
+    put_in_force(POLICY + PAUSING)
 
 
 def write(path, text):
@@ -209,6 +210,33 @@ def test_loop_policy_stops_it(run, name):
     # With no limit set, a call does not wait for the verdict on the one before it.
     assert 3 <= run.provider.calls <= 15
     assert run.workers()["w"].ending.outcome == record_pb2.OUTCOME_CANCELLED
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
+def test_it_waits_at_its_budget_and_goes_on_after_a_limit_and_an_interrupt(run, name):
+    def turn(prompt):
+        if not prompt.results:
+            return costly(AGENTS[name].shell_call("echo $((6 * 7))-is-the-answer"))
+        stalls = Turn("word " * 50, cut_after=8, stall=True)
+        return "All fixed" if run.provider.calls > 2 else stalls
+
+    def worker():
+        return run.workers()["w"]
+
+    script(run, turn)
+    options = "--name", "patient", "--budget", "0.01"
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(run, *options, "--", name, *AGENTS[name].arguments)
+        eventually(lambda: "worker_waiting" in str(run.sidecar.export("--run", run.run_id)), 60)
+        assert run.provider.calls == 1 and worker().paused.alert_kind == "budget"
+        run.command(limit={"limits": {"cost_micro_usd": 50_000_000}})
+        eventually(lambda: run.provider.calls == 2 and worker().open_calls)
+        run.command(interrupt={})
+        done = running.result()
+    assert (done.returncode, "All fixed" in done.stdout) == (0, True), done.stdout + done.stderr
+    assert done.stderr.count(f"roundabout limit {run.run_id}/w --budget USD") == 1
+    assert "42-is-the-answer" in "".join(run.provider.prompts[-1].results)
+    assert worker().totals.turns == run.provider.calls == 3
 
 
 @pytest.mark.parametrize("name", ["claude"])

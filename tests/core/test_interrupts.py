@@ -132,6 +132,21 @@ def test_a_worker_that_timed_out_in_a_call_shows_it_as_still_running_until_it_re
     assert (state.has_process, state.totals.calls) == (False, 2)
 
 
+def test_a_force_is_taken_for_a_worker_that_timed_out_in_no_call_only_under_a_wrapper():
+    for obeys in (OBEYS, ["interrupt", "process"]):
+        core = Core()
+        core.store(Sender().started(obeys=obeys), stream_id=1)
+        core.store(Sender("child").started(parent_id="w1", limits={"timeout_ms": 1}), stream_id=2)
+        core.advance(1)
+        core.advance(2)
+        assert core.view("child").ending.inferred
+        if "process" in obeys:
+            assert core.command("child", cancel={"force": True}).workers
+            assert core.records("command")[-1].command.cancel.force
+        else:
+            assert core.refusal("child", cancel={"force": True})[0] == "FINISHED"
+
+
 def test_calls_that_outlast_an_ending_are_forgotten_when_the_process_goes():
     core, worker = in_two_calls()
     core.store(worker.failed(cancelled=True, still_running=["c2"]), stream_id=1)

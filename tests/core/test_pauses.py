@@ -127,6 +127,19 @@ def test_a_budget_holds_by_a_cancel_where_a_client_cannot_pause():
     assert core.terms("w1").paused
 
 
+@pytest.mark.parametrize("spender", ["child", "w1"])
+def test_a_wrapper_that_cannot_pause_is_cancelled_only_for_its_own_spend_or_time(spender):
+    core, senders = Core(PAUSING), {"w1": Sender(), "child": Sender("child")}
+    limits = budget(2) | {"timeout_ms": 5000}
+    core.store(senders["w1"].started(obeys=["interrupt", "process"], limits=limits), stream_id=1)
+    core.store(senders["child"].started(parent_id="w1", obeys=OBEYS), stream_id=2)
+    spend(core, senders[spender], 3)
+    assert bool(core.sent("cancel")) == (spender == "w1")
+    assert not core.view("w1").HasField("paused")
+    core.advance(5)
+    assert core.worker("w1").state.cancel
+
+
 def test_a_pause_at_a_limit_outlasts_the_worker_that_holds_the_limit():
     core, parent, child = family(PAUSING, **budget(2))
     spend(core, child, 3)

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from mcp import Client, StdioServerParameters
 
-from tests.support.process import ROUNDABOUT
+from tests.support.process import ROUNDABOUT, eventually
 from tests.wrappers.wrapped import shared_sidecar, wrapped
 
 SERVER = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
 
 
-def official_client(wrapped, name, mode):
-    arguments = [*ROUNDABOUT[1:], "mcp", "--name", name, "--", *SERVER]
+def official_client(wrapped, name, mode, *options):
+    arguments = [*ROUNDABOUT[1:], "mcp", "--name", name, *options, "--", *SERVER]
     proxy = StdioServerParameters(command=ROUNDABOUT[0], args=arguments, env=wrapped.env)
     return Client(proxy, mode=mode)
 
@@ -77,6 +77,56 @@ async def test_a_hung_tool_is_stuck_until_a_cancel_answers_it(wrapped):
             assert result.is_error and "enough" in result.content[0].text
         wrapped.shows("CANCELLED")
     assert [alert["rule"] for alert in wrapped.records("alert")] == ["tool_call"]
+
+
+async def test_an_interrupt_ends_one_call_and_a_raised_limit_lets_a_held_one_go(wrapped):
+    async with official_client(wrapped, "patient", "auto", "--max-calls", "2") as client:
+        hung = asyncio.create_task(client.call_tool("hang"))
+        await asyncio.to_thread(wrapped.shows, "open_calls")
+        assert not wrapped.command(interrupt={}).unable
+        result = await hung
+        assert result.is_error and "interrupted this call: enough" in result.content[0].text
+        assert not (await client.call_tool("search", {"query": "x"})).is_error
+
+        held = asyncio.create_task(client.call_tool("count"))
+        await asyncio.to_thread(wrapped.shows, 'alert_kind: "budget"')
+        assert not held.done() and wrapped.state().totals.calls == 2
+        wrapped.command(limit={"limits": {"calls": 3}})
+        assert (await held).content[0].text == "1"
+    wrapped.shows("SUCCESS")
+    assert not wrapped.state().still_running
+
+
+def test_a_late_reply_to_an_interrupted_call_is_dropped_and_counted_once(wrapped):
+    echo = Echo(wrapped)
+    echo.call(1, "slow")
+    echo.call(2, "other")
+    wrapped.shows("other")
+    wrapped.command(interrupt={})
+    answer, notice = sorted((echo.read(), echo.read()), key=lambda line: "method" in line)
+    assert (answer["id"], answer["result"]["isError"]) == (1, True)
+    assert notice["params"] == {"requestId": 1, "reason": "enough"}
+    assert [each.tool for each in eventually(lambda: wrapped.state().still_running)] == ["slow"]
+    echo.send(id=1, result={})
+    echo.passes(id=2, result={})
+    eventually(lambda: not wrapped.state().still_running)
+    echo.close()
+    ends = wrapped.records("worker_tool_failed", "worker_tool_exited", "worker_tool_completed")
+    assert [each["type"][12:] for each in ends] == ["failed", "exited", "completed"]
+    assert "Interrupted" in str(ends[0]) and wrapped.state().totals.calls == 2
+
+
+def test_a_deadline_that_pauses_holds_only_calls_until_it_is_extended(wrapped):
+    echo = Echo(wrapped, "--name", "patient", "--timeout", "0.2")
+    wrapped.shows('alert_kind: "deadline"')
+    echo.send(id=1, method="tools/call", params={"name": "held"})
+    eventually(lambda: wrapped.records("worker_waiting"))
+    echo.passes(id=2, method="tools/list")
+    wrapped.command(limit={"limits": {"timeout_ms": 600_000}})
+    assert echo.read()["params"] == {"name": "held"}
+    echo.passes(id=1, result={})
+    echo.close()
+    wrapped.shows("SUCCESS")
 
 
 def test_exactly_the_allowed_number_of_calls_reach_the_server(wrapped):

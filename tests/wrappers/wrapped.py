@@ -13,6 +13,10 @@ POLICY = """
 [workers.looper]
 loop.ladder = ["block"]
 
+[workers.patient]
+budget.ladder = ["pause"]
+deadline.ladder = ["pause"]
+
 [tools.hang]
 timeout_seconds = 0.2
 
@@ -46,23 +50,27 @@ class Wrapped:
         self._stack.callback(process.terminate)
         return process
 
-    def cancel(self):
+    def command(self, worker_id="w", **command):
         # The command does not wait long for its worker's start to be stored.
-        eventually(self.state)
-        target = record_pb2.WorkerRef(run_id=self.run_id, worker_id="w")
-        request = service_pb2.CommandRequest(target=target, cancel={}, reason="enough")
-        self.sidecar.stub.Command(request)
+        eventually(lambda: self.state(worker_id))
+        target = record_pb2.WorkerRef(run_id=self.run_id, worker_id=worker_id)
+        request = service_pb2.CommandRequest(target=target, reason="enough", **command)
+        return self.sidecar.stub.Command(request)
+
+    def cancel(self):
+        self.command(cancel={})
 
     def records(self, *types):
         records = self.sidecar.export("--run", self.run_id)
         return [record for record in records if not types or record["type"] in types]
 
-    def state(self):
+    def state(self, worker_id="w"):
         request = service_pb2.ListWorkersRequest(run_id=self.run_id, include_finished=True)
-        return next(iter(self.sidecar.stub.ListWorkers(request).workers), None)
+        workers = self.sidecar.stub.ListWorkers(request).workers
+        return next((each for each in workers if each.ref.worker_id == worker_id), None)
 
-    def shows(self, text):
-        eventually(lambda: text in str(self.state()))
+    def shows(self, text, worker_id="w"):
+        eventually(lambda: text in str(self.state(worker_id)))
 
 
 @pytest.fixture(scope="module")

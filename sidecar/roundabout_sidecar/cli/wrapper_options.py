@@ -49,9 +49,11 @@ class WrapperOptions:
 
     def new_worker(
         self,
+        obeys: tuple[str, ...],
         grants: list[str] | None = None,
         max_calls: int | None = None,
         budget_usd: float | None = None,
+        subscribe: roundabout.Subscription | None = None,
     ) -> roundabout.Worker:
         if self.address:
             os.environ["ROUNDABOUT_ADDRESS"] = self.address
@@ -69,12 +71,13 @@ class WrapperOptions:
             grants=grants or None,
             max_calls=max_calls,
             budget_usd=budget_usd,
+            subscribe=subscribe,
             require_sidecar=self.require_sidecar,
         )
         # The wrapper stops at these by itself, so they hold without a sidecar.
         own = {"timeout_ms": self.seconds, "calls": max_calls}
         worker._reporter.meter.self_enforced = {k for k, v in own.items() if v is not None}
-        worker._reporter.obeys = ()
+        worker._reporter.obeys = obeys
         return worker
 
 

@@ -298,6 +298,10 @@ class WorkerState(
         """It is live, or has ended with calls still running. Either way it is listed as live."""
         return self.live or (bool(self.still_running) and not self.imported)
 
+    @property
+    def wraps_command(self) -> bool:
+        return "process" in self.obeys
+
     def can(self, command_kind: str) -> bool:
         """One that has yet to start is taken to obey, and is checked when it does."""
         return command_kind in self.obeys or self.pending

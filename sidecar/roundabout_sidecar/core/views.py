@@ -34,7 +34,7 @@ def worker_view(state: WorkerState, now: Now) -> state_pb2.Worker:
         fraction=state.fraction,
     )
     if state.live and state.nearest_pause:
-        _show_pause(view, state.nearest_pause, obeyed=state.paused)
+        _show_pause(view, state.nearest_pause, state)
     if state.ending:
         view.ended_at_us = state.ending.ended_at
         view.ending.outcome = record_pb2.Outcome.ValueType(state.ending.outcome)
@@ -55,14 +55,14 @@ def _calls_view(calls: dict[str, Call], now: Now) -> list[state_pb2.OpenCall]:
     ]
 
 
-def _show_pause(view: state_pb2.Worker, pause: Command, *, obeyed: bool) -> None:
-    if obeyed:
+def _show_pause(view: state_pb2.Worker, pause: Command, state: WorkerState) -> None:
+    if state.paused:
         message, shown = pause.message(), view.paused
         shown.worker_id, shown.actor = message.worker.worker_id, message.actor
         shown.reason, shown.alert_kind = message.reason, message.pause.alert_kind
     else:
         view.commands.append(command_view(pause))
-        view.commands[-1].unable = remedies.cannot("pause")
+        view.commands[-1].unable = remedies.cannot("pause", wraps_command=state.wraps_command)
 
 
 def totals_view(totals: Totals) -> record_pb2.Totals:

@@ -16,5 +16,7 @@ def unknown_cost(model: str = "") -> str:
     return f"{call} has no known cost; report the cost, or add the model to [prices]"
 
 
-def cannot(command_kind: str) -> str:
-    return f"its client does not obey {command_kind}; it may need a newer SDK"
+def cannot(command_kind: str, *, wraps_command: bool = False) -> str:
+    if wraps_command:
+        return "`run` can hold a command only with --gateway, though workers inside it are held"
+    return f"its client does not obey {command_kind}; it may need a newer SDK, or `run --gateway`"

@@ -48,7 +48,8 @@ class EventService(service_pb2_grpc.EventServiceServicer):
     async def Work(  # type: ignore[override]
         self, requests: AsyncIterator[service_pb2.WorkRequest], context: Context
     ) -> None:
-        with self._engine.stream_registry.open(current_caller.get().owner) as stream:
+        registry = self._engine.stream_registry
+        with registry.open(current_caller.get().owner, context.peer()) as stream:
 
             async def read() -> None:
                 async for frame in requests:
@@ -100,7 +101,9 @@ class EventService(service_pb2_grpc.EventServiceServicer):
     async def Peek(
         self, request: service_pb2.PeekRequest, context: Context
     ) -> service_pb2.PeekResponse:
-        return await self._engine.reads.peek(request)
+        response = await self._engine.reads.peek(request)
+        response.peer = self._engine.stream_registry.peer_of(response.report.worker.ref)
+        return response
 
     async def GetDocument(
         self, request: service_pb2.GetDocumentRequest, context: Context

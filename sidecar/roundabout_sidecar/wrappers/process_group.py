@@ -68,7 +68,7 @@ class ProcessGroup:
             if not command[0]:
                 raise FileNotFoundError
             # Unlike fork, this is safe beside gRPC's threads.
-            self._pid = os.posix_spawnp(
+            self.pid = os.posix_spawnp(
                 command[0],
                 command,
                 environment,
@@ -84,6 +84,9 @@ class ProcessGroup:
         """Sends SIGTERM that many seconds from now, and SIGKILL after the grace."""
         self._term_at = min(self._term_at, time.monotonic() + after)
         self._signals.put(None)
+
+    def kill(self) -> None:
+        self._send(signal.SIGKILL)
 
     def wait(self, on_wake: Callable[[int | None], object]) -> int:
         """The exit status, or minus the signal that ended the command.
@@ -132,13 +135,13 @@ class ProcessGroup:
 
     def _send(self, number: int) -> bool:
         try:
-            os.killpg(self._pid, number)
+            os.killpg(self.pid, number)
         except (ProcessLookupError, PermissionError):
             return False
         return True
 
     def _reap(self) -> None:
-        self._status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        self._status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
         self._signals.put(None)
 
 

@@ -14,11 +14,12 @@ from roundabout._types import notices
 from roundabout._types.options import REQUIRE_VARIABLE
 from roundabout._types.permissions import GRANTS_VARIABLE
 from roundabout._worker.inheritance import TERMS_VARIABLE
-from roundabout_sidecar.terminal import complain
-from roundabout_sidecar.wrappers.process_group import CannotStart
+from roundabout.v1 import record_pb2, service_pb2
+from roundabout_sidecar.terminal import complain, printable
+from roundabout_sidecar.wrappers.process_group import CannotStart, in_background, write_all
 
-# How long to wait for the sidecar's deadline cancel, which makes the outcome "timed out".
-DEADLINE_CANCEL_SECONDS = 1.5
+_PEEK_SECONDS = 5
+_SAY_SECONDS = 2
 
 
 class ExitStatus(Exception):
@@ -45,10 +46,35 @@ def wait_for_supervision(worker: roundabout.Worker) -> None:
     """A command has no calls to refuse, so it does not start without a sidecar that it requires."""
     reporter = worker._reporter
     try:
-        if wait := reporter.before_call(blocking=True):
+        # Not the wait of a pause: the command's first call is what that holds.
+        if reporter.attempt.metered and (wait := reporter.meter.before_call(reporter.sink, True)):
             reporter.notifier.run(wait)
     except roundabout.Denied as denied:
         raise CannotStart(f"not started: {denied}", os.EX_UNAVAILABLE) from None
+
+
+def peek(
+    worker: roundabout.Worker, worker_id: str, seconds: float = _PEEK_SECONDS
+) -> service_pb2.PeekResponse | None:
+    """One of the run's workers, if the sidecar answers and this process's token may read it."""
+    from roundabout._transport.client import SupervisorClient
+
+    request = service_pb2.PeekRequest(
+        worker=record_pb2.WorkerRef(owner=worker.owner, run_id=worker.run_id, worker_id=worker_id)
+    )
+    with (
+        contextlib.suppress(roundabout.Refused, roundabout.Unreachable),
+        SupervisorClient(worker._reporter.sink.address) as client,
+    ):
+        peeked: service_pb2.PeekResponse = client.call(client.stub.Peek, request, seconds)
+        return peeked
+    return None
+
+
+def say(text: str) -> None:
+    line = f"roundabout: {printable(text)}\n"
+    # The command may have filled stderr, and nobody may be reading it.
+    in_background(write_all, 2, line.encode()).join(_SAY_SECONDS)
 
 
 def cancel_reason(worker: roundabout.Worker) -> str | None:

@@ -43,6 +43,15 @@ async def test_a_pause_is_idle_but_a_hung_call_is_stuck(start):
     assert await daemon.alerts() == [("main", "stuck", "tool_call")]
 
 
+async def test_hooks_are_reported_as_unable_to_pause_or_interrupt(start):
+    claude, daemon = await start()
+    await claude.pre("open")
+    for command in ("pause", "interrupt"):
+        assert "run --gateway" in (await daemon.command("main", **{command: {}})).warning
+    assert await claude.pre("next") is None
+    assert not (await daemon.worker("main")).HasField("paused")
+
+
 async def test_a_session_ends_with_its_agents_and_reopens(start):
     claude, daemon = await start()
     await claude.send("SubagentStart", agent_id="a", agent_type="Explore")

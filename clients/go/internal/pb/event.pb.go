@@ -736,6 +736,8 @@ type Started struct {
 	Subscription *Filter `protobuf:"bytes,7,opt,name=subscription,proto3" json:"subscription,omitempty"`
 	// What this attempt obeys beyond cancel, steer and answer: "interrupt", which covers a forced
 	// cancel too, and "pause". For any other, the sidecar reports the worker as unable.
+	// "process" says that it wraps a command and makes no call that it would not hold at a pause, and
+	// that it ends a process of the command whose worker does not stop at a forced cancel.
 	Obeys         []string `protobuf:"bytes,8,rep,name=obeys,proto3" json:"obeys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

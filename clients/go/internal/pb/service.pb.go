@@ -2265,7 +2265,10 @@ type PeekResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Report *Report                `protobuf:"bytes,1,opt,name=report,proto3" json:"report,omitempty"`
 	// The worker's parent, then its grandparent and so on.
-	Ancestors     []string `protobuf:"bytes,2,rep,name=ancestors,proto3" json:"ancestors,omitempty"`
+	Ancestors []string `protobuf:"bytes,2,rep,name=ancestors,proto3" json:"ancestors,omitempty"`
+	// Where its latest Work stream to this sidecar came from, as gRPC writes it: "ipv4:HOST:PORT".
+	// Empty once the worker has left that stream by ending.
+	Peer          string `protobuf:"bytes,3,opt,name=peer,proto3" json:"peer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2312,6 +2315,13 @@ func (x *PeekResponse) GetAncestors() []string {
 		return x.Ancestors
 	}
 	return nil
+}
+
+func (x *PeekResponse) GetPeer() string {
+	if x != nil {
+		return x.Peer
+	}
+	return ""
 }
 
 type TimelineRequest struct {
@@ -3450,10 +3460,11 @@ const file_roundabout_v1_service_proto_rawDesc = "" +
 	"\aworkers\x18\x01 \x03(\v2\x15.roundabout.v1.WorkerR\aworkers\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"?\n" +
 	"\vPeekRequest\x120\n" +
-	"\x06worker\x18\x01 \x01(\v2\x18.roundabout.v1.WorkerRefR\x06worker\"[\n" +
+	"\x06worker\x18\x01 \x01(\v2\x18.roundabout.v1.WorkerRefR\x06worker\"o\n" +
 	"\fPeekResponse\x12-\n" +
 	"\x06report\x18\x01 \x01(\v2\x15.roundabout.v1.ReportR\x06report\x12\x1c\n" +
-	"\tancestors\x18\x02 \x03(\tR\tancestors\"\x84\x01\n" +
+	"\tancestors\x18\x02 \x03(\tR\tancestors\x12\x12\n" +
+	"\x04peer\x18\x03 \x01(\tR\x04peer\"\x84\x01\n" +
 	"\x0fTimelineRequest\x12*\n" +
 	"\x05scope\x18\x01 \x01(\v2\x14.roundabout.v1.ScopeR\x05scope\x12-\n" +
 	"\x06filter\x18\x02 \x01(\v2\x15.roundabout.v1.FilterR\x06filter\x12\x16\n" +

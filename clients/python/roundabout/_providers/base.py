@@ -212,6 +212,10 @@ class Format(abc.ABC):
         """Ends a stream that has begun."""
         return self.encode_event(self.error(self.refusal_status, message))
 
+    def retryable_stream_error(self, message: str) -> bytes:
+        """Ends a stream that has begun, so that an agent makes the call again."""
+        return self.encode_event(self.error(503, message))
+
 
 def named_event(event: Json) -> bytes:
     name = "".join(str(event.get("type")).split())

@@ -150,8 +150,15 @@ class Responses(OpenAIFormat):
 
     def stream_error(self, message: str) -> bytes:
         # Codex retries after any other code.
-        response = {"status": "failed", "error": {"code": "invalid_prompt", "message": message}}
-        return named_event({"type": "response.failed", "response": response})
+        return _failed("invalid_prompt", message)
+
+    def retryable_stream_error(self, message: str) -> bytes:
+        return _failed("server_error", message)
+
+
+def _failed(code: str, message: str) -> bytes:
+    response = {"status": "failed", "error": {"code": code, "message": message}}
+    return named_event({"type": "response.failed", "response": response})
 
 
 def _is_call(item: Json) -> bool:

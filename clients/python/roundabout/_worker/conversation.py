@@ -15,7 +15,7 @@ from roundabout._providers.base import ToolCall as AskedCall
 from roundabout._providers.reader import ReplyReader, UncheckedReply
 from roundabout._providers.steering import Steer
 from roundabout._providers.values import encode
-from roundabout._types.errors import Cancelled, Denied, Expired
+from roundabout._types.errors import Cancelled, Denied, Expired, Interrupted
 from roundabout._types.waiting import Steps
 from roundabout._worker.calls import ModelCall, ToolCall
 from roundabout._worker.worker import Worker
@@ -41,6 +41,12 @@ def take_steers(worker: Worker) -> Iterator[str]:
     for record in reporter.inbox.take_steers():
         yield f"Message from {record.actor}: {record.command.steer.text}"
         reporter.sink.applied(reporter.attempt, record.command.command_id)
+
+
+def _cannot_end_tool(error: BaseException, unable: Callable[[str], None]) -> None:
+    # A cancel reaches the agent at its next model call, or by `run`'s signals.
+    if isinstance(error, Interrupted):
+        unable("the tool runs inside the agent, and only the agent's model calls can be ended")
 
 
 class Conversation:
@@ -148,6 +154,7 @@ class Conversation:
     ) -> Steps[None]:
         """With `ask`, waits for any permit that it needs, and raises Denied or Expired."""
         record = self.worker.tool_call(asked.name, asked.arguments)
+        record._on_interrupt = _cannot_end_tool
         if ask:
             yield from record._enter(blocking=blocking)
         else:

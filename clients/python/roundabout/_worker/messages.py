@@ -187,13 +187,19 @@ class Inbox:
                 self._bytes -= (self._other or self._important).popleft()[1].ByteSize()
                 self._dropped += 1
 
-    def take(self) -> tuple[list[record_pb2.Record], int]:
+    @property
+    def has_records(self) -> bool:
+        return bool(self._important or self._other)
+
+    def take(self, *, steers: bool = True) -> tuple[list[record_pb2.Record], int]:
         """Everything unread, and how many were dropped."""
         with self._lock:
             records = [record for _, record in sorted([*self._important, *self._other])]
-            taken = [*self._steers, *records], self._dropped
-            for queue in (self._steers, self._important, self._other):
-                queue.clear()
+            if steers:
+                records[:0], self._steers = self._steers, []
+            taken = records, self._dropped
+            self._important.clear()
+            self._other.clear()
             self._bytes = self._dropped = 0
         return taken
 

@@ -113,6 +113,12 @@ class Reporter:
         return self._sink is not None
 
     @property
+    def is_heard(self) -> bool:
+        """Whether a sidecar answers for this worker, as far as is known."""
+        sink = self._sink
+        return bool(sink and not (sink.down or sink.silent or self.attempt.rejected))
+
+    @property
     def sink(self) -> process.Sink:
         if self._sink is None:
             raise RuntimeError("enter the worker first, using `with` or `async with`")

@@ -313,6 +313,8 @@ class Started(google.protobuf.message.Message):
     def obeys(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """What this attempt obeys beyond cancel, steer and answer: "interrupt", which covers a forced
         cancel too, and "pause". For any other, the sidecar reports the worker as unable.
+        "process" says that it wraps a command and makes no call that it would not hold at a pause, and
+        that it ends a process of the command whose worker does not stop at a forced cancel.
         """
 
     def __init__(

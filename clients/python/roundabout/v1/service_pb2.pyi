@@ -929,6 +929,11 @@ class PeekResponse(google.protobuf.message.Message):
 
     REPORT_FIELD_NUMBER: builtins.int
     ANCESTORS_FIELD_NUMBER: builtins.int
+    PEER_FIELD_NUMBER: builtins.int
+    peer: builtins.str
+    """Where its latest Work stream to this sidecar came from, as gRPC writes it: "ipv4:HOST:PORT".
+    Empty once the worker has left that stream by ending.
+    """
     @property
     def report(self) -> roundabout.v1.state_pb2.Report: ...
     @property
@@ -940,9 +945,10 @@ class PeekResponse(google.protobuf.message.Message):
         *,
         report: roundabout.v1.state_pb2.Report | None = ...,
         ancestors: collections.abc.Iterable[builtins.str] | None = ...,
+        peer: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["report", b"report"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["ancestors", b"ancestors", "report", b"report"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["ancestors", b"ancestors", "peer", b"peer", "report", b"report"]) -> None: ...
 
 global___PeekResponse = PeekResponse
 

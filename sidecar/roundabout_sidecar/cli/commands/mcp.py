@@ -20,7 +20,7 @@ def mcp(
     grace: Grace = 1.5,
 ) -> None:
     """Record and guard the tool calls of a stdio MCP server: roundabout mcp -- SERVER."""
-    worker = given.new_worker(grants, max_calls)
+    worker = given.new_worker(("interrupt", "pause"), grants, max_calls)
     run_as_worker(
         worker,
         lambda: Proxy(worker, given.command, given.seconds, grace, max_calls).serve(),

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from roundabout_sidecar.cli.wrapper_options import Grace, WrapperOptions, takes_wrapper_options
+from roundabout_sidecar.wrappers.process import forced_cancels
 from roundabout_sidecar.wrappers.process.runner import run_command
 from roundabout_sidecar.wrappers.worker_process import run_as_worker
 
@@ -39,8 +40,11 @@ def run(
     ] = False,
 ) -> None:
     """Run any command as a worker: roundabout run --budget 2 -- python agent.py."""
-    worker = given.new_worker(budget_usd=budget)
-    if gateway or budget is not None:
+    gateway = gateway or budget is not None
+    # Only a gateway can hold the command's calls.
+    obeys = ("interrupt", "process", "pause") if gateway else ("interrupt", "process")
+    worker = given.new_worker(obeys, budget_usd=budget, subscribe=forced_cancels.SUBSCRIPTION)
+    if gateway:
         # Only here, since it loads aiohttp.
         from roundabout_sidecar.wrappers.process.behind_gateway import BehindGateway
 

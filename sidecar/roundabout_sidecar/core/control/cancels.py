@@ -12,7 +12,7 @@ from roundabout_sidecar.errors import FORBIDDEN, NOT_FOUND, Refused
 def execute_cancel(world: World, order: Order) -> list[Worker]:
     command, force = order.command, order.command.cancel.force
     under = [worker for top in order.tops for worker in top.subtree()]
-    running = [each for each in under if each.state.live or (force and each.state.has_process)]
+    running = [each for each in under if each.state.live or (force and _may_run_on(each))]
     if not running:
         raise order.not_live()
     # Only the sidecar may say that an alert issued it, and the force is a command of its own.
@@ -25,6 +25,14 @@ def execute_cancel(world: World, order: Order) -> list[Worker]:
     if force:
         reached += interrupts.force(world, order, running)
     return list(dict.fromkeys(reached))
+
+
+def _may_run_on(worker: Worker) -> bool:
+    """Whether a force can still reach the process of a worker that has ended."""
+    state = worker.state
+    if state.has_process or state.finished or state.imported:
+        return state.has_process
+    return state.streamed and (state.wraps_command or interrupts.is_wrapped(worker))
 
 
 def execute_revoke(world: World, order: Order) -> list[Worker]:

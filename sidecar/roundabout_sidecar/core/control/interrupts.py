@@ -80,11 +80,17 @@ def check_obeyed(world: World, worker: Worker, command_id: str) -> str:
     state = worker.state
     if state.can("interrupt"):
         return ""
-    why = remedies.cannot("interrupt")
-    if not state.remote and (kept := state.inbox.get(command_id)):
+    why, kept = remedies.cannot("interrupt"), state.inbox.get(command_id)
+    if kept and kept.kind == "force" and is_wrapped(worker):
+        why += "; if it does not stop, the `run` that started its process ends that"
+    if kept and not state.remote:
         inbox.unpush(world, worker, command_id)
         inbox.mark_unable(world, worker, kept, why)
     return why
+
+
+def is_wrapped(worker: Worker) -> bool:
+    return any(each.state.wraps_command and not each.state.finished for each in worker.ancestors)
 
 
 def call_ended(world: World, worker: Worker, call_id: str) -> None:

@@ -9,6 +9,7 @@ from roundabout_sidecar.core.tree import Worker
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.errors import FORBIDDEN, LIMIT, NOT_FOUND, Refused
 from roundabout_sidecar.records import remedies
+from roundabout_sidecar.records.cost import Totals
 
 # The rule that denies a permit which the worker should ask for again after the pause.
 RULE = "paused"
@@ -22,8 +23,7 @@ def execute_pause(world: World, order: Order) -> list[Worker]:
     order.command.pause.Clear()
     reached = [worker for top in tops for worker in pause(world, top, order.command)]
     under = [worker for top in tops for worker in _live_under(top)]
-    why = remedies.cannot("pause")
-    order.unable.extend((worker, why) for worker in under if not worker.state.can("pause"))
+    order.unable.extend((each, _why_unable(each)) for each in under if not each.state.can("pause"))
     return reached
 
 
@@ -57,12 +57,18 @@ def _check_obeyed(world: World, worker: Worker, standing: Command) -> None:
     state = worker.state
     if state.can("pause") or state.remote or state.cancel:
         return
-    why, command = remedies.cannot("pause"), standing.message()
+    why, command = _why_unable(worker), standing.message()
     inbox.mark_unable(world, worker, standing, why)
-    if (kind := command.pause.alert_kind) in SUBTREE_ALERTS:
+    # Only the workers inside a wrapper spend, and each of those is held or cancelled by itself.
+    spends = not state.wraps_command or state.totals != Totals()
+    if (kind := command.pause.alert_kind) in SUBTREE_ALERTS and (spends or kind != "budget"):
         # The limit must hold all the same.
         reason = f"{command.reason}; it cannot be paused, since {why}"
         cancels.cancel_for_alert(world, worker, kind, reason, standing.position)
+
+
+def _why_unable(worker: Worker) -> str:
+    return remedies.cannot("pause", wraps_command=worker.state.wraps_command)
 
 
 def execute_resume(world: World, order: Order) -> list[Worker]:

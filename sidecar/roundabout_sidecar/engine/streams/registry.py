@@ -5,10 +5,11 @@ import contextlib
 import itertools
 from collections.abc import Iterator
 
+from roundabout.v1 import record_pb2
 from roundabout_sidecar.core.changes import Changes
 from roundabout_sidecar.core.control import inbox
 from roundabout_sidecar.core.lifecycle import presence
-from roundabout_sidecar.core.tree import Identity
+from roundabout_sidecar.core.tree import Identity, identity_of
 from roundabout_sidecar.core.world import World
 from roundabout_sidecar.engine.clock import Clock
 from roundabout_sidecar.engine.ingest import Ingest
@@ -16,6 +17,8 @@ from roundabout_sidecar.engine.mutations import Mutation
 from roundabout_sidecar.engine.streams.work import Stream
 from roundabout_sidecar.engine.writer import Writer
 from roundabout_sidecar.errors import UNAVAILABLE, Refused
+
+_LAST_PEERS_KEPT = 10_000
 
 
 class StreamRegistry:
@@ -26,6 +29,8 @@ class StreamRegistry:
         self._clock = clock
         self._numbers = itertools.count(1)
         self._streams_by_worker: dict[Identity, Stream] = {}
+        # Of workers whose stream broke. A process that hangs sends no heartbeats.
+        self._last_peers: dict[Identity, str] = {}
         self._no_workers = asyncio.Event()
         self._no_workers.set()
         self._stopping = False
@@ -34,16 +39,21 @@ class StreamRegistry:
         writer.listeners.append(self._route)
 
     @contextlib.contextmanager
-    def open(self, owner: str = "") -> Iterator[Stream]:
+    def open(self, owner: str = "", peer: str = "") -> Iterator[Stream]:
         if self._stopping:
             raise Refused(UNAVAILABLE, "the sidecar is stopping")
         stream = Stream(next(self._numbers), owner, self._writer, self._ingest, self._clock)
         self.streams[stream.stream_id] = stream
+        stream.peer = peer
         stream.on_silence = lambda: self._close(stream)
         try:
             yield stream
         finally:
             self._close(stream)
+
+    def peer_of(self, worker: record_pb2.WorkerRef) -> str:
+        stream = self._streams_by_worker.get(identity := identity_of(worker))
+        return stream.peer if stream else self._last_peers.get(identity, "")
 
     async def nobody_working(self) -> None:
         await self._no_workers.wait()
@@ -59,6 +69,10 @@ class StreamRegistry:
             return
         stream.closed = True
         stream.alarm.cancel()
+        for identity in stream.attached:
+            self._last_peers[identity] = stream.peer
+            if len(self._last_peers) > _LAST_PEERS_KEPT:
+                del self._last_peers[next(iter(self._last_peers))]
 
         def detach(world: World) -> None:
             attached = map(world.workers.get, stream.attached)
@@ -94,6 +108,7 @@ class StreamRegistry:
                 before.release(worker.identity)
             if after:
                 self._streams_by_worker[worker.identity] = after
+                self._last_peers.pop(worker.identity, None)
                 after.attach(worker)
         for stream_id, command in changes.commands:
             if stream := self.streams.get(stream_id):

@@ -76,6 +76,8 @@ class Stream(Source):
         super().__init__(stream_id, owner)
         self.attached: dict[Identity, _Attachment] = {}
         self.closed = False
+        # The client's address, as gRPC writes it.
+        self.peer = ""
         # A silent peer may also have stopped reading, and then `frames` is never asked again.
         self.on_silence: Callable[[], None] = lambda: None
         self._writer = writer

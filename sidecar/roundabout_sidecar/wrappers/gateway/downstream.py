@@ -12,15 +12,15 @@ from multidict import CIMultiDict
 from roundabout._providers.base import Format
 from roundabout._providers.values import encode
 from roundabout_sidecar.wrappers.gateway import headers
-from roundabout_sidecar.wrappers.gateway.refusals import refusal_message
+from roundabout_sidecar.wrappers.gateway.refusals import refusal_message, retry_message
 
 # Well under the 64 KiB at which asyncio makes a writer wait.
 _SENT_AT_ONCE_BYTES = 32 << 10
 
 
 def error_response(provider_format: Format, status: int, message: str) -> web.Response:
-    # Only an upstream that could not be reached is worth trying again.
-    retry = {} if status == web.HTTPBadGateway.status_code else {"x-should-retry": "false"}
+    # Only an upstream that could not be reached, or an interrupted call, is worth trying again.
+    retry = {} if status in (502, 503) else {"x-should-retry": "false"}
     body = encode(provider_format.error(status, message))
     return web.Response(status=status, body=body, content_type="application/json", headers=retry)
 
@@ -37,12 +37,17 @@ class Downstream:
         self._status, self._reason = 200, ""
         self._stream: web.StreamResponse | None = None
         self._sent_at = 0.0
+        self._ping_bytes = provider_format.ping
         self._ping_task: asyncio.Task[None] | None = None
 
     def copy_head(self, reply: aiohttp.ClientResponse) -> None:
         """Nothing is sent yet, so an error can still take the reply's place."""
         self._status, self._reason = reply.status, reply.reason or ""
         self.headers = headers.forwarded(reply.headers)
+
+    @property
+    def has_started(self) -> bool:
+        return self._stream is not None
 
     async def start(self) -> web.StreamResponse:
         if self._stream is None:
@@ -90,6 +95,13 @@ class Downstream:
             return await self.end(self.format.stream_error(message))
         return self.fail(self.format.refusal_status, message)
 
+    async def ask_to_retry(self, reason: object) -> web.StreamResponse:
+        """Answers in the form on which agents make the call again."""
+        message = retry_message(reason)
+        if self._stream and self.between_events():
+            return await self.end(self.format.retryable_stream_error(message))
+        return self.fail(503, message)
+
     def fail(self, status: int, message: str) -> web.StreamResponse:
         """A reply that has begun is cut, so that the client does not take it for a whole one."""
         if self._stream is None:
@@ -97,6 +109,21 @@ class Downstream:
         if transport := self.request.transport:
             transport.close()
         return self._stream
+
+    @contextlib.contextmanager
+    def held(self, seconds: float, *, events: bool) -> Iterator[None]:
+        """Keeps a client from timing out while its request waits to go upstream.
+
+        After `seconds` the reply begins, as a success. JSON may begin with white space.
+        """
+        self.headers["Content-Type"] = "text/event-stream" if events else "application/json"
+        self._ping_bytes = self.format.ping if events else b"\n"
+        self._sent_at, self.between_events = time.monotonic(), lambda: True
+        try:
+            with self.pinging(seconds):
+                yield
+        finally:
+            self._ping_bytes, self.between_events = self.format.ping, lambda: events
 
     @contextlib.contextmanager
     def pinging(self, seconds: float) -> Iterator[None]:
@@ -124,4 +151,4 @@ class Downstream:
         is_behind = transport is None or transport.get_write_buffer_size()
         if self.between_events() and not (self.is_whole or is_behind):
             with contextlib.suppress(ConnectionError):
-                await self.send(self.format.ping)
+                await self.send(self._ping_bytes)

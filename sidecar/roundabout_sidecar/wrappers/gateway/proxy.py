@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import traceback
+from functools import partial
 
 import aiohttp
 from aiohttp import web
@@ -17,9 +18,16 @@ from roundabout._worker.conversation import Conversation
 from roundabout_sidecar.wrappers.gateway import compression, json_body
 from roundabout_sidecar.wrappers.gateway.callers import Caller, read_caller
 from roundabout_sidecar.wrappers.gateway.downstream import Downstream
+from roundabout_sidecar.wrappers.gateway.holds import Holds
 from roundabout_sidecar.wrappers.gateway.paths import Target, read_target
 from roundabout_sidecar.wrappers.gateway.placement import Placement
-from roundabout_sidecar.wrappers.gateway.relay import Relay, Send, UnreportedExchange, pass_through
+from roundabout_sidecar.wrappers.gateway.relay import (
+    Relay,
+    Send,
+    TooLateForStatus,
+    UnreportedExchange,
+    pass_through,
+)
 from roundabout_sidecar.wrappers.gateway.sessions import Sessions
 from roundabout_sidecar.wrappers.gateway.settings import NotAdmitted, Settings
 from roundabout_sidecar.wrappers.gateway.store import Store
@@ -39,6 +47,7 @@ class Proxy:
         self._upstreams = upstreams
         self._store = store
         self._sessions = sessions
+        self._holds = Holds(settings)
         self._under_way = 0
         self.idle = asyncio.Event()
         self.idle.set()
@@ -69,6 +78,8 @@ class Proxy:
                 if self._settings.spend and not client.is_whole:
                     self._settings.spend.stopped_a_call = True
                 return await client.refuse(reason)
+            except (roundabout.Interrupted, TooLateForStatus) as reason:
+                return await client.ask_to_retry(reason)
         except NotAdmitted as refusal:
             return client.fail(refusal.status, f"Roundabout's gateway: {refusal}")
         except (UpstreamFailed, UncheckedReply) as error:
@@ -125,10 +136,14 @@ class Proxy:
             conversation = session.conversation(
                 placement.conversation, store_prompts=settings.store_prompts
             )
+            if request:
+                conversation.end_answered_calls(request)
+            keep_waiting = partial(self._holds.keep_waiting, session.worker, request, client)
+            # Before the local budget, which would refuse a paused worker while its sidecar is down.
+            if (reporter := session.worker._reporter).is_paused:
+                await reporter.notifier.run_async(keep_waiting(reporter.hold()))
             spend = self._sessions.spend_of(placement.lineage[0].place)
             if spend and (reason := await spend.refusal()):
-                if request:
-                    conversation.end_answered_calls(request)
                 raise roundabout.Denied(reason, "budget")
             is_agents_turn = bool(
                 request
@@ -142,10 +157,10 @@ class Proxy:
             if settings.root and REPORTED_HEADER in client.request.headers:
                 quiet = Conversation(session.worker, report_tools=False)
                 relay = Relay(quiet, request, client, settings, provider, spend, UnreportedExchange)
-                return await relay.run(send, take_steers=False)
+                return await relay.run(send, keep_waiting, take_steers=False)
             relay = Relay(conversation, request, client, settings, provider, spend)
             try:
-                return await relay.run(send, take_steers=is_agents_turn)
+                return await relay.run(send, keep_waiting, take_steers=is_agents_turn)
             finally:
                 if is_agents_turn:
                     session.note_turn(relay.reply, conversation)

@@ -1,4 +1,4 @@
-"""The message that a refused client shows."""
+"""The messages that a refused or interrupted client shows."""
 
 import re
 
@@ -15,6 +15,14 @@ _WORD_JOINER = "\u2060"
 
 
 def refusal_message(reason: object) -> str:
-    """An invisible character goes into each word that would make the client try again."""
-    text = _FIRST_LETTER.sub(rf"\g<0>{_WORD_JOINER}", str(reason).removesuffix("."))
-    return f"Roundabout stopped this run: {text}."
+    return f"Roundabout stopped this run: {_inert(reason)}."
+
+
+def retry_message(reason: object) -> str:
+    """Inside a stream, opencode retries only after such words as the last."""
+    return f"Roundabout ended this call: {_inert(reason)}. Service unavailable; try again."
+
+
+def _inert(reason: object) -> str:
+    """An invisible character goes into each word that would make the client retry or compact."""
+    return _FIRST_LETTER.sub(rf"\g<0>{_WORD_JOINER}", str(reason).removesuffix("."))

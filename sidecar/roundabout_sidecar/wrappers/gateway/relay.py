@@ -10,8 +10,10 @@ from aiohttp.http import HttpProcessingError
 from roundabout._providers import routes
 from roundabout._providers.base import Reply, Request
 from roundabout._providers.reader import ReplyReader
+from roundabout._types.errors import Interrupted
 from roundabout._types.notices import warn_once
 from roundabout._types.waiting import Steps
+from roundabout._worker.calls import ModelCall
 from roundabout._worker.conversation import Conversation, Exchange, ModelError
 from roundabout_sidecar.wrappers.gateway import compression, headers
 from roundabout_sidecar.wrappers.gateway.downstream import Downstream
@@ -22,6 +24,12 @@ from roundabout_sidecar.wrappers.gateway.upstreams import UpstreamFailed
 T = TypeVar("T")
 # Sends the request upstream, with this body in place of the client's if one is given.
 Send = Callable[[bytes | None], Awaitable[aiohttp.ClientResponse]]
+# Runs the steps that come before a call, and keeps the client waiting through a pause.
+KeepWaiting = Callable[[Steps[bytes | None]], Steps[bytes | None]]
+
+
+class TooLateForStatus(Exception):
+    """The provider has refused a call whose reply was begun during a pause."""
 
 
 class Disconnected(Exception):
@@ -41,7 +49,9 @@ async def pass_through(reply: aiohttp.ClientResponse, client: Downstream) -> byt
 class UnreportedExchange(Exchange):
     """A call that its client reports. It is read only for the gateway's own totals."""
 
-    def begin(self, *, take_steers: bool = True) -> Steps[bytes | None]:
+    def begin(
+        self, *, take_steers: bool = True, prepare: Callable[[ModelCall], None] = lambda call: None
+    ) -> Steps[bytes | None]:
         yield from ()
         if request := self._request:
             request.format.ask_for_usage(request)
@@ -76,14 +86,17 @@ class Relay:
         )
         self._reader: ReplyReader | None = None
         self._is_open = False
+        self._task = asyncio.current_task()
+        self._interrupted: Interrupted | None = None
 
     @property
     def reply(self) -> Reply | None:
         return self._reader.reply if self._reader else None
 
-    async def run(self, send: Send, *, take_steers: bool) -> bytes:
+    async def run(self, send: Send, keep_waiting: KeepWaiting, *, take_steers: bool) -> bytes:
         """Returns what is left to send. The call is recorded before the client's next is read."""
-        body = await self._wait(self._exchange.begin(take_steers=take_steers))
+        begin = self._exchange.begin(take_steers=take_steers, prepare=self._prepare)
+        body = await self._wait(keep_waiting(begin))
         self._is_open = True
         reply = None
         try:
@@ -91,14 +104,19 @@ class Relay:
             if 200 <= reply.status < 300:
                 return await self._relay(reply)
             # The provider's own message is not recorded, since it may quote part of a key.
-            self._abort(ModelError(f"the provider answered with status {reply.status}"))
+            self._abort(ModelError(why := f"the provider answered with status {reply.status}"))
+            if self._client.has_started:
+                raise TooLateForStatus(why)
             return await pass_through(reply, self._client)
         except (asyncio.CancelledError, ConnectionError):
             if reply is None:
                 # The provider has the prompt, and charges for it.
                 self._reader = self._exchange.accept(events=False)
             cancel = self._conversation.worker._reporter.cancellation.requested
-            self._abort(cancel or Disconnected("the client left before the reply had ended"))
+            left = Disconnected("the client left before the reply had ended")
+            self._abort(cancel or self._interrupted or left)
+            if self._interrupted and self._task and not self._task.uncancel():
+                raise self._interrupted from None
             raise
         except BaseException as error:
             self._abort(error)
@@ -108,8 +126,22 @@ class Relay:
                 # This closes the connection, unless the whole reply has come.
                 reply.release()
 
+    def _prepare(self, call: ModelCall) -> None:
+        call._on_interrupt = self._on_interrupt
+
+    def _on_interrupt(self, error: BaseException, unable: object) -> None:
+        """A cancel, forced or not, cuts the session's calls by itself."""
+        if isinstance(error, Interrupted) and self._task:
+            self._task.get_loop().call_soon_threadsafe(self._interrupt, error)
+
+    def _interrupt(self, error: Interrupted) -> None:
+        if self._task and self._exchange.has_begun and not self._interrupted:
+            self._interrupted = error
+            self._task.cancel()
+
     async def _relay(self, reply: aiohttp.ClientResponse) -> bytes:
         client, encoding = self._client, reply.headers.get("Content-Encoding", "")
+        client.between_events = lambda: False
         decoder = compression.decompressor(encoding)
         if self._request is None or not (decoder or compression.is_identity(encoding)):
             if self._conversation.guards_tools and routes.format_of(client.request.path):

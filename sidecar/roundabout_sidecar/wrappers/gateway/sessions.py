@@ -144,7 +144,7 @@ def _new_worker(
     node: Node, above: roundabout.Worker | None, task: str, budget_usd: float | None = None
 ) -> roundabout.Worker:
     with acting_as(above):
-        worker = roundabout.worker(
+        return roundabout.worker(
             task or _TASK,
             owner=node.place.owner or None,
             run_id=node.place.run_id,
@@ -154,5 +154,3 @@ def _new_worker(
             # Nothing reads its messages but for steers.
             subscribe=Subscription(depth=0),
         )
-    worker._reporter.obeys = ()
-    return worker

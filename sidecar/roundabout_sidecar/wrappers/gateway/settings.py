@@ -9,6 +9,7 @@ from pathlib import Path
 from aiohttp import web
 
 import roundabout
+from roundabout._types.notices import warn_once
 from roundabout_sidecar.wrappers.gateway.spend import Spend
 
 DEFAULT_UPSTREAMS = {
@@ -55,6 +56,8 @@ class Settings:
     spend: Spend | None = None
     # What to answer at paths of the gateway's own, after the secret.
     handlers: dict[str, Handler] = field(default_factory=dict)
+    # Tells whoever runs it why requests are being held. It is called on a thread of its own.
+    say: Callable[[str], None] = warn_once
     # Holds steers and cancels across restarts.
     state_file: Path = field(default_factory=default_state_file)
     max_body_bytes: int = 64 << 20

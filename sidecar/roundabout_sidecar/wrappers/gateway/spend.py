@@ -13,13 +13,14 @@ import roundabout
 from roundabout._types import format, notices
 from roundabout._types.values import to_micro_usd
 from roundabout._worker.calls import Usage, usage_message
-from roundabout.v1 import event_pb2, record_pb2, service_pb2
+from roundabout.v1 import event_pb2, record_pb2
 from roundabout_sidecar.core import pricing
 from roundabout_sidecar.prices.cards import DAY, Query, RateCard
 from roundabout_sidecar.prices.child_process import Lookup
 from roundabout_sidecar.prices.unpriced import Unpriced
 from roundabout_sidecar.records.cost import Totals, cost_of_turn
 from roundabout_sidecar.records.format import cost_text, count, dollars, shorten
+from roundabout_sidecar.wrappers import worker_process
 
 NO_CALLS = "no model call came through the gateway"
 _SIDECAR_SECONDS = 1.0
@@ -88,6 +89,7 @@ class Spend:
 
     async def refusal(self) -> str | None:
         """Why the next model call must not be made, if it must not."""
+        self._follow_terms()
         if self._budget is None:
             return None
         # Only this call's wait may be cancelled, and not the pricing of an earlier one.
@@ -133,40 +135,32 @@ class Spend:
             cause = "reported no usage" if added.unmeasured_turns else "has no known cost"
             notices.warn_once(f"the budget is not fully enforced: {call} {cause}")
 
+    def _follow_terms(self) -> None:
+        """A `limit` command replaces the budget, also for when the sidecar is next away."""
+        worker = self._worker()
+        if self._budget is not None and worker and worker._reporter.attempt.receipted_seq:
+            limits = worker._reporter.meter.limits
+            if limits.HasField("cost_micro_usd"):
+                self._budget = limits.cost_micro_usd
+
     def _sidecar_answers(self) -> bool:
-        if not ((worker := self._worker()) and (reporter := worker._reporter).is_open):
-            return False
-        return not (reporter.sink.down or reporter.sink.silent or reporter.attempt.rejected)
+        return bool((worker := self._worker()) and worker._reporter.is_heard)
 
     async def _sidecar_decides(self) -> bool:
         if (worker := self._worker()) and self._sidecar_answers():
             reporter = worker._reporter
             # A frozen sidecar is noticed only by waiting for it. The call itself meets any refusal.
             with contextlib.suppress(roundabout.Cancelled, roundabout.Denied):
-                if wait := reporter.before_call(blocking=False):
+                if wait := reporter.meter.before_call(reporter.sink, blocking=False):
                     await reporter.notifier.run_async(wait)
         return self._sidecar_answers()
 
     def _stored_totals(self) -> record_pb2.Totals | None:
-        """The sidecar's, if it answers and this process's token may read them."""
         worker = self._worker()
         if not (worker and self._sidecar_answers() and roundabout.flush(_SIDECAR_SECONDS)):
             return None
-        from roundabout._transport.client import SupervisorClient
-
-        ref = record_pb2.WorkerRef(
-            owner=worker.owner, run_id=worker.run_id, worker_id=worker.worker_id
-        )
-        request = service_pb2.PeekRequest(worker=ref)
-        with (
-            contextlib.suppress(roundabout.Refused, roundabout.Unreachable),
-            SupervisorClient(worker._reporter.sink.address) as client,
-        ):
-            peeked: service_pb2.PeekResponse = client.call(
-                client.stub.Peek, request, _SIDECAR_SECONDS
-            )
-            return peeked.report.worker.subtree_totals
-        return None
+        peeked = worker_process.peek(worker, worker.worker_id, _SIDECAR_SECONDS)
+        return peeked.report.worker.subtree_totals if peeked else None
 
 
 def _tokens(totals: Totals | record_pb2.Totals) -> str:

@@ -8,7 +8,11 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import roundabout
+from roundabout._types.waiting import Steps
+from roundabout._worker import requests
+from roundabout.v1 import event_pb2
 from roundabout_sidecar.wrappers.mcp.framing import Line, Message, as_object, line_of
+from roundabout_sidecar.wrappers.own_limits import OwnLimit
 
 RequestId: TypeAlias = str | int | float
 # Queues a line at once. Awaiting the result waits until it has been written.
@@ -26,7 +30,9 @@ class _Call:
     # Above 1, the client is repeating the call because the server asked for input.
     round: int
     task: "asyncio.Task[None]" = field(init=False)
-    response: "asyncio.Future[Message]" = field(default_factory=asyncio.Future)
+    record: roundabout.ToolCall = field(init=False)
+    # None if it was interrupted.
+    response: "asyncio.Future[Message | None]" = field(default_factory=asyncio.Future)
     forwarded: bool = False
 
 
@@ -36,7 +42,7 @@ class Calls:
     def __init__(
         self, worker: roundabout.Worker, to_server: Send, to_client: Send, max_calls: int | None
     ) -> None:
-        self._max_calls = max_calls
+        self._max_calls = None if max_calls is None else OwnLimit(worker, "calls", max_calls)
         self._forwarded = 0
         self._worker = worker
         self._to_server = to_server
@@ -44,7 +50,8 @@ class Calls:
         self._open: list[_Call] = []
         self._tasks: set[asyncio.Task[None]] = set()
         # Forwarded calls that we have answered ourselves. The server's answers are dropped.
-        self._preempted: set[RequestId] = set()
+        # An interrupted one has its record, and shows as still running until then.
+        self._preempted: dict[RequestId, roundabout.ToolCall | None] = {}
         self._rounds: dict[int, int] = {}
         self._refusal = ""
         self._closed = False
@@ -76,7 +83,7 @@ class Calls:
         # The server numbers its own requests, so their ids may equal the client's.
         if "method" not in message and _is_id(request_id := message.get("id")):
             if request_id in self._preempted:
-                self._preempted.remove(request_id)
+                self._release(request_id)
                 return
             if (call := self._find(request_id)) and call.forwarded:
                 self._open.remove(call)
@@ -97,9 +104,7 @@ class Calls:
         for call in self._open:
             self._answer(call.id, self._refusal)
             if call.forwarded:
-                self._preempted.add(call.id)
-                params = {"requestId": call.id, "reason": reason}
-                self._to_server(line_of(method="notifications/cancelled", params=params))
+                self._preempt(call, reason)
         await self.close(reason)
 
     async def close(self, reason: str) -> None:
@@ -108,18 +113,17 @@ class Calls:
             self._abandon(call, reason)
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
+    def server_exited(self) -> None:
+        for request_id in list(self._preempted):
+            self._release(request_id)
+
     def awaiting_permits(self) -> bool:
         return any(not call.forwarded for call in self._open)
 
     def _begin(self, request_id: RequestId, params: Message, line: bytes) -> None:
-        self._preempted.discard(request_id)
+        self._release(request_id)
         if self._refusal:
             self._answer(request_id, self._refusal)
-            return
-        # Enforced here, since the sidecar learns of a call only after it has been made.
-        begun = self._forwarded + sum(not call.forwarded for call in self._open)
-        if self._max_calls is not None and begun >= self._max_calls:
-            self._decline(request_id, f"the limit of {self._max_calls:,} calls is used up")
             return
         call = _Call(request_id, str(params.get("name", "")), params.get("arguments", {}), 1)
         if "requestState" in params or "inputResponses" in params:
@@ -133,16 +137,70 @@ class Calls:
         arguments = call.arguments
         if call.round > 1:
             arguments = as_object(arguments) | {"_round": call.round}
+        call.record = record = self._worker.tool_call(call.tool, arguments)
+        loop = asyncio.get_running_loop()
+
+        def on_interrupt(error: BaseException, unable: object) -> None:
+            loop.call_soon_threadsafe(self._interrupt, call, error)
+
+        record._on_interrupt = on_interrupt
         try:
-            async with self._worker.tool_call(call.tool, arguments) as record:
-                call.forwarded = True
-                self._forwarded += 1
-                self._to_server(line)
-                self._record(call, await call.response, record)
+            await self._worker._reporter.notifier.run_async(self._admit(record))
         except (roundabout.Denied, roundabout.Expired, roundabout.Cancelled) as refusal:
             if call in self._open:
                 self._open.remove(call)
                 self._decline(call.id, str(refusal))
+            return
+        call.forwarded = True
+        self._forwarded += 1
+        self._to_server(line)
+        if (response := await call.response) is not None:
+            try:
+                self._record(call, response, record)
+            finally:
+                record.__exit__(None, None, None)
+
+    def _admit(self, record: roundabout.ToolCall) -> Steps[None]:
+        """Waits out a pause and any permit, and starts the call."""
+        reporter = self._worker._reporter
+        yield from reporter.before_call(blocking=False) or ()
+        if self._used_up() and reporter.is_heard:
+            # Policy may pause the worker at its limit, and a person then raise it.
+            record._wanted = event_pb2.Permit()
+        try:
+            if permit := record._permit():
+                yield from requests.obtain(reporter, permit)
+        except roundabout.Denied as denied:
+            raise roundabout.Denied(self._used_up() or str(denied), denied.rule) from None
+        # Enforced here, since the sidecar learns of a call only after it has been made.
+        if why := self._used_up():
+            raise roundabout.Denied(why, "budget.calls")
+        record._begin()
+
+    def _used_up(self) -> str:
+        if self._max_calls and self._forwarded >= (most := self._max_calls.value):
+            return f"the limit of {most:,} calls is used up"
+        return ""
+
+    def _interrupt(self, call: _Call, error: BaseException) -> None:
+        """A cancel, forced or not, answers every call by itself."""
+        if call in self._open and isinstance(error, roundabout.Interrupted):
+            self._open.remove(call)
+            self._answer(call.id, f"Roundabout interrupted this call: {error}")
+            self._preempt(call, str(error))
+            self._preempted[call.id] = call.record
+            call.record._leave_running(error)
+            call.response.set_result(None)
+
+    def _preempt(self, call: _Call, reason: str) -> None:
+        self._preempted[call.id] = None
+        params = {"requestId": call.id, "reason": reason}
+        self._to_server(line_of(method="notifications/cancelled", params=params))
+
+    def _release(self, request_id: RequestId) -> None:
+        if record := self._preempted.pop(request_id, None):
+            # The SDK sends this second end as ToolExited, which counts nothing.
+            record.__exit__(None, None, None)
 
     def _record(self, call: _Call, response: Message, record: roundabout.ToolCall) -> None:
         # _meta differs from one call to the next, which would hide a loop.

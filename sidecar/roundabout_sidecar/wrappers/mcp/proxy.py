@@ -13,6 +13,7 @@ import roundabout
 from roundabout_sidecar.wrappers import worker_process
 from roundabout_sidecar.wrappers.mcp.calls import Calls
 from roundabout_sidecar.wrappers.mcp.framing import Line, read_lines
+from roundabout_sidecar.wrappers.own_limits import DEADLINE_STEP_SECONDS, Deadline
 from roundabout_sidecar.wrappers.process_group import ProcessGroup, in_background, write_all
 
 _POLL_SECONDS = 0.02
@@ -76,7 +77,7 @@ class Proxy:
         in_background(self._loop.run_forever)
         self._worker.on_cancel(lambda: self._on_loop(self._cancel()))
         if self._timeout:
-            in_background(self._on_loop, self._expire(self._timeout))
+            in_background(self._expire_at, Deadline(self._worker, self._timeout))
         in_background(self._serve_client)
         reader = in_background(self._relay, self._responses, self._calls.from_server)
         status = self._server.wait(self._on_signal)
@@ -120,14 +121,19 @@ class Proxy:
         await self._calls.refuse_all(worker_process.cancel_reason(self._worker) or "cancelled")
         self._end(lambda: self._worker.fail("cancelled"))
 
+    def _expire_at(self, deadline: Deadline) -> None:
+        deadline.wait()
+        self._on_loop(self._expire(deadline.seconds))
+
     async def _expire(self, seconds: float) -> None:
-        await asyncio.sleep(seconds)
         await self._calls.refuse_all(f"its deadline of {seconds:g} s has passed")
-        await asyncio.sleep(worker_process.DEADLINE_CANCEL_SECONDS)
+        # The sidecar's cancel makes the outcome "timed out".
+        await asyncio.sleep(DEADLINE_STEP_SECONDS)
         self._end(lambda: worker_process.report_timeout(self._worker, seconds))
 
     async def _finish(self, status: int) -> None:
         await self._calls.close("the server exited")
+        self._calls.server_exited()
         # SIGTERM and SIGKILL are steps of an ordinary shutdown.
         shut_down = self._server.stopped and -status in (signal.SIGTERM, signal.SIGKILL)
         self._end(lambda: worker_process.report_status(self._worker, 0 if shut_down else status))

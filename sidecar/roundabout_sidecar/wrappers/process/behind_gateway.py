@@ -18,9 +18,9 @@ from roundabout_sidecar.wrappers.agents.setup import set_up
 from roundabout_sidecar.wrappers.gateway.server import Settings, running_in_thread
 from roundabout_sidecar.wrappers.gateway.spend import NO_CALLS
 from roundabout_sidecar.wrappers.process import claude_code_hooks, nesting
-from roundabout_sidecar.wrappers.process.runner import Command, say
+from roundabout_sidecar.wrappers.process.runner import Command
 from roundabout_sidecar.wrappers.process_group import CannotStart
-from roundabout_sidecar.wrappers.worker_process import environment_under
+from roundabout_sidecar.wrappers.worker_process import environment_under, say
 
 
 class BehindGateway:
@@ -65,6 +65,7 @@ class BehindGateway:
                     root=self._worker,
                     store_prompts=self._store_prompts,
                     spend=self._spend,
+                    say=say,
                 )
                 gateway = stack.enter_context(running_in_thread(settings))
                 launch = self._launch(command, folder, gateway.url)

@@ -7,10 +7,11 @@ import time
 from collections.abc import Callable, Mapping
 
 import roundabout
-from roundabout_sidecar.terminal import printable
 from roundabout_sidecar.wrappers import worker_process
+from roundabout_sidecar.wrappers.own_limits import DEADLINE_STEP_SECONDS, Deadline
+from roundabout_sidecar.wrappers.process.forced_cancels import ForcedCancels
 from roundabout_sidecar.wrappers.process.streams import Streams
-from roundabout_sidecar.wrappers.process_group import ProcessGroup, in_background, write_all
+from roundabout_sidecar.wrappers.process_group import ProcessGroup, in_background
 
 _EARLY_NOTES = 60
 _EARLY_INTERVAL_SECONDS = 1
@@ -60,15 +61,24 @@ class Command:
     ) -> None:
         worker_process.wait_for_supervision(worker)
         self._worker = worker
-        self._timeout = timeout
         self._streams = streams = Streams()
         self._group = ProcessGroup(
             command, environment, streams.for_command, grace, streams.controlling_terminal
         )
         self._cancelled = threading.Event()
         self._refusal: OverBudget | None = None
-        if timeout:
-            self._group.stop(after=timeout)
+        self._forced = ForcedCancels(worker, self._group, grace)
+        self._deadline = Deadline(worker, timeout) if timeout else None
+        if self._deadline:
+            in_background(self._stop_at, self._deadline)
+
+    def _stop_at(self, deadline: Deadline) -> None:
+        deadline.wait()
+        self._stop()
+
+    def _stop(self, after: float = 0) -> None:
+        self._forced.note_processes()
+        self._group.stop(after)
 
     def wait(
         self,
@@ -78,13 +88,13 @@ class Command:
         """A cancel or a `refusal` stops it, once it has had `delay` seconds to exit by itself."""
         worker, group, streams = self._worker, self._group, self._streams
         notes = _Notes(worker, streams)
-        worker.on_cancel(lambda: group.stop(after=delay()))
+        worker.on_cancel(lambda: self._stop(after=delay()))
         worker.on_cancel(self._cancelled.set)
 
         def check_refusal() -> None:
             if not self._refusal and (reason := refusal()):
                 self._refusal = OverBudget(reason)
-                group.stop(after=delay())
+                self._stop(after=delay())
 
         def on_wake(number: int | None) -> None:
             streams.on_signal(number)
@@ -98,6 +108,7 @@ class Command:
                 # It has exited by itself. What it left running is stopped too.
                 group.stop_the_rest(on_wake)
             streams.drain(_DRAIN_SECONDS if group.stopped else math.inf)
+        self._forced.close()
         notes.send()
         return status
 
@@ -114,12 +125,13 @@ class Command:
             _say_why_stopped(self._refusal)
             with contextlib.suppress(roundabout.Cancelled):
                 worker.fail(self._refusal)
-        elif self._cancelled.wait(worker_process.DEADLINE_CANCEL_SECONDS):
+        elif self._cancelled.wait(DEADLINE_STEP_SECONDS):
             _say_why_stopped(worker_process.cancel_reason(worker))
             worker_process.report_status(worker, status)
         else:
-            _say_why_stopped(worker_process.timeout_error(self._timeout))
-            worker_process.report_timeout(worker, self._timeout)
+            seconds = self._deadline.seconds if self._deadline else None
+            _say_why_stopped(worker_process.timeout_error(seconds))
+            worker_process.report_timeout(worker, seconds)
 
 
 def run_command(
@@ -131,11 +143,5 @@ def run_command(
     return status
 
 
-def say(text: str) -> None:
-    line = f"roundabout: {printable(text)}\n"
-    # The command may have filled stderr, and nobody may be reading it.
-    in_background(write_all, 2, line.encode()).join(_DRAIN_SECONDS)
-
-
 def _say_why_stopped(why: object) -> None:
-    say(f"stopped the command: {why}")
+    worker_process.say(f"stopped the command: {why}")
