@@ -86,6 +86,8 @@ class ModelRequest:
     def accept(self, *, events: bool) -> None:
         self._events = events
         self._reader = self._exchange.accept(events=events)
+        if self._reader and (receipt := self._exchange.receipt):
+            self._traffic.expect_usage(self._reader.reply, receipt)
 
     @property
     def is_complete(self) -> bool:

@@ -51,6 +51,9 @@ class Traffic(Protocol):
     def tool_call(self, start: event_pb2.ToolStarted, wanted: event_pb2.Permit | None) -> ToolCall:
         """A block that is not counted again if the model asked for it."""
 
+    def claim_usage(self, usage: event_pb2.Usage) -> Receipt | None:
+        """The receipt of a call with these tokens, if it is reported already. Each matches once."""
+
     def charge_unfinished(self) -> None:
         """The worker is about to end, so replies that are still being read are charged now."""
 

@@ -16,6 +16,7 @@ from roundabout._providers.reader import ReplyReader, UncheckedReply
 from roundabout._providers.steering import Steer
 from roundabout._providers.values import encode
 from roundabout._types.errors import Cancelled, Denied, Expired, Interrupted
+from roundabout._types.feedback import Receipt
 from roundabout._types.waiting import Steps
 from roundabout._worker.calls import ModelCall, ToolCall
 from roundabout._worker.worker import Worker
@@ -225,6 +226,11 @@ class Exchange:
     @property
     def has_begun(self) -> bool:
         return self._call is not None
+
+    @property
+    def receipt(self) -> Receipt | None:
+        """For the call's end. None unless the call is open."""
+        return self._call.receipt if self._call else None
 
     def accept(self, *, events: bool) -> ReplyReader | None:
         """The provider has answered with success. `events` means server-sent events."""

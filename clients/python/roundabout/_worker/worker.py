@@ -161,6 +161,9 @@ class Worker(CallMethods, RequestMethods, ChildMethods):
     def usage(self, *, step: str = "", **usage: Unpack[Usage]) -> Receipt:
         """Reports a model call that has finished. Inside model_call(), use that call's usage()."""
         ended = event_pb2.ModelEnded(usage=usage_message(usage), step=to_name(step))
+        if self._traffic and (receipt := self._traffic.claim_usage(ended.usage)):
+            self._check_cancelled()
+            return receipt
         return self._reporter.report_and_check("model_ended", ended)
 
     def suspend(self, reason: str = "") -> Receipt:
