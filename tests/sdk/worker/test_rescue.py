@@ -32,7 +32,7 @@ def sidecar(shared, isolated, patient, monkeypatch):
 
 @roundabout.tool
 def ssh_exec():
-    subprocess.run(["sleep", "600"], check=False)
+    subprocess.run(["sleep", "60"], check=False)
 
 
 @pytest.mark.parametrize("decorated", [True, False])
@@ -55,6 +55,7 @@ async def test_a_call_that_outlasts_its_worker_is_shown_until_a_forced_cancel(
     assert len(peek(sidecar, w.worker_id).worker.still_running) == 1
     command(sidecar, w.worker_id, cancel={"force": True})
     eventually(lambda: not peek(sidecar, w.worker_id).worker.still_running)
+    eventually(lambda: len(records(sidecar, "command_applied", w.worker_id)) == 2)
     assert (peek(sidecar, w.worker_id).worker.totals.calls, caplog.text) == (1, "")
 
 

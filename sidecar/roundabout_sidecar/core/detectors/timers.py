@@ -75,6 +75,9 @@ def _check_still_running(world: World, worker: Worker, due: Due) -> None:
     state = worker.state
     if not state.still_running:
         if state.finished:
+            for kept in [] if state.remote else list(state.inbox.values()):
+                if kept.kind == "force":
+                    inbox.advance(world, worker, kept, inbox.APPLIED)
             presence.move(world, worker, 0)
     elif not (worker.stream_id or state.imported):
         may_return = state.streamed or state.remote

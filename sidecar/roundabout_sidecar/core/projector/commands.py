@@ -29,7 +29,7 @@ def issued(world: World, worker: Worker, entry: Entry) -> None:
             state.cancel = command
             # An older revoke, sent again after this cancel, would undo it.
             _drop_from_inbox(worker, "revoke")
-        case "force" if not state.finished:
+        case "force" if state.has_process or not state.finished:
             _drop_from_inbox(worker, "force")
             state.inbox[command.id] = command
         case "revoke":
