@@ -12,7 +12,7 @@ from tests.support.process import eventually, missing
 PROGRAM = """
 import json, threading
 assert not hasattr(roundabout, "Interrupted"), "this is not the released SDK"
-roundabout._worker.reporter.OPEN_SECONDS = 20
+roundabout._reporter.OPEN_SECONDS = 20
 
 @roundabout.tool
 def blocked():
@@ -75,6 +75,7 @@ def test_it_is_reported_unable_keeps_working_and_reads_the_new_records(sidecar, 
     new = None
     try:
         eventually(lambda: calls("old") or old.poll())
+        assert old.poll() is None, finish(old)
         new = start_script(sidecar.address, CURRENT)
         eventually(lambda: calls("new"))
         assert not command(sidecar, "new", interrupt={}).unable

@@ -1,12 +1,13 @@
 import asyncio
-import contextlib
 import io
 import json
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import strategies as st
 
 import roundabout
+from roundabout._types.waiting import Notifier
 from roundabout_sidecar.wrappers.mcp.calls import Calls
 from roundabout_sidecar.wrappers.mcp.framing import Line, read_lines
 from tests.fuzz.strategies import encoded, fuzz, reshaped, scratched, spoiled, values
@@ -26,17 +27,19 @@ class Gate:
 
     def __init__(self, *, is_open):
         self.is_open = is_open
+        self._reporter = SimpleNamespace(notifier=Notifier(), before_call=lambda blocking: None)
 
-    @contextlib.asynccontextmanager
-    async def tool_call(self, tool, arguments):
+    def tool_call(self, tool, arguments):
+        return self
+
+    def _permit(self):
         if not self.is_open:
             raise roundabout.Denied("not granted")
-        yield self
 
     def suspend(self, *_):
         pass
 
-    result = fail = suspend
+    _begin = result = fail = __exit__ = suspend
 
 
 async def relay(gate, script):
