@@ -20,7 +20,7 @@ demo: setup ## Supervise real workers with a real sidecar
 
 test: setup tools ## Run the tests, and name any that were skipped
 	$(if $(ARGS),,scripts/clients test)
-	.venv/bin/pytest -n 2 --dist worksteal $(ARGS)
+	.venv/bin/pytest -n 3 --dist worksteal $(ARGS)
 	@echo "NOT RUN: the real Claude Code, Codex, Gemini CLI and opencode; run make test-agents"
 
 test-agents: setup ## Install four real agents from npm, and run them against a scripted provider
