@@ -110,9 +110,10 @@ class Driver:
         def run() -> None:
             with worker.tool_call(name, {}) as call:
                 while not released.is_set():
-                    with contextlib.suppress(roundabout.Interrupted):
+                    # Inside a call, an interrupt is not an Exception.
+                    with contextlib.suppress(BaseException):
                         began.set()
-                        released.wait()
+                        time.sleep(0.01)
                 call.result("late")
 
         self._begun = ThreadPoolExecutor().submit(contextvars.copy_context().run, run)

@@ -133,6 +133,10 @@ def test_a_tree_outlives_a_nats_node_a_cut_and_a_destroyed_pod(servers, link, st
         assert any(kind == "worker_note" for _, kind, *_ in history(console, origin))
     # A new leader is not a new stream.
     assert not [line for node in (console, safe, remote) for line in logged(node, "fleet_gap")]
-    turns = len(records(console, "worker_model_ended"))
-    assert worker(console, Sender("lead")).subtree_totals.cost_micro_usd == turns * 1000
-    assert metric(console, "cost_usd_total") == pytest.approx(turns / 1000)
+    turns = [record.worker_id for record in records(console, "worker_model_ended")]
+    # The destroyed pod may have forwarded a running total, and not yet its last turn's record.
+    unforwarded = worker(console, Sender("victim")).totals.turns - turns.count("victim")
+    spent = worker(console, Sender("lead")).subtree_totals.cost_micro_usd
+    assert unforwarded >= 0
+    assert spent == (len(turns) + unforwarded) * 1000
+    assert len(turns) * 1000 <= round(metric(console, "cost_usd_total") * 1e6) <= spent
