@@ -152,4 +152,4 @@ def _running_generator_scope() -> Scope | None:
 
 def _is_mid_step(generator: FrameType) -> bool:
     """Whether it is running on some thread or awaiting, rather than suspended at a yield."""
-    return bool(generator.f_back) or frames.is_awaiting(generator)
+    return bool(frames.caller(generator)) or frames.is_awaiting(generator)

@@ -2,12 +2,16 @@
 
 import asyncio
 import dis
+import functools
 import gc
 import inspect
+import operator
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
 
 GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 # Functions that enter a block on behalf of their caller.
@@ -32,11 +36,40 @@ def block_owner(frame: FrameType | None) -> FrameType | None:
     return frame
 
 
+def _without_gc(read: Callable[[], T]) -> T:
+    """For reading another thread's frames. `read` must be written in C.
+
+    In Python 3.11 any allocation can run finalizers, which let that thread go on and free the frame
+    that is being read: the process then crashes. map() makes the three calls with no thread switch.
+    """
+    if not gc.isenabled():
+        return read()
+    calls: tuple[Callable[[], object], ...] = (gc.disable, read, gc.enable)
+    try:
+        return cast(T, list(map(operator.call, calls))[1])
+    except BaseException:
+        gc.enable()
+        raise
+
+
+def tops() -> dict[int, FrameType]:
+    """Each thread's innermost frame."""
+    return _without_gc(sys._current_frames)
+
+
+def caller(frame: FrameType) -> FrameType | None:
+    return cast(FrameType | None, _without_gc(functools.partial(getattr, frame, "f_back")))
+
+
+def local(frame: FrameType, name: str) -> Any:
+    return _without_gc(functools.partial(getattr, frame, "f_locals")).get(name)
+
+
 def stack(frame: FrameType | None) -> Iterator[FrameType]:
     """The frame and its callers, innermost first."""
     while frame:
         yield frame
-        frame = frame.f_back
+        frame = caller(frame)
 
 
 def is_below(frame: FrameType | None, top: FrameType | None) -> bool:
@@ -52,7 +85,7 @@ def is_awaiting(frame: FrameType) -> bool:
 
 def is_running(frame: FrameType) -> bool:
     """Whether it is on some thread's stack or awaiting, rather than at a yield or finished."""
-    return is_awaiting(frame) or any(is_below(frame, top) for top in sys._current_frames().values())
+    return is_awaiting(frame) or any(is_below(frame, top) for top in tops().values())
 
 
 def awaits(task: asyncio.Task[Any], frame: FrameType) -> bool:

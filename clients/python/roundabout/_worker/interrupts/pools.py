@@ -6,7 +6,6 @@ No pool can stop a running job or say what it runs, so this reads their threads'
 import concurrent.futures
 import contextlib
 import itertools
-import sys
 from collections.abc import Iterator
 from contextvars import Context
 from types import FrameType
@@ -21,7 +20,7 @@ _ANYIO = ("anyio._backends._asyncio", "WorkerThread.run")
 
 def jobs_of(code: Interruptible) -> Iterator[FrameType]:
     """The outermost frame of each running job that has the call's context."""
-    for top in sys._current_frames().values():
+    for top in frames.tops().values():
         for job, runner in itertools.pairwise(frames.stack(top)):
             context = _context_in(runner)
             # Between its jobs, a runner calls its pool's own code.
@@ -34,12 +33,12 @@ def take_future(code: Interruptible) -> concurrent.futures.Future[object] | None
 
     There is one only if the call's error would reach it anyway, with no handler on the way.
     """
-    stack = frames.stack(sys._current_frames().get(code.thread))
+    stack = frames.stack(frames.tops().get(code.thread))
     callers = itertools.dropwhile(lambda frame: frame is not code.frame, stack)
     for frame in itertools.islice(callers, 1, None):
         if _name(frame) == _EXECUTOR:
             with contextlib.suppress(AttributeError):  # The job has just ended.
-                job = frame.f_locals["self"]
+                job = frames.local(frame, "self")
                 future: concurrent.futures.Future[object] = job.future
                 job.future = concurrent.futures.Future()
                 return future
@@ -51,10 +50,10 @@ def take_future(code: Interruptible) -> concurrent.futures.Future[object] | None
 def _context_in(runner: FrameType) -> Context | None:
     found = None
     if (name := _name(runner)) == _ANYIO:
-        found = runner.f_locals.get("context")
+        found = frames.local(runner, "context")
     elif name == _EXECUTOR:
         # The job is context.run, or a partial of it. Python 3.14 keeps it in `task`.
-        job = runner.f_locals.get("self")
+        job = frames.local(runner, "self")
         function = getattr(job, "fn", None) or getattr(job, "task", (None,))[0]
         found = getattr(getattr(function, "func", function), "__self__", None)
     return found if isinstance(found, Context) else None

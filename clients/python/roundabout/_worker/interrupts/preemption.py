@@ -6,7 +6,6 @@ The main thread is reached with a signal that nothing else in the process uses.
 import contextlib
 import os
 import signal
-import sys
 import threading
 from types import FrameType
 
@@ -50,7 +49,7 @@ def attempt(code: Interruptible) -> None:
         gevent.get_hub().loop.run_callback(_throw, code)
     elif (
         code.thread == threading.main_thread().ident
-        and _may_raise(code, sys._current_frames().get(code.thread))
+        and _may_raise(code, frames.tops().get(code.thread))
         and (number := check_signal())
     ):
         signal.pthread_kill(code.thread, number)
@@ -68,7 +67,7 @@ def check_signal() -> int | None:
 
 
 def location(code: Interruptible) -> str:
-    for top in sys._current_frames().values():
+    for top in frames.tops().values():
         if any(frames.is_below(each, top) for each in (code.frame, *code.jobs)):
             file = os.path.basename(top.f_code.co_filename)
             return f"{top.f_code.co_name} ({file}:{top.f_lineno})"
