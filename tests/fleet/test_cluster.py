@@ -139,4 +139,4 @@ def test_a_tree_outlives_a_nats_node_a_cut_and_a_destroyed_pod(servers, link, st
     spent = worker(console, Sender("lead")).subtree_totals.cost_micro_usd
     assert unforwarded >= 0
     assert spent == (len(turns) + unforwarded) * 1000
-    assert len(turns) * 1000 <= round(metric(console, "cost_usd_total") * 1e6) <= spent
+    assert metric(console, "cost_usd_total") == pytest.approx(len(turns) / 1000)
